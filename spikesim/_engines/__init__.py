@@ -1,0 +1,1 @@
+"""Compiled stepping and random numbers. Nothing here knows of files or hooks."""
