@@ -200,7 +200,9 @@ def address(typing: Any, array: Any) -> Any:
 
 @intrinsic
 def shifted(typing: Any, pointer: Any, offset: Any) -> Any:
-    return pointer(pointer, types.int64), lambda _, code, __, values: code.gep(values[0], values[1:])
+    return pointer(pointer, types.int64), lambda _, code, __, values: code.gep(
+        values[0], values[1:]
+    )
 
 
 def _place(context: Any, builder: Any, pointer: Any, index: Any, kind: Any) -> Any:

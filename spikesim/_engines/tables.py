@@ -88,9 +88,7 @@ def loss_slope(square_loss: bool, value: Lanes, slope: Lanes, label: Lanes, size
 
 
 @inline
-def spiked(
-    z1: Lanes, z2: Lanes, stretch: float, eta1: float, eta2: float
-) -> tuple[Lanes, Lanes]:
+def spiked(z1: Lanes, z2: Lanes, stretch: float, eta1: float, eta2: float) -> tuple[Lanes, Lanes]:
     """Stretch a standard normal vector along the spike, which lies in its first two coordinates."""
     push = fma(stretch * eta1, z1, stretch * eta2 * z2)
     return fma(push, eta1, z1), fma(push, eta2, z2)

@@ -1,0 +1,95 @@
+"""Look at a user's function through its values on a fixed grid."""
+
+import contextlib
+import hashlib
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._derivative import central_slope, one_sided_slope
+from ._errors import SettingError, summary
+
+Reals = NDArray[np.float64]
+Function = Callable[[Any], Any]
+
+# Nearest to 0 first, so that a fault is reported where it matters most. The offset keeps the
+# points off round numbers, where kinks and removable singularities lie.
+GRID = np.array(sorted(np.linspace(-8, 8, 257) + math.e / 100, key=abs))
+
+
+def call(f: Function, x: float) -> float:
+    """f(x) as a float. An overflow is infinite, as it is in compiled code."""
+    try:
+        return float(f(x))
+    except OverflowError:
+        return math.inf
+
+
+def pointwise(f: Function, x: Reals) -> Reals:
+    return np.array([call(f, one) for one in x.ravel().tolist()]).reshape(x.shape)
+
+
+def probe(label: str, f: Function) -> Reals:
+    """The values on the grid, or a refusal that says where the function fails."""
+    values = []
+    with np.errstate(all="ignore"):
+        for x in GRID.tolist():
+            try:
+                values.append(call(f, x))
+            except Exception as error:
+                raise SettingError(
+                    f"{label} fails at x = {x:.6g} ({summary(error)}). "
+                    "It must return a real number for every real x."
+                ) from error
+            if math.isnan(values[-1]):
+                raise SettingError(
+                    f"{label} returns NaN at x = {x:.6g}. It must be defined for every real x."
+                )
+    return np.array(values)
+
+
+def agree(found: Reals, expected: Reals, tolerance: float = 1e-9) -> NDArray[np.bool_]:
+    """Where two sets of values on the grid are the same, but for rounding."""
+    typical = np.median(np.abs(expected[: len(GRID) // 4]))
+    return np.isclose(found, expected, tolerance, tolerance * typical) | ~np.isfinite(expected)
+
+
+def takes_arrays(f: Function, values: Reals) -> bool:
+    # A function that accepts arrays may still mean something else by them, as np.max([x, 0]) does.
+    with contextlib.suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = np.asarray(f(GRID.copy()), float)
+        return result.shape == GRID.shape and bool(agree(result, values).all())
+    return False
+
+
+def derived_slopes(on_arrays: Function, f: Function, x: Reals) -> Reals:
+    flat = x.ravel()
+    values = on_arrays(flat)
+    slopes, spoiled = central_slope(on_arrays, flat, values)
+    for index in np.flatnonzero(spoiled):
+        slopes[index] = one_sided_slope(lambda at: call(f, at), float(flat[index]), values[index])
+    return slopes.reshape(x.shape)
+
+
+def check_derivative(name: str, f: Function, values: Reals, slopes: Reals) -> None:
+    with np.errstate(all="ignore"):
+        derived = derived_slopes(lambda x: pointwise(f, x), f, GRID)
+        wrong = ~agree(slopes, derived, 1e-5) & (np.abs(slopes - derived) > 1e-8 * np.abs(values))
+    if wrong.any():
+        at = int(np.argmax(wrong))
+        raise SettingError(
+            f"activation {name!r}: df is not the derivative of f. At x = {GRID[at]:.6g} it gives "
+            f"{slopes[at]:.8g}, but the slope of f is {derived[at]:.8g}. "
+            "Correct df, or leave it out to have it derived."
+        )
+
+
+def fingerprint(values: Reals) -> str:
+    """A hash of the values, rounded so that another machine's math library gives the same."""
+    text = " ".join(f"{round(value, 10) + 0.0:.8e}" for value in values.tolist())
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

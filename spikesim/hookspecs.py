@@ -1,0 +1,63 @@
+"""Every hook that a plugin can implement. docs/hooks.md gives their order.
+
+An implementation is marked `@spikesim.hookimpl` and takes any of the arguments listed here.
+"""
+
+from typing import Any
+
+import pluggy
+
+__all__ = ["hookimpl"]
+
+hookimpl = pluggy.HookimplMarker("spikesim")
+_hookspec = pluggy.HookspecMarker("spikesim")
+
+
+@_hookspec
+def spikesim_activations() -> Any:
+    """Return a list of `Activation`s, or of functions that build one from keyword parameters."""
+
+
+@_hookspec
+def spikesim_models() -> Any:
+    """Return a list of `Model` subclasses."""
+
+
+@_hookspec
+def spikesim_initializers() -> Any:
+    """Return a list of `Initializer` subclasses."""
+
+
+@_hookspec
+def spikesim_optimizers() -> Any:
+    """Return a list of `Optimizer` subclasses."""
+
+
+@_hookspec
+def spikesim_observers() -> Any:
+    """Return a list of `Observer` subclasses."""
+
+
+@_hookspec
+def spikesim_run_start(run: Any) -> Any:
+    """A run begins or resumes. A true result stops it before it computes anything."""
+
+
+@_hookspec
+def spikesim_records(run: Any, records: Any) -> Any:
+    """`records` is a Dataset of the latest batch of records. A true result stops the run."""
+
+
+@_hookspec
+def spikesim_replica_end(run: Any, replica: int, status: str) -> Any:
+    """A replica has `completed`, `stopped` or `diverged`. A true result stops the run."""
+
+
+@_hookspec
+def spikesim_progress(run: Any, done: int, total: int) -> Any:
+    """`done` of `total` steps, over all replicas, are behind us. A true result stops the run."""
+
+
+@_hookspec
+def spikesim_run_end(run: Any, dataset: Any) -> Any:
+    """The run has ended, finished or not, and `dataset` has been saved."""
