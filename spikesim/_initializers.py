@@ -87,6 +87,10 @@ class Uniform(Initializer):
     def vector(self, model: Model, rng: Generator) -> Reals:
         return rng.standard_normal(model.d)
 
+    def _typical_overlaps(self, model: Model) -> Any:
+        """For theory: (m₁, m₂) at large d, None if that is chance, or NotImplemented if unknown."""
+        return None
+
 
 @attrs.frozen
 class Fixed(Initializer):
@@ -126,6 +130,9 @@ class Fixed(Initializer):
             return _sphere.spread(rng, model.d, self.m1, _sphere.remainder(self.m1))
         return self.m1, self.m2, _sphere.remainder(self.m1, self.m2)
 
+    def _typical_overlaps(self, model: Model) -> Any:
+        return self.m1, self.m2 or 0.0
+
 
 @attrs.frozen
 class PCA(Initializer):
@@ -163,6 +170,16 @@ class PCA(Initializer):
         if self.sign == "spike":
             return math.copysign(1, x @ model.spike) * x
         return self._sign_without_oracle(model, x, rng) * x
+
+    def _typical_overlaps(self, model: Model) -> Any:
+        from . import theory
+
+        overlap = float(theory.pca_overlap(model.lam, model.d / self.samples))
+        m1, m2 = (overlap * eta for eta in model._etas)
+        if overlap and self.sign == "labels":
+            ahead, behind = theory.population_loss(model, [m1, -m1], [m2, -m2])
+            return (-m1, -m2) if behind < ahead - 1e-9 * abs(ahead) else (m1, m2)
+        return (m1, m2) if overlap else None
 
     def _sign_without_oracle(self, model: Model, x: Reals, rng: Generator) -> float:
         coin = 1.0 if rng.random() < 0.5 else -1.0  # it also settles a tie, as for an even f
@@ -210,6 +227,9 @@ class Transfer(Initializer):
 
     def overlaps(self, model: Model, rng: Generator) -> Triple:
         return Fixed(self._task_overlap(model.d)).overlaps(model, rng)
+
+    def _typical_overlaps(self, model: Model) -> Any:
+        return (self._task_overlap(model.d), 0.0) if self.source is None else NotImplemented
 
     def _after_training(self, d: int, rng: Generator, learnt: Triple) -> Triple:
         """The overlaps with this task of weights whose overlaps with the source task are given."""

@@ -1,0 +1,76 @@
+"""Warnings about a run whose outcome would mislead."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+
+from ._model import Model
+from ._step_sizes import size_at
+from .theory._drift import require_spherical_sgd
+from .theory._law import Law, Pair, Reals, law_of
+from .theory._swamping import drift_over_signal
+from .theory._symmetry import sign_blind
+
+_HALFWAY = 0.5
+
+
+def cautions(
+    model: Model, optimizer: Any, initializer: Any, passage: Any, steps: int, overlaps: Reals
+) -> list[str]:
+    """What to warn of, given the starts (m₁, m₂, q) that were drawn. It never raises."""
+    found = []
+    # Whatever theory cannot treat may still be simulated, so any failure here means silence.
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        law, starts = law_of(model), overlaps[np.isfinite(overlaps).all(1), :2]
+        if steps and len(starts):
+            found += _missed_sign(law, model.d, passage, starts)
+            found += _swamped_signal(law, model.d, optimizer, steps, starts)
+    return found
+
+
+def _missed_sign(law: Law, d: int, passage: Any, starts: Reals) -> list[str]:
+    if passage is None or passage.absolute or passage.below or np.max(passage.level) <= 0:
+        return []
+    pair = Pair(law, *starts.T)
+    committed = np.minimum(pair.m1, pair.covariance) > min(3 / math.sqrt(d), 0.2)
+    if committed.all() or not sign_blind(law):
+        return []
+    return [
+        "the activation is even, so -v0 is as good as v0, and FirstPassage will miss the replicas "
+        "that recover it (m1 near -1). Use FirstPassage(level, absolute=True)."
+    ]
+
+
+def _swamped_signal(law: Law, d: int, optimizer: Any, steps: int, starts: Reals) -> list[str]:
+    require_spherical_sgd(optimizer)
+    pieces = optimizer._pieces(d)
+    first, last = size_at(pieces, 0), size_at(pieces, steps - 1)
+    start = _representative(law, d, starts)
+    # The signal vanishes at any fixed point, so each place is judged with a neighbour as well.
+    places = np.array([start, 1.25 * start, [_HALFWAY, 0], [1.25 * _HALFWAY, 0]])
+    sizes = np.array([first, min(first, last)])  # a schedule may shrink in time to get further
+    ratios = (
+        drift_over_signal(law, *places.T).reshape(2, 2) * (sizes * d / optimizer.batch)[:, None]
+    )
+    for where, size, ratio in zip(["the start", f"m1 = {_HALFWAY}"], sizes, ratios, strict=True):
+        if ratio.min() > 1:
+            return [
+                f"the step size {size:.3g} is too large: near {where}, the drift from "
+                f"renormalising is about {ratio[0]:.3g} times the signal, so a failure to recover "
+                f"would say nothing about the model. Use less than {size / ratio[0]:.2g} or a "
+                "larger batch; theory.suggest_step_size and `spikesim analyze` suggest a step size."
+            ]
+    return []
+
+
+def _representative(law: Law, d: int, starts: Reals) -> Reals:
+    """The start of median |m₁|, moved away from the origin and the rim, where signals vanish."""
+    start = starts[np.argsort(np.abs(starts[:, 0]))[len(starts) // 2]]
+    chance = 1 / math.sqrt(d)  # noise soon gives any start an overlap of this order
+    if law.one_dimensional:
+        start = np.array([math.copysign(max(abs(start[0]), chance), start[0]), 0])
+    elif np.hypot(*start) < min(4 * chance, _HALFWAY):  # a random start falls on the slow line
+        start = max(np.hypot(*start), chance) * np.array([law.eta2, -law.eta1])
+    return start * min(1, 0.75 / np.hypot(*start))

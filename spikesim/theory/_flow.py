@@ -1,0 +1,190 @@
+"""The population flow."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import real
+from .._errors import SettingError
+from .._model import Model
+from ._drift import Strengths, drift_strengths
+from ._landscape import Landscape
+from ._law import NoAnswerError, Points, Reals, as_reals
+from ._loss import landscape_of
+from ._starts import typical_overlaps
+from ._symmetry import sign_blind
+
+if TYPE_CHECKING:
+    import xarray
+
+    from .._optimizers import Optimizer
+
+_MOST_STEPS = 50_000
+
+
+def _on_sphere(state: Any) -> tuple[Any, Any, Any]:
+    m1, m2, q2 = state[0], state[1], abs(state[2])
+    square = m1 * m1 + m2 * m2 + q2
+    return m1 / square**0.5, m2 / square**0.5, q2 / square
+
+
+class Path:
+    """Integrates (m₁, m₂, q²). With q² in the state, the rim stays invariant despite rounding."""
+
+    def __init__(
+        self,
+        landscape: Landscape,
+        start: tuple[float, float],
+        strengths: Strengths,
+        tolerance: float = 1e-11,
+    ) -> None:
+        self.landscape, self.start, self.strengths = landscape, start, strengths
+        self.tolerance = max(tolerance, 1e-9) if landscape.resolution else tolerance
+
+    def _rates(self, strength: Callable[[float], float]) -> Callable[[float, Reals], list[float]]:
+        def rates(time: float, state: Reals) -> list[float]:
+            m1, m2, q2 = _on_sphere(state.tolist())
+            pair = self.landscape.at(m1, m2, q2)
+            v1, v2, growth = self.landscape.velocity(pair)
+            pull = strength(time)
+            if pull:
+                pull *= float(self.landscape.mean_square_slope(pair))
+            spread = growth * math.copysign(q2, state[2]) + pull * (m1 * m1 + m2 * m2)
+            return [v1 - pull * m1, v2 - pull * m2, 2 * spread]
+
+        return rates
+
+    def steps(self, end: float) -> Any:
+        """Yield the solver after each of its steps, until the time `end` or a final rest."""
+        from scipy.integrate import LSODA  # slow to import; a spike makes the flow stiff
+
+        state = np.array([*self.start, self.landscape.at(*self.start).q2])
+        floor = 1e-3 * self.tolerance * max(math.hypot(*self.start), 1e-9)
+        if self.landscape.resolution:
+            floor = max(floor, 1e-10)
+        ends = [begin for begin, _ in self.strengths[1:]] + [math.inf]
+        for (begin, strength), until in zip(self.strengths, ends, strict=True):
+            if begin >= end:
+                return
+            solver = LSODA(
+                self._rates(strength),
+                begin,
+                state,
+                min(until, end),
+                rtol=self.tolerance,
+                atol=floor,
+            )
+            for _ in range(_MOST_STEPS):
+                if solver.step() or not np.isfinite(solver.y).all():
+                    break
+                yield solver
+                if solver.status == "finished":
+                    break
+            if solver.status != "finished" or not np.isfinite(solver.y).all():
+                raise NoAnswerError(f"the flow cannot be integrated beyond time {solver.t:.3g}")
+            state = solver.y
+
+    def at(self, times: Reals) -> Reals:
+        """(m₁, m₂) at sorted times."""
+        found = np.repeat(np.array(self.start)[:, None], len(times), 1)
+        done = int(np.searchsorted(times, 0, "right"))
+        for solver in self.steps(times.max(initial=0)):
+            reached = int(np.searchsorted(times, solver.t, "right"))
+            if reached > done:
+                found[:, done:reached] = _on_sphere(solver.dense_output()(times[done:reached]))[:2]
+                done = reached
+        return found
+
+    def passage(self, level: float, absolute: bool, horizon: float = math.inf) -> float:
+        """When m₁, or |m₁|, first reaches the level: infinity if not within the horizon."""
+        from scipy.optimize import brentq
+
+        def excess(state: Any) -> float:
+            m1 = _on_sphere(state)[0]
+            return (abs(m1) if absolute else m1) - level
+
+        if (abs(self.start[0]) if absolute else self.start[0]) >= level:
+            return 0.0
+        for solver in self.steps(min(horizon, self.patience())):
+            if excess(solver.y) >= 0:
+                path = solver.dense_output()
+                if excess(path(solver.t_old)) >= 0:
+                    return solver.t_old
+                span = solver.t_old, solver.t
+                return brentq(lambda t, f=path: excess(f(t)), *span, xtol=1e-13 * solver.t)
+        return math.inf
+
+    def patience(self) -> float:
+        """A time by which the flow has long come to rest, or is about to be moved by rounding."""
+        landscape, (m1, m2) = self.landscape, self.start
+        # The slowest stretch of a path is along the line where the spike has no pull.
+        radius = max(math.hypot(m1, m2), 1e-9) / 100
+        law = landscape.law
+        slow = (1.0, 0.0) if law.one_dimensional else (law.eta2, -law.eta1)
+        places = np.array([radius, 0.3, -0.7])
+        speeds = np.hypot(*landscape.gradient(landscape.at(slow[0] * places, slow[1] * places)))
+        rates = np.maximum(speeds, landscape.resolution) / np.abs(places)
+        latest = self.strengths[-1][0]
+        return latest + 1e3 / max(rates.min(), 1e-100 * rates.max(), 1e-200)
+
+
+def flow(
+    model: Model, start: Any, times: ArrayLike, optimizer: "Optimizer | None" = None
+) -> "xarray.Dataset":
+    """The population flow from `start` at time 0, as a Dataset of `m1` and `m2` over `time`.
+
+    dm/dt = −(∇Φ − (m·∇Φ)m), where time is the sum of the step sizes. An optimizer adds the drift of
+    its finite steps, −(δ/2b)·E[(∂ℓ/∂u)²]·m, which is right to leading order in δ and 1/d.
+    `start` is m₁, (m₁, m₂) or a built-in initializer, which stands for its typical overlaps.
+    """
+    import xarray  # slow to import
+
+    landscape, clock = landscape_of(model), np.atleast_1d(as_reals("times", times))
+    if clock.ndim != 1 or not (np.isfinite(clock) & (clock >= 0)).all():
+        raise SettingError("times must be a number or a list of numbers, all finite and >= 0")
+    path = Path(landscape, typical_overlaps(model, start), drift_strengths(model, optimizer))
+    ordered, places = np.unique(clock, return_inverse=True)
+    m1, m2 = path.at(ordered)[:, places]
+    kind = "plain" if optimizer is None else "with the finite-step drift, to leading order"
+    return xarray.Dataset(
+        {
+            "m1": ("time", m1, {"long_name": "overlap with the target"}),
+            "m2": ("time", m2, {"long_name": "overlap with the transverse direction"}),
+        },
+        {"time": ("time", clock, {"long_name": "sum of the step sizes"})},
+        {"flow": kind},
+    )
+
+
+def flow_velocity(
+    model: Model, m1: ArrayLike, m2: ArrayLike = 0.0, optimizer: "Optimizer | None" = None
+) -> tuple[Any, Any]:
+    """(dm₁/dt, dm₂/dt) of `flow`. With an optimizer, it has the drift of the first step size."""
+    landscape, points = landscape_of(model), Points(m1, m2)
+    pair = landscape.at(points.m1, points.m2)
+    v1, v2, _ = landscape.velocity(pair)
+    if strength := drift_strengths(model, optimizer)[0][1](0.0):
+        pull = strength * landscape.mean_square_slope(pair)
+        v1, v2 = v1 - pull * points.m1, v2 - pull * points.m2
+    return points.shaped(v1), points.shaped(v2)
+
+
+def recovery_time(
+    model: Model, start: Any, optimizer: "Optimizer | None" = None, *, level: float = 0.9
+) -> float:
+    """The time at which `flow` first has m₁ ≥ level, or infinity if it never does.
+
+    Where the loss cannot tell v₀ from −v₀, as for an even activation, |m₁| counts.
+    """
+    landscape, level = landscape_of(model), checked_level(level)
+    start, strengths = typical_overlaps(model, start), drift_strengths(model, optimizer)
+    return Path(landscape, start, strengths, 1e-9).passage(level, sign_blind(landscape.law))
+
+
+def checked_level(level: float) -> float:
+    if real("level", level, 0, 1, above=True) == 1:
+        raise SettingError("level must be below 1, which the flow only approaches")
+    return float(level)

@@ -1,0 +1,68 @@
+"""The limits of PCA on n samples in d dimensions, as both grow with γ = d/n fixed."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import real, whole
+from .._errors import SettingError
+from .._limits import MAX_D
+from ._law import Reals, as_reals
+
+
+def _positive(name: str, values: ArrayLike, *, or_zero: bool = True) -> Reals:
+    array = as_reals(name, values)
+    wrong = ~np.isfinite(array) | (array < 0 if or_zero else array <= 0)
+    if wrong.any():
+        raise SettingError(
+            f"{name} must be finite and {'>=' if or_zero else '>'} 0, not {array[wrong][0]:g}"
+        )
+    return array
+
+
+def pca_threshold(gamma: ArrayLike) -> Any:
+    """√γ, the spike strength λ above which the top eigenvector knows of the spike."""
+    return np.sqrt(_positive("gamma", gamma))
+
+
+def pca_overlap(lam: ArrayLike, gamma: ArrayLike) -> Any:
+    """The limit of |v̂·v|, not squared: √((1 − γ/λ²)/(1 + γ/λ)) for λ > √γ, and otherwise 0."""
+    lam, gamma = _positive("lam", lam), _positive("gamma", gamma)
+    seen = lam > np.sqrt(gamma)
+    safe = np.where(seen, lam, 1)
+    return np.sqrt(seen * np.maximum(1 - gamma / safe / safe, 0) / (1 + gamma / safe))
+
+
+def pca_eigenvalue(lam: ArrayLike, gamma: ArrayLike) -> Any:
+    """The limit of the top eigenvalue: (1 + λ)(1 + γ/λ) for λ > √γ, and otherwise (1 + √γ)²."""
+    lam, gamma = _positive("lam", lam), _positive("gamma", gamma)
+    strength = np.maximum(lam, np.sqrt(gamma))
+    return (1 + strength) * (1 + gamma / np.where(strength > 0, strength, 1))
+
+
+def pca_samples(lam: float, overlap: float, d: int) -> int:
+    """The fewest unlabelled samples whose limiting |v̂·v| is at least `overlap`."""
+    lam, overlap = real("lam", lam, 0, above=True), real("overlap", overlap, 0, 1, above=True)
+    if overlap == 1:
+        raise SettingError("no finite number of samples gives overlap 1: ask for less")
+    per_dimension = (1 / lam + overlap**2) / (lam * (1 - overlap) * (1 + overlap))
+    return math.ceil(whole("d", d, 1, MAX_D) * per_dimension * (1 - 1e-14))
+
+
+def marchenko_pastur_edges(gamma: ArrayLike) -> tuple[Any, Any]:
+    """(1 − √γ)² and (1 + √γ)², the ends of the bulk of sample eigenvalues."""
+    root = pca_threshold(gamma)
+    return (1 - root) ** 2, (1 + root) ** 2
+
+
+def marchenko_pastur(x: ArrayLike, gamma: ArrayLike) -> Any:
+    """The density of the bulk, √((γ₊ − x)(x − γ₋))/(2πγx) between its edges γ₋ and γ₊.
+
+    For γ > 1 its mass is 1/γ, and the other eigenvalues are exactly 0.
+    """
+    x, gamma = as_reals("x", x), _positive("gamma", gamma, or_zero=False)
+    low, high = marchenko_pastur_edges(gamma)
+    x = np.clip(x, low, high)
+    return np.sqrt((high - x) * (x - low)) / (2 * math.pi * gamma * np.where(x > 0, x, 1))

@@ -1,0 +1,142 @@
+"""Find what a quadrature must know about a function: its growth, its bandwidth and its kinks."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from .._activation import Activation
+from .._errors import SpikesimError, summary
+from ._law import NoAnswerError, Reals
+from ._memo import remembered
+
+_FARTHEST = 36  # standard deviations; the Gaussian density underflows soon after
+_NEGLIGIBLE = 1e-15
+_SAMPLES = 4096
+_MOST_NODES = 600  # of an even grid; a function that needs more is cheaper in panels
+_MOST_EDGES = 64
+_FIT_NODES = chebyshev.chebpts2(17)
+_FIT = np.linalg.inv(chebyshev.chebvander(_FIT_NODES, 16))
+
+
+class Profile(NamedTuple):
+    """How to integrate products of a function and its derivative against N(0, std²)."""
+
+    reach: float  # in standard deviations; the tails beyond it are negligible
+    step: float | None  # of an even grid that resolves it, in standard deviations, if one does
+    size: float  # its root mean square
+
+
+def evaluate(activation: Activation, x: Reals) -> Reals:
+    """The function's values, which may be infinite. Its failures become refusals."""
+    try:
+        with np.errstate(all="ignore"):
+            return activation(x)
+    except SpikesimError:
+        raise
+    except Exception as error:
+        raise NoAnswerError(
+            f"activation {str(activation)!r} cannot be integrated: it fails between "
+            f"{x.min():.3g} and {x.max():.3g} ({summary(error)})"
+        ) from error
+
+
+def profile(activation: Activation, key: str, std: float, factors: int) -> Profile:
+    """The profile for products of up to `factors` copies of the function."""
+    return remembered(("profile", key, std, factors), lambda: _profile(activation, std, factors))
+
+
+def _profile(activation: Activation, std: float, factors: int) -> Profile:
+    if activation._formula and activation._formula[0] == "hinge":
+        return Profile(8.5 + factors / 4, None, std * math.hypot(1, activation._formula[1][0]))
+    reach = _reach(activation, std, factors)
+    x = _grid(reach)
+    values, density = evaluate(activation, std * x), np.exp(-x * x / 2)
+    if not np.isfinite(values).all():
+        raise NoAnswerError(
+            f"activation {str(activation)!r} cannot be integrated: it is not finite at "
+            f"x = {std * x[np.argmin(np.isfinite(values))]:.6g}"
+        )
+    bandwidth = 9.0  # of the density itself
+    for power in sorted({1, 2, factors}):
+        weighted = (values * density ** (1 / power)) ** power
+        spectrum = np.abs(np.fft.rfft(weighted))
+        heard = np.flatnonzero(spectrum > 1e-13 * np.abs(weighted).sum())
+        bandwidth = max(bandwidth, (heard.max(initial=0) + 2) * math.pi / reach)
+    step = 2 * math.pi / bandwidth
+    size = math.sqrt(np.square(values * np.sqrt(density)).sum() / density.sum())
+    return Profile(reach, step if 2 * reach / step < _MOST_NODES else None, size)
+
+
+def _grid(reach: float) -> Reals:
+    # The offset keeps the points off round numbers, where removable singularities lie.
+    return (np.arange(_SAMPLES) + 1 / math.e) * (2 * reach / _SAMPLES) - reach
+
+
+def _reach(activation: Activation, std: float, factors: int) -> float:
+    """Move outwards only as far as needed, since a formula may overflow where it has no weight."""
+    for limit in (10, 14, 20, _FARTHEST):
+        x = np.linspace(-limit, limit, 16 * limit) + math.e / 1000
+        with np.errstate(all="ignore"):
+            logs = factors * np.log(np.abs(evaluate(activation, std * x))) - x * x / 2
+        if np.isnan(logs).any():
+            raise NoAnswerError(
+                f"activation {str(activation)!r} cannot be integrated: it returns NaN at "
+                f"x = {std * x[np.isnan(logs)][0]:.6g}"
+            )
+        if logs.max() == math.inf:
+            break
+        reach = np.abs(x[logs > logs.max() + math.log(_NEGLIGIBLE)]).max(initial=0)
+        if reach < limit - 0.5:
+            return max(float(reach) + 0.5, 8.5)
+    raise NoAnswerError(
+        f"activation {str(activation)!r} grows too fast to integrate: the mean of f(u)^{factors} "
+        f"for u ~ N(0, {std * std:.4g}) is infinite or beyond floating point. "
+        "It can still be simulated."
+    )
+
+
+def edges(activation: Activation, key: str, std: float, factors: int) -> Reals:
+    """Points between which the function is a polynomial of low degree, to about 1e-11.
+
+    Every kink and jump is one of them.
+    """
+    if activation._formula and activation._formula[0] == "hinge":
+        return np.zeros(1)
+    shape = profile(activation, key, std, factors)
+    return remembered(("edges", key, std, factors), lambda: _edges(activation, std, shape))
+
+
+def _edges(activation: Activation, std: float, shape: Profile) -> Reals:
+    grid = std * _grid(shape.reach)
+    on_grid = evaluate(activation, grid)
+
+    def resolved(low: float, high: float) -> bool:
+        middle, half = (low + high) / 2, (high - low) / 2
+        values = evaluate(activation, middle + half * _FIT_NODES)
+        series = _FIT @ values
+        nearest = max(low, -high, 0) / std
+        allowed = 1e-12 * shape.size * math.exp(nearest**2 / 4) + 1e-14 * np.abs(values).max()
+        if not np.abs(series[-3:]).max() <= allowed:
+            return False
+        inside = slice(*np.searchsorted(grid, [low, high]))  # a narrow bump hides between nodes
+        misfit = chebyshev.chebval((grid[inside] - middle) / half, series) - on_grid[inside]
+        return bool(np.abs(misfit).max(initial=0) <= 100 * allowed)
+
+    found: list[float] = []
+    left, end = float(grid[0]), float(grid[-1])
+    while not resolved(left, end):
+        if len(found) == _MOST_EDGES:
+            raise NoAnswerError(
+                f"activation {str(activation)!r} is too rough to integrate: it has an infinite "
+                f"slope, rounding noise, or more than {_MOST_EDGES} kinks and wiggles "
+                f"(near x = {left:.3g}). It can still be simulated."
+            )
+        good, bad = left, end
+        while bad - good > 1e-13 * max(1, abs(bad)):
+            middle = (good + bad) / 2
+            good, bad = (middle, bad) if resolved(left, middle) else (good, middle)
+        left = bad + 1e-14 * max(1, abs(bad))  # just past a jump, so the next panel is free of it
+        found.append(left)
+    return np.array(found)

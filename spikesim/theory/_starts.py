@@ -1,0 +1,44 @@
+"""One point that stands for a start."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._checks import real
+from .._errors import SettingError
+from .._model import Model
+from .._registry import as_part
+from ._law import NoAnswerError, Points
+
+
+def as_start(start: Any) -> Any:
+    """An initializer if the start is or names one, and otherwise (m₁, m₂)."""
+    if isinstance(start, str) or hasattr(start, "_kind"):
+        return as_part("start", start, "initializer")
+    try:
+        values = np.asarray(start)
+    except ValueError:
+        values = np.empty(0)
+    if values.shape not in ((), (2,)) or values.dtype.kind not in "fiu":
+        raise SettingError(f"start must be m1, (m1, m2) or an initializer, not {start!r}")
+    m1, m2 = values.tolist() if values.ndim else (values.item(), 0.0)
+    point = Points(real("m1", m1), real("m2", m2))
+    return float(point.m1[0]), float(point.m2[0])
+
+
+def typical_overlaps(model: Model, start: Any) -> tuple[float, float]:
+    """The overlaps themselves, an initializer's limit, or (1/√d, 0) where that limit is chance."""
+    start = as_start(start)
+    if isinstance(start, tuple):
+        return start
+    start.validate(model)
+    # A subclass may draw other starts than the class that it inherits the method from.
+    lineage = [vars(cls) for cls in type(start).__mro__]
+    owner = next(own for own in lineage if own.keys() & {"overlaps", "vector", "_typical_overlaps"})
+    found = start._typical_overlaps(model) if "_typical_overlaps" in owner else NotImplemented
+    if found is NotImplemented:
+        raise NoAnswerError(
+            f"theory cannot tell where this {type(start).__name__} starts: pass (m1, m2) instead"
+        )
+    return found or (1 / math.sqrt(model.d), 0.0)
