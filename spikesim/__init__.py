@@ -8,14 +8,14 @@ from ._version import __version__
 if TYPE_CHECKING:
     from . import analysis, plot, testing, theory
     from ._activation import Activation
-    from ._engines.diffusion import Diffusion
+    from ._engines.choice import Diffusion
     from ._errors import SpikesimError, SpikesimWarning
-    from ._events import Run
     from ._initializers import PCA, Fixed, FromRun, Initializer, Transfer, Uniform
     from ._model import Model, StudentNoise
     from ._observers import FirstPassage, Observer, Overlaps, PopulationLoss, SpikeOverlap
     from ._optimizers import Optimizer, SphericalSGD
     from ._registry import register, unregister
+    from ._run.events import Run
     from ._schedules import Every, LogSpaced
     from ._simulator import Simulator, resume
     from ._step_sizes import Piecewise, PowerDecay
@@ -65,9 +65,9 @@ __all__ = [
 # Names load at first use, so that `spikesim --help` needs no heavy library.
 _HOMES = {
     "_activation": ["Activation"],
-    "_engines.diffusion": ["Diffusion"],
+    "_engines.choice": ["Diffusion"],
     "_errors": ["SpikesimError", "SpikesimWarning"],
-    "_events": ["Run"],
+    "_run.events": ["Run"],
     "_initializers": ["PCA", "Fixed", "FromRun", "Initializer", "Transfer", "Uniform"],
     "_model": ["Model", "StudentNoise"],
     "_observers": ["FirstPassage", "Observer", "Overlaps", "PopulationLoss", "SpikeOverlap"],

@@ -137,3 +137,14 @@ def changed_law(model: Model) -> str | None:
     """Why the model's law may not be the paper's, or None if it is."""
     replaced = overridden(model, Model)
     return f"{type(model).__name__} replaces Model.{replaced[0]}" if replaced else None
+
+
+def check_frame(model: Model) -> None:
+    """Refuse a subclass whose directions would make the overlaps mean something else."""
+    if not {"target", "transverse", "spike"} & set(overridden(model, Model)):
+        return
+    frame = np.array([model.target, model.transverse])
+    if frame.shape != (2, model.d) or not np.allclose(frame @ frame.T, np.eye(2), atol=1e-9):
+        raise SettingError("target and transverse must be orthogonal unit vectors of length d")
+    if not np.allclose(model.spike, np.array(model._etas) @ frame, atol=1e-9):
+        raise SettingError("spike must follow from eta: replace transverse instead")

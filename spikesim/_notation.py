@@ -9,7 +9,7 @@ from typing import Any
 from ._checks import nearest_match
 from ._errors import SettingError
 
-_NEXT_KEY = re.compile(r",\s*(?=\w+\s*=)")
+_NEXT_KEY = re.compile(r",\s*(?=[\w.+]+\s*=)")
 _WORDS = {"true": True, "false": False, "none": None, "nan": float("nan"), "inf": float("inf")}
 
 

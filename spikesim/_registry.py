@@ -235,11 +235,3 @@ def provider_of(value: Any) -> Provider | None:
         return Provider(*value._provider)
     owned = (e.provider for e in registry().entries if e.value is value or e.value is type(value))
     return next(owned, None)
-
-
-def source_of(part: Any, kind: str | None = None) -> str:
-    """A part or activation, and its plugin if it has one, for messages."""
-    name = repr(str(part)) if isinstance(part, Activation) else type(part).__name__
-    provider = provider_of(part)
-    plugin = f" from plugin {provider.name!r}" if provider and provider != BUILT_IN else ""
-    return f"{kind or getattr(part, '_kind', 'activation')} {name}{plugin}"

@@ -25,8 +25,8 @@ def outline(function: Callable[..., Any]) -> Any:
 
 
 @functools.cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+def _source_digest(folder: Path) -> str:
+    sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
@@ -34,7 +34,8 @@ def build_cached(function: Callable[..., Any], build: Callable[..., Any]) -> Any
     """Return `build(cache=True)`, or do without the disk cache where that is unusable."""
     with _compiling:
         # numba watches only the file that defines a kernel, not the helpers compiled into it.
-        function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+        folder = Path(function.__code__.co_filename).parent
+        function.__qualname__ = f"{function.__name__}_{_source_digest(folder)}"
         try:
             return build(cache=True)
         except Exception:  # unwritable or damaged; a fault in the code itself is raised again below
@@ -48,11 +49,14 @@ class Kernel:
         self.function = function
         self.compiled: Any = None
 
-    def __call__(self, *arguments: Any) -> Any:
+    def prepare(self, *arguments: Any) -> None:
+        """Compile for arguments of these types."""
         if self.compiled is None:
             with _compiling:
-                if self.compiled is None:
-                    self.compiled = self._compile(tuple(map(numba.typeof, arguments)))
+                self.compiled = self.compiled or self._compile(tuple(map(numba.typeof, arguments)))
+
+    def __call__(self, *arguments: Any) -> Any:
+        self.prepare(*arguments)
         return self.compiled(*arguments)
 
     def _compile(self, signature: tuple[Any, ...]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .activation_abi import Callee
-from .jit import inline
+from .jit import Kernel, inline
 from .simd import Lanes, Pointer, fma, from_bits, to_bits
 
 Reals = NDArray[np.float64]
@@ -131,3 +131,9 @@ def arrive(ledger: Ledger, replica: int, step: int, m1: float, m2: float, q: flo
     record = count_up_to(ledger.record_steps, step) - 1
     if ledger.record_steps[record] == step:
         put(ledger.records[replica, record], m1, m2, q)
+
+
+@Kernel
+def note_arrival(ledger: Ledger, replica: int, step: int, m1: float, m2: float, q: float) -> None:
+    """`arrive`, for Python to call."""
+    arrive(ledger, replica, step, m1, m2, q)

@@ -1,0 +1,81 @@
+"""Tell listeners what a run is doing."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from .._errors import SpikesimError, summary
+from .._plugin_manager import admit, name_of, new_manager
+from .._registry import registry
+
+if TYPE_CHECKING:
+    from .._simulator import Simulator
+
+_EVENTS = ("run_start", "records", "replica_end", "progress", "run_end")
+
+
+@attrs.frozen
+class Run:
+    """What event hooks are told of a run. `engine` is the name of the one in use."""
+
+    simulator: "Simulator"
+    replicas: int
+    seed: int
+    path: Path | None
+    engine: str
+    _count_steps: Callable[[], int] = attrs.field(repr=False, eq=False)
+
+    @property
+    def steps_taken(self) -> int:
+        """The steps really taken so far, over all replicas."""
+        return self._count_steps()
+
+
+class Events:
+    """The listeners of one run: the plugins' and its own."""
+
+    def __init__(self, run: Run, own: Sequence[Any], with_plugins: bool) -> None:
+        self.run = run
+        self.stop_requested = False
+        self._manager = new_manager()
+        plugins = registry().manager
+        for event in _EVENTS if with_plugins else ():
+            for listener in getattr(plugins.hook, f"spikesim_{event}").get_hookimpls():
+                if not self._manager.is_registered(listener.plugin):
+                    self._manager.register(listener.plugin, listener.plugin_name)
+        for listener in own:
+            if not self._manager.is_registered(listener):
+                name = name_of(listener)
+                while self._manager.has_plugin(name):
+                    name += "'"
+                admit(self._manager, listener, name)
+
+    def wanted(self, event: str) -> bool:
+        return bool(getattr(self._manager.hook, f"spikesim_{event}").get_hookimpls())
+
+    def send(self, event: str, **details: Any) -> None:
+        hook = getattr(self._manager.hook, f"spikesim_{event}")
+        try:
+            answers = hook(run=self.run, **details)
+        except Exception as error:
+            raise SpikesimError(
+                f"the hook {hook.name} of {_culprit(hook, error)} failed: {summary(error)}"
+            ) from error
+        try:
+            self.stop_requested |= any(bool(answer) for answer in answers)
+        except ValueError as error:
+            raise SpikesimError(
+                f"a listener of {hook.name} returned an array: return True to stop, or nothing"
+            ) from error
+
+
+def _culprit(hook: Any, error: Exception) -> str:
+    """The listener that raised, which pluggy does not report: it is in the traceback."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for listener in hook.get_hookimpls():
+            if getattr(listener.function, "__code__", None) is frame.f_code:
+                return repr(listener.plugin_name)
+    return " or ".join(repr(listener.plugin_name) for listener in hook.get_hookimpls())

@@ -1,0 +1,79 @@
+"""Show new records to the observers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._blame import blame
+from .._engines import part_state
+from .._errors import SettingError
+from .._model import Model
+from .._observers import Observer, Overlaps, reads_vectors
+from .ensemble import Ensemble, Index
+from .variables import RESERVED_NAMES
+
+
+class Observing:
+    def __init__(self, model: Model, observers: Sequence[Observer], ensemble: Ensemble) -> None:
+        self._model, self._observers, self._ensemble = model, observers, ensemble
+        self._readers = {f"observer{k}": o for k, o in enumerate(observers) if reads_vectors(o)}
+        self._owners: dict[str, int] = {}
+
+    @property
+    def reads_vectors(self) -> bool:
+        return bool(self._readers)
+
+    def first_state(self) -> dict[str, Any]:
+        row = {}
+        for owner, observer in self._readers.items():
+            with blame(observer):
+                row |= part_state.as_row(owner, observer.initial_state(self._model))
+        return row
+
+    def catch_up(self) -> Index:
+        """Observe every record that has not been, and return which those were."""
+        ensemble = self._ensemble
+        observed = ensemble.state["observed"]
+        index = replicas, records = ensemble.records_since(observed)
+        for position, observer in enumerate(self._observers if len(records) else ()):
+            if type(observer).observe is not Observer.observe:
+                overlaps = Overlaps(ensemble.record_steps[records], *ensemble.records[index].T)
+                with blame(observer):
+                    self._keep(position, observer.observe(self._model, overlaps), index)
+        if self._readers:  # the engine pauses at each record for these, so the weights are at it
+            for replica, record in zip(replicas.tolist(), records.tolist(), strict=True):
+                self._read_vector(replica, record)
+                observed[replica] += 1
+        else:
+            observed[:] = ensemble.records_reached()
+        return index
+
+    def _read_vector(self, replica: int, record: int) -> None:
+        state, step = self._ensemble.state, int(self._ensemble.record_steps[record])
+        with self._ensemble.rows_restored_on_error(replica, "observer"):
+            for owner, observer in self._readers.items():
+                own, x = part_state.read(owner, state, replica), state["weights"][replica].copy()
+                with blame(observer):
+                    values = observer.observe_vector(self._model, x, step, own)
+                    self._keep(int(owner.removeprefix("observer")), values, (replica, record))
+                    part_state.write(owner, state, replica, own)
+
+    def _keep(self, position: int, found: Mapping[str, Any], index: Any) -> None:
+        if not isinstance(found, Mapping):
+            raise SettingError(f"it must return {{variable: values}}, not {type(found).__name__}")
+        leading = np.shape(index[0])
+        for name, given in found.items():
+            if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
+                raise SettingError(f"{name!r} cannot name a variable: use letters, digits and _")
+            if name in RESERVED_NAMES or self._owners.setdefault(name, position) != position:
+                raise SettingError(f"the result already has a variable {name!r}: rename yours")
+            values = np.asarray(given, float)
+            target = self._ensemble.observable(name, values.shape[len(leading) :])
+            if values.shape != leading + target.shape[2:]:
+                raise SettingError(
+                    f"{name!r} must have the shape {leading + target.shape[2:]}, not {values.shape}"
+                )
+            target[index] = values
+            long_name = self._observers[position].long_names.get(name, name.replace("_", " "))
+            self._ensemble.long_names[name] = str(long_name)

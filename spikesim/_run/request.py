@@ -1,0 +1,56 @@
+"""How to run an experiment, as opposed to what it is."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from .._checks import checked, flag, one_of, real, whole
+from .._errors import SettingError, warn
+from .._limits import MAX_REPLICAS
+from .._storage.paths import resolve
+
+
+def as_seed(name: str, value: Any) -> int:
+    if isinstance(value, str) and value.isdecimal():  # as results store it
+        value = int(value)
+    if isinstance(value, int) and not isinstance(value, bool) and 0 <= value < 2**1000:
+        return value
+    return whole(name, value, 0, 2**64)
+
+
+def fresh_seed() -> int:
+    return secrets.randbits(128)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _hooks(name: str, value: Any) -> tuple[Any, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        raise SettingError(f"{name} must be a list of objects with event hooks, not {value!r}")
+    return tuple(value)
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    replicas: int = checked(whole, 1, MAX_REPLICAS, default=1)
+    seed: int | None = checked(as_seed, default=None)
+    out: Path | None = checked(lambda _, value: resolve(value), default=None)
+    if_exists: str = checked(one_of, "error", "overwrite", "resume", default="error")
+    hooks: tuple[Any, ...] = checked(_hooks, default=())
+    threads: int | None = checked(whole, 1, 4096, default=None)
+    progress: bool | None = checked(flag, default=None)
+    max_seconds: float | None = checked(real, 0, default=None)
+    # The rest serves runs that are pieces of something larger.
+    first_replica: int = 0
+    nested: bool = False  # leaves signals and the plugins' listeners to the caller
+    warn: Callable[[str], None] = warn
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first_replica, self.first_replica + self.replicas)

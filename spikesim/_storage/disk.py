@@ -1,0 +1,63 @@
+"""Put a file in place whole or not at all."""
+
+import contextlib
+import errno
+import os
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from .._errors import StorageError
+
+_RETRIES = 10 if sys.platform == "win32" else 1  # there, a reader blocks a replacement
+
+
+def _write(file: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    with open(file, "wb") as stream:
+        stream.writelines(pieces)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _rename(source: Path, target: Path) -> None:
+    for _ in range(_RETRIES - 1):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.05)
+    os.replace(source, target)
+
+
+def _sync_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # not every system can
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def discard(file: Path) -> None:
+    with contextlib.suppress(OSError):  # a leftover is never read, and the next writer clears it
+        os.unlink(file)
+
+
+def put(target: Path, pieces: Iterable[bytes | memoryview], draft: Path) -> None:
+    try:
+        _write(draft, pieces)
+        _rename(draft, target)
+    except OSError:
+        discard(draft)
+        raise
+    _sync_folder(target.parent)
+
+
+def write_error(path: Path, error: OSError) -> StorageError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StorageError(
+            f"cannot save {path}: the disk is full. What was saved before is intact: "
+            "free some space, then resume."
+        )
+    return StorageError(
+        f"cannot write {path}: {error.strerror or error}. Choose a place where you can write."
+    )

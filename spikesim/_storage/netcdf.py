@@ -1,0 +1,111 @@
+"""A Dataset and private arrays, to and from the bytes of a NETCDF4 file.
+
+The library works only in memory here. That keeps HDF5's file locks away from other readers, and
+lets a full disk be reported as one.
+"""
+
+import threading
+import uuid
+import zlib
+from typing import Any
+
+import netCDF4
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from xarray.backends import NetCDF4DataStore
+
+Arrays = dict[str, NDArray[Any]]
+
+_PRIVATE = "private"
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# Ends the file, with a CRC of all before it. HDF5 ignores it, and can crash on damaged metadata.
+_SEAL = b"spikesim"
+_COMPRESS_UP_TO = 4_000_000  # bytes: beyond this it would hold up a run
+_library = threading.RLock()  # it crashes under threads, even on separate files
+
+
+class Unreadable(Exception):
+    """Says, after a file's name, what is wrong with it."""
+
+
+def _encoding(variable: xr.Variable) -> dict[str, Any]:
+    text = variable.dtype.kind in "OU"
+    found: dict[str, Any] = {"dtype": "S1"} if text else {}  # variable-length strings crash readers
+    if variable.ndim and variable.size:
+        found["fletcher32"] = True
+        if variable.nbytes > 4096 and (text or variable.nbytes < _COMPRESS_UP_TO):
+            found |= {"zlib": True, "complevel": 1, "shuffle": True}
+    return found
+
+
+def encode(dataset: xr.Dataset, private: Arrays, snapshot: str) -> list[bytes | memoryview]:
+    """The pieces of a file, to be written one after the other."""
+    encoding = {name: _encoding(variable) for name, variable in dataset.variables.items()}
+    with _library:
+        root = netCDF4.Dataset(f"{uuid.uuid4()}.nc", "w", format="NETCDF4", memory=1)
+        try:
+            store = NetCDF4DataStore(root, mode="w")
+            dataset.drop_encoding().dump_to_store(store, encoding=encoding)
+            _write_private(root.createGroup(_PRIVATE), private, snapshot)
+        finally:
+            image = root.close()
+    return [image, _SEAL + zlib.crc32(image).to_bytes(4, "big")]
+
+
+def _write_private(group: Any, private: Arrays, snapshot: str) -> None:
+    group.snapshot = snapshot
+    for name, values in private.items():
+        axes = [f"n{length}_{axis}" for axis, length in enumerate(values.shape)]
+        for axis, length in zip(axes, values.shape, strict=True):
+            if axis not in group.dimensions:
+                group.createDimension(axis, length)
+        stored = values.view(np.int8) if values.dtype == bool else values
+        variable = group.createVariable(name, stored.dtype, axes, fletcher32=True, fill_value=False)
+        variable.numpy_type = values.dtype.name
+        variable[:] = stored
+
+
+def decode(image: bytes) -> tuple[xr.Dataset, Arrays, str]:
+    """The Dataset, the private arrays and the snapshot's name."""
+    if not image.startswith(_HDF5_SIGNATURE) and image[-12:-4] != _SEAL:
+        if _HDF5_SIGNATURE.startswith(image):
+            raise Unreadable("is truncated: it holds no data")
+        raise Unreadable("is not a spikesim result: it is not a NETCDF4 file")
+    sealed = image[-12:-4] == _SEAL  # a file that another program saved again has no seal
+    if sealed and zlib.crc32(memoryview(image)[:-12]).to_bytes(4, "big") != image[-4:]:
+        raise Unreadable("is damaged: its checksum does not match. Restore it from a copy")
+    try:
+        with _library, netCDF4.Dataset(f"{uuid.uuid4()}.nc", memory=image) as root:
+            private, snapshot = _read_private(root.groups.get(_PRIVATE))
+            dataset = xr.decode_cf(NetCDF4DataStore(root), decode_timedelta=False).load()
+    except (OSError, RuntimeError) as error:
+        raise Unreadable("is truncated or damaged. Copy it again, or restore it") from error
+    return _detached(dataset), private, snapshot
+
+
+def _read_private(group: Any) -> tuple[Arrays, str]:
+    if group is None:
+        return {}, ""
+    group.set_auto_maskandscale(False)  # or the random word 2⁶⁴ − 2 would be masked
+    arrays = {}
+    for name, variable in group.variables.items():
+        values = np.array(variable[:], order="C")
+        arrays[name] = (
+            values.view(bool) if getattr(variable, "numpy_type", "") == "bool" else values
+        )
+    return arrays, str(getattr(group, "snapshot", ""))
+
+
+def _detached(dataset: xr.Dataset) -> xr.Dataset:
+    """The Dataset as a run returns it: in memory, with plain text and no tie to a file."""
+    variables = {}
+    for name, variable in dataset.variables.items():
+        values = variable.values
+        values = values.astype(str) if values.dtype == object else values
+        variables[name] = xr.Variable(variable.dims, values, variable.attrs)
+    return xr.Dataset(
+        {name: variables[name] for name in dataset.data_vars},
+        {name: variables[name] for name in dataset.coords},
+        dataset.attrs,
+    )

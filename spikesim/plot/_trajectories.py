@@ -1,0 +1,83 @@
+"""The median and spread of a recorded variable over replicas."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from .._checks import one_of, real
+from .._errors import SettingError
+from ._style import axes, literal, mark_approximate
+
+_SYMBOLS = {"m1": "$m_1$", "m2": "$m_2$", "q": "$q$"}
+
+
+def _held(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """The variable, with each stopped replica kept at its last value instead of NaN."""
+    values = ds[name].transpose("replica", "step")
+    if f"{name}_final" in ds:
+        last = ds[f"{name}_final"]
+    else:
+        last = values.isel(step=np.maximum(values.notnull().sum("step") - 1, 0), drop=True)
+    return values.fillna(last.where(ds.status == "stopped"))
+
+
+def _one_run(ds: xr.Dataset) -> xr.Dataset:
+    if "record" in ds.dims and ds.step.dims == ("record",):  # one cell of a sweep
+        ds = ds.isel(record=ds.step.values >= 0).swap_dims(record="step")
+    if "step" not in ds.dims or set(ds.status.dims) - {"replica"}:
+        raise SettingError(
+            f"trajectories shows one run, but this has the dimensions {tuple(ds.dims)}: "
+            "select one cell with .sel"
+        )
+    return ds if "replica" in ds.dims else ds.expand_dims("replica")
+
+
+def trajectories(
+    ds: xr.Dataset,
+    variable: str = "m1",
+    *,
+    x: str = "step",
+    band: float = 0.8,
+    paths: int = 0,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """The median over replicas, in a band that holds the fraction `band` of them.
+
+    Stopped replicas are held at their final value (an observer's variable at its last record). The
+    curve ends where an unfinished replica does. Diverged ones are left out, and the label says so.
+    `x` is "step", "time" or "samples", `paths` adds that many single replicas, and further
+    keywords style the median's line.
+    """
+    ds = _one_run(ds)
+    recorded = [str(name) for name, v in ds.data_vars.items() if set(v.dims) == {"replica", "step"}]
+    variable = one_of("variable", variable, *recorded)
+    position = ds[one_of("x", x, "step", "time", "samples")]
+    band = real("band", band, 0, 1)
+    kept = ds.status.values != "diverged"
+    values = _held(ds, variable).values[kept]
+    if not kept.all():
+        label = f"{label or 'median'} (without {np.sum(~kept)} of {len(kept)} that diverged)"
+
+    ax = axes(ax)
+    levels = [(1 - band) / 2, 0.5, (1 + band) / 2]
+    low, median, high = np.quantile(
+        values if kept.any() else np.nan * position.values[None], levels, 0
+    )
+    style = {"marker": "o"} if len(position) == 1 else {}
+    (curve,) = ax.plot(position, median, label=label and literal(label), **style | line)
+    ax.fill_between(position, low, high, color=curve.get_color(), alpha=0.2, linewidth=0)
+    for path in values[:paths]:
+        ax.plot(position, path, color=curve.get_color(), alpha=0.4, linewidth=0.5)
+    ax.set_xlabel(literal(position.attrs.get("long_name", x)))
+    name = literal(ds[variable].attrs.get("long_name", variable))
+    ax.set_ylabel(
+        f"{name}, {_SYMBOLS[variable]}" if variable == "m1" else _SYMBOLS.get(variable, name)
+    )
+    mark_approximate(ax, ds)
+    if not kept.all():
+        ax.legend()
+    return ax
