@@ -155,7 +155,7 @@ def native(
     *numbers: float,
     params: Mapping[str, Any] | None = None,
 ) -> Activation:
-    """An activation that the engines know by a formula. The tests check it, so start-up need not."""
+    """An activation that the engines know by a formula. Tests check it, so start-up need not."""
     values = {"name": name, "f": f, "df": df, "params": plain_params(params)}
     values["_formula"] = (formula, tuple(map(float, numbers)))
     activation = object.__new__(Activation)

@@ -84,5 +84,5 @@ def checked(
             return None
         return check(field.name, value, *limits, **options)
 
-    converter = attrs.Converter(convert, takes_field=True)  # type: ignore[call-overload]
+    converter = attrs.Converter(convert, takes_field=True)
     return attrs.field(default=default, converter=converter, kw_only=kw_only)

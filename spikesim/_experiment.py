@@ -82,7 +82,7 @@ def _label(data: Any, leave_out: tuple[str, ...] = ()) -> Any:
     if not isinstance(data, dict):
         return data
     if "settings" not in data or data["is"] == "simulator":
-        return spell(data.get("name", data["is"]), data.get("params", {}))
+        return spell(data.get("name") or data["is"], data.get("params", {}))
     values = data["settings"]
     if values.get("sign") != "labels":
         leave_out += ("sign_samples",)

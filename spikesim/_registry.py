@@ -39,11 +39,14 @@ class Registry:
         self.providers: dict[str, Provider] = {}  # by the name that pluggy knows
         self.entries: list[Entry] = []
         self.failures: list[tuple[Provider, str]] = []
+        self.clashes: list[str] = []
         self.installed: set[str] = set()
+
+    def load_built_in(self) -> None:
+        self.add(importlib.import_module("spikesim._builtins"), "spikesim", BUILT_IN)
 
     def load_installed(self) -> None:
         """pluggy's own loader stops at the first failure and skips a second plugin of one name."""
-        self.add(importlib.import_module("spikesim._builtins"), "spikesim", BUILT_IN)
         for point in importlib.metadata.entry_points(group="spikesim"):
             package = point.dist
             provider = Provider(package.name, package.version) if package else Provider("?", "")
@@ -51,14 +54,14 @@ class Registry:
             if key in self.providers:
                 key = f"{key}:{point.name}"
             try:
-                for clash in self.add(point.load(), key, provider):
-                    warn(clash)
-            except Warning:
-                raise
+                self.clashes += self.add(point.load(), key, provider)
             except (Exception, SystemExit) as error:
                 self.failures.append((provider, summary(error)))
-                warn(f"plugin {provider.name!r} was not loaded: {summary(error)}")
         self.installed = set(self.providers)
+        for provider, reason in self.failures:
+            warn(f"plugin {provider.name!r} was not loaded: {reason}")
+        for clash in self.clashes:
+            warn(clash)
 
     def add(self, plugin: Any, key: str, provider: Provider) -> list[str]:
         """Add a plugin whole or not at all. Return a message for each name already taken."""
@@ -138,6 +141,7 @@ def registry() -> Registry:
     with _lock:
         if _current is None:
             _current = Registry()  # set first: a plugin may build parts while it is imported
+            _current.load_built_in()
             _current.load_installed()
         return _current
 
@@ -159,7 +163,9 @@ def register(plugin: Any, name: str | None = None) -> None:
             raise PluginError(f"an installed plugin is already called {name!r}: pass another name")
         if name in known.providers:
             known.remove(name)
-        if clashes := known.add(plugin, name, Provider(name, getattr(plugin, "__version__", ""))):
+        if clashes := known.add(
+            plugin, name, Provider(name, str(getattr(plugin, "__version__", "")))
+        ):
             known.remove(name)
             raise PluginError(clashes[0])
 

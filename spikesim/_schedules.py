@@ -1,6 +1,6 @@
 """When to record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -28,7 +28,7 @@ class LogSpaced:
     count: int = checked(whole, 1, 10**7)
 
 
-Schedule = Every | LogSpaced | tuple[int, ...] | None
+Schedule = Every | LogSpaced | Sequence[int] | None
 
 
 def as_schedule(name: str, value: Any) -> Schedule:

@@ -1,11 +1,25 @@
 """Flags that several commands share. Their values are checked by the classes that they build."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from .._errors import SettingError
 
 if TYPE_CHECKING:
     from .._model import Model
     from .._optimizers import Optimizer
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later version adds a flag.
+        super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 is a value
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingError(f"{message}. See {self.prog} --help.")
 
 
 def number(text: str) -> int | float:
@@ -99,8 +113,13 @@ def optimizer_from(arguments: argparse.Namespace, required: bool = False) -> "Op
     return build_part("optimizer", name, values | given(arguments, "batch"))
 
 
-def add_running_flags(parser: argparse.ArgumentParser) -> None:
+RUNNING = ("threads", "max_seconds", "progress")
+
+
+def add_running_flags(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """Add the RUNNING flags, and return the means to add more to their group."""
     add = parser.add_argument_group("running").add_argument
     add("--threads", type=number, help="default: all cores")
     add("--max-seconds", type=number, metavar="SECONDS", help="save and return after this long")
     add("--progress", action=argparse.BooleanOptionalAction, help="default: for long runs")
+    return add

@@ -59,7 +59,7 @@ def engine_name(setting: str | Diffusion, need: str | None) -> str:
 def build_engine(
     name: str, setting: str | Diffusion, model: Model, optimizer: Optimizer
 ) -> "Engine":
-    # Imported here: numba is slow to import, and building or loading an experiment needs none of it.
+    # Imported here: numba is slow to import, and only running needs it.
     if name == "reduced":
         from .reduced import ReducedEngine
 

@@ -73,5 +73,5 @@ class PythonDenseEngine(Engine):
                 f"{method} must return a vector of length {self.model.d}, "
                 f"not {type(value).__name__} of shape {np.shape(value)}"
             )
-        # A copy, so that the weights never share memory with a part's state until a pause parts them.
+        # A copy: memory shared with a part's state would be parted by a pause, changing the path.
         return np.array(value, float)

@@ -59,7 +59,7 @@ def squared_radius(word: Lanes) -> Lanes:
 
 @inline
 def on_circle(squared: Lanes, word: Lanes) -> tuple[Lanes, Lanes]:
-    """A uniform point on a circle: an angle in one quadrant, and two bits to choose the quadrant."""
+    """A uniform point on a circle: an angle within a quadrant, which two more bits choose."""
     cosine, sine = cos_sin(_one_to_two(word) - 1.5)
     radius = from_bits(to_bits(sqrt(squared)) ^ (word << 63))
     swap = from_bits(((word << 62) & _SIGN) | ONE_BITS) < 0.0

@@ -190,7 +190,7 @@ def width(typing: Any, like: Any) -> Any:
 
 @intrinsic
 def address(typing: Any, array: Any) -> Any:
-    """A bare pointer to an array's data, which loops can pass around without counting references."""
+    """A bare pointer to an array's data, to pass around without counting references."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data

@@ -115,7 +115,7 @@ def put(row: Reals, m1: float, m2: float, q: float) -> None:
 
 @inline
 def arrive(ledger: Ledger, replica: int, step: int, m1: float, m2: float, q: float) -> None:
-    """Note where a replica is, the levels that it has passed by being there, and if it has ended."""
+    """Note where a replica is, which levels it has passed, and whether it has ended."""
     ledger.steps_done[replica] = step
     if not math.isfinite(m1 + m2 + q):
         ledger.fate[replica] = DIVERGED

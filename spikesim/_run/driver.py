@@ -35,7 +35,9 @@ def execute(simulator: "Simulator", request: Request) -> xr.Dataset:
     records = most_records(simulator.record, simulator.steps)
     check_result_size(request.replicas, records, len(OVERLAPS))
     with Signals(listen=not request.nested) as signals, contextlib.ExitStack() as stack:
-        writer = request.out and stack.enter_context(Writer(request.out, request.if_exists))
+        writer = (
+            stack.enter_context(Writer(request.out, request.if_exists)) if request.out else None
+        )
         dataset = _Driver(simulator, request, writer, signals).run()
     if signals.received:
         _log.warning(advice.after_signal(simulator, request.out))

@@ -25,7 +25,7 @@ class Observing:
         return bool(self._readers)
 
     def first_state(self) -> dict[str, Any]:
-        row = {}
+        row: dict[str, Any] = {}
         for owner, observer in self._readers.items():
             with blame(observer):
                 row |= part_state.as_row(owner, observer.initial_state(self._model))

@@ -29,7 +29,7 @@ def _try_lock(descriptor: int) -> None:
 
 
 class FolderLock:
-    """Creates a folder and holds it. The folder goes with the lock if nothing else is left in it."""
+    """Creates a folder and holds it. The folder goes with the lock if nothing is left in it."""
 
     def __init__(self, folder: Path) -> None:
         self.file = folder / "lock"

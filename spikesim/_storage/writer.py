@@ -62,7 +62,8 @@ class Writer:
     def _claim(self) -> None:
         if not self.path.parent.is_dir():
             raise ResultMissingError(
-                f"cannot write {self.path}: the folder {self.path.parent} does not exist. Create it."
+                f"cannot write {self.path}: the folder {self.path.parent} does not exist. "
+                "Create it first."
             )
         if self.path.exists() and not self.path.is_file():
             raise StorageError(f"cannot write {self.path}: it is a folder or device. Name a file.")

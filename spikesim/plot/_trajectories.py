@@ -67,7 +67,7 @@ def trajectories(
     low, median, high = np.quantile(
         values if kept.any() else np.nan * position.values[None], levels, 0
     )
-    style = {"marker": "o"} if len(position) == 1 else {}
+    style: dict[str, Any] = {"marker": "o"} if len(position) == 1 else {}
     (curve,) = ax.plot(position, median, label=label and literal(label), **style | line)
     ax.fill_between(position, low, high, color=curve.get_color(), alpha=0.2, linewidth=0)
     for path in values[:paths]:

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint validate bench wheel-check oldest
+
+demo: $(VENV)/.installed  ## the paper's Figure 1, into results/
+	$(BIN)/python scenarios/figure1.py
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+validate: $(VENV)/.installed-dev  ## the long statistical checks
+	$(BIN)/pytest -n 2 --dist worksteal -m validation
+
+bench: $(VENV)/.installed-bench  ## run nothing else meanwhile
+	$(BIN)/python -m benchmarks
+
+wheel-check: $(VENV)/.installed-dev  ## the README's example, from a wheel and from git
+	$(BIN)/python .ci/check_install.py
+
+oldest: $(VENV)/.installed-dev  ## the tests, on the lowest versions that pyproject.toml allows
+	$(BIN)/python .ci/check_install.py --oldest
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,7 @@
+"""`python -m spikesim` is the `spikesim` command."""
+
+import sys
+
+from ._cli import main
+
+sys.exit(main())

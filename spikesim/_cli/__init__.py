@@ -1,0 +1,75 @@
+"""The `spikesim` command. Its modules import heavy libraries only once a command runs."""
+
+import argparse
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from .._errors import SpikesimError, summary
+from .._version import __version__
+from . import analyze, plot, plugins, resume, run, show
+from .flags import Parser
+
+_COMMANDS = {
+    "run": (run, "run an experiment"),
+    "show": (show, "describe a saved result"),
+    "plot": (plot, "draw saved results"),
+    "resume": (resume, "finish or extend a saved run"),
+    "analyze": (analyze, "say what theory predicts for a model"),
+    "plugins": (plugins, "list the activations and parts that are known"),
+}
+
+
+def _add_plugin_flag(parser: argparse.ArgumentParser, dest: str) -> None:
+    purpose = "a Python file with hooks; may be repeated"
+    parser.add_argument(
+        "--plugin", dest=dest, action="append", default=[], metavar="FILE", help=purpose
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser(
+        prog="spikesim",
+        description="Online SGD on single-index models with spiked Gaussian features.",
+    )
+    parser.add_argument("--version", action="version", version=f"spikesim {__version__}")
+    _add_plugin_flag(parser, "first_plugin")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, (module, purpose) in _COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        module.add_arguments(command)
+        _add_plugin_flag(command, "plugin")
+    return parser
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"spikesim: warning: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    try:
+        arguments = parser.parse_args(argv)
+        if arguments.command is None:
+            parser.print_help()
+            return 0
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            for file in arguments.first_plugin + arguments.plugin:
+                plugins.register_file(file)
+            _COMMANDS[arguments.command][0].execute(arguments)
+        sys.stdout.flush()
+    except (SpikesimError, ValueError) as error:  # a plugin's own checks raise plain ValueErrors
+        notes = [note for note in getattr(error, "__notes__", []) if "`dataset`" not in note]
+        print("spikesim: error:", summary(error), *notes, file=sys.stderr)
+        return 2 if isinstance(error, ValueError) else 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # end as the signal would, with no traceback
+        signal.raise_signal(signal.SIGINT)
+    return 0

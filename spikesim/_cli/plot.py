@@ -1,0 +1,70 @@
+"""`spikesim plot`."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._errors import SettingError, StorageError
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="FILE", help="runs to draw together, or one sweep")
+    add("-o", "--out", metavar="IMAGE", help="such as a .png or .pdf (default: FILE as .png)")
+    add("--variable", default="m1", metavar="NAME", help="what to draw (default m1)")
+    add("--x", default="step", metavar="AXIS", help="step (default), time or samples")
+    add("--log-x", action="store_true", help="a logarithmic x axis")
+    add("--flow", action="store_true", help="add the population flow")
+    add("--portrait", action="store_true", help="draw the paths on the model's phase portrait")
+    add("--if-exists", default="error", choices=["error", "overwrite"], help="for the image")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from matplotlib.figure import Figure
+
+    from .._storage import load
+    from .._storage.paths import resolve
+
+    results = {path: load(path) for path in arguments.paths}
+    image = resolve(arguments.out or Path(arguments.paths[0]).with_suffix(".png"))
+    if image.exists() and arguments.if_exists == "error":
+        raise StorageError(f"{image} exists. Choose another -o, or add --if-exists overwrite.")
+    figure = Figure(figsize=(6.4, 4.4), layout="constrained")
+    _draw(results, figure.subplots(), arguments)
+    try:
+        figure.savefig(image, dpi=200, format=image.suffix[1:] or "png")
+    except OSError as error:
+        raise StorageError(f"cannot write {image}: {error.strerror}") from error
+    print(image)
+
+
+def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Namespace) -> None:
+    from .. import plot
+    from .._simulator import Simulator
+
+    first = next(iter(results.values()))
+    if any("record" in ds.dims for ds in results.values()):
+        from .sweep_views import draw
+
+        if len(results) > 1 or arguments.flow or arguments.portrait:
+            raise SettingError("a sweep is drawn alone, and without --flow or --portrait")
+        draw(first, ax)
+    elif arguments.portrait:
+        models = {Simulator.from_json(ds.attrs["experiment"]).model for ds in results.values()}
+        if len(models) > 1:
+            raise SettingError("--portrait shows one model, but these files hold several")
+        plot.phase_portrait(
+            models.pop(), results={Path(p).stem: ds for p, ds in results.items()}, ax=ax
+        )
+    else:
+        for path, ds in results.items():
+            plot.trajectories(ds, arguments.variable, x=arguments.x, label=Path(path).stem, ax=ax)
+            if arguments.flow:
+                plot.flow(ds, ax=ax, x=arguments.x, variable=arguments.variable)
+        ax.legend()
+    if arguments.log_x:
+        ax.set_xscale("log")

@@ -1,0 +1,17 @@
+"""A user's own vector, for the command line."""
+
+from typing import Any
+
+import numpy as np
+
+from .._errors import StorageError, summary
+from .paths import resolve
+
+
+def read_vector(path: str) -> Any:
+    try:
+        return np.load(resolve(path), allow_pickle=False).astype(float)
+    except (OSError, ValueError, EOFError, AttributeError) as error:
+        raise StorageError(
+            f"cannot read a vector from {path} ({summary(error)}). Save it with numpy.save."
+        ) from error

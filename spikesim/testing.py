@@ -1,0 +1,155 @@
+"""Ready checks for the test suites of plugins. Each raises an AssertionError that says why."""
+
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import cloudpickle
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from ._activation import Activation
+from ._engines.user_activations import compile_activation
+from ._errors import SpikesimError, SpikesimWarning
+from ._initializers import Fixed, Initializer
+from ._model import Model
+from ._observers import Observer
+from ._optimizers import Optimizer, SphericalSGD
+from ._part import defining_depth
+from ._registry import Provider, Registry, as_activation
+from ._simulator import Simulator
+from ._storage import load
+
+__all__ = [
+    "assert_same_law",
+    "check_activation",
+    "check_initializer",
+    "check_model",
+    "check_observer",
+    "check_optimizer",
+    "check_plugin",
+    "check_simulator",
+]
+
+_STEPS = 40
+
+
+def _require(condition: Any, complaint: str) -> None:
+    if not condition:  # not `assert`, which python -O removes
+        raise AssertionError(complaint)
+
+
+def assert_same_law(
+    first: Any,
+    second: Any,
+    variables: Sequence[str] = ("m1_final", "m2_final", "q_final"),
+    *,
+    significance: float = 1e-3,
+) -> None:
+    """Kolmogorov–Smirnov tests on two results, or two mappings of names to independent samples.
+
+    Samples of one law fail with a probability of at most `significance`, over all the variables.
+    """
+    for name in variables:
+        # Rounded, so that two ways of computing one constant count as the same.
+        samples = [np.round(np.ravel(side[name]), 13) for side in (first, second)]
+        _require(not np.isnan(np.concatenate(samples)).any(), f"{name} holds NaN")
+        chance = stats.ks_2samp(*samples, method="asymp").pvalue
+        _require(chance > significance / len(variables), f"{name} differs in law: p = {chance:.2g}")
+
+
+def check_plugin(plugin: Any) -> None:
+    """The module's or object's hooks are well formed, and offer no name twice or of a built-in."""
+    fresh = Registry()
+    fresh.load_built_in()
+    try:
+        clashes = fresh.add(plugin, "under test", Provider("under test", ""))
+    except SpikesimError as error:
+        raise AssertionError(str(error)) from error
+    _require(not clashes, " ".join(clashes))
+
+
+def _same(first: xr.Dataset, second: xr.Dataset, complaint: str) -> None:
+    different = [str(name) for name in first.data_vars if not first[name].equals(second[name])]
+    _require(not different, f"{complaint} ({', '.join(different)})")
+
+
+def check_simulator(simulator: Simulator) -> None:
+    """A small experiment stays finite, and repeats bit for bit: alone, resumed, and on a worker."""
+    middle = simulator.steps // 2
+    simulator = attrs.evolve(simulator, record=[middle])
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", SpikesimWarning)
+        whole = simulator.run(3, seed=1)
+        _require((whole.status != "diverged").all(), "a replica went non-finite")
+        _same(
+            whole.isel(replica=[0]),
+            cloudpickle.loads(cloudpickle.dumps(simulator)).run(1, seed=1),
+            "one seed gave two results: draw all randomness from rng, and keep nothing on self",
+        )
+        path = Path(folder) / "check.nc"
+        attrs.evolve(simulator, steps=middle).run(2, seed=1, out=path)
+        simulator.run(3, out=path, if_exists="resume")
+        _same(whole, load(path), "a resumed run differs: keep all that changes in `state`")
+
+
+def _small(
+    model: Model | None = None,
+    initializer: Initializer | None = None,
+    optimizer: Optimizer | None = None,
+    **options: Any,
+) -> Simulator:
+    return Simulator(
+        model or Model("tanh", d=12, lam=1.0, eta=0.6),
+        initializer or Fixed(0.3),
+        optimizer or SphericalSGD(step_size=0.01),
+        **{"steps": _STEPS} | options,
+    )
+
+
+def check_activation(activation: Activation | str, *, compiles: bool = True) -> None:
+    """The activation runs, and unless `compiles` is False, numba compiles it."""
+    activation = as_activation("activation", activation)
+    if compiles and not activation._formula:
+        compiled = compile_activation(activation)
+        _require(not isinstance(compiled, str), f"numba cannot compile {activation}: {compiled}")
+    check_simulator(_small(Model(activation, d=12)))
+
+
+def check_initializer(initializer: Initializer, model: Model | None = None) -> None:
+    """As `check_simulator`. If it defines both `overlaps` and `vector`, they agree in law."""
+    simulator = _small(model, initializer)
+    check_simulator(simulator)
+    both = defining_depth(initializer, "overlaps") == defining_depth(initializer, "vector")
+    if both and not simulator._why_vectors():
+        reduced = attrs.evolve(simulator, steps=0).run(2000, seed=1)
+        dense = attrs.evolve(simulator, steps=0, engine="dense").run(2000, seed=2)
+        assert_same_law(reduced, dense)
+
+
+def check_optimizer(optimizer: Optimizer, model: Model | None = None) -> None:
+    """As `check_simulator`, with this optimizer."""
+    check_simulator(_small(model, optimizer=optimizer))
+
+
+def check_observer(observer: Observer, model: Model | None = None) -> None:
+    """As `check_simulator`, with this observer."""
+    check_simulator(_small(model, observers=[observer]))
+
+
+def check_model(model: Model) -> None:
+    """As `check_simulator`, and `gradient` is the slope of `mean_loss`. Give it a small d."""
+    rng = np.random.default_rng(0)
+    x, direction = rng.standard_normal((2, model.d)) / np.sqrt(model.d)
+    batch = model.sample(rng, 5, model.initial_state(rng))
+    ahead, behind = (model.mean_loss(x + h * direction, *batch) for h in (1e-6, -1e-6))
+    slope, claimed = (ahead - behind) / 2e-6, model.gradient(x, *batch) @ direction
+    _require(
+        np.isclose(claimed, slope, rtol=1e-4, atol=1e-7),
+        f"gradient gives the slope {claimed:.6g} where mean_loss has {slope:.6g}",
+    )
+    check_simulator(_small(model))
