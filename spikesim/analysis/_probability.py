@@ -1,0 +1,48 @@
+"""The chance of recovery."""
+
+import numpy as np
+import xarray as xr
+from scipy.special import betaincinv
+
+from .._checks import real
+from .._errors import SettingError
+from ._passages import Reals, passages, tail_of
+
+
+def recovery_probability(
+    ds: xr.Dataset, *, within: float | xr.DataArray | None = None, confidence: float = 0.95
+) -> xr.Dataset:
+    """The fraction of replicas that reached the level, with its exact (Clopper–Pearson) interval.
+
+    That is within the run's steps or, given `within`, that many labelled samples, which may vary
+    over a sweep: `within=100 * ds.d`. The counts are `recovered`, `undecided` and `replicas`.
+    A diverged replica did not recover. While any is undecided (unfinished, failed, or ended short
+    of `within`) the estimate is NaN, and the interval allows for either outcome.
+    """
+    tail, found = tail_of(confidence), passages(ds, "samples")
+    if within is None:
+        sure, possible = np.isfinite(found.latest), np.isfinite(found.soonest)
+    else:
+        budget = _budget(within, found.cells)[..., None]
+        sure, possible = found.latest <= budget, found.floor <= budget
+    least, most, count = sure.sum(-1), possible.sum(-1), (~np.isnan(found.latest)).sum(-1)
+    known = (least == most) & (count > 0)
+    return found.labelled(
+        "probability of recovery",
+        estimate=np.where(known, least / np.maximum(count, 1), np.nan),
+        low=np.where(least > 0, betaincinv(least, count - least + 1, tail), 0.0),
+        high=np.where(most < count, betaincinv(most + 1, count - most, 1 - tail), 1.0),
+        recovered=least,
+        undecided=most - least,
+        replicas=count,
+    )
+
+
+def _budget(within: float | xr.DataArray, cells: xr.DataArray) -> Reals:
+    if not isinstance(within, xr.DataArray):
+        return np.array(real("within", within, 0))
+    if set(within.dims) <= set(cells.dims):
+        budget = within.reindex_like(cells).broadcast_like(cells).transpose(*cells.dims).values
+        if np.isfinite(budget).all():
+            return budget
+    raise SettingError("within must give a finite number for each cell, as 100 * ds.d does")
