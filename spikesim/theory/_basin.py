@@ -12,21 +12,21 @@ from ._flow import Path
 from ._landscape import Landscape
 from ._law import Points, Reals
 from ._loss import landscape_of
+from ._slow_line import SlowLine
 
 Flags = NDArray[np.bool_]
 
 _TOLERANCE = 1e-5  # of one step, relative to the distance from the origin
 _ARRIVED = 1e-3  # the distance from a stable point at which a path belongs to it
-_STIFF = 0.02  # the ratio of slow to fast rates below which a path is on the slow line
 _MOST_STEPS = 3000
-_CHUNK = 2**13
+_CHUNK = 2**15
 
 
 def in_basin(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
     """Whether the plain flow from each point ends at a global minimum of the loss, however late.
 
     That minimum is v₀ when student and teacher are the same and the loss is "square", and −v₀ too
-    for an even activation. NaN gives False. Points within about 1e-4 of the basin's boundary may
+    for an even activation. NaN gives False. Points within about 0.001 of the basin's boundary may
     fall on either side.
     """
     landscape, points = landscape_of(model), Points(m1, m2)
@@ -65,13 +65,14 @@ def _follow(landscape: Landscape, rests: list[FixedPoint], m1: Reals, m2: Reals)
         v1, v2, growth = landscape.velocity(landscape.at(x, y, q * q))
         return np.array([v1, v2, growth * q])
 
+    slow_line = SlowLine(landscape)
     found, members = np.zeros(len(m1), bool), np.arange(len(m1))
     state = np.array([m1, m2, np.sqrt(landscape.at(m1, m2).q2)])
     k1 = rates(state)
     step = 1e-3 * np.maximum(np.hypot(m1, m2), 1e-6) / np.maximum(np.abs(k1).max(0), 1e-200)
     for count in range(_MOST_STEPS):
         if count % 4 == 0:
-            resting = _slide(landscape, state)
+            resting = slow_line.slide(state)
             k1 = rates(state)
             won = landscape.loss(landscape.at(state[0], state[1], state[2] ** 2)) < certain
             found[members[won]] = True
@@ -105,35 +106,3 @@ def _at_rest(rests: list[FixedPoint], state: Reals) -> Flags:
             distance = np.hypot(state[0] - rest.m1, state[1] - rest.m2)
             found |= distance < (_ARRIVED if rest.stability == "stable" else 1e-12)
     return found
-
-
-def _slide(landscape: Landscape, state: Reals) -> Flags:
-    """Move points that crawl along the slow line, in place, and tell which of them come to rest.
-
-    There the flow is one-dimensional, so only its direction matters, and explicit steps would need
-    as many steps as the ratio of its fast and slow rates.
-    """
-    law = landscape.law
-    resting = np.zeros(state.shape[1], bool)
-    along = law.eta2 * state[0] - law.eta1 * state[1]
-    members = np.flatnonzero(
-        np.abs(law.eta1 * state[0] + law.eta2 * state[1]) < 2 * _STIFF * np.abs(along)
-    )
-    along = along[members]
-
-    def slopes(radius: Reals) -> tuple[Reals, Reals]:
-        return landscape.slopes(landscape.at(law.eta2 * radius, -law.eta1 * radius))
-
-    while len(members):
-        alpha, beta = slopes(along)
-        crawling = (np.abs(beta) < _STIFF * law.lam * alpha * np.abs(along)) & (np.abs(along) < 0.9)
-        members, along, beta = members[crawling], along[crawling], beta[crawling]
-        along = along * np.where(beta * along < 0, 1.1, 0.9)
-        # A change of sign is a fixed point on the way.
-        stopped = (slopes(along)[1] * np.sign(beta) <= landscape.resolution) | (
-            np.abs(along) < 1e-9
-        )
-        resting[members[stopped]] = True
-        state[:, members] = law.eta2 * along, -law.eta1 * along, np.sqrt(1 - along * along)
-        members, along = members[~stopped], along[~stopped]
-    return resting

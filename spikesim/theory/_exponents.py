@@ -16,7 +16,7 @@ from ._landscape import Landscape
 from ._law import Law, NoAnswerError
 from ._loss import landscape_of
 from ._origin import linearization
-from ._starts import as_start, typical_overlaps
+from ._starts import as_start, is_chance, typical_overlaps
 
 _NEAR = 1e-3  # the radius at which the basin is probed around the origin
 
@@ -54,7 +54,7 @@ def decay_of(model: Model, start: Any) -> float:
     """ζ such that the start's overlaps are of order d^−ζ: 0 if they are fixed, ½ for chance."""
     start = as_start(start)
     point = typical_overlaps(model, start)
-    if not any(point) or (not isinstance(start, tuple) and not start._typical_overlaps(model)):
+    if not any(point) or is_chance(model, start):
         return 0.5
     if point[0] == 0 and model.lam == 0:
         return 0.5

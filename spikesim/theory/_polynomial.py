@@ -38,8 +38,30 @@ def mean_derivatives(coefficients: tuple[float, ...]) -> tuple[float, ...]:
 def _horner(terms: Sequence[float], x: Any) -> Any:
     total: Any = 0.0
     for term in reversed(terms):
-        total = total * x + term
+        total = _times(total, x)
+        total = term if _is_zero(total) else total if _is_zero(term) else total + term
     return total
+
+
+def _is_zero(value: Any) -> bool:
+    """Half the terms of an odd or even polynomial are plain zeros, which need no array work."""
+    return isinstance(value, float) and value == 0
+
+
+def _times(first: Any, second: Any) -> Any:
+    return 0.0 if _is_zero(first) or _is_zero(second) else first * second
+
+
+@functools.lru_cache(256)
+def _own_slope(means: tuple[float, ...]) -> list[float]:
+    """d E f(u)²/d Var u, as a polynomial in Var u − 1. E f(u)² is Σ aⱼ²·(Var u)ʲ/j!."""
+    total, power = np.zeros(len(means)), np.ones(1)
+    for j in range(len(means)):
+        a = _smoothing_terms(means, j)
+        term = np.convolve(np.convolve(a, a), power) / math.factorial(j)
+        total[: len(term)] += term
+        power = np.convolve(power, [1, 1])
+    return (total * np.arange(len(total)))[1:].tolist()
 
 
 class PolynomialLandscape(Landscape):
@@ -50,13 +72,13 @@ class PolynomialLandscape(Landscape):
             mean_derivatives, (law.student.coefficients, law.teacher.coefficients)
         )
         self.orders = range(max(len(student), len(teacher)))
-        self.student = [_smoothing_terms(student, j) for j in range(len(self.orders) + 2)]
-        self.teacher = [
-            _horner(_smoothing_terms(teacher, j), law.teacher_excess)
-            for j in range(len(self.orders) + 1)
-        ]
         if len(self.orders) * math.log10(1 + law.lam) > 100:
             raise NoAnswerError(f"at lam = {law.lam:g} this polynomial's moments overflow")
+        self.student = [_smoothing_terms(student, j) for j in self.orders]
+        self.teacher = [
+            _horner(_smoothing_terms(teacher, j), law.teacher_excess) for j in self.orders
+        ]
+        self.own_slope = _own_slope(student)
 
     def loss(self, pair: Pair) -> Any:
         std, teacher_std, covariance = pair.std, self.law.teacher_std, pair.covariance
@@ -65,7 +87,7 @@ class PolynomialLandscape(Landscape):
                 _horner(self.student[j], pair.excess) * (self.teacher[j] / math.factorial(j))
                 for j in self.orders
             ]
-            return 0 - _horner(terms, covariance)
+            return 0 * covariance - _horner(terms, covariance)
         # Squares and gaps, which vanish at the optimum, in place of large terms that cancel there.
         most, size = std * teacher_std, np.abs(covariance)
         first_gap = pair.area**2 / (most + size)
@@ -81,18 +103,19 @@ class PolynomialLandscape(Landscape):
         return total
 
     def slopes(self, pair: Pair) -> tuple[Any, Any]:
-        a = [_horner(terms, pair.excess) if any(terms) else 0.0 for terms in self.student]
-        b, factorial = self.teacher, math.factorial
-        curvature = _horner(
-            [a[j + 2] * (b[j] / factorial(j)) for j in self.orders], pair.covariance
-        )
-        slope = _horner(
-            [a[j + 1] * (b[j + 1] / factorial(j)) for j in self.orders], pair.covariance
-        )
+        a = [_horner(terms, pair.excess) for terms in self.student]
+
+        def series(first: Sequence[Any], second: Sequence[Any], x: Any) -> Any:
+            """Σ firstⱼ·secondⱼ·xʲ/j!."""
+            pairs = enumerate(zip(first, second, strict=False))
+            return _horner([_times(p, _times(q, 1 / math.factorial(j))) for j, (p, q) in pairs], x)
+
+        zero = 0 * pair.covariance  # gives a constant the points' shape
+        curvature = zero + series(a[2:], self.teacher, pair.covariance)
+        slope = zero + series(a[1:], self.teacher[1:], pair.covariance)
         if not self.law.square_loss:
             return -curvature, -slope
-        own = [(a[j + 1] * a[j + 1] + a[j] * a[j + 2]) / factorial(j) for j in self.orders]
-        return 2 * (_horner(own, 1 + pair.excess) - curvature), -2 * slope
+        return 2 * (_horner(self.own_slope, pair.excess) - curvature), -2 * slope
 
     def mean_square_slope(self, pair: Pair) -> Any:
         return mean_square_slope(Quadrature(self.law, 4), pair)

@@ -117,17 +117,24 @@ def _edges(activation: Activation, std: float, shape: Profile) -> Reals:
         values = evaluate(activation, middle + half * _FIT_NODES)
         series = _FIT @ values
         nearest = max(low, -high, 0) / std
-        allowed = 1e-12 * shape.size * math.exp(nearest**2 / 4) + 1e-14 * np.abs(values).max()
+        weight = math.exp(-(nearest**2) / 4) * min(2 * half, 1)  # of this panel in an integral
+        allowed = 1e-12 * shape.size / weight + 1e-14 * np.abs(values).max()
         if not np.abs(series[-3:]).max() <= allowed:
             return False
         inside = slice(*np.searchsorted(grid, [low, high]))  # a narrow bump hides between nodes
         misfit = chebyshev.chebval((grid[inside] - middle) / half, series) - on_grid[inside]
         return bool(np.abs(misfit).max(initial=0) <= 100 * allowed)
 
+    def singular(low: float, high: float) -> bool:
+        """Panels that are both narrow and steep are closing in on an infinite slope."""
+        quarter = (high - low) / 4
+        first, last = evaluate(activation, np.array([low + quarter, high - quarter]))
+        return 1e-10 < quarter < 1e-5 and abs(last - first) > 100 * quarter * shape.size
+
     found: list[float] = []
     left, end = float(grid[0]), float(grid[-1])
     while not resolved(left, end):
-        if len(found) == _MOST_EDGES:
+        if len(found) == _MOST_EDGES or (len(found) > 1 and singular(*found[-2:])):
             raise NoAnswerError(
                 f"activation {str(activation)!r} is too rough to integrate: it has an infinite "
                 f"slope, rounding noise, or more than {_MOST_EDGES} kinks and wiggles "

@@ -17,6 +17,8 @@ from numpy.polynomial import hermite_e, legendre
 from ._law import Law, Pair, Reals
 from ._profile import edges, profile
 
+Rule = tuple[Reals, Reals]  # nodes and weights
+
 _PANEL = 2.0  # the widest panel, in standard deviations
 
 
@@ -35,24 +37,30 @@ def _density(x: Reals) -> Reals:
 
 
 @functools.cache
-def _legendre() -> tuple[Reals, Reals]:
+def _legendre() -> Rule:
     return legendre.leggauss(10)
 
 
 @functools.cache
-def gauss_hermite(degree: int) -> tuple[Reals, Reals]:
+def gauss_hermite(degree: int) -> Rule:
     """Nodes and weights for N(0, 1) that are exact up to this degree."""
     x, weights = hermite_e.hermegauss(degree // 2 + 1)
     return x, weights / weights.sum()
 
 
-def panels(cuts: Reals) -> tuple[Reals, Reals]:
+def panels(cuts: Reals) -> Rule:
     """Nodes and weights for N(0, 1) between sorted cuts, along the last axis."""
     nodes, weights = _legendre()
     half = np.diff(cuts)[..., None] / 2
     x = cuts[..., :-1, None] + half * (1 + nodes)
     shape = (*cuts.shape[:-1], -1)
     return x.reshape(shape), (half * weights * _density(x)).reshape(shape)
+
+
+def _even_grid(reach: float, step: float) -> Rule:
+    count = math.ceil(reach / step)
+    x = step * (np.arange(-count, count) + 0.5)
+    return x, step * _density(x)
 
 
 def even_cuts(reach: float, width: float) -> Reals:
@@ -64,21 +72,19 @@ class Quadrature:
 
     def __init__(self, law: Law, factors: int) -> None:
         self.law = law
-        self.fixed: tuple[Reals, Reals] | None = None  # one rule for x and z at every point
+        self.fixed: tuple[Rule, Rule] | None = None  # rules for x and z that serve every point
         if law.student.coefficients and law.teacher.coefficients:
             degree = max(len(law.student.coefficients), len(law.teacher.coefficients)) - 1
-            self.fixed = gauss_hermite(factors * degree + 4)
+            rule = gauss_hermite(factors * degree + 4)
+            self.fixed = rule, rule
             return
         student = law.student, law.identities[0], math.sqrt(1 + law.lam), factors
         teacher = law.teacher, law.identities[1], law.teacher_std, factors
         shapes = profile(*student), profile(*teacher)
         self.reach = max(shape.reach for shape in shapes)
-        self.size = math.hypot(*(shape.size for shape in shapes))
         if shapes[0].step and shapes[1].step:
-            step = min(shapes[0].step, shapes[1].step)
-            count = math.ceil(self.reach / step)
-            x = step * (np.arange(-count, count) + 0.5)
-            self.fixed = x, step * _density(x)
+            finest = min(shapes[0].step, shapes[1].step)
+            self.fixed = _even_grid(self.reach, finest), _even_grid(self.reach, shapes[1].step)
         else:
             self.student_edges, self.teacher_edges = edges(*student), edges(*teacher)
 
@@ -86,8 +92,7 @@ class Quadrature:
         """A rule for this angle that serves each of these standard deviations of u."""
         cos, sin, scale = math.cos(angle), math.sin(angle), self.law.teacher_std
         if self.fixed:
-            x, x_weights = self.fixed
-            z, z_weights = x[None], x_weights[None]
+            (x, x_weights), (z, z_weights) = self.fixed
         else:
             even, kinks = even_cuts(self.reach, _PANEL), self.teacher_edges / scale
             cuts = [even, np.ravel(self.student_edges / stds[:, None])]
@@ -110,12 +115,12 @@ class Quadrature:
         stds, angles = np.ravel(pair.std), np.ravel(pair.angle)
         found = []
         if self.fixed:
-            x, weights = self.fixed
-            both = np.outer(weights, weights)
+            (x, x_weights), (z, z_weights) = self.fixed
+            both = np.outer(x_weights, z_weights)
             count = max(2**16 // both.size, 1)
             for first in range(0, max(len(stds), 1), count):
                 std, angle = (part[first : first + count, None, None] for part in (stds, angles))
-                w = self.law.teacher_std * (np.cos(angle) * x[:, None] + np.sin(angle) * x)
+                w = self.law.teacher_std * (np.cos(angle) * x[:, None] + np.sin(angle) * z)
                 found.append((integrand(std * x[:, None], w) * both).sum((-2, -1)))
         else:
             for std, angle in zip(stds, angles, strict=True):

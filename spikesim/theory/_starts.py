@@ -11,6 +11,8 @@ from .._model import Model
 from .._registry import as_part
 from ._law import NoAnswerError, Points
 
+_MEDIAN_OF_ABSOLUTE_NORMAL = 0.6744897501960817
+
 
 def as_start(start: Any) -> Any:
     """An initializer if the start is or names one, and otherwise (m₁, m₂)."""
@@ -28,7 +30,7 @@ def as_start(start: Any) -> Any:
 
 
 def typical_overlaps(model: Model, start: Any) -> tuple[float, float]:
-    """The overlaps themselves, an initializer's limit, or (1/√d, 0) where that limit is chance."""
+    """The overlaps themselves, an initializer's limit, or a typical draw where that limit is 0."""
     start = as_start(start)
     if isinstance(start, tuple):
         return start
@@ -41,4 +43,19 @@ def typical_overlaps(model: Model, start: Any) -> tuple[float, float]:
         raise NoAnswerError(
             f"theory cannot tell where this {type(start).__name__} starts: pass (m1, m2) instead"
         )
-    return found or (1 / math.sqrt(model.d), 0.0)
+    return found or _typical_by_chance(model)
+
+
+def _typical_by_chance(model: Model) -> tuple[float, float]:
+    """The median size of a random overlap, along the spike and across it, on the side of v₀."""
+    size, (eta1, eta2) = _MEDIAN_OF_ABSOLUTE_NORMAL / math.sqrt(model.d), model._etas
+    if model.lam == 0 or eta2 == 0:
+        return size, 0.0
+    return size * (eta1 + eta2), size * (eta2 - eta1)
+
+
+def is_chance(model: Model, start: Any) -> bool:
+    """Whether the start knows nothing of the target or the spike, as a uniform one does."""
+    start = as_start(start)
+    typical_overlaps(model, start)  # refuses what theory does not know
+    return not isinstance(start, tuple) and not start._typical_overlaps(model)

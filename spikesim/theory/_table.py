@@ -79,9 +79,10 @@ class Table:
             raise NoAnswerError("the activation or its derivative is not finite where it is needed")
         series = np.einsum("ai,ibk->abk", fit_x, np.einsum("bj,ijk->ibk", fit_y, values))
         errors = np.abs(series[-2:]).max() if len(x) > 1 else 0, np.abs(series[:, -2:]).max()
-        if max(errors) <= self.allowed * max(self.floor, np.abs(values).max()) or depth >= _DEEPEST:
+        sizes = np.maximum(np.abs(values).max((1, 2)), self.floor)  # for each standard deviation
+        if max(errors) <= self.allowed * sizes.min() or depth >= _DEEPEST:
             return series
-        return int(np.argmax(errors))
+        return 0 if sizes.max() > 10 * sizes.min() else int(np.argmax(errors))
 
 
 def _unit(values: Reals, low: float, high: float) -> Reals:

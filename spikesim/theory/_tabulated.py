@@ -10,6 +10,7 @@ import numpy as np
 from ._landscape import Landscape
 from ._law import Law, Pair, Reals
 from ._memo import remembered
+from ._profile import profile
 from ._quadrature import Quadrature
 from ._table import Cells, Table
 
@@ -25,7 +26,8 @@ class TabulatedLandscape(Landscape):
         smooth = self.quadrature.fixed is not None
         loss_error = _LOSS_ERROR if smooth else _KINKED_ERROR
         error = loss_error if law.student.df else max(loss_error, 1e-10)
-        floor = self.quadrature.size**2
+        own = profile(law.student, law.identities[0], 1.0, 2).size
+        floor = own * (own + profile(law.teacher, law.identities[1], law.teacher_std, 2).size)
         self.resolution = 10 * error * floor
         self.losses = self._table(self._loss_at, loss_error, floor)
         self.gradients = self._table(self._gradient_at, error, floor)

@@ -1,0 +1,104 @@
+"""What to expect from one start."""
+
+import bisect
+import math
+import statistics
+from typing import Any
+
+import numpy as np
+
+from .. import theory
+from .._limits import MAX_STEPS
+from .._optimizers import Optimizer, SphericalSGD
+from .._registry import as_part
+from .._step_sizes import elapsed_time
+from ..theory._starts import is_chance, typical_overlaps
+from .question import Question
+
+_QUANTILES = 20  # along each overlap, of the scatter around a start
+
+
+def forecast(question: Question, text: str) -> dict[str, Any]:
+    """What theory cannot give stays None, with the reasons under "unanswered"."""
+    model, start = question.model, as_part("--init", text, "initializer")
+    start.validate(model)
+    names = "m1", "m2", "random", "recovers", "basin_share", "time", "sample_exponent"
+    found: dict[str, Any] = {"start": text, **dict.fromkeys([*names, "suggested", "given"])}
+    reasons = []
+    for add in _add_fate, _add_exponent, _add_suggested, _add_given:
+        try:
+            add(found, question, start)
+        except theory.NoAnswerError as error:
+            reasons.append(str(error))
+    return found | {"unanswered": list(dict.fromkeys(reasons))}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _add_fate(found: dict[str, Any], question: Question, start: Any) -> None:
+    model = question.model
+    point, random = typical_overlaps(model, start), is_chance(model, start)
+    found |= {"m1": point[0], "m2": point[1], "random": random}
+    time = found["time"] = _finite(theory.recovery_time(model, start, level=question.level))
+    centres = [(0.0, 0.0) if random else point]
+    if getattr(start, "sign", None) == "random":
+        centres.append((-centres[0][0], -centres[0][1]))
+    share = float(np.mean([theory.in_basin(model, *_scatter(model.d, at)) for at in centres]))
+    optima = (rest for rest in theory.fixed_points(model) if rest.optimal)
+    if time is None and (share == 0 or all(rest.m1 < question.level for rest in optima)):
+        verdict = "no"
+    else:
+        verdict = "yes" if time is not None and share == 1 else "by chance"
+    found |= {"basin_share": share, "recovers": verdict}
+
+
+def _scatter(d: int, centre: tuple[float, float]) -> Any:
+    """Overlaps spread by 1/√d, as a random start is, and as SGD's noise spreads any start."""
+    normal = statistics.NormalDist(0, 1 / math.sqrt(d))
+    offsets = [normal.inv_cdf((rank + 0.5) / _QUANTILES) for rank in range(_QUANTILES)]
+    points = np.array(np.meshgrid(offsets, offsets)).reshape(2, -1) + np.array(centre)[:, None]
+    return points / np.maximum(np.hypot(*points) / 0.999, 1)
+
+
+def _add_exponent(found: dict[str, Any], question: Question, start: Any) -> None:
+    exponent = theory.sample_exponent(question.model, start)
+    found["sample_exponent"] = {"value": _finite(exponent.value), "basis": exponent.basis}
+
+
+def _add_suggested(found: dict[str, Any], question: Question, start: Any) -> None:
+    if found["time"] is not None:
+        size = theory.suggest_step_size(
+            question.model, start, batch=question.batch, level=question.level
+        )
+        digit = 10 ** (math.floor(math.log10(size)) - 1)
+        size = float(f"{size // digit * digit:.1e}")  # two digits, rounded down
+        found["suggested"] = _run(question, start, SphericalSGD(size, batch=question.batch))
+
+
+def _add_given(found: dict[str, Any], question: Question, start: Any) -> None:
+    if question.optimizer:
+        found["given"] = _run(question, start, question.optimizer)
+
+
+def _run(question: Question, start: Any, optimizer: Optimizer) -> dict[str, Any]:
+    """When the flow with this optimizer's drift reaches the level."""
+    time = theory.recovery_time(question.model, start, optimizer, level=question.level)
+    pieces = optimizer._pieces(question.model.d)
+    steps: int | None = None
+    if math.isfinite(time) and len(pieces) == 1:
+        steps = math.ceil(time / pieces[0][1])
+    elif time <= elapsed_time(pieces, np.array([MAX_STEPS]))[0]:
+        steps = bisect.bisect_left(
+            range(MAX_STEPS), time, key=lambda step: elapsed_time(pieces, np.array([step]))[0]
+        )
+    in_time = None if question.steps is None else steps is not None and steps <= question.steps
+    return {
+        "step_size": pieces[0][1],
+        "delta": pieces[0][1] * question.model.d,
+        "constant": len(pieces) == 1,
+        "time": _finite(time),
+        "steps": steps,
+        "within_steps": in_time,
+    }

@@ -1,0 +1,107 @@
+"""A report as plain text, so that nothing in a user's names is read as markup."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+Report = dict[str, Any]
+
+_WIDTH = 100
+_APPLIES = {True: "applies", False: "does not apply", None: "cannot be judged"}
+
+
+def as_text(report: Report) -> str:
+    lines = [*_model(report), ""]
+    for theorem in report["theorems"]:
+        verdict = f"({theorem['subject']}) {_APPLIES[theorem['applies']]}: {theorem['why']}"
+        lines.append(_row(f"Theorem {theorem['theorem']}", verdict))
+    for start in report["starts"]:
+        lines += ["", *_start(report, start)]
+    lines += [
+        "",
+        f"Recovery is reaching m1 = {report['level']:g} (|m1| for an even activation). Times and "
+        "steps are approximate:",
+        "they come from the population flow, with the finite-step drift to leading order.",
+    ]
+    return "\n".join(lines)
+
+
+def _row(label: str, text: str) -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=f"{label:<13}",
+        subsequent_indent=" " * 13,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _place(point: Report) -> str:
+    return f"({point['m1']:.3g}, {point['m2']:.3g})"
+
+
+def _model(report: Report) -> Iterator[str]:
+    model, unanswered = report["model"], report["unanswered"]
+    shown = [f"{name} = {model[name]:g}" for name in ("lam", "eta", "noise") if model[name]]
+    if model["eta"] == 0:
+        shown.append("eta = 0")
+    if model["teacher"] != model["activation"]:
+        shown.append(f"teacher {model['teacher']}")
+    listed = [model["activation"], f"d = {model['d']:,}", *shown, f"{model['loss']} loss"]
+    yield _row("Model", ", ".join(listed))
+    if order := report["information_exponent"]:
+        holds = "holds" if report["moment_condition"]["holds"] else "fails"
+        yield _row("Activation", f"information exponent {order}; condition (1) {holds}")
+    else:
+        yield _row("Activation", unanswered["information_exponent"])
+    if points := report["fixed_points"]:
+        kinds = [("optimum" if p["optimal"] else p["stability"], _place(p)) for p in points]
+        listed = [f"{kind} {place}" for kind, place in kinds if kind != "unstable"]
+        yield _row("Fixed points", ", ".join(listed))
+    else:
+        yield _row("Fixed points", unanswered["fixed_points"])
+
+
+def _start(report: Report, start: Report) -> Iterator[str]:
+    place = "" if start["m1"] is None else f", {'typically ' * start['random']}at {_place(start)}"
+    yield _row("Start", start["start"] + place)
+    if start["recovers"]:
+        yield _row("  recovers", _fate(start))
+    for name in "suggested", "given":
+        if start[name]:
+            yield _row(f"  {name}", _run(report, start, start[name]))
+    if exponent := start["sample_exponent"]:
+        value = exponent["value"]
+        growth = "no power of d is enough" if value is None else f"about d^{value:g}"
+        yield _row("  samples", f"{growth}; from {exponent['basis']}")
+    for reason in start["unanswered"]:
+        yield _row("  unknown", reason)
+
+
+def _fate(start: Report) -> str:
+    if start["recovers"] == "no":
+        return "no: the flow never reaches the level"
+    flow = "never gets there" if start["time"] is None else f"takes time {start['time']:.3g}"
+    if start["recovers"] == "yes":
+        return f"yes: the flow {flow}" + "; single runs vary" * start["random"]
+    return (
+        f"by chance: about {start['basin_share']:.0%} of such starts are in the basin, and the "
+        f"others need luck. From this one the flow {flow}"
+    )
+
+
+def _run(report: Report, start: Report, run: Report) -> str:
+    size = f"step size {run['step_size']:.3g} (delta {run['delta']:.3g})"
+    size += " at first" * (not run["constant"])
+    size += f", batch {report['batch']}" * (report["batch"] > 1)
+    if run["time"] is None:
+        cause = ", because its drift is too strong" * (start["time"] is not None)
+        return f"{size}: does not recover{cause}"
+    if run["steps"] is None:
+        return f"{size}: does not recover, because the steps add up to less than {run['time']:.3g}"
+    steps = float(f"{run['steps']:.2g}")
+    text = f"{size}: time {run['time']:.3g}, about {steps:{',.0f' if steps < 1e9 else '.2g'}} steps"
+    if run["within_steps"] is not None:
+        text += f", {'within' if run['within_steps'] else 'beyond'} the {report['steps']:,} allowed"
+    return text
