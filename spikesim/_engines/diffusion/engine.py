@@ -1,0 +1,102 @@
+"""The diffusion engine, as the driver sees it."""
+
+import logging
+import threading
+from typing import Any
+
+import numpy as np
+
+from ..._errors import SettingError
+from ..._model import Model
+from ..._optimizers import Optimizer
+from ...theory._law import NoAnswerError, law_of
+from .. import draws, reduced_memory
+from ..base import State
+from ..compiled import CompiledEngine
+from ..reduced import ReducedEngine
+from ..simd import aligned_zeros
+from ..streams import Words
+from ..tables import Integers, Ledger
+from . import kernel, lookup
+from .kernel import Memory
+from .noise import noise_moments
+from .step import Setting
+from .table import table_of
+
+_log = logging.getLogger("spikesim")
+
+_SAMPLES_PER_LEAP = 128  # exact samples that take as long as a leap
+_WORTH_SAYING = 100_000  # exact steps of one replica, for one reason
+_REASONS = {
+    kernel.LARGE_STEPS: "a few steps already change the drift or the noise. Smaller steps",
+    kernel.HEAVY_TAILS: (
+        "the gradients are too heavy-tailed for a leap's sum to be Gaussian. Smaller steps or a "
+        "larger batch"
+    ),
+    kernel.NO_ROOM: (
+        "the next record or passage level is nearer than the shortest valid leap. Fewer of them"
+    ),
+}
+
+
+class DiffusionEngine(CompiledEngine):
+    stream_words = ReducedEngine.stream_words + draws.STREAM_WORDS
+    first_work = 300
+
+    def __init__(self, model: Model, optimizer: Optimizer, tolerance: float) -> None:
+        noise = noise_moments(model)
+        self.setting = Setting(float(model.d - 3), float(optimizer.batch), *noise, tolerance)
+        try:
+            self.table = table_of(law_of(model))
+        except NoAnswerError as error:
+            raise SettingError(
+                "engine='diffusion' needs five moments of this model's gradient, so use "
+                f"engine='reduced' instead: {error}"
+            ) from error
+        super().__init__(model, optimizer)
+        self.approximation = (
+            f"The diffusion engine is approximate: it takes many steps in one Gaussian leap, to a "
+            f"tolerance of {tolerance:g}, and exact steps where no leap is valid."
+        )
+        self._unsaid, self._saying = dict(_REASONS), threading.Lock()
+
+    def begin(self, start: Any, words: Words) -> dict[str, Any]:
+        exact, leaping = np.split(words, [ReducedEngine.stream_words])
+        counts = np.zeros(len(_REASONS), np.int64)
+        row: tuple[Any, ...] = exact, leaping, 0.0, np.int64(0), np.int64(0), counts
+        return dict(zip(Memory._fields, row, strict=True))
+
+    def prepare(self, ledger: Ledger, replicas: int) -> None:
+        row = self.begin(None, np.zeros(self.stream_words, np.uint64))
+        nobody = np.zeros(0, np.int64)
+        self.advance(ledger, {name: np.array([row[name]]) for name in row}, nobody, nobody, 0)
+
+    def advance(
+        self, ledger: Ledger, state: State, members: Integers, ends: Integers, work: int
+    ) -> int:
+        memory = Memory(*(state[name] for name in Memory._fields))
+        problem = self.table, self.setting, self.law, self.rates
+        scratch = (
+            np.zeros(lookup.SCRATCH),
+            aligned_zeros(reduced_memory.SIZE),
+            np.zeros(reduced_memory.LANES, np.int64),
+        )
+        per_leap = 1 if self.calls_python else _SAMPLES_PER_LEAP
+        done = kernel.advance((*problem, ledger, memory, members, ends, work, per_leap, *scratch))
+        self.raise_callback_error()
+        with self._saying:
+            self._explain_exact_steps(ledger, memory, members)
+        return done
+
+    def _explain_exact_steps(self, ledger: Ledger, memory: Memory, members: Integers) -> None:
+        """Say once, for each reason, that it made a replica take most of its steps exactly."""
+        enough = np.maximum(
+            ledger.steps_done[members] // 2, min(_WORTH_SAYING, ledger.record_steps[-1] // 2)
+        )
+        for reason in list(self._unsaid):
+            if (memory.exact_steps_by_reason[members, reason] > enough).any():
+                _log.warning(
+                    "spikesim: the diffusion engine is taking exact steps, which are right but "
+                    f"slower than on engine='reduced', because {self._unsaid.pop(reason)} would "
+                    "let it leap."
+                )

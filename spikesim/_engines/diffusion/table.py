@@ -1,0 +1,104 @@
+"""Tabulate the moments over (α, cos φ), as Chebyshev series on cells that are halved as needed."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy.fft import dct
+
+from ...theory._law import Law, NoAnswerError
+from ...theory._memo import remembered
+from ...theory._quadrature import Quadrature
+from ..tables import Integers, Reals
+from . import moments
+from .moments import moments_at
+
+ORDER = 16
+LEAF = -1
+_MOST_CELLS = 1000
+_NARROWEST = 1e-5
+
+# Bounds on a series' last two terms. The mean gradient's error has to stay below the noise in the
+# mean of 10¹⁸ samples. The others only size the noise, or judge its tails.
+_ACCURACY = np.full(moments.COUNT, 1e-4)
+_ACCURACY[moments.GA : moments.GF + 1] = 1e-9
+_ACCURACY[moments.GG : moments.HHFF + 1] = 1e-6
+_ACCURACY[moments.GGGG_T4 :] = 1e-2
+_ACCURACY[moments.G_TAIL :] = 0.1
+
+
+class Table(NamedTuple):
+    """A tree of cells. Each moment is divided by `vanishing` to its power of G."""
+
+    cells: Integers  # the axis to halve and the lower half; or LEAF, the series, its rows, columns
+    boxes: Reals  # (cell, axis, low and high)
+    series: Reals  # (leaf, order in α, order in cos φ, moment)
+    quiet_north: bool  # G vanishes at m₁ = 1, in proportion to the distance
+    quiet_south: bool
+
+
+def vanishing(alpha: float, quiet_north: bool, quiet_south: bool) -> float:
+    """A factor that G shares near a quiet pole. Dividing by it keeps the moments' digits there."""
+    return (math.sin(alpha / 2) if quiet_north else 1.0) * (
+        math.cos(alpha / 2) if quiet_south else 1.0
+    )
+
+
+def table_of(law: Law) -> Table:
+    key = "diffusion", law.identities, law.lam, law.eta1, law.square_loss
+    return remembered(key, lambda: _build(Quadrature(law, moments.FACTORS)))
+
+
+def _is_quiet(quadrature: Quadrature, pole: float) -> bool:
+    on, near, farther = (
+        moments_at(quadrature, abs(pole - distance), 0.5)[moments.GG]
+        for distance in (0, 1e-5, 2e-5)
+    )
+    return bool(on <= 1e-18 * near and 3.9 * near < farther < 4.1 * near)
+
+
+def _build(quadrature: Quadrature) -> Table:
+    quiet = _is_quiet(quadrature, 0.0), _is_quiet(quadrature, math.pi)
+    boxes, cells, leaves = [np.array([[0, math.pi], [-1, 1]])], [], []
+    for box in boxes:  # which grows as cells are halved
+        if len(boxes) > _MOST_CELLS:
+            raise NoAnswerError("the moments of its gradient vary too wildly to be tabulated")
+        series, excess = _fit(quadrature, box, quiet)
+        tails = [excess[-2:].max(), excess[:, -2:].max() if excess.shape[1] > 1 else 0]
+        axis = int(np.argmax(tails))
+        if tails[axis] > 1 and box[axis, 1] - box[axis, 0] > _NARROWEST:
+            cells.append([axis, len(boxes), 0, 0])
+            lower, upper = box.copy(), box.copy()
+            lower[axis, 1] = upper[axis, 0] = box[axis].mean()
+            boxes += [lower, upper]
+        else:
+            kept = np.argwhere(excess > 0.01).max(axis=0, initial=0) + 1
+            cells.append([LEAF, len(leaves), *kept])
+            leaves.append(series)
+    return Table(np.array(cells, np.int64), np.array(boxes), np.array(leaves), *quiet)
+
+
+def _fit(quadrature: Quadrature, box: Reals, quiet: tuple[bool, bool]) -> tuple[Reals, Reals]:
+    """A cell's series, and the size of each term over the error that is allowed."""
+    law = quadrature.law
+    alphas, cosines = (
+        (low + high - (high - low) * chebyshev.chebpts1(count)) / 2
+        for (low, high), count in zip(
+            box, (ORDER, 1 if law.one_dimensional else ORDER), strict=True
+        )
+    )
+    with np.errstate(all="ignore"):
+        values = np.array([[moments_at(quadrature, a, c) for c in cosines] for a in alphas])
+        values /= np.array([[vanishing(a, *quiet) ** moments.POWER_OF_G] for a in alphas])
+    if not np.isfinite(values).all():
+        raise NoAnswerError("the moments of its gradient are beyond floating point")
+    series = dct(dct(values, axis=0), axis=1) / values[..., 0].size
+    series[0] /= 2
+    series[:, 0] /= 2
+
+    sizes = moments.sizes(values)
+    # No halving removes the quadrature's own error.
+    floor = 1e-9 if law.student.df is None else 1e-14 if law.student.coefficients else 1e-11
+    allowed = np.maximum(_ACCURACY * sizes.min((0, 1)), floor * sizes.max((0, 1)))
+    return series, (np.abs(series) / np.maximum(allowed, 1e-300)).max(axis=-1)
