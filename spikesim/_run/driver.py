@@ -5,6 +5,7 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
+import attrs
 import numpy as np
 import xarray as xr
 
@@ -51,9 +52,10 @@ class _Driver:
     ) -> None:
         self.began = time.monotonic()
         self.request, self.writer, self.signals = request, writer, signals
-        saved: Saved | None = writer.previous if writer else None
+        saved: Saved | None = writer.previous if writer else request.previous
         if saved:
-            simulator = continuation.adopt(simulator, request, saved)
+            if writer:
+                simulator = continuation.adopt(simulator, request, saved)
             seed, engine = int(saved.dataset.attrs["seed"]), saved.dataset.attrs["engine"]
             steps = continuation.continued_record_steps(simulator, saved)
         else:
@@ -71,7 +73,7 @@ class _Driver:
             restore(self.ensemble, saved)
         self.results = Results(simulator, self.ensemble, seed, engine)
         self.observing = Observing(simulator.model, simulator.observers, self.ensemble)
-        self.starts = Starts(simulator, request, seed)
+        self.starts = Starts(simulator, attrs.evolve(request, previous=None, keep_state=None), seed)
         self._describe(saved)
         self.reported = self.ensemble.ended()
 
@@ -103,6 +105,8 @@ class _Driver:
             self._salvage(error)
             raise
         dataset = self.results.dataset()
+        if self.request.keep_state:
+            self.request.keep_state(self.ensemble.state)
         try:
             self.events.send("run_end", dataset=dataset)
         except SpikesimError as error:
@@ -134,9 +138,8 @@ class _Driver:
         return None if allowed is None else max(allowed - (time.monotonic() - self.began), 0.0)
 
     def _must_stop(self) -> bool:
-        return (
-            bool(self.signals.received or self.events.stop_requested) or self._seconds_left() == 0
-        )
+        asked = self.signals.received or self.events.stop_requested or self.request.cancelled()
+        return bool(asked) or self._seconds_left() == 0
 
     def _compute(self) -> None:
         engine = None

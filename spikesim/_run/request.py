@@ -11,6 +11,7 @@ import attrs
 from .._checks import checked, flag, one_of, real, whole
 from .._errors import SettingError, warn
 from .._limits import MAX_REPLICAS
+from .._storage import Saved
 from .._storage.paths import resolve
 
 
@@ -50,6 +51,9 @@ class Request:
     first_replica: int = 0
     nested: bool = False  # leaves signals and the plugins' listeners to the caller
     warn: Callable[[str], None] = warn
+    cancelled: Callable[[], bool] = bool  # stops the run, and the training of a source task too
+    previous: Saved | None = None  # these replicas of this experiment, to go on from
+    keep_state: Callable[[dict[str, Any]], None] | None = None  # gets what `previous` will need
 
     @property
     def numbers(self) -> range:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from .._errors import ResultMissingError, StorageError, summary, warn
 from .._version import __version__
-from . import netcdf, parts
+from . import grid, netcdf, parts
 from .netcdf import Arrays
 from .paths import PathLike, part_path, resolve
 
@@ -41,6 +41,8 @@ def read(path: Path) -> Saved:
 
 
 def _fold(saved: Saved, later: Iterator[Arrays]) -> Saved:
+    if "record" in saved.dataset.dims:
+        return Saved(*grid.fold(*saved, later))
     for part in later:
         parts.apply_run_part(*saved, part)
     return saved

@@ -41,8 +41,8 @@ def samples_to_recover(
     if result.at_edge.any():
         ends = " and ".join(f"{end:g}" for end in np.unique(result.best.values[result.at_edge]))
         warn(
-            f"the best {over} is at the edge of the grid ({ends}){places(result.at_edge)}, so fewer "
-            f"samples may be enough. Extend the grid of {over} beyond it."
+            f"the best {over} is at the edge of the grid ({ends}){places(result.at_edge)}, so "
+            f"fewer samples may be enough. Extend the grid of {over} beyond it."
         )
     return result
 

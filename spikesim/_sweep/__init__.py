@@ -1,0 +1,5 @@
+"""Run a grid of experiments as one."""
+
+from .driver import sweep
+
+__all__ = ["sweep"]

@@ -1,0 +1,99 @@
+"""`sweep`: plan, compute, save and report."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+import xarray as xr
+
+from .._checks import flag
+from .._errors import SettingError, SpikesimError, StorageError
+from .._progress import Meter
+from .._run.request import Request
+from .._run.signals import Signals
+from .._simulator import Simulator
+from .._storage import Writer
+from .._storage.paths import PathLike
+from .axes import read_axes
+from .plan import Plan
+from .reports import Reports
+from .scheduler import Scheduler
+from .workers import Workers
+
+_log = logging.getLogger("spikesim")
+
+
+def sweep(
+    build: Callable[..., Simulator],
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    replicas: int = 1,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    if_exists: Literal["error", "overwrite", "resume"] = "error",
+    executor: Any = None,
+    common_seed: bool = False,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """Run `build(**cell)`, a `Simulator`, for every combination of the grid's values.
+
+    The values may be numbers, names or parts. A cell's seed comes from `seed` and its own values,
+    so no cell depends on the rest of the grid; with `common_seed` every cell takes `seed` itself.
+    With `out` the sweep is saved as it goes, and `if_exists="resume"` computes only the cells and
+    replicas that the file lacks. `executor` is a `concurrent.futures` executor or a Dask `Client`,
+    by default a thread for each core, and never changes the result. A cell that raises gets the
+    status "failed" and a warning, and the others go on.
+    """
+    if not callable(build):
+        raise SettingError(
+            "build must be a function that takes the grid's names and returns a Simulator, "
+            f"not {type(build).__name__}"
+        )
+    axes, common_seed = read_axes(grid), flag("common_seed", common_seed)
+    request = Request(replicas=replicas, seed=seed, out=out, if_exists=if_exists, progress=progress)  # type: ignore[arg-type]
+    workers, path = Workers(executor), request.out
+    with Writer(path, request.if_exists) if path else contextlib.nullcontext() as writer:
+        plan = Plan(build, axes, request, common_seed, writer and writer.previous)
+        if writer:
+            writer.previous = None  # the plan has it now, and it may be large
+        reports = Reports(plan)
+        with Signals() as signals, contextlib.closing(workers):
+            _compute(plan, Scheduler(plan, workers, reports), writer, signals, request.progress)
+    dataset = plan.result()
+    if signals.received:
+        _log.warning(
+            f"spikesim: interrupted, and saved in {path}. To go on, run it with if_exists='resume'."
+            if path
+            else "spikesim: interrupted. With out=, a sweep is saved as it goes and can be resumed."
+        )
+        signals.pass_on(dataset)
+    reports.give()
+    return dataset
+
+
+def _compute(
+    plan: Plan, scheduler: Scheduler, writer: Writer | None, signals: Signals, progress: bool | None
+) -> None:
+    meter = Meter(progress, "steps")
+
+    def show_and_save() -> None:
+        meter.update(scheduler.total - max(scheduler.left, 0), scheduler.total, scheduler.taken)
+        if writer:
+            writer.save_if_due(plan.snapshot, scheduler.part)
+
+    try:
+        with contextlib.closing(meter):
+            scheduler.run(lambda: bool(signals.received), show_and_save)
+        if writer:
+            save = writer.save_quickly if signals.received else writer.publish
+            save(plan.snapshot, scheduler.part)
+    except Exception as error:
+        if isinstance(error, SpikesimError):
+            error.dataset = plan.result()
+            error.add_note("What was computed is in this error's `dataset`.")
+        if writer and not isinstance(error, StorageError):
+            with contextlib.suppress(StorageError):
+                writer.publish(plan.snapshot, scheduler.part)
+                error.add_note(f"The sweep is saved in {writer.path}, and can be resumed.")
+        raise

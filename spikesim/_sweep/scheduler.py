@@ -1,0 +1,185 @@
+"""Keep the workers supplied with pieces, and take in what comes back."""
+
+import logging
+import queue
+import uuid
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, CancelledError, Future
+
+import attrs
+import cloudpickle
+import numpy as np
+
+from .._errors import SettingError, SpikesimError, summary
+from .._storage import Saved
+from .._storage.grid import to_part
+from .._storage.netcdf import Arrays
+from . import parents
+from .job import Job, mark_failed
+from .piece import Outcome, Piece, abandoned
+from .plan import Plan
+from .reports import Reports
+from .workers import Workers
+
+PIECE_SECONDS = 0.4
+_SECONDS_PER_WORKER = 0.05  # many workers take longer pieces, or this process could not keep up
+_POLL_SECONDS = 0.05
+_log = logging.getLogger("spikesim")
+
+Share = tuple[Job, range]
+
+
+class Scheduler:
+    def __init__(self, plan: Plan, workers: Workers, reports: Reports) -> None:
+        self._plan, self._workers, self._reports = plan, workers, reports
+        self._name = uuid.uuid4().hex
+        self._waiting = deque((job, r) for job in plan.jobs for r in job.pieces(plan.replicas))
+        self._running: dict[Future[Outcome], Share] = {}
+        self._returned: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+        self._changed: dict[int, range] = {}
+        self._pickles: dict[Job, bytes] = {}
+        self._parents: dict[str, Saved] = {}
+        self.total = sum(float(job.simulator.steps) for job in plan.jobs) * plan.replicas
+        self.taken, self.left = sum(job.steps(range(plan.replicas)) for job in plan.jobs)
+
+    def run(self, must_stop: Callable[[], bool], between: Callable[[], None]) -> None:
+        try:
+            while (self._waiting or self._running) and not must_stop():
+                try:
+                    self._supply()
+                    self._collect(must_stop)
+                except BrokenExecutor as error:
+                    self._recover(error)
+                between()
+        finally:
+            if self._running:  # each holds only a moment's work, so nobody waits for them
+                abandoned.add(self._name)
+            for future in self._running:
+                future.cancel()
+
+    def part(self) -> Arrays:
+        """What has changed since the last call."""
+        changed, self._changed = self._changed, {}
+        return to_part(self._plan.grid, changed)
+
+    def _supply(self) -> None:
+        count = self._workers.count()
+        while len(self._waiting) + len(self._running) < count and self._split_largest():
+            pass
+        while self._waiting and len(self._running) < 2 * count:  # one each at work, one at hand
+            job, numbers = self._waiting[0]
+            if piece := self._piece(job, numbers, max(PIECE_SECONDS, count * _SECONDS_PER_WORKER)):
+                future = self._workers.submit(piece)
+                self._running[future] = job, numbers
+                future.add_done_callback(self._returned.put)
+            self._waiting.popleft()
+
+    def _split_largest(self) -> bool:
+        """Halve the waiting piece with the most work left, for a worker that would be idle."""
+        divisible = [(job, numbers) for job, numbers in self._waiting if len(job.live(numbers)) > 1]
+        if not divisible:
+            return False
+        job, numbers = max(divisible, key=lambda share: share[0].steps(share[1])[1])
+        live = job.live(numbers)
+        middle = int(live[len(live) // 2])
+        self._waiting.remove((job, numbers))
+        self._waiting += [(job, range(numbers.start, middle)), (job, range(middle, numbers.stop))]
+        return True
+
+    def _piece(self, job: Job, numbers: range, seconds: float) -> Piece | None:
+        if job.failed:
+            self.left -= job.steps(numbers)[1]
+            return None
+        previous = job.previous(numbers, self._plan.grid.kinds)
+        piece = Piece(
+            self._name, job.simulator, job.seed, numbers, seconds, job.setup_seconds, previous
+        )
+        try:
+            return piece if self._workers.in_process else self._packed(job, piece)
+        except SpikesimError as error:
+            self._take(job, numbers, Outcome(summary(error)))
+            return None
+
+    def _packed(self, job: Job, piece: Piece) -> Piece:
+        """The piece, with all that a worker elsewhere needs."""
+        if job not in self._pickles:
+            self._pickles[job] = _pickled(job)
+        path = None if piece.previous else parents.parent_path(job.simulator)
+        if path and path not in self._parents:
+            self._parents[path] = parents.collect(path)
+        return attrs.evolve(
+            piece, simulator=self._pickles[job], parent=self._parents.get(path or "")
+        )
+
+    def _collect(self, must_stop: Callable[[], bool]) -> None:
+        try:
+            future = self._returned.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return
+        if future not in self._running or must_stop():  # Ctrl-C reaches worker processes too
+            return
+        try:
+            error = future.exception()
+        except CancelledError as cancelled:
+            error = cancelled
+        if isinstance(error, CancelledError):
+            raise SpikesimError("the executor was shut down during the sweep. Start it again.")
+        if isinstance(error, BrokenExecutor):
+            raise error
+        self._take(
+            *self._running.pop(future), Outcome(summary(error)) if error else future.result()
+        )
+
+    def _take(self, job: Job, numbers: range, outcome: Outcome) -> None:
+        grid, before, error = self._plan.grid, job.steps(numbers), outcome.error
+        if not error:
+            try:
+                self._admit(outcome)
+                job.take(numbers, outcome, grid.replicas)
+            except SettingError as problem:
+                error = str(problem)
+        self._reports.note(job, numbers, outcome.warnings)
+        job.setup_seconds = outcome.setup_seconds
+        after, touched = job.steps(numbers), numbers
+        if error or job.failed:
+            mark_failed(job.cell, error, self._plan.replicas, grid.replicas)
+            after[1], touched = 0, range(self._plan.replicas)
+        elif len(job.live(numbers)):
+            self._waiting.appendleft((job, numbers))  # finish cells, rather than begin them all
+        self.taken, self.left = np.array([self.taken, self.left]) + after - before
+        known = self._changed.get(job.index, touched)
+        self._changed[job.index] = range(
+            min(known.start, touched.start), max(known.stop, touched.stop)
+        )
+
+    def _admit(self, outcome: Outcome) -> None:
+        grid = self._plan.grid
+        for name, kind in outcome.kinds.items():
+            if name in grid.axes or grid.kinds.get(name, kind).dims != kind.dims:
+                raise SettingError(
+                    f"the variable {name!r} clashes with a grid name, or with another cell's "
+                    "variable of other dimensions: rename it"
+                )
+        grid.kinds = grid.kinds | {k: v for k, v in outcome.kinds.items() if k not in grid.kinds}
+
+    def _recover(self, error: BrokenExecutor) -> None:
+        if not self._workers.restart():
+            raise SpikesimError(
+                f"the executor is broken ({summary(error)}). Its workers may be running out of "
+                "memory, or crashing in a part's own code. A script that starts processes also "
+                "needs its work under `if __name__ == '__main__':`."
+            ) from error
+        _log.warning("spikesim: a worker process died, so the sweep goes on in a new pool")
+        self._waiting.extendleft(self._running.values())
+        self._running.clear()
+
+
+def _pickled(job: Job) -> bytes:
+    try:
+        return cloudpickle.dumps(job.simulator)
+    except Exception as error:
+        raise SettingError(
+            f"its Simulator cannot be sent to a worker ({summary(error)}). Keep open files and "
+            "locks out of its parts, or leave out `executor`."
+        ) from error
