@@ -5,9 +5,9 @@ First: pip install ./plugins/spikesim-example-activations
 
 import matplotlib.pyplot as plt
 from options import OUT, QUICK
-from spikesim.analysis import passage_quantile
 
 from spikesim import FirstPassage, LogSpaced, Model, Simulator, SphericalSGD, Transfer, plot, theory
+from spikesim.analysis import passage_quantile
 
 d, replicas = (100, 8) if QUICK else (1000, 128)
 

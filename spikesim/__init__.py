@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from . import analysis, plot, testing, theory
+    from . import analysis, plot, theory
     from ._activation import Activation
     from ._engines.choice import Diffusion
     from ._errors import SpikesimError, SpikesimWarning
@@ -57,7 +57,6 @@ __all__ = [
     "register",
     "resume",
     "sweep",
-    "testing",
     "theory",
     "unregister",
 ]

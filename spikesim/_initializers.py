@@ -245,7 +245,10 @@ def _result(name: str, value: Any) -> Any:
         return os.path.abspath(os.path.expanduser(value))
     if isinstance(value, Unsaved) or "m1_final" in getattr(value, "data_vars", ()):
         return value
-    raise SettingError(f"{name} must be the path or the Dataset of an earlier run, not {value!r}")
+    raise SettingError(
+        f"{name} must be the path or the Dataset of an earlier run, with its m1_final, "
+        f"but this {type(value).__name__} is neither"
+    )
 
 
 @attrs.frozen

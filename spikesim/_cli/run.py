@@ -27,7 +27,7 @@ def _add_experiment_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--source",
         metavar="FLAGS",
-        help='for --init transfer: the source task, as in "--activation relu --delta 0.1 --steps 1e5"',
+        help='the source task of --init transfer, as in "--delta 0.1 --steps 1e5"',
     )
     add(
         "--observer",

@@ -68,6 +68,8 @@ class Observing:
                 raise SettingError(f"{name!r} cannot name a variable: use letters, digits and _")
             if name in RESERVED_NAMES or self._owners.setdefault(name, position) != position:
                 raise SettingError(f"the result already has a variable {name!r}: rename yours")
+            long_name = self._observers[position].long_names.get(name) or name.replace("_", " ")
+            self._ensemble.long_names[name] = str(long_name)
             values = np.asarray(given, float)
             target = self._ensemble.observable(name, values.shape[len(leading) :])
             if values.shape != leading + target.shape[2:]:
@@ -75,5 +77,3 @@ class Observing:
                     f"{name!r} must have the shape {leading + target.shape[2:]}, not {values.shape}"
                 )
             target[index] = values
-            long_name = self._observers[position].long_names.get(name, name.replace("_", " "))
-            self._ensemble.long_names[name] = str(long_name)

@@ -58,6 +58,7 @@ def write_error(path: Path, error: OSError) -> StorageError:
             f"cannot save {path}: the disk is full. What was saved before is intact: "
             "free some space, then resume."
         )
+    held = ", or close the programs that have it open" if sys.platform == "win32" else ""
     return StorageError(
-        f"cannot write {path}: {error.strerror or error}. Choose a place where you can write."
+        f"cannot write {path}: {error.strerror or error}. Choose a place where you can write{held}."
     )

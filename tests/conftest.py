@@ -1,0 +1,43 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+from support import ROOT
+
+from spikesim import _registry
+from spikesim._run import pacing
+from spikesim._storage import writer
+
+os.environ["MPLBACKEND"] = "Agg"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def fresh_registry(monkeypatch):
+    """Plugins that the test registers are forgotten after it."""
+    monkeypatch.setattr(_registry, "_current", None)
+
+
+@pytest.fixture
+def tiny_slices(monkeypatch):
+    """One step of one replica at a time, after the first slice."""
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 0.0)
+
+
+@pytest.fixture
+def eager_saves(monkeypatch):
+    """A part after every slice."""
+    for name in ("FIRST_SAVE_SECONDS", "PART_SECONDS", "PATIENCE"):
+        monkeypatch.setattr(writer, name, 0)
+
+
+@pytest.fixture(scope="session")
+def with_examples(tmp_path_factory):
+    """An environment in which pip has installed the example plugins."""
+    site = tmp_path_factory.mktemp("site")
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", site, *(ROOT / "plugins").glob("spikesim-*")], check=True)
+    return {"PYTHONPATH": str(site)}

@@ -1,0 +1,52 @@
+import literal
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.linalg import eigh_tridiagonal
+from support import small
+
+from spikesim import PCA, Model, _pca
+from spikesim.testing import assert_same_law
+
+
+@pytest.mark.parametrize("lam", [0.0, 0.5, 0.71, 0.8, 3.0])
+@pytest.mark.parametrize("n", [60_000, 15_000])
+def test_the_leading_block_gives_the_whole_matrixs_answer(lam, n):
+    d = 30_000
+    dof = np.array([n, d - 1]) - np.arange(min(d, n + 1))[:, None]
+    entries = np.sqrt(2 * np.random.default_rng(1).standard_gamma(dof / 2))
+    diagonal, above = entries[:, 0], entries[:-1, 1]
+    diagonal[0] *= np.sqrt(1 + lam)
+    top = (len(diagonal) - 1,) * 2
+    whole = eigh_tridiagonal(
+        diagonal**2 + np.append(0, above**2), diagonal[:-1] * above, select="i", select_range=top
+    )[1][0, 0]
+    along, rest = _pca.sample_alignment(np.random.default_rng(1), d, n, lam)
+    assert along == pytest.approx(abs(whole), rel=1e-9)
+    assert along**2 + rest**2 == pytest.approx(1, abs=1e-14)
+
+
+def test_the_limit_at_a_dimension_no_matrix_could_hold():
+    rng = np.random.default_rng(0)
+    squares = [_pca.sample_alignment(rng, 10**12, 2 * 10**12, 2.0)[0] ** 2 for _ in range(200)]
+    assert stats.ttest_1samp(squares, 0.7).pvalue > 1e-3
+    assert stats.ttest_1samp(squares, 0.7 + 1e-6).pvalue < 1e-3
+
+
+@pytest.mark.parametrize(("d", "n"), [(400, 900), (400, 150), (30, 10)])
+def test_dense_pca_is_the_top_singular_vector_of_its_data(d, n):
+    model = Model("relu", d, 0.3, 0.5)
+    data = model.features(np.random.default_rng(0), n)
+    found = _pca.top_component(model, np.random.default_rng(0), n)
+    assert abs(found @ np.linalg.svd(data)[2][0]) == pytest.approx(1, abs=1e-10)
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize("lam", [0.4, 0.7, 2.0])
+def test_a_truncated_block_against_real_eigenvectors(lam):
+    rng = np.random.default_rng(3)
+    x = np.concatenate(
+        [literal.principal_components(rng, 100, 150, 300, lam, 0.6) for _ in range(30)]
+    )
+    ds = small(model=Model("relu", 150, lam, 0.6), initializer=PCA(300), steps=0).run(20_000, 1)
+    assert_same_law(ds, literal.finals(x))

@@ -1,0 +1,254 @@
+"""Whatever goes wrong, and whenever, the file opens and the run resumes to the same result."""
+
+import errno
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import xarray as xr
+from support import StopAfter, small
+
+from spikesim import PCA, Every, Model, SpikesimError, Transfer, hookimpl, load, resume
+from spikesim._run import pacing
+from spikesim._storage import disk, writer
+
+SIM = small(steps=60, record=Every(10), engine="dense")
+OPERATIONS = [(disk, "_write"), (os, "fsync"), (os, "replace"), (os, "unlink"), (os, "rmdir")]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.nc"
+
+
+@pytest.fixture
+def busy_writer(monkeypatch, eager_saves):
+    """Six slices, saved as a snapshot and two parts, twice over."""
+    advance, save = pacing.Pacer.advance, writer.Writer.save_if_due
+
+    def ten_steps(pacer):
+        pacer._total, pacer._each = 1e9, 10
+        advance(pacer)
+
+    def third_is_a_snapshot(self, *sources):
+        self._snapshot_due *= self._parts < 2
+        save(self, *sources)
+
+    monkeypatch.setattr(pacing.Pacer, "advance", ten_steps)
+    monkeypatch.setattr(writer.Writer, "save_if_due", third_is_a_snapshot)
+
+
+def before_each_operation(patch, action):
+    """Call action(name, arguments) before every write, sync, rename and delete."""
+    for owner, name in OPERATIONS:
+
+        def spy(*arguments, name=name, real=getattr(owner, name), **options):  # noqa: B008
+            action(name, arguments)
+            return real(*arguments, **options)
+
+        patch.setattr(owner, name, spy)
+
+
+def check_and_finish(path, expected, at_least=0):
+    """Return how far the saved run had come."""
+    if path.exists():
+        ds = load(path)
+        assert ds.steps_done.min() >= at_least
+        reached = expected.m1.where((expected.step <= ds.steps_done) & ds.m1_final.notnull())
+        np.testing.assert_array_equal(ds.m1, reached)
+        assert xr.load_dataset(path).steps_done.max() <= ds.steps_done.max()
+        at_least = int(ds.steps_done.min())
+    else:
+        assert not at_least
+    xr.testing.assert_identical(SIM.run(2, 1, out=path, if_exists="resume"), expected)
+    assert list(path.parent.iterdir()) == [path]
+    return at_least
+
+
+def test_a_crash_before_each_operation(tmp_path, path, busy_writer):
+    expected, seen = SIM.run(2, 1), []
+    live = tmp_path / "live"
+    live.mkdir()
+
+    def keep_the_wreck(name, arguments):
+        seen.append(name)
+        wreck = shutil.copytree(live, tmp_path / f"crash{len(seen):03}")
+        if name == "fsync" and (draft := wreck / "run.nc.parts/draft").exists():
+            draft.write_bytes(draft.read_bytes()[:1000])  # the write had not reached the disk
+
+    with pytest.MonkeyPatch.context() as patch:
+        before_each_operation(patch, keep_the_wreck)
+        SIM.run(2, 1, out=live / "run.nc")
+    assert set(seen) == {name for _, name in OPERATIONS} and seen.count("replace") > 8
+
+    progress = 0
+    for wreck in sorted(tmp_path.glob("crash*")):
+        progress = check_and_finish(wreck / "run.nc", expected, at_least=progress)
+    assert progress == 60
+
+
+@pytest.mark.parametrize("lasting", [False, True], ids=["once", "from then on"])
+def test_a_full_disk_at_each_operation(lasting, tmp_path, busy_writer):
+    expected, messages = SIM.run(2, 1), set()
+    for victim in itertools.count():
+        path, calls = tmp_path / str(victim) / "run.nc", itertools.count()
+        path.parent.mkdir()
+
+        def fail(name, arguments, victim=victim, calls=calls):
+            call = next(calls)
+            if call == victim or (lasting and call > victim):
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        with pytest.MonkeyPatch.context() as patch:
+            before_each_operation(patch, fail)
+            try:
+                SIM.run(2, 1, out=path)
+            except SpikesimError as error:
+                messages.add(str(error).replace(str(path), "FILE"))
+                assert (
+                    error.dataset is not None
+                    or not path.exists()
+                    or not load(path).steps_done.any()
+                )
+        check_and_finish(path, expected)
+        if next(calls) <= victim:
+            break
+    (message,) = messages
+    assert victim > 40 and message.startswith("cannot save FILE: the disk is full.")
+
+
+def test_where_a_reader_blocks_replacement_the_parts_carry_the_run(path, busy_writer, monkeypatch):
+    def as_on_windows(name, arguments):
+        if name == "replace" and arguments[1] == path and list(path.parent.glob("*/*.npz")):
+            raise PermissionError(13, "Access is denied")
+
+    with monkeypatch.context() as patch, pytest.raises(SpikesimError, match="Access is denied"):
+        before_each_operation(patch, as_on_windows)
+        SIM.run(2, 1, out=path)
+    assert load(path).identical(SIM.run(2, 1))
+
+
+WRITER = """
+import sys
+from spikesim import Simulator
+from spikesim._storage import writer
+writer.FIRST_SAVE_SECONDS = writer.PART_SECONDS = writer.PATIENCE = 0
+writer.SNAPSHOT_SECONDS = 0.35
+Simulator.from_json(sys.argv[1]).run(8, 1, out=sys.argv[2], if_exists="resume", threads=1)
+"""
+ENDLESS = small(steps=10**12, record=Every(2_000_000_000))
+
+
+@pytest.fixture
+def start_writer(path):
+    children = []
+
+    def start(sim, beyond=0):
+        """A writer process, once it has saved more than `beyond` steps."""
+        child = subprocess.Popen(
+            [sys.executable, "-c", WRITER, sim.to_json(), path],
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        children.append(child)
+        while not path.exists() or load(path).steps_done.min() <= beyond:
+            assert child.poll() is None, child.stderr.read()
+            time.sleep(0.02)
+        return child
+
+    yield start
+    for child in children:
+        child.kill()
+        child.communicate()
+
+
+def assert_on_the_true_path(ds):
+    steps = ds.steps_done.values
+    true = small(steps=steps.max(), record=steps).run(8, 1)
+    np.testing.assert_array_equal(ds.m1_final, true.m1.sel(step=ds.steps_done))
+
+
+def test_sigkill_again_and_again_while_another_process_reads(start_writer, path):
+    progress = 0
+    for reads in [1, 4, 9]:
+        child = start_writer(ENDLESS, beyond=progress)
+        with xr.open_dataset(path) as held:
+            for _ in range(reads):
+                assert xr.load_dataset(path).status[0] == "unfinished"
+                latest = int(load(path).steps_done.min())
+                assert latest >= progress
+                progress = latest
+            child.kill()
+            assert child.wait() == -signal.SIGKILL
+            assert held.m1[0, 0] == 0.3
+        progress = int(load(path).steps_done.min())
+    assert_on_the_true_path(resume(path, hooks=[StopAfter(1)]))
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_says_how_to_resume_and_takes_its_course(number, start_writer, path):
+    child = start_writer(ENDLESS)
+    child.send_signal(number)
+    assert f"To go on: spikesim resume {path}" in child.communicate(timeout=60)[1]
+    assert child.returncode == -number
+    assert_on_the_true_path(load(path))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"initializer": Transfer(1, source=small(model=Model("relu", 20), steps=10**14))},
+        {"initializer": PCA(10**13), "engine": "dense"},
+    ],
+    ids=["source task", "dense PCA"],
+)
+def test_a_signal_abandons_an_endless_initialization(changes, start_writer, path):
+    child = start_writer(small(**changes), beyond=-1)
+    time.sleep(0.5)
+    child.terminate()
+    assert child.wait(timeout=60) == -signal.SIGTERM
+    assert (load(path).status == "unfinished").all() and load(path).m1.isnull().all()
+
+
+def test_ctrl_c_without_a_file_still_hands_over_the_work():
+    class PressCtrlC:
+        @hookimpl
+        def spikesim_progress(self, done):
+            if done:
+                signal.raise_signal(signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            ENDLESS.run(8, 1, hooks=[PressCtrlC()])
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert_on_the_true_path(caught.value.dataset)
+
+
+HOLDER = """
+import sys, xarray
+held = xarray.open_dataset(sys.argv[1])
+print("open", flush=True)
+input()
+print(held.m1.values[0, -1].hex(), xarray.load_dataset(sys.argv[1]).seed)
+"""
+
+
+def test_a_file_held_open_elsewhere_is_resumed_and_overwritten_without_harm(path):
+    first = small().run(seed=1, out=path)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", HOLDER, path], **pipes) as holder:
+        assert holder.stdout.readline() == "open\n"
+        assert resume(path, steps=300).steps_done == 300
+        small().run(seed=2, out=path, if_exists="overwrite")
+        assert holder.communicate("\n")[0].split() == [first.m1_final.item().hex(), "2"]
