@@ -54,7 +54,7 @@ def sweep(
     request = Request(replicas=replicas, seed=seed, out=out, if_exists=if_exists, progress=progress)  # type: ignore[arg-type]
     workers, path = Workers(executor), request.out
     with Writer(path, request.if_exists) if path else contextlib.nullcontext() as writer:
-        plan = Plan(build, axes, request, common_seed, writer and writer.previous)
+        plan = Plan(build, axes, request, common_seed, writer.previous if writer else None)
         if writer:
             writer.previous = None  # the plan has it now, and it may be large
         reports = Reports(plan)

@@ -41,7 +41,7 @@ class Scheduler:
         self._pickles: dict[Job, bytes] = {}
         self._parents: dict[str, Saved] = {}
         self.total = sum(float(job.simulator.steps) for job in plan.jobs) * plan.replicas
-        self.taken, self.left = sum(job.steps(range(plan.replicas)) for job in plan.jobs)
+        self.taken, self.left = np.sum([job.steps(range(plan.replicas)) for job in plan.jobs], 0)
 
     def run(self, must_stop: Callable[[], bool], between: Callable[[], None]) -> None:
         try:

@@ -15,11 +15,13 @@ _MOST_RESTARTS = 3
 
 class Workers:
     def __init__(self, executor: Any) -> None:
-        self._own, self._client = executor is None, None
+        self._own = executor is None
+        self._client: Any = None
         if self._own:
             executor = ThreadPoolExecutor(usable_cores(), "spikesim-sweep")
         elif isinstance(executor, getattr(sys.modules.get("distributed"), "Client", ())):
-            self._client, executor = executor, executor.get_executor(pure=False)
+            self._client = executor
+            executor = self._client.get_executor(pure=False)
         elif not isinstance(executor, Executor):
             raise SettingError(
                 "executor must be a concurrent.futures executor or a Dask Client, such as "

@@ -18,7 +18,8 @@ def samples_to_recover(
 
     `over` is the grid dimension to minimise over: by default `step_size` or `delta`, if either was
     swept. `best` is its value at the minimum. Where that is an end of the grid, `at_edge` is true
-    and there is a warning. The interval allows for having picked the best of several.
+    and there is a warning, as there is if a rival was given fewer samples than the best needed.
+    The interval allows for having picked the best of several.
     """
     probability, over = real("probability", probability, 0, 1, above=True), tuned_over(ds, over)
     if over is None:
@@ -43,6 +44,14 @@ def samples_to_recover(
         warn(
             f"the best {over} is at the edge of the grid ({ends}){places(result.at_edge)}, so "
             f"fewer samples may be enough. Extend the grid of {over} beyond it."
+        )
+    cut_short = result.at_edge.copy(
+        data=reached & (quantile(found.floor, probability).min(-1) < estimate)
+    )
+    if cut_short.any():
+        warn(
+            f"some values of {over} ran out of steps before the best one had recovered"
+            f"{places(cut_short)}, so they may yet be better. Give them at least as many samples."
         )
     return result
 

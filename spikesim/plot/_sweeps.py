@@ -1,0 +1,286 @@
+"""Recovery and passage times over a sweep's grid."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
+from numpy.typing import NDArray
+
+from .._checks import one_of, real
+from .._errors import SettingError
+from .._notation import spell_value
+from ..analysis import passage_quantile, recovery_probability
+from ..analysis._exponent import points_and_fit
+from ._style import axes, literal, mark_approximate
+
+_MOST_CURVES = 20
+_CENSORED, _AT_EDGE = "more than this", "best step size at the grid's edge"
+_KEYS = {_CENSORED: "^", _AT_EDGE: "o"}
+
+
+def recovery_curve(
+    ds: xr.Dataset,
+    x: str | None = None,
+    *,
+    within: float | xr.DataArray | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """`analysis.recovery_probability` against the dimension `x`, with its 95% interval.
+
+    `x` is by default the longest dimension, and there is a curve for each combination of the
+    others. Cells whose outcome is not known leave gaps. Further keywords style the lines.
+    """
+    found = recovery_probability(ds, within=within)
+    x, ax = _along("x", x, found), axes(ax)
+    for name, curve in _curves(found, x, label):
+        at, known = _positions(curve[x]), curve.where(curve.estimate.notnull())
+        style: dict[str, Any] = {"marker": "o", "markersize": 3.5} | line
+        (drawn,) = ax.plot(at, known.estimate, label=name, **style)
+        ax.fill_between(at, known.low, known.high, color=drawn.get_color(), alpha=0.2, linewidth=0)
+    ax.set_ylim(-0.03, 1.03)
+    return _finished(ax, found, x)
+
+
+def passage_times(
+    ds: xr.Dataset,
+    x: str | None = None,
+    *,
+    q: float = 0.5,
+    unit: str = "steps",
+    label: str | None = None,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """`analysis.passage_quantile` against the dimension `x`, with its 95% interval.
+
+    Where too few replicas passed, a triangle marks the least that the quantile can be. The other
+    arguments are those of `recovery_curve`.
+    """
+    found = passage_quantile(ds, q, unit=unit)
+    x, ax = _along("x", x, found), axes(ax)
+    for name, curve in _curves(found, x, label):
+        _points(ax, curve, x, label=name, **line)
+    ax.set_yscale("symlog" if (found.estimate == 0).any() else "log")
+    return _finished(ax, found, x)
+
+
+def scaling(
+    ds: xr.Dataset,
+    probability: float = 0.5,
+    *,
+    against: str = "d",
+    over: str | None = None,
+    predicted: float | xr.DataArray | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """`analysis.samples_to_recover` on log-log axes, with the fit of `analysis.scaling_exponent`.
+
+    `predicted` is an exponent, or one for each curve as in `1 + 2 * ds.zeta`. It is drawn dashed
+    through the last point. Hollow points had their best step size at the edge of the grid.
+    """
+    points, fit = points_and_fit(ds, probability, against, over)
+    if not isinstance(predicted, xr.DataArray):
+        expected = math.inf if predicted is None else float(predicted)
+        predicted = xr.DataArray(expected if expected == math.inf else real("predicted", expected))
+    if not set(predicted.dims) <= set(fit.dims):
+        raise SettingError(f"predicted may vary only over {list(fit.dims)}, not {predicted.dims}")
+    fitted = {f"{name}_of_fit": fit[name] for name in fit.data_vars}
+    joined = points.assign(fitted).assign(predicted_slope=predicted.reset_coords(drop=True))
+    ax = axes(ax)
+    for name, curve in _curves(joined, against, label):
+        slope, low, high, prefactor = (float(curve[key]) for key in fitted)
+        theory, x = float(curve.predicted_slope), curve[against].values.astype(float)
+        text = "no fit" if math.isnan(slope) else f"slope {slope:.2f} [{low:.2f}, {high:.2f}]"
+        text += f", predicted {theory:.3g}" if math.isfinite(theory) else ""
+        style = {"linestyle": "none", "label": f"{name}: {text}" if name else text} | line
+        colour = _points(ax, curve, against, **style)
+        ax.plot(x, prefactor * x**slope, color=colour, linewidth=1)
+        if math.isfinite(theory) and len(
+            seen := np.flatnonzero(np.isfinite(curve.estimate.values))
+        ):
+            through = curve.estimate.values[seen[-1]] * (x / x[seen[-1]]) ** theory
+            ax.plot(x, through, color=colour, linewidth=1, linestyle="--")
+    _finished(ax, points, against).set(xscale="log", yscale="log")
+    _thin_labels(ax)
+    return ax
+
+
+def recovery_map(
+    ds: xr.Dataset,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    within: float | xr.DataArray | None = None,
+    ax: Axes | None = None,
+    **mesh: Any,
+) -> Axes:
+    """`analysis.recovery_probability` over two dimensions, as a heat map.
+
+    Cells whose outcome is not known are hatched. Further keywords go to `pcolormesh`.
+    """
+    found = recovery_probability(ds, within=within)
+    found = found.squeeze([k for k, n in found.sizes.items() if n == 1 and k not in (x, y)])
+    if len(found.dims) != 2:
+        raise SettingError(
+            f"recovery_map shows two dimensions, and this has {list(found.dims)}: select with "
+            ".sel, or use recovery_curve"
+        )
+    names = list(map(str, found.dims))
+    x = one_of("x", x or next(name for name in names if name != y), *names)
+    names.remove(x)
+    y = one_of("y", y or names[0], *names)
+    return _heat_map(found, x, y, axes(ax), **{"vmin": 0, "vmax": 1} | mesh)
+
+
+def draw_values(found: xr.Dataset, dims: list[str], ax: Axes) -> None:
+    """An `estimate` without an interval, over one dimension or two."""
+    if len(dims) == 2 and found.sizes[dims[1]] > 4:
+        _heat_map(found, dims[0], dims[1], ax)
+        return
+    for name, curve in _curves(found, dims[0], None):
+        ax.plot(_positions(curve[dims[0]]), curve.estimate, marker="o", label=name)
+    _finished(ax, found, dims[0])
+
+
+def _heat_map(found: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
+    found = _ordered(_ordered(found, x), y)
+    values, edges = found.estimate.transpose(y, x).values, (_edges(found[x]), _edges(found[y]))
+    ax.figure.colorbar(ax.pcolormesh(*edges, values, **mesh), ax=ax, label=found.estimate.long_name)
+    if np.isnan(values).any():
+        unknown = np.ma.masked_where(~np.isnan(values), np.zeros(values.shape))
+        style: dict[str, Any] = {"hatch": "//", "facecolor": "white", "edgecolor": "grey"}
+        ax.pcolor(*edges, unknown).set(array=None, linewidth=0, **style)
+        ax.fill([], [], label="not known", **style)
+        ax.legend(fontsize="small")
+    _scale(ax, "x", found[x])
+    _scale(ax, "y", found[y])
+    mark_approximate(ax, found)
+    return ax
+
+
+def _along(name: str, value: str | None, found: xr.Dataset) -> str:
+    sizes = {str(key): size for key, size in found.sizes.items()}
+    if not sizes:
+        raise SettingError("this plot needs a sweep, and this is a single run: use trajectories")
+    return one_of(name, value or max(sizes, key=sizes.__getitem__), *sizes)
+
+
+def _curves(
+    found: xr.Dataset, x: str, label: str | None
+) -> Iterator[tuple[str | None, xr.Dataset]]:
+    others = [str(name) for name in found.estimate.dims if name != x]
+    lengths = [found.sizes[name] for name in others]
+    if math.prod(lengths) > _MOST_CURVES:
+        raise SettingError(
+            f"that would be {math.prod(lengths)} curves, and at most {_MOST_CURVES} can be told "
+            f"apart: select some of {' or '.join(others)} with .sel"
+        )
+    for index in np.ndindex(*lengths):
+        curve = _ordered(found.isel(dict(zip(others, index, strict=True))), x)
+        words = [f"{name} = {_short(curve[name].item())}" for name in others]
+        yield literal(", ".join([label, *words] if label else words)) or None, curve
+
+
+def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> Any:
+    """Draw estimates that may be censored, and return their colour."""
+    at, estimate, low, high = (
+        _positions(curve[x]),
+        *(curve[k].values for k in ("estimate", "low", "high")),
+    )
+    seen, beyond = np.isfinite(estimate), estimate == np.inf
+    style: dict[str, Any] = {"marker": "o", "markersize": 4} | line
+    (drawn,) = ax.plot(at, np.where(seen, estimate, np.nan), **style)
+    colour, bounded = drawn.get_color(), np.isfinite(high)
+    ax.vlines(at[seen & bounded], low[seen & bounded], high[seen & bounded], color=colour)
+    open_ended = seen & ~bounded  # dotted for as far again above as it reaches below
+    if open_ended.any():
+        top = 2 * estimate[open_ended] - low[open_ended]
+        ax.vlines(at[open_ended], low[open_ended], top, color=colour, linestyle=":")
+    if (beyond := beyond & np.isfinite(low) & (low > 0)).any():
+        ax.plot(at[beyond], low[beyond], "^", color=colour, markerfacecolor="none")
+        _explain(ax, _CENSORED)
+    if "at_edge" in curve and (edge := curve.at_edge.values).any():
+        ax.plot(at[edge], estimate[edge], "o", color=colour, markerfacecolor="white", zorder=3)
+        _explain(ax, _AT_EDGE)
+    return colour
+
+
+def _explain(ax: Axes, text: str) -> None:
+    """One entry in the legend for a kind of marker."""
+    if all(line.get_label() != text for line in ax.lines):
+        ax.plot([], [], _KEYS[text], color="grey", markerfacecolor="none", label=text)
+
+
+def _finished(ax: Axes, found: xr.Dataset, x: str) -> Axes:
+    _scale(ax, "x", found[x])
+    ax.set_ylabel(literal(found.estimate.long_name))
+    mark_approximate(ax, found)
+    entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in _KEYS)
+    if entries:
+        ax.legend(*zip(*entries, strict=True), fontsize="small")
+    return ax
+
+
+def _is_numeric(values: xr.DataArray) -> bool:
+    return values.dtype.kind in "iuf" and bool(np.isfinite(values).all())
+
+
+def _is_logarithmic(values: xr.DataArray) -> bool:
+    """Whether the values are spaced more evenly in the logarithm."""
+    if not _is_numeric(values) or values.size < 2 or values.min() <= 0:
+        return False
+    ordered = np.sort(values.values).astype(float)
+    plain, logs = np.diff(ordered), np.diff(np.log(ordered))
+    evener = logs.std() / logs.mean() <= plain.std() / plain.mean()
+    return bool(evener and ordered[-1] >= 5 * ordered[0])
+
+
+def _ordered(found: xr.Dataset, name: str) -> xr.Dataset:
+    return found.sortby(name) if _is_numeric(found[name]) else found
+
+
+def _positions(values: xr.DataArray) -> NDArray[Any]:
+    return values.values.astype(float) if _is_numeric(values) else np.arange(float(values.size))
+
+
+def _edges(values: xr.DataArray) -> NDArray[Any]:
+    logarithmic = _is_logarithmic(values)
+    at = np.log(_positions(values)) if logarithmic else _positions(values)
+    gaps = np.diff(at) if len(at) > 1 else np.array([abs(at[0]) or 1])
+    edges = np.concatenate([[at[0] - gaps[0] / 2], at + np.append(gaps, gaps[-1])[: len(at)] / 2])
+    return np.exp(edges) if logarithmic else edges
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else spell_value(value)
+
+
+def _scale(ax: Axes, which: str, values: xr.DataArray) -> None:
+    axis = getattr(ax, f"{which}axis")
+    meaning = values.attrs.get("long_name", values.name)
+    axis.set_label_text(literal(meaning if meaning == values.name else f"{meaning}, {values.name}"))
+    if not _is_numeric(values):
+        slant = (
+            {"rotation": 30, "ha": "right"} if which == "x" and len(str(values.values)) > 60 else {}
+        )
+        axis.set_ticks(_positions(values), [literal(v) for v in values.values], **slant)
+    elif _is_logarithmic(values):
+        ax.set(**{f"{which}scale": "log"})
+        _thin_labels(ax)
+
+
+def _thin_labels(ax: Axes) -> None:
+    """Matplotlib's labels run into each other on a short logarithmic x axis."""
+    low, high = ax.get_xlim()
+    if ax.get_xscale() == "log" and 3 < high / low < 50:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(NullFormatter())
