@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import theory
+from .._initializers import PCA, Fixed
 from .._limits import MAX_STEPS
 from .._optimizers import Optimizer, SphericalSGD
 from .._registry import as_part
+from .._sphere import remainder
 from .._step_sizes import elapsed_time
 from ..theory._starts import is_chance, typical_overlaps
 from .question import Question
@@ -22,8 +24,9 @@ def forecast(question: Question, text: str) -> dict[str, Any]:
     """What theory cannot give stays None, with the reasons under "unanswered"."""
     model, start = question.model, as_part("--init", text, "initializer")
     start.validate(model)
-    names = "m1", "m2", "random", "recovers", "basin_share", "time", "sample_exponent"
-    found: dict[str, Any] = {"start": text, **dict.fromkeys([*names, "suggested", "given"])}
+    names = "m1", "m2", "random", "recovers", "basin_share", "near_boundary", "time"
+    found: dict[str, Any] = {"start": text}
+    found |= dict.fromkeys([*names, "sample_exponent", "suggested", "given"])
     reasons = []
     for add in _add_fate, _add_exponent, _add_suggested, _add_given:
         try:
@@ -42,24 +45,35 @@ def _add_fate(found: dict[str, Any], question: Question, start: Any) -> None:
     point, random = typical_overlaps(model, start), is_chance(model, start)
     found |= {"m1": point[0], "m2": point[1], "random": random}
     time = found["time"] = _finite(theory.recovery_time(model, start, level=question.level))
-    centres = [(0.0, 0.0) if random else point]
-    if getattr(start, "sign", None) == "random":
-        centres.append((-centres[0][0], -centres[0][1]))
-    share = float(np.mean([theory.in_basin(model, *_scatter(model.d, at)) for at in centres]))
-    optima = (rest for rest in theory.fixed_points(model) if rest.optimal)
-    if time is None and (share == 0 or all(rest.m1 < question.level for rest in optima)):
+    centre = (0.0, 0.0) if random else point
+    centres = [centre, (-centre[0], -centre[1])][: 1 + (getattr(start, "sign", "") == "random")]
+    chance = 1 / math.sqrt(model.d)
+    # An initializer is uniform in whatever it leaves open.
+    rest = remainder(*centre) * chance
+    spread = (
+        rest if random or isinstance(start, PCA) else 0,
+        0 if isinstance(start, Fixed) and start.m2 is not None else rest,
+    )
+    drawn = [_scatter(at, spread) for at in centres]
+    shaken = _scatter(centre, (chance, chance))  # about as far as SGD's noise moves a slow path
+    *inside, nearby = theory.in_basin(model, *np.stack([*drawn, shaken], 1))
+    share = float(np.mean(inside))
+    optima = (point.m1 for point in theory.fixed_points(model) if point.optimal)
+    if time is None and (share == 0 or max(optima) < question.level):
         verdict = "no"
     else:
         verdict = "yes" if time is not None and share == 1 else "by chance"
     found |= {"basin_share": share, "recovers": verdict}
+    found["near_boundary"] = bool(nearby.any() and not nearby.all())
 
 
-def _scatter(d: int, centre: tuple[float, float]) -> Any:
-    """Overlaps spread by 1/√d, as a random start is, and as SGD's noise spreads any start."""
-    normal = statistics.NormalDist(0, 1 / math.sqrt(d))
-    offsets = [normal.inv_cdf((rank + 0.5) / _QUANTILES) for rank in range(_QUANTILES)]
-    points = np.array(np.meshgrid(offsets, offsets)).reshape(2, -1) + np.array(centre)[:, None]
-    return points / np.maximum(np.hypot(*points) / 0.999, 1)
+def _scatter(centre: tuple[float, float], spread: tuple[float, float]) -> Any:
+    """Evenly spaced quantiles of a normal law in each overlap, kept inside the disc."""
+    quantile = statistics.NormalDist().inv_cdf
+    offsets = np.array([quantile((rank + 0.5) / _QUANTILES) for rank in range(_QUANTILES)])
+    axes = (middle + size * offsets for middle, size in zip(centre, spread, strict=True))
+    points = np.array(np.meshgrid(*axes)).reshape(2, -1)
+    return points / np.maximum(np.hypot(*points), 1)
 
 
 def _add_exponent(found: dict[str, Any], question: Question, start: Any) -> None:

@@ -1,5 +1,6 @@
 """A report as plain text, so that nothing in a user's names is read as markup."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -19,9 +20,8 @@ def as_text(report: Report) -> str:
         lines += ["", *_start(report, start)]
     lines += [
         "",
-        f"Recovery is reaching m1 = {report['level']:g} (|m1| for an even activation). Times and "
-        "steps are approximate:",
-        "they come from the population flow, with the finite-step drift to leading order.",
+        f"Recovery is m1 >= {report['level']:g} (|m1| if f is even). Times and steps are "
+        "approximate, from the population flow.",
     ]
     return "\n".join(lines)
 
@@ -56,8 +56,11 @@ def _model(report: Report) -> Iterator[str]:
     else:
         yield _row("Activation", unanswered["information_exponent"])
     if points := report["fixed_points"]:
-        kinds = [("optimum" if p["optimal"] else p["stability"], _place(p)) for p in points]
-        listed = [f"{kind} {place}" for kind, place in kinds if kind != "unstable"]
+        listed = [
+            f"{'optimum' if point['optimal'] else point['stability']} {_place(point)}"
+            for point in points  # the maxima on the rim decide nothing
+            if point["stability"] != "unstable" or math.hypot(point["m1"], point["m2"]) < 1 - 1e-9
+        ]
         yield _row("Fixed points", ", ".join(listed))
     else:
         yield _row("Fixed points", unanswered["fixed_points"])
@@ -74,30 +77,27 @@ def _start(report: Report, start: Report) -> Iterator[str]:
     if exponent := start["sample_exponent"]:
         value = exponent["value"]
         growth = "no power of d is enough" if value is None else f"about d^{value:g}"
-        yield _row("  samples", f"{growth}; from {exponent['basis']}")
+        yield _row("  samples", f"{growth} ({exponent['basis']})")
     for reason in start["unanswered"]:
         yield _row("  unknown", reason)
 
 
 def _fate(start: Report) -> str:
-    if start["recovers"] == "no":
-        return "no: the flow never reaches the level"
     flow = "never gets there" if start["time"] is None else f"takes time {start['time']:.3g}"
-    if start["recovers"] == "yes":
-        return f"yes: the flow {flow}" + "; single runs vary" * start["random"]
-    return (
-        f"by chance: about {start['basin_share']:.0%} of such starts are in the basin, and the "
-        f"others need luck. From this one the flow {flow}"
-    )
+    if start["recovers"] == "by chance":
+        share = f"{start['basin_share']:.0%} of such starts are in the basin"
+        return f"by chance: {share}; this one {flow}"
+    doubt = ". It starts near the basin's edge, so noise may decide" * start["near_boundary"]
+    return f"{start['recovers']}: the flow {flow}{doubt}"
 
 
 def _run(report: Report, start: Report, run: Report) -> str:
-    size = f"step size {run['step_size']:.3g} (delta {run['delta']:.3g})"
+    size = f"step size {run['step_size']:.3g}"
     size += " at first" * (not run["constant"])
     size += f", batch {report['batch']}" * (report["batch"] > 1)
     if run["time"] is None:
         cause = ", because its drift is too strong" * (start["time"] is not None)
-        return f"{size}: does not recover{cause}"
+        return f"{size}: does not recover{' from there' * start['random']}{cause}"
     if run["steps"] is None:
         return f"{size}: does not recover, because the steps add up to less than {run['time']:.3g}"
     steps = float(f"{run['steps']:.2g}")

@@ -17,7 +17,7 @@ def theorems(model: Model) -> list[dict[str, Any]]:
     found = []
     for number, subject, judge in [
         ("3.3", "PCA recovers", _pretraining),
-        ("3.4", "random starts are slow", _random_start),
+        ("3.4", "slow random starts", _random_start),
         ("3.5", "a trap at m1 = 0", _trap),
         ("4.2", "transfer helps", _transfer),
     ]:
@@ -52,8 +52,8 @@ def _pretraining(model: Model) -> Finding:
     if rectangle.holds_literally:
         return True, f"Assumption 3.2 holds with {corner}, whose rectangle holds the spike"
     return True, (
-        f"in substance. The rectangle of {corner} holds the spike and lies in the basin, "
-        "though the literal signs of Assumption 3.2 fail in part of it"
+        f"the rectangle of {corner} holds the spike and is in the basin, as the proof needs, but "
+        "Assumption 3.2's signs fail in parts"
     )
 
 
@@ -62,7 +62,7 @@ def _random_start(model: Model) -> Finding:
         return _NO_SPIKE
     condition = theory.moment_condition(model.activation)
     if condition:
-        return True, "condition (1) holds, so a random start needs at least of order d^2 samples"
+        return True, "condition (1) holds, so they need d^2 samples or more"
     if condition.mean_slope or condition.mean_curvature:
         return False, "condition (1) fails: the information exponent is below 3"
     return (

@@ -8,7 +8,7 @@ import numpy as np
 from .._checks import real
 from .._errors import SettingError
 from .._model import Model
-from ._basin import Flags, basin_of
+from ._basin import Flags, destinations
 from ._landscape import Landscape
 from ._law import NoAnswerError, Reals
 from ._loss import landscape_of
@@ -26,7 +26,7 @@ class RectangleCheck:
     """
 
     m_star: tuple[float, float]
-    in_basin: bool  # the flow from all of the rectangle ends at the optimum, as Theorem 3.3 needs
+    in_basin: bool  # all of the rectangle flows to the optimum (not to −v₀), as Theorem 3.3 needs
     contains_spike: bool  # η₁ ≥ m₁* and η₂ ≤ m₂*, the theorem's other hypothesis
     m1_failures: Reals = attrs.field(repr=lambda rows: f"<{len(rows)} points>")
     m2_failures: Reals = attrs.field(repr=lambda rows: f"<{len(rows)} points>")
@@ -87,7 +87,7 @@ def _check(landscape: Landscape, corner: tuple[float, float]) -> RectangleCheck:
         np.unique(np.column_stack([m1, m2])[failed], axis=0)
         for failed in _failures(landscape, m1, m2)
     )
-    inside = bool(basin_of(landscape, m1, m2).all())
+    inside = bool((destinations(landscape, m1, m2) == 0).all())
     return RectangleCheck(corner, inside, bool(_contains_spike(landscape, *corner)), *failures)
 
 
@@ -104,7 +104,7 @@ def _candidates(landscape: Landscape) -> list[tuple[float, float]]:
         good = np.logical_and.accumulate(lower[::-1] & upper, 0)
         return np.logical_and.accumulate(good[:, ::-1], 1)[:, ::-1]
 
-    inside = throughout(basin_of(landscape, m1, m2))
+    inside = throughout(destinations(landscape, m1, m2) == 0)
     literal = throughout(~np.logical_or(*_failures(landscape, m1, m2)))
     left, top = np.meshgrid(columns, heights)
     inside &= top > _NEAR_AXIS[-1]

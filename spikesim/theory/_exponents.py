@@ -10,6 +10,7 @@ from .._limits import MAX_DEGREE
 from .._model import Model
 from ._basin import basin_of
 from ._drift import constant_strength
+from ._fixed_points import fixed_points_of
 from ._flow import Path
 from ._hermite import moment_condition, orthonormal_coefficients
 from ._landscape import Landscape
@@ -69,19 +70,32 @@ def sample_exponent(model: Model, start: Any) -> SampleExponent:
     samples grow in proportion to d. It is infinite if the flow leads away from the optimum.
     """
     landscape, zeta = landscape_of(model), decay_of(model, start)
+    best = fixed_points_of(landscape)[0].m1
+    if abs(best) < 1e-6:
+        return SampleExponent(math.inf, "the population flow: the loss is least at m1 = 0")
+    found = _to_the_optimum(model, landscape, start, zeta)
+    if best > 1 - 1e-6:
+        return found
+    return SampleExponent(found.value, f"{found.basis}; the optimum has only m1 = {best:.4g}")
+
+
+def _to_the_optimum(model: Model, landscape: Landscape, start: Any, zeta: float) -> SampleExponent:
     law, point = landscape.law, typical_overlaps(model, start)
     if zeta == 0:
         if basin_of(landscape, np.array(point[:1]), np.array(point[1:]))[0]:
             proved = "Theorem 4.2" if law.lam == 0 else "the argument of Theorem 3.3"
             basis = proved if in_paper(law) else "the population flow"
-            return SampleExponent(1.0, f"{basis}: a fixed start in the optimum's basin")
+            return SampleExponent(1.0, f"{basis}: the start is in the basin")
         if _falls_to_origin(landscape, point):
-            chance = _from_near_origin(model, landscape, 0.5, 0)
-            basis = f"the flow erases this start, so it is a random one ({chance.basis})"
-            return SampleExponent(chance.value, basis)
+            return _erased(model, landscape)
         return SampleExponent(math.inf, "the population flow: the start is outside the basin")
     side = 0 if zeta == 0.5 else math.copysign(1, point[0])
     return _from_near_origin(model, landscape, zeta, side)
+
+
+def _erased(model: Model, landscape: Landscape) -> SampleExponent:
+    chance = _from_near_origin(model, landscape, 0.5, 0)
+    return SampleExponent(chance.value, f"the flow erases this start; then {chance.basis}")
 
 
 def _falls_to_origin(landscape: Landscape, point: tuple[float, float]) -> bool:
@@ -107,16 +121,14 @@ def _from_near_origin(
     radius = max(_NEAR, (1e3 * landscape.resolution) ** (1 / max(order - 1, 1)) * (order > 2))
     if not basin_of(landscape, *np.outer(direction, min(radius, 0.3) * sides)).any():
         if side and order > 2 and order % 2:
-            chance = _from_near_origin(model, landscape, 0.5, 0)
-            basis = f"the flow erases this start, so it is a random one ({chance.basis})"
-            return SampleExponent(chance.value, basis)
+            return _erased(model, landscape)
         return SampleExponent(math.inf, "the population flow: small overlaps are outside the basin")
     value = 1 + 2 * zeta * max(order - 2, 0)
     if law.lam == 0 and in_paper(law):
         known = zeta == 0.5 or order == 1
         basis = "Ben Arous, Gheissari and Jagannath (2021)" if known else "Theorem 4.2"
     elif theorems and zeta == 0.5:
-        basis = "a heuristic along the slow line; Theorem 3.4 proves at least 2"
+        basis = "a heuristic; Theorem 3.4 proves at least 2"
     else:
-        basis = "a heuristic, from the order of the signal at the origin"
+        basis = "a heuristic: the order of the signal at the origin"
     return SampleExponent(value, basis)

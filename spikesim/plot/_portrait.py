@@ -1,0 +1,166 @@
+"""The population flow on the disc of overlaps."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, Patch, Rectangle
+
+from .. import theory
+from .._checks import whole
+from .._errors import SettingError
+from .._model import Model
+from ..theory._basin import destinations
+from ..theory._law import law_of
+from ..theory._loss import landscape_of
+from ._style import axes, literal, mark_approximate
+from ._trajectories import _one_run
+
+Results = xr.Dataset | Iterable[xr.Dataset] | Mapping[str, xr.Dataset]
+
+_GRID = 200
+_MARKS: dict[str, dict[str, Any]] = {
+    "optimum": {"marker": "*", "markersize": 13, "markerfacecolor": "gold"},
+    "stable": {"marker": "o", "markerfacecolor": "black"},
+    "saddle": {"marker": "X", "markersize": 8, "markerfacecolor": "white"},
+    "degenerate": {"marker": "o", "fillstyle": "left", "markerfacecoloralt": "white"},
+    "unstable": {"marker": "o", "markerfacecolor": "white"},
+}
+
+
+def phase_portrait(
+    model: Model,
+    results: Results = (),
+    ax: Axes | None = None,
+    *,
+    paths: int = 5,
+    m_star: tuple[float, float] | bool = True,
+    legend: bool = True,
+) -> Axes:
+    """The plain flow's lines, the optimum's basin, the fixed points, the spike and SGD's paths.
+
+    `results` is a Dataset, a list of them, or a mapping from labels to them; `paths` replicas of
+    each are drawn, from a dot at the start. `m_star` is the corner of Assumption 3.2's rectangle.
+    With True it is searched for if there is a spike, and with False it is left out.
+    """
+    law, paths = law_of(model), whole("paths", paths, 0, 10**7)
+    runs = _labelled(results)
+    points = theory.fixed_points(model)
+    corner = None
+    if m_star is True and model.lam:
+        with contextlib.suppress(theory.NoAnswerError):  # then there is no rectangle to draw
+            corner = theory.check_rectangle(model).m_star
+    elif not isinstance(m_star, bool | None):
+        corner = theory.check_rectangle(model, m_star).m_star
+
+    if ax is None:
+        ax = axes(None)
+        figure = ax.get_figure()
+        assert isinstance(figure, Figure)
+        figure.set_size_inches(7.6 if legend else 5, 4.8)
+        figure.set_layout_engine("compressed")  # keeps room for a legend beside square axes
+    disc = Circle((0, 0), 1, fill=False, edgecolor="0.3", linewidth=0.8)
+    ax.add_patch(disc)
+    basins = _draw_field(ax, model, disc)
+    if corner:
+        left, top = corner
+        label = f"$m^*$ = ({left:.2g}, {top:.2g})"
+        box = Rectangle((left, -top), 1, 2 * top, fill=False, linestyle="--", label=label)
+        box.set(edgecolor="darkgreen", width=1.1 - left, zorder=2)
+        ax.add_patch(box).set_clip_path(disc)
+    _draw_fixed_points(ax, points, law.one_dimensional)
+    if model.lam:
+        spike = law.eta1, law.eta2
+        ax.plot(*spike, "D", color="purple", markersize=5, label="spike", zorder=6)
+    for index, (name, ds) in enumerate(runs):
+        _draw_paths(ax, ds, name, paths, f"C{index}")
+    ax.set(xlim=(-1.07, 1.07), ylim=(-1.07, 1.07), xlabel="$m_1$", ylabel="$m_2$", aspect="equal")
+    ticks = [-1, -0.5, 0, 0.5, 1]
+    ax.set(xticks=ticks, yticks=ticks)
+    if legend:
+        ax.legend(
+            handles=basins + ax.get_legend_handles_labels()[0],
+            loc="upper left",
+            bbox_to_anchor=(1.02, 1),
+            borderaxespad=0,
+            fontsize="small",
+        )
+    return ax
+
+
+def _labelled(results: Results) -> list[tuple[str, xr.Dataset]]:
+    named: list[tuple[Any, Any]]
+    if isinstance(results, Mapping) and not isinstance(results, xr.Dataset):
+        named = list(results.items())
+    elif isinstance(results, Iterable) and not isinstance(results, xr.Dataset | str):
+        named = [(None, ds) for ds in results]
+    else:
+        named = [] if results is None else [(None, results)]
+    runs = []
+    for name, ds in named:
+        if not isinstance(ds, xr.Dataset) or not {"m1", "m2", "status"} <= set(ds.variables):
+            raise SettingError(
+                f"results must be Datasets from run or load, not {type(ds).__name__} objects"
+            )
+        ds = _one_run(ds)
+        default = ds["initializer"].item() if "initializer" in ds.variables else "SGD"
+        default = re.sub(r"\d\.\d{5,}", lambda digits: f"{float(digits[0]):.4g}", str(default))
+        runs.append((default if name is None else str(name), ds))
+    return runs
+
+
+def _draw_field(ax: Axes, model: Model, disc: Circle) -> list[Patch]:
+    """Draw the basins and the flow's lines, and return the basins' entries for a legend."""
+    grid = np.linspace(-1, 1, _GRID)
+    m1, m2 = np.meshgrid(grid, grid)
+    radius = np.hypot(m1, m2)
+    # A little beyond the rim, points repeat those just inside, so the shading reaches it.
+    near, ends = radius < 1.03, np.full(m1.shape, -1)
+    shrink = np.minimum(0.9999 / radius[near], 1)
+    ends[near] = destinations(landscape_of(model), shrink * m1[near], shrink * m2[near])
+    shown = []
+    for shaded, color, label in [
+        (ends == 0, "#dcecd9", "basin of the optimum"),
+        (ends > 0, "#e6e1f2", "basin of its mirror image"),
+    ]:
+        if shaded.any():
+            shading = ax.contourf(m1, m2, shaded, levels=[0.5, 1.5], colors=[color], zorder=0)
+            shading.set_clip_path(disc)
+            shown.append(Patch(color=color, label=label))
+    v1, v2 = theory.flow_velocity(model, np.where(radius < 1, m1, np.nan), m2)
+    speed = np.maximum(np.hypot(v1, v2), 1e-300)
+    ax.streamplot(
+        grid, grid, v1 / speed, v2 / speed, color="0.6", linewidth=0.6, arrowsize=0.7, zorder=1
+    )
+    return shown
+
+
+def _draw_fixed_points(ax: Axes, points: list[Any], chords: bool) -> None:
+    for kind, mark in _MARKS.items():
+        chosen = [p for p in points if kind == ("optimum" if p.optimal else p.stability)]
+        if not chosen:
+            continue
+        m1, m2 = np.array([(point.m1, point.m2) for point in chosen]).T
+        ax.plot(m1, m2, linestyle="", color="black", label=kind, zorder=5, **mark)
+        if chords:
+            half = np.sqrt(1 - m1 * m1)
+            dashes = "-" if kind in ("optimum", "stable") else ":"
+            ax.vlines(m1, -half, half, color="black", linewidth=0.8, linestyle=dashes, zorder=2)
+
+
+def _draw_paths(ax: Axes, ds: xr.Dataset, label: str, count: int, color: str) -> None:
+    for replica in range(min(count, ds.sizes["replica"])):
+        one = ds.isel(replica=replica)
+        path = np.array([one.m1.values, one.m2.values])
+        if one.status.item() == "stopped":  # it ended between two records
+            path = np.column_stack([path, [one.m1_final.item(), one.m2_final.item()]])
+        m1, m2 = path[:, np.isfinite(path).all(0)]
+        name = literal(label) if replica == 0 else None
+        ax.plot(m1, m2, color=color, linewidth=1.1, alpha=0.85, label=name, zorder=3)
+        ax.plot(m1[:1], m2[:1], ".", color=color, zorder=4)
+    mark_approximate(ax, ds)
