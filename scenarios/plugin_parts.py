@@ -13,21 +13,21 @@ from spikesim import Every, Simulator, SphericalSGD, plot
 
 logging.basicConfig(level=logging.INFO, format="%(message)s")  # to hear the plugin's listener
 
-d, steps, replicas = (40, 1000, 2) if QUICK else (100, 12_000, 16)
+d, steps, replicas = (40, 500, 2) if QUICK else (100, 4000, 12)
 optimizers = {
-    "plain SGD": SphericalSGD(delta=0.002),
-    "momentum 0.5": Momentum(delta=0.002, beta=0.5),
+    "plain SGD": SphericalSGD(delta=0.1),
+    "momentum 0.5": Momentum(delta=0.1, beta=0.5),
 }
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
 for name, optimizer in optimizers.items():
     ds = Simulator(
-        Rademacher("hermite3", d=d),
+        Rademacher("gelu", d=d),
         Sparse(d // 5),
         optimizer,
         steps=steps,
         observers=[Participation()],
-        record=Every(100),
+        record=Every(50),
     ).run(replicas, seed=0)
     plot.trajectories(ds, label=name, ax=left)
     plot.trajectories(ds, "participation", ax=right)

@@ -165,9 +165,9 @@ def native(
 
 
 def _horner(terms: list[float], x: Any) -> Any:
-    total = 0 * x + terms[-1]
+    total = terms[-1] if len(terms) > 1 else 0 * x + terms[0]
     for term in terms[-2::-1]:
-        total = total * x + term
+        total = total * x + term if term else total * x
     return total
 
 

@@ -46,7 +46,7 @@ def sgd(
 
 
 def chain(rng, start, sizes, activation, lam, eta, chi_square):
-    """The reduced chain as the dense update in R⁴, with the chi-square variate left to the caller."""
+    """The reduced chain as the dense update in R⁴, with the chi-square left to the caller."""
     f, df = FUNCTIONS[activation]
     x = np.column_stack([start, np.zeros(len(start))])
     for size in sizes:

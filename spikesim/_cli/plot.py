@@ -63,8 +63,8 @@ def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Name
     else:
         for path, ds in results.items():
             plot.trajectories(ds, arguments.variable, x=arguments.x, label=Path(path).stem, ax=ax)
-            if arguments.flow:
-                plot.flow(ds, ax=ax, x=arguments.x, variable=arguments.variable)
+        for ds in results.values() if arguments.flow else ():
+            plot.flow(ds, ax=ax, x=arguments.x, variable=arguments.variable)
         ax.legend()
     if arguments.log_x:
         ax.set_xscale("log")

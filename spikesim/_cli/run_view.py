@@ -75,5 +75,5 @@ def _passage(ds: xr.Dataset) -> str:
     counted = f"passed by {passed.sum():,} of {len(passed):,}"
     if undecided := np.sum(~passed & (ds.status.values == "unfinished")):
         return f"{counted} so far, with {undecided:,} undecided"
-    median = float(passage_quantile(ds, 0.5))
+    median = passage_quantile(ds, 0.5).estimate.item()
     return f"{counted}, median step {median:,.0f}" if np.isfinite(median) else counted

@@ -151,7 +151,8 @@ def test_the_installed_examples_pass_their_own_tests(with_examples):
 
 def test_the_installed_examples_from_the_command_line_and_from_python(with_examples, tmp_path):
     flags = """--activation swish:beta=2 -d 12 --model rademacher --init sparse:size=3 --steps 30
-        --optimizer momentum:beta=0.5 --step-size 0.01 --observer participation --seed 0 -o cli.nc"""
+        --optimizer momentum:beta=0.5 --step-size 0.01 --observer participation
+        --seed 0 -o cli.nc"""
     options = {"env": with_examples, "cwd": tmp_path}
     ran = python("-m", "spikesim", "run", *flags.split(), **options)
     assert "dense engine, because Rademacher replaces" in ran.stderr

@@ -131,7 +131,10 @@ def test_a_second_writer_is_refused_in_this_process_and_in_another(path):
         def spikesim_run_start(self):
             with pytest.raises(SpikesimError, match="another run is writing"):
                 small().run(out=path, if_exists="overwrite")
-            code = f"import spikesim._storage as s, pathlib; s.Writer(pathlib.Path({str(path)!r}), 'error').__enter__()"
+            code = f"""
+                import pathlib, spikesim._storage
+                spikesim._storage.Writer(pathlib.Path({str(path)!r}), "overwrite").__enter__()
+            """
             assert "another run is writing" in script(code, check=False).stderr
 
     assert small().run(out=path, hooks=[Intruder()]).identical(load(path))

@@ -1,0 +1,55 @@
+"""Install spikesim as a user would, outside the checkout, and run the README's example and command.
+
+With --oldest, run the tests on the lowest versions that pyproject.toml allows instead.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+import venv
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def run(*command, **options):
+    print("+", *command, flush=True)
+    subprocess.run(command, check=True, **options)
+
+
+def environment(folder, *requirements):
+    venv.create(folder, with_pip=True)
+    run(folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements)
+    return os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+
+
+def follow_readme(folder, requirement):
+    options = {"env": environment(folder, requirement) | {"MPLBACKEND": "Agg"}, "cwd": folder}
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    (folder / "example.py").write_text(re.search(r"```python\n(.*?)```", readme, re.S)[1])
+    run(folder / "bin/python", "example.py", **options)
+    run("sh", "-ec", re.search(r"```console\n(.*?)```", readme, re.S)[1], **options)
+
+
+def check_wheel_and_git(work):
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", work, ROOT)
+    (wheel,) = work.glob("*.whl")
+    if "spikesim/py.typed" not in zipfile.ZipFile(wheel).namelist():
+        sys.exit("the wheel does not ship its types")
+    follow_readme(work / "wheel", wheel)
+    follow_readme(work / "git", f"git+{ROOT.as_uri()}")
+
+
+def check_oldest(work):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    bounds = project["dependencies"] + project["optional-dependencies"]["dask"]
+    env = environment(work / "env", "-e", f"{ROOT}[dev]", *(b.replace(">=", "==") for b in bounds))
+    run(work / "env/bin/pytest", "-n", "2", "--dist", "worksteal", env=env, cwd=ROOT)
+
+
+with tempfile.TemporaryDirectory() as temporary:
+    (check_oldest if "--oldest" in sys.argv else check_wheel_and_git)(Path(temporary))

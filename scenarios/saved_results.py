@@ -1,0 +1,36 @@
+"""Ask new questions of the sweeps in data/, without simulating anything."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from options import OUT
+
+from spikesim import load, plot
+from spikesim.analysis import recovery_probability, samples_to_recover, scaling_exponent
+
+DATA = Path(__file__).parent.parent / "data"
+figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+
+# Does the exponent of Theorem 4.2 depend on how sure one wants to be of recovery?
+transfer = load(DATA / "transfer_exponents_k3.nc").sel(k=3)
+print("hermite3: the exponent of d, by the fraction of runs that must recover")
+print(" zeta  predicted   25%   50%   75%")
+fits = [scaling_exponent(transfer, p, over="boost").estimate for p in (0.25, 0.5, 0.75)]
+for zeta in transfer.zeta.values:
+    print(f"{zeta:5.3f} {1 + 2 * zeta:10.2f}", *(f"{fit.sel(zeta=zeta):5.2f}" for fit in fits))
+
+# How sharp is the best step size, and what does pre-training save?
+ds = load(DATA / "pretraining_separation.nc")
+needed = samples_to_recover(ds).estimate
+saving = needed.sel(start="random") / needed.sel(start="pre-trained")
+print(f"\nHow many times more labelled samples a random start needs\n{saving.to_series().round()}")
+plot.passage_times(ds.sel(start="pre-trained"), "delta", unit="samples", ax=left)
+left.set_title("Tuning the step size after pre-training")
+
+# Who recovers on a budget that is linear in d?
+tuned = ds.sel(delta=4e-4)
+chance = recovery_probability(tuned, within=500 * tuned.d).estimate
+print(f"\nThe chance to recover within 500 d samples\n{chance.to_pandas().round(2)}")
+plot.recovery_curve(tuned, "d", within=500 * tuned.d, ax=right)
+right.set_title(r"Recovery within $500d$ samples, at $\delta = 0.0004$")
+figure.savefig(OUT / "saved_results.png", dpi=150)

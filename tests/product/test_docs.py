@@ -1,0 +1,60 @@
+"""The manual's code runs, and so does every scenario."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, python
+
+import spikesim
+from spikesim import analysis, plot, testing, theory
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCENARIOS = sorted(set((ROOT / "scenarios").glob("*.py")) - {ROOT / "scenarios/options.py"})
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") or blocks(p, "console")], ids=lambda p: p.name
+)
+def test_the_code_on_a_page_runs(page, tmp_path):
+    """Its Python as one script, then its `console` blocks. A block may begin `# name.py`."""
+    script = []
+    for block in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", block):
+            (tmp_path / named[1]).write_text(block, encoding="utf-8")
+        else:
+            script.append(block)
+    (tmp_path / "page.py").write_text("\n".join(script), encoding="utf-8")
+    assert "Warning" not in python("page.py", cwd=tmp_path).stderr
+
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    commands = ["sh", "-ec", "\n".join(blocks(page, "console"))]
+    subprocess.run(commands, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda path: path.stem)
+def test_a_scenario_runs_at_a_reduced_size(scenario, tmp_path, with_examples):
+    result = python(scenario, "--quick", "--out", tmp_path, cwd=tmp_path, env=with_examples)
+    assert result.stdout.strip() and list(tmp_path.glob("*.png"))
+    assert "Warning" not in result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("module", [spikesim, analysis, plot, testing, theory])
+def test_every_public_name_is_in_the_reference_and_has_a_docstring(module):
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    for name in module.__all__:
+        assert re.search(rf"`(\w+\.)?{name}[`(]", reference), name
+        assert getattr(module, name).__doc__, name
