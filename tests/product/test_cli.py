@@ -73,7 +73,8 @@ def cli(capsys, tmp_path, monkeypatch):
             {"observers": [FirstPassage([0.5, 0.6], stop=True)], "record": [3, 4]},
         ),
         (
-            "--step-size 0.01 --init transfer:overlap=0.5 --source '--activation relu --delta 1 --steps 9'",
+            "--step-size 0.01 --init transfer:overlap=0.5 "
+            "--source '--activation relu --delta 1 --steps 9'",
             {
                 "initializer": Transfer(
                     0.5,

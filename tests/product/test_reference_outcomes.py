@@ -9,7 +9,7 @@ from scipy import stats
 from spikesim import PCA, FirstPassage, Fixed, Model, Simulator, SphericalSGD, Uniform
 
 TILTED, ALIGNED, START = (1, 0.45), (0.5, 1), PCA(10_000)
-# The setting, the start, the fraction recovered, and the median steps or the final m1's mean and sd.
+# Setting, start, fraction recovered, and the median steps or the final m1's mean and sd.
 FIGURE_1 = [
     (TILTED, Uniform(), 0, (0.005, 0.033)),
     (TILTED, START, 1, 505_000),

@@ -1,0 +1,21 @@
+"""python -m benchmarks [name ...]"""
+
+import importlib
+import os
+import platform
+import sys
+from importlib.metadata import version
+
+# Before NumPy loads: the baselines get one core, like spikesim's side.
+os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+NAMES = ["engines", "pca", "startup", "memory", "theory", "sweep", "diffusion"]
+
+if __name__ == "__main__":
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "xarray"))
+    print(
+        f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {libraries}"
+    )
+    names, sys.argv[1:] = sys.argv[1:] or NAMES, []
+    for name in names:
+        print(f"\n== {name}", flush=True)
+        importlib.import_module(f"benchmarks.{name}").main()
