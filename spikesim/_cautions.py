@@ -10,6 +10,7 @@ from ._model import Model
 from ._step_sizes import size_at
 from .theory._drift import require_spherical_sgd
 from .theory._law import Law, Pair, Reals, law_of
+from .theory._memo import remembered
 from .theory._swamping import drift_over_signal
 from .theory._symmetry import sign_blind
 
@@ -47,14 +48,12 @@ def _swamped_signal(law: Law, d: int, optimizer: Any, steps: int, starts: Reals)
     require_spherical_sgd(optimizer)
     pieces = optimizer._pieces(d)
     first, last = size_at(pieces, 0), size_at(pieces, steps - 1)
-    start = _representative(law, d, starts)
-    # The signal vanishes at any fixed point, so each place is judged with a neighbour as well.
-    places = np.array([start, 1.25 * start, [_HALFWAY, 0], [1.25 * _HALFWAY, 0]])
-    sizes = np.array([first, min(first, last)])  # a schedule may shrink in time to get further
-    ratios = (
-        drift_over_signal(law, *places.T).reshape(2, 2) * (sizes * d / optimizer.batch)[:, None]
-    )
-    for where, size, ratio in zip(["the start", f"m1 = {_HALFWAY}"], sizes, ratios, strict=True):
+    checks = [
+        ("the start", _representative(law, d, starts), first),
+        (f"m1 = {_HALFWAY}", (_HALFWAY, 0.0), min(first, last)),  # a schedule may shrink in time
+    ]
+    for where, place, size in checks:
+        ratio = _ratios(law, place) * (size * d / optimizer.batch)
         if ratio.min() > 1:
             return [
                 f"the step size {size:.3g} is too large: near {where}, the drift from "
@@ -65,7 +64,15 @@ def _swamped_signal(law: Law, d: int, optimizer: Any, steps: int, starts: Reals)
     return []
 
 
-def _representative(law: Law, d: int, starts: Reals) -> Reals:
+def _ratios(law: Law, place: tuple[float, ...]) -> Reals:
+    """At the place and a little further out, since the signal vanishes at any fixed point."""
+    settings = law.identities, law.lam, law.eta1, law.noise_variance, law.square_loss
+    return remembered(
+        ("swamping", settings, place), lambda: drift_over_signal(law, *np.outer(place, [1, 1.25]))
+    )
+
+
+def _representative(law: Law, d: int, starts: Reals) -> tuple[float, ...]:
     """The start of median |m₁|, moved away from the origin and the rim, where signals vanish."""
     start = starts[np.argsort(np.abs(starts[:, 0]))[len(starts) // 2]]
     chance = 1 / math.sqrt(d)  # noise soon gives any start an overlap of this order
@@ -73,4 +80,5 @@ def _representative(law: Law, d: int, starts: Reals) -> Reals:
         start = np.array([math.copysign(max(abs(start[0]), chance), start[0]), 0])
     elif np.hypot(*start) < min(4 * chance, _HALFWAY):  # a random start falls on the slow line
         start = max(np.hypot(*start), chance) * np.array([law.eta2, -law.eta1])
-    return start * min(1, 0.75 / np.hypot(*start))
+    start = start * min(1, 0.75 / np.hypot(*start))
+    return tuple(float(f"{overlap:.3g}") for overlap in start)  # so that a sweep's cells share it

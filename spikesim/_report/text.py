@@ -21,7 +21,7 @@ def as_text(report: Report) -> str:
     lines += [
         "",
         f"Recovery is m1 >= {report['level']:g} (|m1| if f is even). Times and steps are "
-        "approximate, from the population flow.",
+        "approximate, from the flow.",
     ]
     return "\n".join(lines)
 

@@ -14,7 +14,7 @@ _NO_SPIKE = False, "it needs a spike, lam > 0"
 
 def theorems(model: Model) -> list[dict[str, Any]]:
     """`applies` is None where theory cannot tell."""
-    found = []
+    found: list[dict[str, Any]] = []
     for number, subject, judge in [
         ("3.3", "PCA recovers", _pretraining),
         ("3.4", "slow random starts", _random_start),

@@ -83,7 +83,8 @@ def flow(
     named = {other.get_label() for other in ax.lines}
     for label, dashes, values in curves:
         style: dict[str, Any] = {"color": "black", "linewidth": 1.2, "linestyle": dashes}
-        ax.plot(position, values, **style | {"label": "_" * (label in named) + label} | line)
+        style["label"] = "_" * (label in named) + label  # one entry, however many results
+        ax.plot(position, values, **style | line)
     if fresh:
         ax.set(xlabel=position.attrs.get("long_name", x), ylabel=f"$m_{variable[1]}$")
     ax.legend()

@@ -15,8 +15,9 @@ def remembered(key: Hashable, compute: Callable[[], Value]) -> Value:
     found = _kept.get(key)
     if found is None:
         found = compute()
-        with _lock:
-            if len(_kept) >= _LIMIT:
-                del _kept[next(iter(_kept))]
-            _kept[key] = found
+    with _lock:  # the entry that was used longest ago comes first, and is dropped first
+        _kept.pop(key, None)
+        _kept[key] = found
+        if len(_kept) > _LIMIT:
+            del _kept[next(iter(_kept))]
     return found

@@ -1,7 +1,7 @@
 """Many paths of the plain flow side by side, each with its own step size.
 
-A spike makes the flow stiff, and SciPy's stiff solvers take one path at a time. This is Shampine and
-Reichelt's Rosenbrock pair of orders 2 and 3, on unit vectors (m₁, m₂, q).
+A spike makes the flow stiff, and SciPy's stiff solvers take one path at a time. This is Shampine
+and Reichelt's Rosenbrock pair of orders 2 and 3, on unit vectors (m₁, m₂, q).
 """
 
 import math

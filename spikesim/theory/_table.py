@@ -6,6 +6,7 @@ points were asked for, now or earlier.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -20,7 +21,7 @@ _DEEPEST = 64
 _CHUNK = 2**12  # points evaluated at once, so that the work stays in the processor's cache
 
 
-def _fitting(count: int) -> tuple[Reals, Reals]:
+def _fitting(count: int) -> tuple[Reals, Any]:
     nodes = chebyshev.chebpts1(count)
     return nodes, np.linalg.inv(chebyshev.chebvander(nodes, count - 1))
 
@@ -95,7 +96,7 @@ def _sum_series(x: Reals, y: Reals, series: Reals) -> Reals:
     return np.einsum("nbk,nb->kn", inner.reshape(-1, columns, outputs), _basis(y, columns))
 
 
-def _basis(x: Reals, count: int) -> Reals:
+def _basis(x: Reals, count: int) -> Any:
     if len(x) > 64:
         return chebyshev.chebvander(x, count - 1)
     return np.cos(np.arccos(x.clip(-1, 1))[:, None] * np.arange(count))  # fewer NumPy calls

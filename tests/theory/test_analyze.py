@@ -141,4 +141,6 @@ def test_the_advice_holds(analyze, activation):
     ],
 )
 def test_the_advice_holds_for_every_kind_of_start(analyze, activation, d, lam, noise, start, batch):
+    if activation == "hermite4" and not start.startswith("pca"):
+        d //= 5  # its steps grow like d³
     check_advice(analyze, activation, d, lam, noise, start, batch)
