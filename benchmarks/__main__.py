@@ -13,7 +13,9 @@ NAMES = ["engines", "pca", "startup", "memory", "theory", "sweep", "diffusion"]
 if __name__ == "__main__":
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "xarray"))
     print(
-        f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {libraries}"
+        f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}",
+        libraries,
+        sep=", ",
     )
     names, sys.argv[1:] = sys.argv[1:] or NAMES, []
     for name in names:

@@ -1,5 +1,6 @@
 """A tiny run in a new process with warm caches, against importing the libraries."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ TINY = "run --activation hermite3 -d 1000 --lam 1 --eta 0.45 --step-size 1e-7 --
 
 
 def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Python's own cache is to be warm too
     with tempfile.TemporaryDirectory() as folder:
 
         def python(*words):

@@ -1,6 +1,8 @@
 """The `spikesim` command. Its modules import heavy libraries only once a command runs."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -49,6 +51,22 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     print(f"spikesim: warning: {message}", file=sys.stderr)
 
 
+def _load_libraries() -> None:
+    """Start sooner than a script can, by two liberties that only a process of our own allows."""
+    # Imports make many objects and no garbage, so looking for some, now or at exit, is wasted.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # xarray imports Dask's arrays if it finds them, and remembers if it does not.
+    hidden = sys.modules.setdefault("dask", None) is None  # type: ignore[arg-type]
+    try:
+        import xarray
+
+        xarray.Dataset(coords={"x": [0]}).load()
+    finally:
+        if hidden:
+            del sys.modules["dask"]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     try:
@@ -58,6 +76,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            if "xarray" not in sys.modules:
+                _load_libraries()
             for file in arguments.first_plugin + arguments.plugin:
                 plugins.register_file(file)
             _COMMANDS[arguments.command][0].execute(arguments)

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from ..analysis import passage_quantile
-
 Rows = Iterator[tuple[str, str]]
 
 
@@ -71,6 +69,8 @@ def _outcomes(ds: xr.Dataset) -> Rows:
 
 
 def _passage(ds: xr.Dataset) -> str:
+    from ..analysis import passage_quantile  # brings in SciPy
+
     passed = ds.passed.values
     counted = f"passed by {passed.sum():,} of {len(passed):,}"
     if undecided := np.sum(~passed & (ds.status.values == "unfinished")):

@@ -8,7 +8,7 @@ import numba
 
 from . import elementary
 from .activation_abi import SIGNATURE
-from .jit import OPTIONS, build_cached, inline
+from .jit import function_pointer, inline
 from .simd import WIDTH, Lanes, Pointer, absolute, fma, load, select, store, wide
 
 Pair = tuple[Lanes, Lanes]
@@ -89,7 +89,7 @@ def compiled_formula(name: str) -> Any:
             f[at], df[at] = _formula(name, x[at], parameters)
 
     block.__name__ = name
-    return build_cached(block, lambda cache: numba.cfunc(SIGNATURE, cache=cache, **OPTIONS)(block))
+    return function_pointer(block, SIGNATURE)
 
 
 def _formula(name: str, x: Lanes, parameters: Pointer) -> Pair:

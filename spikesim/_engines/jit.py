@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 _HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_NEWEST_TRIED = (0, 68)  # with the shortcut of _QuickCache, which leans on numba's internals
 _compiling = threading.RLock()
 
 
@@ -30,16 +34,36 @@ def _source_digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
-def build_cached(function: Callable[..., Any], build: Callable[..., Any]) -> Any:
-    """Return `build(cache=True)`, or do without the disk cache where that is unusable."""
+class _QuickCache(FunctionCache):
+    """Loads without first starting numba's compiler, which takes as long as importing NumPy."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if numba.version_info.short > _NEWEST_TRIED:
+            return super().load_overload(signature, context)
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
+def _compiled(function: Callable[..., Any], wrap: Callable[[], Any], *signature: Any) -> Any:
+    """Compile a numba wrapper of the function, through the disk cache where that is usable."""
     with _compiling:
         # numba watches only the file that defines a kernel, not the helpers compiled into it.
         folder = Path(function.__code__.co_filename).parent
         function.__qualname__ = f"{function.__name__}_{_source_digest(folder)}"
+        wrapper = wrap()
         try:
-            return build(cache=True)
-        except Exception:  # unwritable or damaged; a fault in the code itself is raised again below
-            return build(cache=False)
+            wrapper._cache = _QuickCache(function)
+            wrapper.compile(*signature)
+        except Exception:  # unwritable or damaged; a fault in the code itself is raised again
+            wrapper = wrap()
+            wrapper.compile(*signature)
+        return wrapper
+
+
+def function_pointer(function: Callable[..., Any], signature: Any) -> Any:
+    """A cached numba cfunc."""
+    types = signature.args, signature.return_type
+    return _compiled(function, lambda: CFunc(function, types, locals={}, options=dict(OPTIONS)))
 
 
 class Kernel:
@@ -60,8 +84,7 @@ class Kernel:
         return self.compiled(*arguments)
 
     def _compile(self, signature: tuple[Any, ...]) -> Any:
-        def build(cache: bool) -> Any:
-            options = OPTIONS | {"nogil": True, "cache": cache, "no_cfunc_wrapper": True}
-            return numba.njit([signature], **options)(self.function)
-
-        return build_cached(self.function, build)
+        decorate = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)
+        dispatcher = _compiled(self.function, lambda: decorate(self.function), signature)
+        dispatcher.disable_compile()
+        return dispatcher

@@ -1,6 +1,7 @@
 """The loop of a run: start the replicas, advance them slice by slice, report and save."""
 
 import contextlib
+import json
 import logging
 import time
 from typing import TYPE_CHECKING
@@ -86,6 +87,8 @@ class _Driver:
         attributes = self.results.attributes
         earlier = saved.dataset.attrs if saved else {}
         attributes |= {key: earlier[key] for key in ("parent", "approximation") if key in earlier}
+        plugins = json.loads(earlier.get("plugins", "{}")) | json.loads(attributes["plugins"])
+        attributes["plugins"] = json.dumps(plugins)
         if len(self.ensemble.waiting()):
             self.starts.read_parent(earlier.get("parent"))
             attributes |= self.starts.attributes
