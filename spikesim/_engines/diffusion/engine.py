@@ -9,7 +9,7 @@ import numpy as np
 from ..._errors import SettingError
 from ..._model import Model
 from ..._optimizers import Optimizer
-from ...theory._law import NoAnswerError, law_of
+from ...theory._law import NoAnswerError
 from .. import draws, reduced_memory
 from ..base import State
 from ..compiled import CompiledEngine
@@ -46,16 +46,17 @@ class DiffusionEngine(CompiledEngine):
     def __init__(self, model: Model, optimizer: Optimizer, tolerance: float) -> None:
         noise = noise_moments(model)
         self.setting = Setting(float(model.d - 3), float(optimizer.batch), *noise, tolerance)
+        super().__init__(model, optimizer)
         try:
-            self.table = table_of(law_of(model))
+            self.table = table_of(model, self.law)
         except NoAnswerError as error:
+            self.raise_callback_error()
             raise SettingError(
                 "engine='diffusion' needs five moments of this model's gradient, so use "
                 f"engine='reduced' instead: {error}"
             ) from error
-        super().__init__(model, optimizer)
         self.approximation = (
-            f"The diffusion engine is approximate: it takes many steps in one Gaussian leap, to a "
+            "The diffusion engine is approximate: it takes many steps in one Gaussian leap, to a "
             f"tolerance of {tolerance:g}, and exact steps where no leap is valid."
         )
         self._unsaid, self._saying = dict(_REASONS), threading.Lock()
@@ -90,9 +91,8 @@ class DiffusionEngine(CompiledEngine):
 
     def _explain_exact_steps(self, ledger: Ledger, memory: Memory, members: Integers) -> None:
         """Say once, for each reason, that it made a replica take most of its steps exactly."""
-        enough = np.maximum(
-            ledger.steps_done[members] // 2, min(_WORTH_SAYING, ledger.record_steps[-1] // 2)
-        )
+        least = min(_WORTH_SAYING, ledger.record_steps[-1] // 2)
+        enough = np.maximum(ledger.steps_done[members] // 2, least)
         for reason in list(self._unsaid):
             if (memory.exact_steps_by_reason[members, reason] > enough).any():
                 _log.warning(

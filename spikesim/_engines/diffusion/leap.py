@@ -23,6 +23,7 @@ from .plane import (
     dot,
     inverse,
     plus,
+    scaled,
     spectrum,
     times,
 )
@@ -122,7 +123,7 @@ def plan_leap(
     )
     late, late_noise, late_strain = _probe(table, setting, chart, start, whole, sizes[1], scratch)
 
-    slope = along((0.0, 0.0), 1 / (whole.steps - third.steps), along(late, -1.0, early))
+    slope = scaled(1 / (whole.steps - third.steps), along(late, -1.0, early))
     force = along(along(start.drift, 1.0, early), -third.steps, slope)
     growing = spectrum(start.jacobian)[0] * whole.steps  # beyond e-fold the remainder is no ramp
     return Leap(

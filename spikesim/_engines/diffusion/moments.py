@@ -8,11 +8,15 @@ directions in which α and φ grow. No moment here depends on d, the noise or th
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ...theory._quadrature import Quadrature, loss_slope
-from ..tables import Reals
+from ...theory._quadrature import Quadrature
+from ..activation_abi import Callee, evaluate
+from ..jit import Kernel, inline
+from ..simd import address
+from ..tables import Law, Reals, loss_slope
 
 FACTORS = 10  # copies of the activation in |G|⁵
 
@@ -29,7 +33,8 @@ COUNT = 24  # whole vector packs
 POWER_OF_G = np.array([1, 1, 2, 2, 2, 2, 0, 0, 0, 0, 3, 3, 1, 1, 4, 2, 0, 4, 2, 0, 0, 0, 0, 0])
 
 
-def moments_at(quadrature: Quadrature, alpha: float, cos_phi: float) -> Reals:
+def moments_at(quadrature: Quadrature, compiled: Law, alpha: float, cos_phi: float) -> Reals:
+    """`compiled` is the quadrature's law, with the very functions that exact steps call."""
     law, cos, sin = quadrature.law, math.cos(alpha), math.sin(alpha)
     sin_phi_squared = 1 - cos_phi * cos_phi
     # Cholesky's factor of the covariance of (u, A, F), over standard normals x, −z and a third.
@@ -41,33 +46,58 @@ def moments_at(quadrature: Quadrature, alpha: float, cos_phi: float) -> Reals:
     third = 1 + law.lam * law.eta2**2 * sin_phi_squared / (variance * own**2)
 
     rule = quadrature.nodes(np.array([std]), math.atan2(sin * own, cos * std - sin * pull * across))
-    x, weights = rule.x[:, None], rule.x_weights[:, None] * rule.z_weights
-    a = pull * across * x - own * rule.z
-    f = law.eta2 * (law.lam * across / (variance * own) * rule.z - pull * x)
-    aa, af, ff = a * a, a * f, sin_phi_squared * f * f + third
-    t4 = (aa + ff) ** 2 + third * (4 * ff - 2 * third)
-
-    g, h = np.broadcast_arrays(*loss_slope(law, std * x, rule.w))
-    gg, hh = g * g, h * h
-    products = [
-        (g, [a, f]),
-        (gg, [None, aa, af, ff]),
-        (hh, [None, aa, af, ff]),
-        (g * gg, [a, f]),
-        (g * hh, [a, f]),
-    ]
-    found = [mean for values, others in products for mean in _means(weights * values, others)]
-    fourth = [weights * gg * gg, weights * gg * hh, weights * hh * hh]
-    found += [_means(weighted, [other])[0] for other in (None, t4) for weighted in fourth]
-    for weighted, values in (fourth[0], g), (fourth[2], h):
-        total, fifth = _means(weighted, [None, np.abs(values)])
-        found.append(math.log(fifth) - 1.25 * math.log(total) if fifth > 0 else 0.0)
-    return np.pad(found, (0, COUNT - len(found)))
+    u, w = std * rule.x, np.ravel(rule.w)
+    outputs = np.empty((2, len(u))), np.empty((2, len(w)))
+    a = pull * across, -own
+    f = -law.eta2 * pull, law.eta2 * law.lam * across / (variance * own)
+    found = np.zeros(COUNT)
+    parts = rule.x, rule.x_weights, *np.atleast_2d(rule.z, rule.z_weights)
+    nodes = tuple(np.array(part, order="C") for part in parts)
+    _sum_over_nodes((compiled, nodes, (u, w, *outputs), (a, f, sin_phi_squared, third), found))
+    for tail, fourth in (G_TAIL, GGGG), (H_TAIL, HHHH):
+        if found[tail] > 0:
+            found[tail] = math.log(found[tail]) - 1.25 * math.log(found[fourth])
+    return found
 
 
-def _means(weighted: Reals, factors: list[Reals | None]) -> list[float]:
-    # Not by BLAS, whose sums depend on its threads.
-    return [weighted.sum() if f is None else np.einsum("ij,ij", weighted, f) for f in factors]
+@Kernel
+def _sum_over_nodes(arguments: Any) -> None:
+    """A and F/sin φ are linear in (x, z), but for a part of F of variance `third`."""
+    law, (xs, x_weights, zs, z_weights), (u, w, student, teacher), tangent, found = arguments
+    of_a, of_f, sin_phi_squared, third = tangent
+    _activate(law.student, u, student, 1)
+    _activate(law.teacher, w, teacher, 0)
+    for i, x in enumerate(xs):
+        row = min(i, len(zs) - 1)  # the rule in z may be the same for every x
+        value, slope = student[0, i], student[1, i]
+        h = loss_slope(law.square_loss, 0.0, slope, 1.0, 1.0)
+        for j in range(zs.shape[1]):
+            z, weight = zs[row, j], x_weights[i] * z_weights[row, j]
+            g = loss_slope(law.square_loss, value, slope, teacher[0, i * zs.shape[1] + j], 1.0)
+            a, f = of_a[0] * x + of_a[1] * z, of_f[0] * x + of_f[1] * z
+            ff = sin_phi_squared * f * f + third
+            t4 = (a * a + ff) ** 2 + third * (4 * ff - 2 * third)
+            gg, hh = weight * g * g, weight * h * h
+            _add(found, GA, weight * g, (a, f))
+            _add(found, GG, gg, (1.0, a * a, a * f, ff))
+            _add(found, HH, hh, (1.0, a * a, a * f, ff))
+            _add(found, GGGA, g, (gg * a, gg * f, hh * a, hh * f))
+            fourth = gg * g * g, gg * h * h, hh * h * h
+            _add(found, GGGG, 1.0, fourth)
+            _add(found, GGGG_T4, t4, fourth)
+            _add(found, G_TAIL, 1.0, (fourth[0] * abs(g), fourth[2] * abs(h)))
+
+
+@inline
+def _activate(callee: Callee, x: Reals, outputs: Reals, slopes: int) -> None:
+    f, df, parameters = address(outputs[0]), address(outputs[1]), address(callee.parameters)
+    evaluate(callee.address, address(x), f, df, len(x), parameters, slopes)
+
+
+@inline
+def _add(found: Reals, first: int, factor: float, terms: tuple[float, ...]) -> None:
+    for offset in range(len(terms)):
+        found[first + offset] += factor * terms[offset]
 
 
 def sizes(moments: Reals) -> Reals:

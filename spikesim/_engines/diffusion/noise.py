@@ -14,9 +14,9 @@ def noise_moments(model: Model) -> tuple[float, float, float]:
     dof = model.noise.dof if isinstance(model.noise, StudentNoise) and std else math.inf
     if dof <= 5:
         raise SettingError(
-            f"engine='diffusion' needs label noise with a finite fifth moment, but StudentNoise has "
-            f"dof = {dof:g}. Renormalising squares the noise, and sums of those squares are then "
-            "too far from Gaussian. Use dof > 5, or engine='reduced'."
+            "engine='diffusion' needs label noise with a finite fifth moment, but StudentNoise "
+            f"has dof = {dof:g}. Renormalising squares the noise, and sums of those squares are "
+            "then too far from Gaussian. Use dof > 5, or engine='reduced'."
         )
 
     def moment(power: int) -> float:

@@ -12,6 +12,11 @@ IDENTITY = (1.0, 0.0, 0.0, 1.0)
 
 
 @inline
+def scaled(factor: float, v: Vector) -> Vector:
+    return factor * v[0], factor * v[1]
+
+
+@inline
 def along(start: Vector, factor: float, v: Vector) -> Vector:
     """start + factor·v."""
     return start[0] + factor * v[0], start[1] + factor * v[1]

@@ -13,7 +13,20 @@ from ..simd import Pointer
 from . import moments as at
 from .chart import Chart, Point, chart_at, inner, point_at, tangent_part
 from .lookup import look_up
-from .plane import ZERO, Matrix, Vector, along, apply, dot, inverse, outer, plus, sandwich
+from .plane import (
+    IDENTITY,
+    ZERO,
+    Matrix,
+    Vector,
+    along,
+    apply,
+    dot,
+    inverse,
+    outer,
+    plus,
+    sandwich,
+    scaled,
+)
 from .table import Table
 
 
@@ -97,10 +110,10 @@ def _step(setting: Setting, of: Gradient, size: float, over_q: float) -> Step:
     unit = each * each * over_q / 2  # of W, for each L²·χ²
     spread = (others + 2) * (of.llll - of.ll * of.ll) + 2 * batch * of.ll * of.ll
     return Step(
-        along((0.0, 0.0), -size, of.lt),
+        scaled(-size, of.lt),
         unit * others * batch * of.ll,
         plus(ZERO, size * each, plus(of.lltt, -1.0, outer(of.lt, of.lt))),
-        along((0.0, 0.0), -size * unit * others, along(of.lllt, -of.ll, of.lt)),
+        scaled(-size * unit * others, along(of.lllt, -of.ll, of.lt)),
         unit * unit * others * batch * spread,
     )
 
@@ -117,8 +130,8 @@ def _covariance(step: Step, of_v: Matrix, of_w: Vector) -> Matrix:
 def _coordinate(chart: Chart, axis: Point, xi: float, here: Chart) -> tuple[Vector, float]:
     """How one coordinate of a chart changes with V and with W at another point."""
     x, near = chart.centre, inner(chart.centre, here.centre)
-    slope = (axis[0] - xi * x[0]) / near, (axis[1] - xi * x[1]) / near, (axis[2] - xi * x[2]) / near
-    return tangent_part(here, slope), slope[2]
+    slope = axis[0] - xi * x[0], axis[1] - xi * x[1], axis[2] - xi * x[2]
+    return scaled(1 / near, tangent_part(here, slope)), slope[2] / near
 
 
 @outline
@@ -130,10 +143,8 @@ def step_law(
     over_q = _over_q(setting, here.centre[2])
     gradient = _gradient(setting, here, scratch, _read(table, here, scratch))
     step = _step(setting, gradient, size, over_q)
-    first, second = (
-        _coordinate(chart, chart.a, xi[0], here),
-        _coordinate(chart, chart.f, xi[1], here),
-    )
+    first = _coordinate(chart, chart.a, xi[0], here)
+    second = _coordinate(chart, chart.f, xi[1], here)
     of_v, of_w = (*first[0], *second[0]), (first[1], second[1])
 
     vv = plus(step.cov_vv, 1.0, outer(step.v, step.v))
@@ -141,10 +152,7 @@ def step_law(
     lift = step.w - (dot(vw, (here.a[2], here.f[2])) + ww / 2) * over_q
     # ξ is a ratio, so its second-order term is the change in ξ times that in the denominator.
     near = inner(chart.centre, here.centre)
-    by_v, by_w = (
-        along((0.0, 0.0), 1 / near, tangent_part(here, chart.centre)),
-        chart.centre[2] / near,
-    )
+    by_v, by_w = scaled(1 / near, tangent_part(here, chart.centre)), chart.centre[2] / near
     v = along(along(step.v, -1.0, apply(vv, by_v)), -by_w, vw)
     w = lift - dot(vw, by_v) - by_w * ww
     return along(apply(of_v, v), w, of_w), _covariance(step, of_v, of_w)
@@ -163,7 +171,7 @@ def rarity(table: Table, setting: Setting, here: Chart, size: float, scratch: Po
 
     step = _step(setting, gradient, size, _over_q(setting, here.centre[2]))
     upward = here.a[2], here.f[2]
-    covariance = _covariance(step, (1.0, 0.0, 0.0, 1.0), upward)
+    covariance = _covariance(step, IDENTITY, upward)
     share = min(step.var_w * dot(upward, apply(inverse(covariance), upward)), 1.0)
     clean, noisy = g**4 * scratch[at.GGGG], scratch[at.HHHH]
     fifth = math.exp(scratch[at.G_TAIL]) * max(clean, 0.0) ** 1.25

@@ -1,18 +1,23 @@
 """Tabulate the moments over (α, cos φ), as Chebyshev series on cells that are halved as needed."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.fft import dct
 
-from ...theory._law import Law, NoAnswerError
+from ..._model import Model
+from ...theory._law import NoAnswerError, law_of
 from ...theory._memo import remembered
 from ...theory._quadrature import Quadrature
-from ..tables import Integers, Reals
+from ..tables import Integers, Law, Reals
 from . import moments
 from .moments import moments_at
+
+Moments = Callable[[float, float], Reals]  # of (α, cos φ)
 
 ORDER = 16
 LEAF = -1
@@ -45,29 +50,39 @@ def vanishing(alpha: float, quiet_north: bool, quiet_south: bool) -> float:
     )
 
 
-def table_of(law: Law) -> Table:
-    key = "diffusion", law.identities, law.lam, law.eta1, law.square_loss
-    return remembered(key, lambda: _build(Quadrature(law, moments.FACTORS)))
+def table_of(model: Model, compiled: Law) -> Table:
+    """It depends on neither d, the noise nor the optimizer, so the cells of a sweep share it."""
+    law = law_of(model)
+
+    def build() -> Table:
+        at = functools.partial(moments_at, Quadrature(law, moments.FACTORS), compiled)
+        # The error of the quadrature itself, which no halving removes.
+        floor = 1e-9 if law.student.df is None else 1e-14 if law.student.coefficients else 1e-11
+        return _build(at, law.one_dimensional, floor)
+
+    return remembered(("diffusion", law.identities, law.lam, law.eta1, law.square_loss), build)
 
 
-def _is_quiet(quadrature: Quadrature, pole: float) -> bool:
-    on, near, farther = (
-        moments_at(quadrature, abs(pole - distance), 0.5)[moments.GG]
-        for distance in (0, 1e-5, 2e-5)
-    )
+def _is_quiet(at: Moments, pole: float) -> bool:
+    on, near, farther = (at(abs(pole - gap), 0.5)[moments.GG] for gap in (0, 1e-5, 2e-5))
     return bool(on <= 1e-18 * near and 3.9 * near < farther < 4.1 * near)
 
 
-def _build(quadrature: Quadrature) -> Table:
-    quiet = _is_quiet(quadrature, 0.0), _is_quiet(quadrature, math.pi)
-    boxes, cells, leaves = [np.array([[0, math.pi], [-1, 1]])], [], []
+def _build(at: Moments, only_alpha: bool, floor: float) -> Table:
+    quiet = _is_quiet(at, 0.0), _is_quiet(at, math.pi)
+    boxes = [np.array([[0, math.pi], [-1, 1]])]
+    cells: list[list[int]] = []
+    leaves: list[Reals] = []
+    # Lines through a cell's middle show, at little cost, most of the cells that must be halved.
+    shapes = [(ORDER, 1), (1, ORDER), (ORDER, ORDER)][: 1 if only_alpha else 3]
     for box in boxes:  # which grows as cells are halved
         if len(boxes) > _MOST_CELLS:
             raise NoAnswerError("the moments of its gradient vary too wildly to be tabulated")
-        series, excess = _fit(quadrature, box, quiet)
-        tails = [excess[-2:].max(), excess[:, -2:].max() if excess.shape[1] > 1 else 0]
-        axis = int(np.argmax(tails))
-        if tails[axis] > 1 and box[axis, 1] - box[axis, 0] > _NARROWEST:
+        for shape in shapes:
+            series, excess = _fit(at, box, shape, quiet, floor)
+            if (axis := _axis_to_halve(box, excess)) != LEAF:
+                break
+        if axis != LEAF:
             cells.append([axis, len(boxes), 0, 0])
             lower, upper = box.copy(), box.copy()
             lower[axis, 1] = upper[axis, 0] = box[axis].mean()
@@ -79,17 +94,24 @@ def _build(quadrature: Quadrature) -> Table:
     return Table(np.array(cells, np.int64), np.array(boxes), np.array(leaves), *quiet)
 
 
-def _fit(quadrature: Quadrature, box: Reals, quiet: tuple[bool, bool]) -> tuple[Reals, Reals]:
+def _axis_to_halve(box: Reals, excess: Reals) -> int:
+    tails = [
+        terms[-2:].max() if len(terms) > 1 and high - low > _NARROWEST else 0
+        for terms, (low, high) in zip((excess, excess.T), box, strict=True)
+    ]
+    return int(np.argmax(tails)) if max(tails) > 1 else LEAF
+
+
+def _fit(
+    at: Moments, box: Reals, shape: tuple[int, int], quiet: tuple[bool, bool], floor: float
+) -> tuple[Reals, Reals]:
     """A cell's series, and the size of each term over the error that is allowed."""
-    law = quadrature.law
     alphas, cosines = (
         (low + high - (high - low) * chebyshev.chebpts1(count)) / 2
-        for (low, high), count in zip(
-            box, (ORDER, 1 if law.one_dimensional else ORDER), strict=True
-        )
+        for (low, high), count in zip(box, shape, strict=True)
     )
     with np.errstate(all="ignore"):
-        values = np.array([[moments_at(quadrature, a, c) for c in cosines] for a in alphas])
+        values = np.array([[at(a, c) for c in cosines] for a in alphas])
         values /= np.array([[vanishing(a, *quiet) ** moments.POWER_OF_G] for a in alphas])
     if not np.isfinite(values).all():
         raise NoAnswerError("the moments of its gradient are beyond floating point")
@@ -98,7 +120,5 @@ def _fit(quadrature: Quadrature, box: Reals, quiet: tuple[bool, bool]) -> tuple[
     series[:, 0] /= 2
 
     sizes = moments.sizes(values)
-    # No halving removes the quadrature's own error.
-    floor = 1e-9 if law.student.df is None else 1e-14 if law.student.coefficients else 1e-11
     allowed = np.maximum(_ACCURACY * sizes.min((0, 1)), floor * sizes.max((0, 1)))
     return series, (np.abs(series) / np.maximum(allowed, 1e-300)).max(axis=-1)
