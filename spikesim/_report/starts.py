@@ -73,7 +73,7 @@ def _scatter(centre: tuple[float, float], spread: tuple[float, float]) -> Any:
     offsets = np.array([quantile((rank + 0.5) / _QUANTILES) for rank in range(_QUANTILES)])
     axes = (middle + size * offsets for middle, size in zip(centre, spread, strict=True))
     points = np.array(np.meshgrid(*axes)).reshape(2, -1)
-    return points / np.maximum(np.hypot(*points), 1)
+    return points / np.maximum(np.hypot(*points) + 1e-9, 1)  # the flow cannot leave the rim
 
 
 def _add_exponent(found: dict[str, Any], question: Question, start: Any) -> None:

@@ -53,7 +53,7 @@ def test_a_small_fifth_hermite_term_swamps_the_paper_s_step_size():
 
 @pytest.mark.parametrize("activation", ["hermite2", "hermite3", "hermite4", "relu", "tanh"])
 @pytest.mark.parametrize("start", [Uniform(), Fixed(0.3)])
-@pytest.mark.parametrize("lam", [0, 1])
+@pytest.mark.parametrize("lam", [pytest.param(0, marks=pytest.mark.validation), 1])
 def test_the_suggested_step_is_silent_and_a_far_larger_one_is_not(activation, start, lam):
     model = Model(activation, 1000, lam, 0.45, noise=0.5)
     size = theory.suggest_step_size(model, start)

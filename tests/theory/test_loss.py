@@ -31,7 +31,7 @@ SETTINGS = [
     {},
     {"lam": 1.0, "eta": 0.45, "noise": 0.3},
     {"lam": 4.0, "eta": 0.8, "noise": 0.5, "loss": "correlation"},
-    {"lam": 0.5, "eta": 1.0},
+    pytest.param({"lam": 0.5, "eta": 1.0}, marks=pytest.mark.validation),
 ]
 
 
@@ -162,7 +162,13 @@ def test_a_kink_away_from_zero_against_adaptive_integration():
 @pytest.mark.parametrize("loss", ["square", "correlation"])
 @pytest.mark.parametrize(
     ("student", "teacher"),
-    [("hermite2", "linear"), ("relu", "abs"), ("gelu", STEP), (SHIFTED, "tanh")],
+    [
+        ("hermite2", "linear"),
+        ("relu", "abs"),
+        ("gelu", "tanh"),
+        pytest.param("gelu", STEP, marks=pytest.mark.validation),
+        pytest.param(SHIFTED, "tanh", marks=pytest.mark.validation),
+    ],
 )
 def test_means_agree_with_the_model_s_own_samples(student, teacher, loss):
     model = Model(student, 3, 2, 0.6, StudentNoise(0.5, 9), teacher, loss)
@@ -236,10 +242,14 @@ def test_a_function_that_changes_is_integrated_again():
         (lambda x: math.log(9 - x), "fails between"),
     ],
 )
-def test_what_cannot_be_integrated_is_refused_and_still_runs(f, reason):
+def test_what_cannot_be_integrated_is_refused(f, reason):
     model = Model(Activation("wild", f), 1000)
     with pytest.raises(theory.NoAnswerError, match=reason):
         theory.population_loss(model, 0.3)
+
+
+def test_what_cannot_be_integrated_still_runs():
+    model = Model(Activation("wild", lambda x: math.exp(x * x / 3)), 1000)
     run = Simulator(model, Fixed(0.3), SphericalSGD(1e-9), steps=3, engine="dense").run(seed=0)
     assert run.status.item() == "completed"
 

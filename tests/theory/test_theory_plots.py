@@ -5,8 +5,16 @@ import numpy as np
 import pytest
 from support import Adam
 
-from spikesim import Activation, FirstPassage, Fixed, Model, Simulator, SphericalSGD, theory
-from spikesim import SpikesimError as Error
+from spikesim import (
+    Activation,
+    FirstPassage,
+    Fixed,
+    Model,
+    Simulator,
+    SphericalSGD,
+    SpikesimError,
+    theory,
+)
 from spikesim.plot._flow import flow
 from spikesim.plot._portrait import phase_portrait
 
@@ -42,7 +50,7 @@ def test_the_portrait_shows_theory_and_paths():
 def test_an_even_activation_has_two_basins():
     legend = phase_portrait(Model("hermite2", 10)).get_legend()
     assert sum("basin" in text.get_text() for text in legend.get_texts()) == 2
-    with pytest.raises(Error, match="results must be Datasets"):
+    with pytest.raises(SpikesimError, match="results must be Datasets"):
         phase_portrait(PAPER, "result.nc")
 
 
@@ -59,6 +67,6 @@ def test_both_flows_are_drawn_on_any_clock(x):
 def test_parts_from_a_script_are_passed_in():
     simulator = Simulator(Model(Activation("mine", math.atan), 10), Fixed(0.2), Adam(0.01), steps=5)
     ds = simulator.run(seed=0)
-    with pytest.raises(Error, match="pass simulator="):
+    with pytest.raises(SpikesimError, match="pass simulator="):
         flow(ds)
     assert list(lines(flow(ds, simulator=simulator))) == ["population flow (drift unknown)"]
