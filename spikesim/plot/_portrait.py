@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle, Patch, Rectangle
+from matplotlib.patches import Circle, Rectangle
 
 from .. import theory
 from .._checks import whole
@@ -66,7 +66,7 @@ def phase_portrait(
         figure.set_layout_engine("compressed")  # keeps room for a legend beside square axes
     disc = Circle((0, 0), 1, fill=False, edgecolor="0.3", linewidth=0.8)
     ax.add_patch(disc)
-    basins = _draw_field(ax, model, disc)
+    _draw_field(ax, model, disc)
     if corner:
         left, top = corner
         label = f"$m^*$ = ({left:.2g}, {top:.2g})"
@@ -84,7 +84,6 @@ def phase_portrait(
     ax.set(xticks=ticks, yticks=ticks)
     if legend:
         ax.legend(
-            handles=basins + ax.get_legend_handles_labels()[0],
             loc="upper left",
             bbox_to_anchor=(1.02, 1),
             borderaxespad=0,
@@ -114,8 +113,8 @@ def _labelled(results: Results) -> list[tuple[str, xr.Dataset]]:
     return runs
 
 
-def _draw_field(ax: Axes, model: Model, disc: Circle) -> list[Patch]:
-    """Draw the basins and the flow's lines, and return the basins' entries for a legend."""
+def _draw_field(ax: Axes, model: Model, disc: Circle) -> None:
+    """Draw the basins and the flow's lines."""
     grid = np.linspace(-1, 1, _GRID)
     m1, m2 = np.meshgrid(grid, grid)
     radius = np.hypot(m1, m2)
@@ -123,7 +122,6 @@ def _draw_field(ax: Axes, model: Model, disc: Circle) -> list[Patch]:
     near, ends = radius < 1.03, np.full(m1.shape, -1)
     shrink = np.minimum(0.9999 / radius[near], 1)
     ends[near] = destinations(landscape_of(model), shrink * m1[near], shrink * m2[near])
-    shown = []
     for shaded, color, label in [
         (ends == 0, "#dcecd9", "basin of the optimum"),
         (ends > 0, "#e6e1f2", "basin of its mirror image"),
@@ -131,13 +129,12 @@ def _draw_field(ax: Axes, model: Model, disc: Circle) -> list[Patch]:
         if shaded.any():
             shading = ax.contourf(m1, m2, shaded, levels=[0.5, 1.5], colors=[color], zorder=0)
             shading.set_clip_path(disc)
-            shown.append(Patch(color=color, label=label))
+            ax.add_patch(Rectangle((0, 0), 0, 0, color=color, label=label))  # for any legend
     v1, v2 = theory.flow_velocity(model, np.where(radius < 1, m1, np.nan), m2)
     speed = np.maximum(np.hypot(v1, v2), 1e-300)
     ax.streamplot(
         grid, grid, v1 / speed, v2 / speed, color="0.6", linewidth=0.6, arrowsize=0.7, zorder=1
     )
-    return shown
 
 
 def _draw_fixed_points(ax: Axes, points: list[Any], chords: bool) -> None:
