@@ -48,7 +48,15 @@ def check_oldest(work):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     bounds = project["dependencies"] + project["optional-dependencies"]["dask"]
     env = environment(work / "env", "-e", f"{ROOT}[dev]", *(b.replace(">=", "==") for b in bounds))
-    run(work / "env/bin/pytest", "-n", "2", "--dist", "worksteal", env=env, cwd=ROOT)
+    run(
+        work / "env/bin/pytest",
+        "-n",
+        "2",
+        "--dist",
+        "worksteal",
+        env=env | {"NUMBA_CACHE_DIR": str(work)},
+        cwd=ROOT,
+    )
 
 
 with tempfile.TemporaryDirectory() as temporary:

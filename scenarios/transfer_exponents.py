@@ -12,6 +12,7 @@ from spikesim.analysis import scaling_exponent
 # Tuning has to try step sizes that are too large.
 warnings.filterwarnings("ignore", message=".*the step size .* is too large")
 
+ZETAS = [0, 1 / 8] if QUICK else [0, 1 / 8, 1 / 4]
 DIMENSIONS = {2: [256, 1024, 4096, 16384], 3: [256, 640, 1600, 4000], 4: [64, 128, 256]}
 
 
@@ -39,10 +40,10 @@ figure, panels = plt.subplots(2, 2, figsize=(10, 7.6), layout="constrained")
 *scalings, summary = panels.flat
 print(" k   zeta  predicted  measured  95% interval   d")
 for (k, dimensions), ax in zip(DIMENSIONS.items(), scalings, strict=True):
-    dimensions = [dimensions[0] // 4, dimensions[0] // 2] if QUICK else dimensions
+    dimensions = [dimensions[0] // 2, dimensions[0]] if QUICK else dimensions
     grid = {
         "k": [k],
-        "zeta": [0, 1 / 8, 1 / 4],
+        "zeta": ZETAS,
         "d": dimensions,
         "boost": [1, 1.5, 2.2, 3.3, 5, 7.5],
     }
@@ -58,7 +59,8 @@ for (k, dimensions), ax in zip(DIMENSIONS.items(), scalings, strict=True):
             f"{row.low:.2f} to {row.high:.2f}   {dimensions[0]} to {dimensions[-1]}"
         )
     plot.scaling(ds, over="boost", predicted=predicted, ax=ax)
-    ax.set(title=f"hermite{k}", ylim=(None, 4 * ax.get_ylim()[1]))  # room for the legend
+    ax.set(title=f"hermite{k}", ylim=(None, 3 * ax.get_ylim()[1]))
+    ax.get_legend().set_loc("upper left")
     (line,) = summary.plot(ds.zeta, predicted, "--")
     summary.plot(ds.zeta, fit.estimate, "o", color=line.get_color(), label=f"k = {k}")
     summary.vlines(ds.zeta, fit.low, fit.high, color=line.get_color())

@@ -3,7 +3,6 @@
 import math
 import warnings
 
-import numpy as np
 from options import OUT, QUICK
 
 from spikesim import FirstPassage, Fixed, Model, Simulator, SphericalSGD, plot, sweep, theory
@@ -34,22 +33,19 @@ def build(d, start):
     )
 
 
-grid = {"d": [30, 100] if QUICK else [100, 400, 2500], "start": np.linspace(0.06, 0.24, 10)}
+starts = [0.05, 0.08, 0.1, 0.115, 0.125, 0.13, 0.135, 0.14, 0.15, 0.165, 0.19, 0.22]
+grid = {"d": [30, 100] if QUICK else [100, 400, 2000], "start": starts}
 out = OUT / "trap.nc"
 ds = sweep(build, grid, replicas=16 if QUICK else 32, seed=0, out=out, if_exists="overwrite")
 
 radius = theory.trap_radius(model(1000))
-print(f"The trap's radius is {radius:.4f}. Half of the runs recover from:")
-print("     d  measured  predicted at this step size and time")
-chance = recovery_probability(ds).estimate
-starts = np.linspace(radius, 0.3, 171)
+print(f"Predicted: as d grows, the chance to recover jumps from 0 to 1 at m1 = {radius:.4f}")
+print("     d  at most 10% up to  at least 90% from")
 for d in grid["d"]:
-    # The area over a symmetric step from 0 to 1 gives its midpoint.
-    measured = ds.start.max() - chance.sel(d=d).integrate("start")
-    predicted = next(
-        m for m in starts if theory.recovery_time(model(d), Fixed(m), optimizer(d)) < TIME
-    )
-    print(f"{d:6} {measured:9.3f} {predicted:10.3f}")
+    chance = recovery_probability(ds.sel(d=d)).estimate
+    trapped = ds.start.where(ds.start < ds.start[chance > 0.1].min()).max()
+    free = ds.start.where(ds.start > ds.start[chance < 0.9].max()).min()
+    print(f"{d:6} {trapped:18.3f} {free:18.3f}")
 
 ax = plot.recovery_curve(ds, "start")
 ax.axvline(radius, color="black", linestyle="--", label="trap radius")

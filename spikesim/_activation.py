@@ -129,8 +129,7 @@ class Activation:
         if self.coefficients:
             found["coefficients"] = list(self.coefficients)
         elif self._formula is None:
-            values = _probing.probe(f"activation {self.name!r}", self.f)
-            found["fingerprint"] = _probing.fingerprint(values)
+            found["fingerprint"] = _probing.fingerprint(f"activation {self.name!r}", self.f)
             found["derivative"] = "given" if self.df else "finite differences"
         return found
 

@@ -19,6 +19,7 @@ Function = Callable[[Any], Any]
 # Nearest to 0 first, so that a fault is reported where it matters most. The offset keeps the
 # points off round numbers, where kinks and removable singularities lie.
 GRID = np.array(sorted(np.linspace(-8, 8, 257) + math.e / 100, key=abs))
+_FAR = [side * 8.1 * 1.2**power for power in range(1, 13) for side in (1, -1)]
 
 
 def call(f: Function, x: float) -> float:
@@ -52,10 +53,15 @@ def probe(label: str, f: Function) -> Reals:
     return np.array(values)
 
 
+def _typical(values: Reals) -> float:
+    """The size of a function on the part of the grid within 2 of the origin."""
+    return float(np.mean(np.abs(values[: len(GRID) // 4])))
+
+
 def agree(found: Reals, expected: Reals, tolerance: float = 1e-9) -> NDArray[np.bool_]:
     """Where two sets of values on the grid are the same, but for rounding."""
-    typical = np.median(np.abs(expected[: len(GRID) // 4]))
-    return np.isclose(found, expected, tolerance, tolerance * typical) | ~np.isfinite(expected)
+    close = np.isclose(found, expected, tolerance, tolerance * _typical(expected))
+    return close | ~np.isfinite(expected)
 
 
 def takes_arrays(f: Function, values: Reals) -> bool:
@@ -89,7 +95,16 @@ def check_derivative(name: str, f: Function, values: Reals, slopes: Reals) -> No
         )
 
 
-def fingerprint(values: Reals) -> str:
-    """A hash of the values, rounded so that another machine's math library gives the same."""
-    text = " ".join(f"{round(value, 10) + 0.0:.8e}" for value in values.tolist())
+def fingerprint(label: str, f: Function) -> str:
+    """A hash of the values, rounded so that another machine's math library gives the same.
+
+    Saved results hold it, so it must never change.
+    """
+    values = probe(label, f)
+    digits = 10 - math.floor(math.log10(min(_typical(values), 1e100) or 1))
+    far = []
+    for x in _FAR:
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):  # a table may end sooner
+            far.append(call(f, x))
+    text = " ".join(f"{round(value, digits) + 0.0:.8e}" for value in [*values.tolist(), *far])
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -138,3 +138,12 @@ def test_a_derivative_that_a_changed_variable_made_wrong_is_refused(monkeypatch)
     monkeypatch.setitem(globals(), "SCALE", 3.0)
     with pytest.raises(SpikesimError, match="df is not the derivative"):
         path_of(activation)
+
+
+def test_the_fingerprint_sees_tiny_and_distant_changes_but_not_rounding():
+    def same(f, g):
+        return Activation("f", f) == Activation("f", g)
+
+    assert same(math.tanh, lambda x: math.sinh(x) / math.cosh(x))
+    assert not same(lambda x: 1e-20 * x, lambda x: 2e-20 * x)
+    assert not same(lambda x: min(x, 10), lambda x: min(x, 20))
