@@ -71,7 +71,7 @@ SETTINGS = {
         3000,
     ),
     "sines, spike, stiff slow line": (
-        until(0.3, Model(SINES, 100, 8.0, 0.2), Fixed(0.098, -0.02), 1e-5, 600_000),
+        until(0.3, Model(SINES, 100, 8.0, 0.2), Fixed(0.147, -0.03), 8e-6, 600_000),
         2500,
     ),
     "hermite2, noise 0.5, batch 4": (

@@ -3,7 +3,6 @@
 import math
 
 import attrs
-import numpy as np
 import pytest
 import xarray as xr
 from support import StopAfter, large_steps
