@@ -12,6 +12,7 @@ import xarray as xr
 from .. import analysis
 from .._errors import SpikesimWarning
 from ..analysis._passages import grid_dimensions
+from ..analysis._tuning import tuned_over
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,10 +94,11 @@ def _exponents(ds: xr.Dataset) -> Rows:
         warnings.simplefilter("always", SpikesimWarning)
         fit = analysis.scaling_exponent(ds)
     dims, fitted = list(map(str, fit.estimate.dims)), np.argwhere(fit.estimate.notnull().values)
+    tuning = f"at the best {over}" if (over := tuned_over(ds, None)) else "without tuning"
     for position, index in enumerate(fitted[:_MOST_ROWS]):
         slope, low, high = (fit[k].values[tuple(index)] for k in ("estimate", "low", "high"))
         law = f"median samples ~ d^{slope:.2f} (95%: {low:.2f} to {high:.2f})"
-        yield "" if position else "scaling", f"{law}  {_where(fit, dims, index)}"
+        yield "" if position else "scaling", f"{law} {tuning}  {_where(fit, dims, index)}"
     for warning in caught if len(fitted) else ():
         yield "", str(warning.message)
 

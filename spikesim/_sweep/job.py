@@ -37,10 +37,10 @@ def new_cell(simulator: Simulator, seed: int) -> Cell:
     return Cell(facts, {"plugins": plugin_versions(simulator)}, level, schedule)
 
 
-def ended(cell: Cell, replicas: int) -> NDArray[np.bool_]:
+def ended(cell: Cell, numbers: range) -> NDArray[np.bool_]:
     if "status" not in cell.values:
-        return np.zeros(replicas, bool)
-    status = cell.values["status"][:replicas]
+        return np.zeros(len(numbers), bool)
+    status = cell.values["status"][numbers.start : numbers.stop]
     return (status != "unfinished") & (status != "failed")
 
 
@@ -48,7 +48,8 @@ def mark_failed(cell: Cell, error: str, replicas: int, room: int) -> None:
     """Replicas that had ended keep their results, and the others their state for a retry."""
     cell.facts["error"] = cell.facts.get("error") or error
     status = cell.values.get("status", blank("status", (replicas,), str))[:replicas]
-    cell.put(0, room, {"status": np.where(ended(cell, replicas), status, "failed")}, {})
+    status = np.where(ended(cell, range(replicas)), status, "failed")
+    cell.put(0, room, {"status": status}, {})
 
 
 @attrs.define(eq=False)
@@ -71,8 +72,7 @@ class Job:
 
     def live(self, numbers: range) -> NDArray[np.intp]:
         """Those of these replicas that have work left."""
-        done = ended(self.cell, numbers.stop)[numbers.start :]
-        return numbers.start + np.flatnonzero(~done)
+        return numbers.start + np.flatnonzero(~ended(self.cell, numbers))
 
     def pieces(self, replicas: int) -> list[range]:
         """The work left, in ranges whose replicas have either all begun or all not."""
@@ -90,9 +90,9 @@ class Job:
 
     def steps(self, numbers: range) -> NDArray[np.float64]:
         """For these replicas, the steps taken and the steps left."""
-        taken = self.cell.values.get("steps_done", np.zeros(numbers.stop))
-        left = (self.simulator.steps - taken[self.live(numbers)]).sum(dtype=float)
-        return np.array([taken[numbers.start : numbers.stop].sum(dtype=float), left])
+        taken = self.cell.rows(numbers)[0].get("steps_done", np.zeros(len(numbers)))
+        left = self.simulator.steps - taken[~ended(self.cell, numbers)]
+        return np.array([taken.sum(dtype=float), left.sum(dtype=float)])
 
     def previous(self, numbers: range, kinds: dict[str, Kind]) -> Saved | None:
         """These replicas as a run would have saved them, if they have begun."""

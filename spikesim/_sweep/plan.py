@@ -69,7 +69,7 @@ class Plan:
         _check_settings(axes, dict(zip(simulators, self.jobs, strict=True)))
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
-            if not ended(cell := cells[index[address]], self.replicas).all():
+            if not ended(cell := cells[index[address]], range(self.replicas)).all():
                 cell.facts["error"] = ""
                 mark_failed(cell, error, self.replicas, room)
 
@@ -78,7 +78,8 @@ class Plan:
         }
         attributes = {"format_version": FORMAT_VERSION, "spikesim_version": __version__}
         attributes |= {"seed": str(seed), "common_seed": str(common_seed).lower()}
-        kinds = variables.first_kinds(built) | (old.kinds if old else {})
+        self._first_kinds = variables.first_kinds(built)
+        kinds = self._first_kinds | (old.kinds if old else {})
         described = variables.descriptions(axes)
         self.grid = Grid(self._coordinates(all_axes), room, cells, kinds, described, attributes)
 
@@ -95,8 +96,10 @@ class Plan:
     def result(self) -> xr.Dataset:
         """Only the cells and replicas that were asked for."""
         cells = [self.grid.cells[k].resized(self.replicas) for k in self._asked]
-        coordinates = self._coordinates(self._axes)
-        asked = attrs.evolve(self.grid, axes=coordinates, replicas=self.replicas, cells=cells)
+        names = set(self._first_kinds).union(*(cell.values for cell in cells))
+        kinds = {name: kind for name, kind in self.grid.kinds.items() if name in names}
+        asked = attrs.evolve(self.grid, replicas=self.replicas, cells=cells, kinds=kinds)
+        asked.axes = self._coordinates(self._axes)
         return stored_form.to_dataset(asked)
 
 
@@ -141,7 +144,7 @@ def _continued(stored: Cell, new: Cell, name: str, path: Path | None) -> Cell:
         now["engine"] = then["engine"]
     if not (found := list(differences(then, now))):
         return stored
-    if stored.facts["error"] and not ended(stored, len(begun)).any():
+    if stored.facts["error"] and not ended(stored, range(len(begun))).any():
         return new  # the change is the cure for its failure
     raise _refusal(path, f"in the cell {name}, {'; '.join(found)}")
 

@@ -31,7 +31,8 @@ class Reports:
             name, error = next(iter(failed.items()))
             warn(
                 f"{len(failed):,} of {total:,} cells failed, first {name}: {error.rstrip('.')}. "
-                "The others are kept, `error` holds each reason, and if_exists='resume' tries again."
+                "The others are kept, `error` holds each reason, and if_exists='resume' tries "
+                "them again."
             )
         for cells in self._cells.values():
             warn(f"in {len(cells):,} of {total:,} cells, first {cells[min(cells)]}")

@@ -54,19 +54,20 @@ def passages(ds: xr.Dataset, unit: str, last: tuple[str, ...] = ()) -> Passages:
     ds = ds.sortby(list(last)) if last else ds
     passage, floor = ds.passage_step, ds.steps_done + 1.0
     if one_of("unit", unit, "steps", "samples") == "samples":
-        batch = ds.batch if ds.batch.dtype.kind in "iuf" else 1  # a grid may hold names for it
+        # A grid may hold names for the batch, and .sel may drop it. Then 1 still gives a floor.
+        batch = ds.batch if "batch" in ds and ds.batch.dtype.kind in "iuf" else 1
         passage, floor = ds.passage_samples, floor * batch + ds.prior_samples
 
     # Leaving out replicas that never began biases nothing. Leaving out the slow ones would.
     begun = (ds.status != "unfinished") | (ds.steps_done > 0) | ds.m1_final.notnull()
     floor = floor.where(ds.status != "diverged", np.inf)
     soonest = floor.where(ds.status.isin(["unfinished", "failed"]), np.inf)
-    watched = ds.level.notnull() & ds.get("level_watched", True)
+    watched = (ds.level.notnull() if "level" in ds else True) & ds.get("level_watched", True)
     order = passage.transpose(..., *last, "replica").dims
     bounds = (passage.fillna(rest).where(begun & watched) for rest in (soonest, np.inf, floor))
-    soonest_, latest, floor_ = (bound.transpose(*order).values for bound in bounds)
+    arrays = [bound.transpose(*order).values for bound in bounds]
     cells = passage.transpose(*order).count("replica")
-    return Passages(soonest_, latest, floor_, cells, ds.attrs.get("approximation", ""))
+    return Passages(arrays[0], arrays[1], arrays[2], cells, ds.attrs.get("approximation", ""))
 
 
 def tail_of(confidence: float) -> float:

@@ -23,7 +23,7 @@ def passage_quantile(
     q, tail, found = real("q", q, 0, 1, above=True), tail_of(confidence), passages(ds, unit)
     what = "SGD steps" if unit == "steps" else "labelled samples"
     return found.labelled(
-        f"{what} until {100 * q:g}% have recovered",
+        f"{what} until {100 * q:g}% recover",
         estimate=agreed(quantile(found.soonest, q), quantile(found.latest, q)),
         low=lower_limit(found, q, tail),
         high=upper_limit(found, q, tail),

@@ -30,7 +30,7 @@ def samples_to_recover(
     index = np.nan_to_num(quantile(found.latest, probability), nan=np.inf, posinf=np.inf).argmin(-1)
     reached, ordered = np.isfinite(estimate), tried.dtype.kind in "iuf"
     result = without(found, over).labelled(
-        f"labelled samples until {100 * probability:g}% have recovered",
+        f"labelled samples until {100 * probability:g}% recover",
         estimate=estimate,
         low=lower_limit(found, probability, tail).min(-1),
         # Any step size may be lucky, so they share the tail. Only the true best matters for `low`.

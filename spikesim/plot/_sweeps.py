@@ -18,8 +18,10 @@ from ..analysis._exponent import points_and_fit
 from ._style import axes, literal, mark_approximate
 
 _MOST_CURVES = 20
-_CENSORED, _AT_EDGE = "more than this", "best step size at the grid's edge"
-_KEYS = {_CENSORED: "^", _AT_EDGE: "o"}
+_CENSORED = "more than this"
+_AT_EDGE = "best step size at the grid's edge"
+_OPEN = "interval with no upper end"
+_KEYS = {_CENSORED: "^", _AT_EDGE: "o", _OPEN: ":"}
 
 
 def recovery_curve(
@@ -155,10 +157,10 @@ def _heat_map(found: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
     values, edges = found.estimate.transpose(y, x).values, (_edges(found[x]), _edges(found[y]))
     ax.figure.colorbar(ax.pcolormesh(*edges, values, **mesh), ax=ax, label=found.estimate.long_name)
     if np.isnan(values).any():
-        unknown = np.ma.masked_where(~np.isnan(values), np.zeros(values.shape))
+        (left, right), (bottom, top) = (along[[0, -1]] for along in edges)
         style: dict[str, Any] = {"hatch": "//", "facecolor": "white", "edgecolor": "grey"}
-        ax.pcolor(*edges, unknown).set(array=None, linewidth=0, **style)
-        ax.fill([], [], label="not known", **style)
+        # It shows through the cells that have no colour.
+        ax.fill_between([left, right], bottom, top, zorder=0, label="not known", **style)
         ax.legend(fontsize="small")
     _scale(ax, "x", found[x])
     _scale(ax, "y", found[y])
@@ -200,10 +202,10 @@ def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> Any:
     (drawn,) = ax.plot(at, np.where(seen, estimate, np.nan), **style)
     colour, bounded = drawn.get_color(), np.isfinite(high)
     ax.vlines(at[seen & bounded], low[seen & bounded], high[seen & bounded], color=colour)
-    open_ended = seen & ~bounded  # dotted for as far again above as it reaches below
-    if open_ended.any():
-        top = 2 * estimate[open_ended] - low[open_ended]
+    if (open_ended := seen & ~bounded).any():
+        top = 2 * estimate[open_ended]
         ax.vlines(at[open_ended], low[open_ended], top, color=colour, linestyle=":")
+        _explain(ax, _OPEN)
     if (beyond := beyond & np.isfinite(low) & (low > 0)).any():
         ax.plot(at[beyond], low[beyond], "^", color=colour, markerfacecolor="none")
         _explain(ax, _CENSORED)

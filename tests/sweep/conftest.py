@@ -1,0 +1,10 @@
+import pytest
+
+from spikesim._sweep import scheduler
+
+
+@pytest.fixture
+def short_pieces(monkeypatch):
+    """Every piece comes back after its first slice."""
+    monkeypatch.setattr(scheduler, "PIECE_SECONDS", 0.0)
+    monkeypatch.setattr(scheduler, "_SECONDS_PER_WORKER", 0.0)
