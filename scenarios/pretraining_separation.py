@@ -9,6 +9,8 @@ from spikesim.analysis import samples_to_recover, scaling_exponent
 
 # Tuning has to try step sizes that are too large.
 warnings.filterwarnings("ignore", message=".*the step size .* is too large")
+if QUICK:  # too small to tune well
+    warnings.filterwarnings("ignore", message=".*at the edge of the grid")
 
 
 def build(start, d, delta):

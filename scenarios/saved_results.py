@@ -23,7 +23,8 @@ for zeta in transfer.zeta.values:
 ds = load(DATA / "pretraining_separation.nc")
 needed = samples_to_recover(ds).estimate
 saving = needed.sel(start="random") / needed.sel(start="pre-trained")
-print(f"\nHow many times more labelled samples a random start needs\n{saving.to_series().round()}")
+print("\nHow many times more labelled samples a random start needs")
+print(saving.to_series().round().to_string())
 plot.passage_times(ds.sel(start="pre-trained"), "delta", unit="samples", ax=left)
 left.set_title("Tuning the step size after pre-training")
 

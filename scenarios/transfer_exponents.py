@@ -11,6 +11,8 @@ from spikesim.analysis import scaling_exponent
 
 # Tuning has to try step sizes that are too large.
 warnings.filterwarnings("ignore", message=".*the step size .* is too large")
+if QUICK:  # too small to tune well
+    warnings.filterwarnings("ignore", message=".*at the edge of the grid")
 
 ZETAS = [0, 1 / 8] if QUICK else [0, 1 / 8, 1 / 4]
 DIMENSIONS = {2: [256, 1024, 4096, 16384], 3: [256, 640, 1600, 4000], 4: [64, 128, 256]}
