@@ -134,6 +134,10 @@ class Fixed(Initializer):
         return self.m1, self.m2 or 0.0
 
 
+def _samples(value: float) -> int:
+    return whole("samples", value, 1, MAX_STEPS)
+
+
 @attrs.frozen
 class PCA(Initializer):
     """The top principal component v̂ of `samples` unlabelled feature vectors.
@@ -142,7 +146,7 @@ class PCA(Initializer):
     "random" tosses a coin. "labels" takes the lower loss on `sign_samples` labelled samples.
     """
 
-    samples: int = checked(whole, 1, MAX_STEPS)
+    samples: int = attrs.field(converter=_samples)
     sign: str = checked(one_of, "spike", "random", "labels", default="spike")
     sign_samples: int = checked(whole, 1, MAX_BATCH, default=1000)
 

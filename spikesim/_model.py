@@ -30,6 +30,19 @@ def _noise(name: str, value: Any) -> float | StudentNoise:
     return value if isinstance(value, StudentNoise) else real(name, value, 0)
 
 
+# Unlike `checked`, named converters tell type checkers what may be passed.
+def _student(value: Activation | str) -> Activation:
+    return as_activation("activation", value)
+
+
+def _teacher(value: Activation | str | None) -> Activation | None:
+    return None if value is None else as_activation("teacher", value)
+
+
+def _dimension(value: float) -> int:
+    return whole("d", value, 3, MAX_D)
+
+
 @attrs.frozen
 class Model(Part):
     """Features a ~ N(0, I + λvvᵀ) in R^d, labels y = f*(a·v₀) + ε, and the student f(a·X).
@@ -44,12 +57,12 @@ class Model(Part):
 
     _kind: ClassVar[str] = "model"
 
-    activation: Activation = checked(as_activation)
-    d: int = checked(whole, 3, MAX_D)
+    activation: Activation = attrs.field(converter=_student)
+    d: int = attrs.field(converter=_dimension)
     lam: float = checked(real, 0, default=0.0)
     eta: float | None = checked(real, 0, 1, default=None)
     noise: float | StudentNoise = checked(_noise, default=0.0)
-    teacher: Activation | None = checked(as_activation, default=None)
+    teacher: Activation | None = attrs.field(default=None, converter=_teacher)
     loss: str = checked(one_of, "square", "correlation", default="square")
 
     def __attrs_post_init__(self) -> None:

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+def _steps(value: float) -> int:
+    return whole("steps", value, 0, MAX_STEPS)
+
+
 def _observers(name: str, value: Any) -> tuple[Observer, ...]:
     listed = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     observers = tuple(as_part(f"each of {name}", item, "observer") for item in listed)
@@ -50,7 +54,7 @@ class Simulator(Part):
     model: Model = checked(as_part, "model")
     initializer: Initializer = checked(as_part, "initializer")
     optimizer: Optimizer = checked(as_part, "optimizer")
-    steps: int = checked(whole, 0, MAX_STEPS, kw_only=True)
+    steps: int = attrs.field(converter=_steps, kw_only=True)
     observers: Sequence[Observer] = checked(_observers, default=(), kw_only=True)
     record: Every | LogSpaced | Sequence[int] | None = checked(
         as_schedule, default=None, kw_only=True
@@ -147,7 +151,7 @@ def _check_complete(part: Part, base: type, *methods: str) -> None:
 
 def resume(
     path: PathLike,
-    steps: int | None = None,
+    steps: float | None = None,
     replicas: int | None = None,
     *,
     hooks: Iterable[Any] = (),

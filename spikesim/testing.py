@@ -101,13 +101,14 @@ def _small(
     model: Model | None = None,
     initializer: Initializer | None = None,
     optimizer: Optimizer | None = None,
-    **options: Any,
+    observers: Sequence[Observer] = (),
 ) -> Simulator:
     return Simulator(
         model or Model("tanh", d=12, lam=1.0, eta=0.6),
         initializer or Fixed(0.3),
         optimizer or SphericalSGD(step_size=0.01),
-        **{"steps": _STEPS} | options,
+        steps=_STEPS,
+        observers=observers,
     )
 
 

@@ -1,6 +1,7 @@
 """`spikesim run`."""
 
 import argparse
+import numbers
 import shlex
 from typing import TYPE_CHECKING, Any
 
@@ -82,6 +83,8 @@ def _simulator_from(arguments: argparse.Namespace) -> "Simulator":
     optimizer = flags.optimizer_from(arguments, required=True)
     assert optimizer
     record = flags.value_from("--record", arguments.record, Every, LogSpaced)
+    if isinstance(record, numbers.Real):
+        record = [record]
     engine = arguments.engine or "auto"
     return Simulator(
         model,
@@ -89,7 +92,7 @@ def _simulator_from(arguments: argparse.Namespace) -> "Simulator":
         optimizer,
         steps=arguments.steps,
         observers=arguments.observer,
-        record=[record] if isinstance(record, int | float) else record,
+        record=record,
         engine=flags.value_from("--engine", engine, Diffusion) if ":" in engine else engine,
     )
 
