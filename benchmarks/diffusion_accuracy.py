@@ -188,7 +188,8 @@ def main():
     arguments = parser.parse_args()
     engine, fewer = Diffusion(arguments.tolerance), 50 if arguments.quick else 1
 
-    print("| Setting | Replicas | Leapt | Steps | Median | Spread | Passed, exact | Passed |")
+    passed = "Passed, exact | Passed, diffusion"
+    print(f"| Setting | Replicas | Leapt | Steps | Median | Spread | {passed} |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name, (simulator, replicas) in SETTINGS.items():
         found = compare(simulator, replicas // fewer, engine)

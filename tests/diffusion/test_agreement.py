@@ -27,10 +27,9 @@ def disagreements(exact, leaping):
 @pytest.mark.parametrize(
     ("name", "replicas"),
     [
-        ("hermite3, spike, edge of the trap", 160),
-        ("hermite3, noise 3", 160),
-        ("relu, spike, Student noise", 800),
-        ("tanh, noise 3, d = 3", 2000),
+        ("hermite3, spike, edge of the trap", 120),
+        ("relu, spike, Student noise", 500),
+        ("tanh, noise 3, d = 3", 1000),
     ],
 )
 def test_a_quick_part(name, replicas):

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pytest
 from scipy import stats
-from support import large_steps
+from support import StopAfter, large_steps
 
 from spikesim import (
     Diffusion,
@@ -95,6 +95,13 @@ def test_the_distance_to_a_quiet_optimum_keeps_its_digits_and_its_spread():
     assert run(simulator, 2, steps=10**18).q_final.max() < 1e-15
 
 
+@pytest.mark.validation
+def test_the_law_near_the_spike_where_renormalising_makes_most_of_the_noise():
+    simulator = leaping(attrs.evolve(SPIKED, d=10**5), Fixed(0.43, 0.85), 1e-9, 2_000_000)
+    assert least_p_value(run(simulator, 2000), run(simulator, 600, engine="reduced")) > 1e-3
+
+
+@pytest.mark.validation
 def test_fast_fluctuations_drive_the_slow_direction():
     """Here the flow is at rest all along m₂ = 0, so all the drift comes from fluctuations.
 
@@ -142,3 +149,9 @@ def test_a_replica_stops_on_the_very_step_of_its_passage():
     assert (ds.m1_final >= 0.9).all() and (ds.m1_final < 0.9 + 1e-6).all()
     assert (ds.m1.notnull() == (ds.step <= ds.steps_done)).all() and ds.m1.max() < 0.9
     np.testing.assert_allclose(ds.m1_final**2 + ds.m2_final**2 + ds.q_final**2, 1, rtol=1e-14)
+
+
+@pytest.mark.parametrize(("level", "size"), [(0.9, 1e-19), (1.0, 1e-10)])
+def test_levels_are_passed_where_exact_steps_are_lost_in_rounding(level, size):
+    simulator = leaping(Model("hermite3", 1000), Fixed(0.5), size, 10**18, FirstPassage(level))
+    assert simulator.run(2, seed=0, hooks=[StopAfter(30)]).passed.all()

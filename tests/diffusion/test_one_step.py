@@ -132,6 +132,14 @@ def test_the_drift_keeps_its_digits_near_the_optimum(angle):
         assert -mean[0] / size == pytest.approx(speed, rel=1e-8, abs=0)
 
 
+@pytest.mark.parametrize("misfit", [1e-3, 1e-7])
+def test_the_noise_keeps_its_digits_when_the_teacher_almost_fits(misfit):
+    """At the optimum L = −2·misfit·He₂(u)·He₃′(u), and E He₂⁴ = 60."""
+    model = Model("hermite3", 3, teacher=Activation.hermite({3: 1, 2: misfit}))
+    _, covariance = engine_moments(model, 1.0, centre=(1.0, 0.0, 1e-6 * misfit))
+    np.testing.assert_allclose(np.diag(covariance), 36 * 60 * misfit**2, rtol=1e-5)
+
+
 @pytest.mark.parametrize("activation", ["hermite3", "relu"])
 def test_the_tables_error_in_the_drift_is_lost_in_the_noise_of_the_longest_run(activation):
     model, size = Model(activation, 100, 1.0, 0.45), 1e-40

@@ -26,7 +26,7 @@ from .table import table_of
 _log = logging.getLogger("spikesim")
 
 _SAMPLES_PER_LEAP = 128  # exact samples that take as long as a leap
-_WORTH_SAYING = 100_000  # exact steps of one replica, for one reason
+_WORTH_SAYING, _ALWAYS_SAID = 10**5, 10**7  # exact steps of one replica, for one reason
 _REASONS = {
     kernel.LARGE_STEPS: "a few steps already change the drift or the noise. Smaller steps",
     kernel.HEAVY_TAILS: (
@@ -90,9 +90,9 @@ class DiffusionEngine(CompiledEngine):
         return done
 
     def _explain_exact_steps(self, ledger: Ledger, memory: Memory, members: Integers) -> None:
-        """Say once, for each reason, that it made a replica take most of its steps exactly."""
+        """Say each reason once, when it accounts for most or very many of a replica's steps."""
         least = min(_WORTH_SAYING, ledger.record_steps[-1] // 2)
-        enough = np.maximum(ledger.steps_done[members] // 2, least)
+        enough = np.clip(ledger.steps_done[members] // 2, least, _ALWAYS_SAID)
         for reason in list(self._unsaid):
             if (memory.exact_steps_by_reason[members, reason] > enough).any():
                 _log.warning(

@@ -123,9 +123,7 @@ def _try_leap(
         strain = leap.strain
         if level < math.inf and strain < math.inf:
             bounds = envelope(leap.early, leap.mean, leap.spread, fastest * steps)
-            strain = worse(
-                strain, share_of_gap(chart, bounds, level, ledger.direction, ledger.kept_bits)
-            )
+            strain = worse(strain, share_of_gap(chart, bounds, ledger, level, shortest))
         if strain < 1:
             break
         if steps == shortest:

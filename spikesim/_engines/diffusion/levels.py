@@ -2,14 +2,13 @@
 
 import math
 
-import numpy as np
-
 from ..jit import inline, outline
-from ..tables import height
+from ..tables import Ledger, height
 from .chart import Chart, point_at
 from .plane import Matrix, Vector
 
 _SIGMAS = 5.0  # Brownian motion strays so far, in one direction, with probability 6e-7
+_ROUNDING = 1e-15  # a few units in the last place
 
 
 @inline
@@ -28,13 +27,14 @@ def envelope(
 
 @outline
 def share_of_gap(
-    chart: Chart,
-    bounds: tuple[float, float, float],
-    level: float,
-    direction: float,
-    kept: np.uint64,
+    chart: Chart, bounds: tuple[float, float, float], ledger: Ledger, level: float, shortest: int
 ) -> float:
-    """How much of the way to the level a path within these bounds can go."""
+    """How much of the way to the level a path within these bounds can go.
+
+    Exact steps that are lost in the rounding of m₁ would never get there, so a leap may always
+    go as far as the rounding errors of the `shortest` leap's steps.
+    """
+    direction, kept = ledger.direction, ledger.kept_bits
     least, most, sideways = bounds
     m1 = lowest = highest = chart.centre[0]
     pole = -chart.radius / m1  # the ξ₁ at which |m₁| = 1
@@ -45,4 +45,4 @@ def share_of_gap(
     now = top = height(m1, direction, kept)
     for reached in lowest, highest, min(max(0.0, lowest), highest):
         top = max(top, height(reached, direction, kept))
-    return (top - now) / (level - now)
+    return (top - now) / max(level - now, _ROUNDING * shortest * abs(level))

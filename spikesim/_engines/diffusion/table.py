@@ -68,8 +68,18 @@ def _is_quiet(at: Moments, pole: float) -> bool:
     return bool(on <= 1e-18 * near and 3.9 * near < farther < 4.1 * near)
 
 
+def _widest_cell(at: Moments, pole: float) -> float:
+    """A teacher that almost fits makes a narrow dip at a pole, which wide cells' nodes miss."""
+    on, width = at(pole, 0.5)[moments.GG], math.pi
+    if on > 1e-28 * at(math.pi / 2, 0.5)[moments.GG]:  # else it is 0, but for rounding
+        while at(abs(pole - width / 2), 0.5)[moments.GG] > 1e3 * on:
+            width /= 2
+    return width
+
+
 def _build(at: Moments, only_alpha: bool, floor: float) -> Table:
     quiet = _is_quiet(at, 0.0), _is_quiet(at, math.pi)
+    widest = {pole: _widest_cell(at, pole) for pole in (0.0, math.pi)}
     boxes = [np.array([[0, math.pi], [-1, 1]])]
     cells: list[list[int]] = []
     leaves: list[Reals] = []
@@ -80,7 +90,7 @@ def _build(at: Moments, only_alpha: bool, floor: float) -> Table:
             raise NoAnswerError("the moments of its gradient vary too wildly to be tabulated")
         for shape in shapes:
             series, excess = _fit(at, box, shape, quiet, floor)
-            if (axis := _axis_to_halve(box, excess)) != LEAF:
+            if (axis := _axis_to_halve(box, excess, widest)) != LEAF:
                 break
         if axis != LEAF:
             cells.append([axis, len(boxes), 0, 0])
@@ -94,7 +104,9 @@ def _build(at: Moments, only_alpha: bool, floor: float) -> Table:
     return Table(np.array(cells, np.int64), np.array(boxes), np.array(leaves), *quiet)
 
 
-def _axis_to_halve(box: Reals, excess: Reals) -> int:
+def _axis_to_halve(box: Reals, excess: Reals, widest: dict[float, float]) -> int:
+    if any(box[0, 1] - box[0, 0] > widest.get(end, math.inf) for end in box[0]):
+        return 0
     tails = [
         terms[-2:].max() if len(terms) > 1 and high - low > _NARROWEST else 0
         for terms, (low, high) in zip((excess, excess.T), box, strict=True)
