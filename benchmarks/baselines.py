@@ -1,5 +1,7 @@
 """What a good researcher writes instead: hermite3 with a spike, in NumPy and in JAX."""
 
+import math
+
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
@@ -15,10 +17,12 @@ def numpy_loop(d, lam, eta, size, steps):
         push = stretch * (eta * a[0] + across * a[1])  # the spike lies in the first two axes
         a[0] += push * eta
         a[1] += push * across
-        u, w = a @ x, a[0]
+        u, w = float(a @ x), float(a[0])
         h = size * 2 * (u**3 - 3 * u - w**3 + 3 * w) * (3 * u**2 - 3)
-        x -= h * (a - u * x)
-        x /= np.linalg.norm(x)
+        a *= h  # in place, so that a step allocates nothing
+        x *= 1 + h * u
+        x -= a
+        x *= 1 / math.sqrt(x @ x)
         overlaps[step] = x[0]
     return overlaps
 

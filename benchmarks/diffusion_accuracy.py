@@ -2,14 +2,11 @@
 
 import argparse
 import math
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 import numpy as np
-import xarray as xr
 
 from spikesim import (
     PCA,
@@ -133,13 +130,8 @@ def run_exact(simulator, replicas):
 
 def run_leaping(simulator, replicas, engine="diffusion"):
     """The result, and the share of its steps that were taken in leaps."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "leaping.nc"
-        ds = attrs.evolve(simulator, engine=engine).run(
-            replicas, 2, out=path, threads=1, progress=False
-        )
-        exact_steps = xr.load_dataset(path, group="private").exact_steps.values
-    return ds, 1 - exact_steps.sum(dtype=float) / ds.steps_done.values.sum(dtype=float)
+    ds = attrs.evolve(simulator, engine=engine).run(replicas, 2, threads=1, progress=False)
+    return ds, ds.steps_leapt.values.sum(dtype=float) / ds.steps_done.values.sum(dtype=float)
 
 
 def compare(simulator, replicas, engine="diffusion"):

@@ -46,6 +46,13 @@ class Activation:
     _takes_arrays: tuple[bool, bool] = attrs.field(default=(True, True), init=False)
     _provider: tuple[str, str] | None = attrs.field(default=None, init=False)
 
+    def __init_subclass__(cls) -> None:
+        if {"__call__", "derivative"} & set(vars(cls)):
+            raise SettingError(
+                f"{cls.__name__}: the engines compile f and df, and would ignore this subclass's "
+                "methods. Write Activation(name, f, df) instead."
+            )
+
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise SettingError(
@@ -120,7 +127,8 @@ class Activation:
     def _apply(function: Callable[[Any], Any], takes_arrays: bool, x: ArrayLike) -> Reals:
         x = np.asarray(x, float)
         if takes_arrays:
-            return np.asarray(function(x.ravel()), float).reshape(x.shape)
+            # A copy, since `x *= 2` is harmless in a function that was written for numbers.
+            return np.asarray(function(x.flatten()), float).reshape(x.shape)
         return _probing.pointwise(function, x)
 
     def _description(self) -> dict[str, Any]:

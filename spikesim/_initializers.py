@@ -13,7 +13,7 @@ from ._checks import checked, one_of, real, whole
 from ._errors import SettingError
 from ._limits import MAX_BATCH, MAX_STEPS
 from ._model import Model, changed_law
-from ._part import Part, defining_depth
+from ._part import Part, defining_depth, overridden
 from ._sphere import Triple
 
 Reals = NDArray[np.float64]
@@ -195,6 +195,14 @@ class PCA(Initializer):
         return math.copysign(1, advantage) if advantage else coin
 
 
+def _refuse_own_start(initializer: Initializer, base: type) -> None:
+    if replaced := {"overlaps", "vector"} & set(overridden(initializer, base)):
+        raise SettingError(
+            f"the start comes from earlier training, so {replaced.pop()} would be ignored. "
+            "Subclass Initializer instead."
+        )
+
+
 def _source(name: str, value: Any) -> Any:
     if getattr(value, "_kind", None) != "simulator":
         raise SettingError(f"{name} must be the Simulator of the source task, not {value!r}")
@@ -224,6 +232,8 @@ class Transfer(Initializer):
 
     def validate(self, model: Model) -> None:
         real(f"overlap * d**-zeta at d = {model.d}", self._task_overlap(model.d), -1, 1)
+        if self.source is not None:
+            _refuse_own_start(self, Transfer)
         if self.source is not None and self.source.model.d != model.d:
             raise SettingError(
                 f"source must have the model's d = {model.d}, not d = {self.source.model.d}"
@@ -244,13 +254,25 @@ class Transfer(Initializer):
         return _sphere.spread(rng, d, m1, rest)
 
 
+_OF_A_RUN = {
+    "m1_final",
+    "m2_final",
+    "q_final",
+    "steps_done",
+    "prior_samples",
+    "status",
+    "batch",
+    "d",
+}
+
+
 def _result(name: str, value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         return os.path.abspath(os.path.expanduser(value))
-    if isinstance(value, Unsaved) or "m1_final" in getattr(value, "data_vars", ()):
+    if isinstance(value, Unsaved) or _OF_A_RUN.issubset(getattr(value, "variables", ())):
         return value
     raise SettingError(
-        f"{name} must be the path or the Dataset of an earlier run, with its m1_final, "
+        f"{name} must be the path or the Dataset of an earlier run, with all its variables, "
         f"but this {type(value).__name__} is neither"
     )
 
@@ -267,3 +289,15 @@ class FromRun(Initializer):
     """Each replica starts where it ended in an earlier result (a path or a Dataset)."""
 
     result: Any = checked(_result)
+
+    def validate(self, model: Model) -> None:
+        _refuse_own_start(self, FromRun)
+
+
+def parent_path(initializer: Initializer) -> str | None:
+    """The file that the start reads, itself or for its source task."""
+    if isinstance(initializer, Transfer) and initializer.source:
+        return parent_path(initializer.source.initializer)
+    if isinstance(initializer, FromRun) and isinstance(initializer.result, str):
+        return initializer.result
+    return None

@@ -19,6 +19,7 @@ Function = Callable[[Any], Any]
 # Nearest to 0 first, so that a fault is reported where it matters most. The offset keeps the
 # points off round numbers, where kinks and removable singularities lie.
 GRID = np.array(sorted(np.linspace(-8, 8, 257) + math.e / 100, key=abs))
+GRID.flags.writeable = False
 _FAR = [side * 8.1 * 1.2**power for power in range(1, 13) for side in (1, -1)]
 
 

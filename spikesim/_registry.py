@@ -1,17 +1,20 @@
 """Which activations and parts exist, by name, and who provides them."""
 
 import copy
+import dataclasses
 import importlib
 import importlib.metadata
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import attrs
+
 from ._activation import Activation, plain_params
 from ._checks import nearest_match
 from ._errors import PluginError, SettingError, summary, warn
 from ._notation import bind, parse
-from ._part import registered_name
+from ._part import needs_attrs, registered_name
 from ._plugin_manager import admit, name_of, new_manager
 from ._version import __version__
 
@@ -232,6 +235,8 @@ def as_part(name: str, value: Any, kind: str) -> Any:
         raise SettingError(f"{name} must be an instance, not a class: write {value.__name__}(...)")
     if getattr(value, "_kind", None) != kind:
         raise SettingError(f"{name} must be a spikesim.{kind.title()}, not {value!r}")
+    if dataclasses.is_dataclass(value) and attrs.has(type(value)):
+        raise needs_attrs(value)
     return value
 
 

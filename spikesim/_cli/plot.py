@@ -1,10 +1,12 @@
 """`spikesim plot`."""
 
 import argparse
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._errors import SettingError, StorageError
+from . import show
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,15 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from matplotlib.figure import Figure
 
-    from .._storage import load
     from .._storage.paths import resolve
 
-    results = {path: load(path) for path in arguments.paths}
     image = resolve(arguments.out or Path(arguments.paths[0]).with_suffix(".png"))
     if image.exists() and arguments.if_exists == "error":
         raise StorageError(f"{image} exists. Choose another -o, or add --if-exists overwrite.")
     figure = Figure(figsize=(6.4, 4.4), layout="constrained")
-    _draw(results, figure.subplots(), arguments)
+    with contextlib.ExitStack() as stack:
+        results = {path: stack.enter_context(show.opened(path)) for path in arguments.paths}
+        _draw(results, figure.subplots(), arguments)
     try:
         figure.savefig(image, dpi=200, format=image.suffix[1:] or "png")
     except OSError as error:

@@ -45,6 +45,7 @@ def register_file(file: str) -> None:
     name = f"_spikesim_plugin_{len(sys.modules)}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
+    sys.path.append(str(path.resolve().parent))  # for its own helper modules
     try:
         # Compiled afresh: cached bytecode can outlive a quick edit.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))

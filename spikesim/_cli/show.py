@@ -1,7 +1,11 @@
 """`spikesim show`."""
 
 import argparse
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from .._errors import SettingError, SpikesimError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -12,11 +16,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from .._storage import load
-
     for index, path in enumerate(arguments.paths):
         print(end="\n" * bool(index))
-        print_result(load(path), path)
+        with opened(path) as ds:
+            print_result(ds, path)
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator["xr.Dataset"]:
+    """A result to look at. One that a user cut up or combined may lack anything."""
+    from .._storage import read
+    from .._storage.paths import resolve
+
+    dataset, private = read(resolve(path))
+    try:
+        yield dataset
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        if private or isinstance(error, SpikesimError):
+            raise
+        raise SettingError(
+            f"{path} is not one whole run or sweep, as spikesim saves them. "
+            "Open it with xarray.open_dataset."
+        ) from error
 
 
 def print_result(ds: "xr.Dataset", path: str | None) -> None:

@@ -81,7 +81,9 @@ def compiled_formula(name: str) -> Any:
         x: Pointer, f: Pointer, df: Pointer, count: int, parameters: Pointer, slopes: int
     ) -> None:
         whole = count & -WIDTH
-        for at in range(0, whole, WIDTH):
+        for at in range(0, 0 if slopes else whole, WIDTH):
+            store(f, at, _formula(name, load(wide(0.0), x, at), parameters)[0])
+        for at in range(0, whole if slopes else 0, WIDTH):
             values, derivatives = _formula(name, load(wide(0.0), x, at), parameters)
             store(f, at, values)
             store(df, at, derivatives)

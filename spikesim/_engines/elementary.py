@@ -9,7 +9,18 @@ import numpy as np
 
 from .jit import inline
 from .series import economised, interpolated
-from .simd import Lanes, absolute, copysign, fma, from_bits, polynomial, select, to_bits
+from .simd import (
+    Lanes,
+    absolute,
+    copysign,
+    every,
+    fma,
+    from_bits,
+    polynomial,
+    select,
+    sqrt,
+    to_bits,
+)
 
 ONE_BITS = np.float64(1.0).view(np.uint64)
 _ROOT_HALF_BITS = np.float64(math.sqrt(0.5)).view(np.uint64)
@@ -113,3 +124,12 @@ def cos_sin(quarter_turns: Lanes) -> tuple[Lanes, Lanes]:
     """Cosine and sine of an angle between −½ and ½ quarter turns."""
     square = quarter_turns * quarter_turns
     return polynomial(square, _COSINE), quarter_turns * polynomial(square, _SINE)
+
+
+@inline
+def inverse_root(x: Lanes) -> Lanes:
+    """1/√x, and NaN if x has overflowed. Near 1 a series spares the divider, which is slow."""
+    excess = x - 1.0
+    near = absolute(excess) < 2.0**-14  # the first term left out is below 2⁻⁵⁷
+    series = fma(excess * excess, fma(excess, -5 / 16, 3 / 8), fma(excess, -1 / 2, 1.0))
+    return series if every(near) else select(near, series, sqrt(x) / x)

@@ -31,7 +31,8 @@ def outline(function: Callable[..., Any]) -> Any:
 @functools.cache
 def _source_digest(folder: Path) -> str:
     sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
+    text = b"".join(path.read_bytes() for path in sources)
+    return hashlib.sha256(text + numba.__version__.encode()).hexdigest()[:10]
 
 
 class _QuickCache(FunctionCache):

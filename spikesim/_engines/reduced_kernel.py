@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from . import reduced_memory as at
 from .activation_abi import evaluate
 from .draws import STREAM_WORDS
+from .elementary import inverse_root
 from .jit import Kernel, inline, outline
 from .reduced_memory import BLOCK, LANES
 from .reduced_samples import draw_words, fill_samples
@@ -90,7 +91,7 @@ def _land(memory: Pointer, lane: int, following: int, moved: Lanes, sideways: La
     m1, m2, q = moved
     q_squared = fma(q, q, sideways)
     squared = fma(m1, m1, m2 * m2) + q_squared
-    shrink = sqrt(squared) * (1.0 / squared)  # both start at once; an overflow gives NaN
+    shrink = inverse_root(squared)
     m1, m2, q = m1 * shrink, m2 * shrink, sqrt(q_squared) * shrink
     store(memory, at.M1 + lane, m1)
     store(memory, at.M2 + lane, m2)

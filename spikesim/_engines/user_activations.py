@@ -48,7 +48,8 @@ def _attempt(activation: Activation, in_lanes: bool) -> Any:
             warnings.simplefilter("ignore", numba.NumbaWarning)
             f = _total(portable(activation.f, in_lanes))
             df = activation.df and _total(portable(activation.df, in_lanes))
-            block = numba.cfunc(SIGNATURE, **OPTIONS)(_with_df(f, df) if df else _without_df(f))
+            fill_both = _with_df(f, df) if df else _without_df(f)
+            block = numba.cfunc(SIGNATURE, **OPTIONS)(_block(f, fill_both))
     except Exception as error:
         return _cause(error)
     return block if _matches_python(block, activation) else "its compiled values differ"
@@ -73,29 +74,32 @@ def _total(function: Any) -> Any:
     return total
 
 
-def _with_df(f: Any, df: Any) -> Any:
+def _block(f: Any, fill_both: Any) -> Any:
     def block(
         x: Pointer, values: Pointer, slopes: Pointer, count: int, _: Pointer, wanted: int
     ) -> None:
-        if not wanted:
+        if wanted:
+            fill_both(x, values, slopes, count)
+        else:
             for i in range(count):
                 values[i] = f(x[i])
-            return
-        for i in range(count):
-            at = x[i]
-            values[i], slopes[i] = f(at), df(at)
 
     return block
 
 
+def _with_df(f: Any, df: Any) -> Any:
+    @inline
+    def fill_both(x: Pointer, values: Pointer, slopes: Pointer, count: int) -> None:
+        for i in range(count):
+            at = x[i]
+            values[i], slopes[i] = f(at), df(at)
+
+    return fill_both
+
+
 def _without_df(f: Any) -> Any:
-    def block(
-        x: Pointer, values: Pointer, slopes: Pointer, count: int, _: Pointer, wanted: int
-    ) -> None:
-        if not wanted:
-            for i in range(count):
-                values[i] = f(x[i])
-            return
+    @inline
+    def fill_both(x: Pointer, values: Pointer, slopes: Pointer, count: int) -> None:
         kinks = 0
         for i in range(count):
             at = x[i]
@@ -108,7 +112,7 @@ def _without_df(f: Any) -> Any:
                 if _central_slope(f, x[i], values[i])[1]:
                     slopes[i] = _one_sided_slope(f, x[i], values[i])
 
-    return block
+    return fill_both
 
 
 def evaluate_at(address: int, parameters: Any, x: Any) -> tuple[Any, Any]:

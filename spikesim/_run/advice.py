@@ -13,6 +13,8 @@ from .._engines.tables import DIVERGED, Integers
 from .._errors import SpikesimError
 from .._initializers import PCA
 from .._limits import MAX_DENSE_BYTES, check_memory
+from .._model import changed_law
+from .._probing import GRID
 from .ensemble import Ensemble
 
 if TYPE_CHECKING:
@@ -37,7 +39,20 @@ def before_training(simulator: "Simulator", ensemble: Ensemble, started: Integer
     if not len(overlaps):
         return []
     parts = simulator.model, simulator.optimizer, simulator.initializer
-    return cautions(*parts, ensemble.passage, simulator.steps, overlaps)
+    return _without_slope(simulator) or cautions(
+        *parts, ensemble.passage, simulator.steps, overlaps
+    )
+
+
+def _without_slope(simulator: "Simulator") -> list[str]:
+    student = simulator.model.activation
+    with np.errstate(all="ignore"):
+        if student._formula or changed_law(simulator.model) or student.derivative(GRID).any():
+            return []
+    return [
+        f"{source_of(student)} is flat between its jumps, so its gradient is zero and SGD will not "
+        "move. If it is a table, interpolate in it."
+    ]
 
 
 def divergence(simulator: "Simulator", ensemble: Ensemble, known: NDArray[np.bool_]) -> str | None:

@@ -13,7 +13,7 @@ import xarray as xr
 from .._engines.base import Engine
 from .._engines.choice import build_engine
 from .._engines.tables import note_arrival
-from .._errors import SpikesimError, StorageError
+from .._errors import SpikesimError
 from .._progress import ProgressDisplay
 from .._registry import BUILT_IN, provider_of
 from .._schedules import most_records, record_steps
@@ -24,8 +24,9 @@ from .events import Events, Run
 from .observing import Observing
 from .request import Request, fresh_seed, usable_cores
 from .results import Results, restore
+from .salvage import salvage
 from .signals import Signals
-from .starts import Starts
+from .starts import Starts, check_spares_parent
 
 if TYPE_CHECKING:
     from .._simulator import Simulator
@@ -36,6 +37,7 @@ _log = logging.getLogger("spikesim")
 def execute(simulator: "Simulator", request: Request) -> xr.Dataset:
     records = most_records(simulator.record, simulator.steps)
     check_result_size(request.replicas, records, len(OVERLAPS))
+    check_spares_parent(simulator, request.out)
     with Signals(listen=not request.nested) as signals, contextlib.ExitStack() as stack:
         writer = (
             stack.enter_context(Writer(request.out, request.if_exists)) if request.out else None
@@ -105,7 +107,9 @@ class _Driver:
                 self._compute()
             self._save(quickly=bool(self.signals.received))
         except Exception as error:
-            self._salvage(error)
+            if self.ensemble.state["started"].any():
+                results = self.results
+                salvage(error, results.dataset, self.writer, results.snapshot, results.part)
             raise
         dataset = self.results.dataset()
         if self.request.keep_state:
@@ -118,18 +122,6 @@ class _Driver:
         if warning := advice.divergence(self.simulator, self.ensemble, already_ended):
             self.request.warn(warning)
         return dataset
-
-    def _salvage(self, error: Exception) -> None:
-        """Keep what was computed before an error."""
-        if not self.ensemble.state["started"].any():
-            return
-        if isinstance(error, SpikesimError):
-            error.dataset = self.results.dataset()
-            error.add_note("What was computed is in this error's `dataset`.")
-        if self.writer and not isinstance(error, StorageError):
-            with contextlib.suppress(StorageError):
-                self._save(quickly=False)
-                error.add_note(f"It is saved in {self.writer.path}, which can be resumed.")
 
     def _save(self, quickly: bool) -> None:
         if self.writer:

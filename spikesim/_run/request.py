@@ -20,7 +20,10 @@ def as_seed(name: str, value: Any) -> int:
         value = int(value)
     if isinstance(value, int) and not isinstance(value, bool) and 0 <= value < 2**1000:
         return value
-    return whole(name, value, 0, 2**64)
+    try:
+        return whole(name, value, 0, 2**64)
+    except SettingError:
+        raise SettingError(f"{name} must be a whole number, 0 or more, not {value!r}") from None
 
 
 def fresh_seed() -> int:

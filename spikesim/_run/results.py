@@ -131,6 +131,8 @@ class Results:
         found = {f"{name}_final": state["overlaps"][:, k].copy() for k, name in enumerate(OVERLAPS)}
         counts = ("steps_done", "prior_samples", "source_samples")
         found |= {name: state[name].copy() for name in counts if name in state}
+        if "exact_steps" in state:
+            found["steps_leapt"] = state["steps_done"] - state["exact_steps"]
         found["status"] = ensemble.status()
         if ensemble.passage:
             first = state["passage"][:, ensemble.level_rank]

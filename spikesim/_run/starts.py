@@ -15,10 +15,11 @@ from .._engines.base import Engine
 from .._engines.streams import Purpose
 from .._errors import SettingError
 from .._experiment import digest
-from .._initializers import FromRun, Transfer, Unsaved, draw_overlaps, draw_vector
+from .._initializers import FromRun, Transfer, Unsaved, draw_overlaps, draw_vector, parent_path
 from .._model import changed_law
 from .._optimizers import changed_update
 from .._sphere import Triple
+from .._storage.paths import resolve
 from .ensemble import OVERLAPS
 from .request import Request
 
@@ -60,9 +61,7 @@ class Starts:
             )
         parent, private = _storage.read(Path(result)) if isinstance(result, str) else (result, {})
         _check_parent(parent, self._simulator.model.d, self._request.numbers)
-        identity = {name: _text(parent, name) for name in ("seed", "experiment")}
-        if recorded and identity != {name: json.loads(recorded)[name] for name in identity}:
-            raise SettingError(f"the parent {result} has changed since this run began: restore it")
+        identity = parent_identity(parent, recorded)
         path = {"path": result} if isinstance(result, str) else {}
         self.attributes["parent"] = json.dumps(path | identity)
         self._entropy.append(int(digest(*identity.values()), 16))  # fresh, even with the same seed
@@ -135,6 +134,27 @@ class Starts:
 def _text(dataset: xr.Dataset, name: str) -> str:
     """A run's attribute, which one cell of a sweep holds as a variable."""
     return str(dataset[name].item() if name in dataset.variables else dataset.attrs.get(name, ""))
+
+
+def parent_identity(parent: xr.Dataset, recorded: str | None) -> dict[str, str]:
+    """What identifies a parent. It must be the `recorded` one, if there is one."""
+    identity = {name: _text(parent, name) for name in ("seed", "experiment")}
+    earlier = json.loads(recorded) if recorded else identity
+    if identity != {name: earlier[name] for name in identity}:
+        raise SettingError(
+            f"{earlier.get('path', 'the parent')} is no longer the run that this one started from. "
+            "Restore it, or save to another path."
+        )
+    return identity
+
+
+def check_spares_parent(simulator: "Simulator", out: Path | None) -> None:
+    path = parent_path(simulator.initializer)
+    if path and out == resolve(path):
+        raise SettingError(
+            f"{out} is the run that FromRun starts from, and saving would destroy it. "
+            "Save to another path, or extend it with resume."
+        )
 
 
 def _check_parent(parent: xr.Dataset, d: int, wanted: range) -> None:

@@ -2,7 +2,8 @@
 
 _AFTER_END = (
     "NaN once a replica has ended, and xarray's reductions skip NaN. To keep stopped replicas, "
-    "hold them at their final value: ds.{0}.fillna(ds.{0}_final.where(ds.status == 'stopped'))."
+    "hold them at their final value: "
+    "ds.{0}.fillna(ds.{0}_final.where((ds.status == 'stopped') & (ds.step > ds.steps_done)))."
 )
 _CENSORED = (
     "NaN where the level was not reached, and xarray's reductions skip NaN. To count those "
@@ -23,6 +24,7 @@ _LONG_NAMES = {
     **_OVERLAPS,
     **{f"{name}_final": f"final {meaning}" for name, meaning in _OVERLAPS.items()},
     "steps_done": "steps done",
+    "steps_leapt": "steps taken in approximate leaps",
     "status": "how the replica ended",
     "prior_samples": "labelled samples of this task spent before step 0",
     "source_samples": "labelled samples spent on the source task",

@@ -8,9 +8,10 @@ from typing import Any, Literal
 import xarray as xr
 
 from .._checks import flag
-from .._errors import SettingError, SpikesimError, StorageError
+from .._errors import SettingError
 from .._progress import Meter
 from .._run.request import Request
+from .._run.salvage import salvage
 from .._run.signals import Signals
 from .._simulator import Simulator
 from .._storage import Writer
@@ -89,11 +90,5 @@ def _compute(
             save = writer.save_quickly if signals.received else writer.publish
             save(plan.snapshot, scheduler.part)
     except Exception as error:
-        if isinstance(error, SpikesimError):
-            error.dataset = plan.result()
-            error.add_note("What was computed is in this error's `dataset`.")
-        if writer and not isinstance(error, StorageError):
-            with contextlib.suppress(StorageError):
-                writer.publish(plan.snapshot, scheduler.part)
-                error.add_note(f"The sweep is saved in {writer.path}, and can be resumed.")
+        salvage(error, plan.result, writer, plan.snapshot, scheduler.part)
         raise

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from .._errors import SettingError
 from .._experiment import plugin_versions
+from .._initializers import parent_path
 from .._run.results import setting_coordinates
 from .._schedules import record_steps
 from .._simulator import Simulator
 from .._step_sizes import elapsed_time
 from .._storage import Saved
 from .._storage.grid import Cell, Kind, blank
-from .parents import parent_path
 from .piece import Outcome
 
 _VALUES_IN_A_PIECE = 10**6  # so that a piece is quick to send and to take in
@@ -113,7 +113,7 @@ class Job:
         cell = self.cell
         if "parent" in outcome.attributes:
             parent = json.loads(outcome.attributes["parent"])
-            parent |= {"path": parent_path(self.simulator)} if "path" in parent else {}
+            parent |= {"path": parent_path(self.simulator.initializer)} if "path" in parent else {}
             if cell.facts.setdefault("parent", json.dumps(parent)) != json.dumps(parent):
                 raise SettingError("its parent has changed since this cell began: restore it")
         if "approximation" in outcome.attributes:

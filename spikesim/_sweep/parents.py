@@ -12,13 +12,6 @@ from .._simulator import Simulator
 from .._storage import Saved, Writer, read
 
 
-def parent_path(simulator: Simulator) -> str | None:
-    start = simulator.initializer
-    if isinstance(start, Transfer) and start.source:
-        return parent_path(start.source)
-    return start.result if isinstance(start, FromRun) and isinstance(start.result, str) else None
-
-
 def collect(path: str) -> Saved:
     """Only where the earlier run ended."""
     dataset, private = read(Path(path))

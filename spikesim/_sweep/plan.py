@@ -1,7 +1,6 @@
 """Everything that is settled before computing: the experiments, the seeds, and what is missing."""
 
 import json
-import logging
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -11,25 +10,26 @@ import attrs
 import numpy as np
 import xarray as xr
 
-from .._errors import SettingError, summary, warn
+from .._errors import SettingError, warn
 from .._experiment import differences
 from .._limits import MAX_DENSE_BYTES, MAX_RESULT_BYTES, check_memory
 from .._run.advice import check_dense_memory
 from .._run.request import Request, fresh_seed
 from .._run.results import setting_coordinates
+from .._run.starts import check_spares_parent, parent_identity
 from .._schedules import most_records
 from .._simulator import Simulator
-from .._storage import FORMAT_VERSION, Saved
+from .._storage import FORMAT_VERSION, Saved, load
 from .._storage import grid as stored_form
 from .._storage.grid import Cell, Grid
 from .._version import __version__
 from . import axes as ax
 from . import variables
 from .axes import Address, Axes
+from .building import build_all
 from .job import Job, ended, mark_failed, new_cell
 from .seeds import cell_seed
 
-_log = logging.getLogger("spikesim")
 _VALUES_BESIDE_RECORDS = 30  # a replica's outcomes and state
 
 
@@ -55,7 +55,7 @@ class Plan:
         index = {address: k for k, address in enumerate(ax.addresses(all_axes))}
         self._asked = [index[address] for address in ax.addresses(axes)]
 
-        simulators, errors = _build_all(build, axes)
+        simulators, errors = build_all(build, axes)
         built = list(simulators.values())
         _check_size(built, len(index), room, old, axes)
         cells = [held.get(address, Cell()).resized(room) for address in index]
@@ -66,6 +66,7 @@ class Plan:
             cells[k] = _continued(cells[k], new_cell(simulator, own_seed), name, request.out)
             self.jobs.append(Job(name, k, simulator, own_seed, cells[k]))
             self.jobs[-1].clear_failure()
+        _check_parents(self.jobs, request.out)
         _check_settings(axes, dict(zip(simulators, self.jobs, strict=True)))
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
@@ -149,30 +150,15 @@ def _continued(stored: Cell, new: Cell, name: str, path: Path | None) -> Cell:
     raise _refusal(path, f"in the cell {name}, {'; '.join(found)}")
 
 
-def _build_all(
-    build: Callable[..., Simulator], axes: Axes
-) -> tuple[dict[Address, Simulator], dict[Address, str]]:
-    simulators, errors = {}, {}
-    for address in ax.addresses(axes):
-        try:
-            simulator = build(**ax.arguments(axes, address))
-        except Exception as error:
-            errors[address] = error
-            continue
-        if not isinstance(simulator, Simulator):
-            raise SettingError(
-                f"build must return a Simulator, but for {ax.spelt(axes, address)} it returned "
-                f"{type(simulator).__name__}. Return the Simulator itself, without running it."
-            )
-        simulators[address] = simulator
-    if errors:
-        address, first = next(iter(errors.items()))
-        reason = f"for {ax.spelt(axes, address)}: {summary(first)}"
-        if not simulators:
-            raise SettingError(f"build failed for every cell, first {reason}") from first
-        # The warning comes only at the end, which may be hours away.
-        _log.warning(f"spikesim: going on without {len(errors)} cell(s). build failed {reason}")
-    return simulators, {address: summary(error) for address, error in errors.items()}
+def _check_parents(jobs: list[Job], out: Path | None) -> None:
+    """New cells must not start from another run than stored ones did, under the same path."""
+    stored = set()
+    for job in jobs:
+        check_spares_parent(job.simulator, out)
+        stored.add(job.cell.facts.get("parent") or "{}")
+    for recorded in stored:
+        if (path := json.loads(recorded).get("path")) and Path(path).exists():
+            parent_identity(load(path), recorded)
 
 
 def _check_size(

@@ -12,6 +12,7 @@ import cloudpickle
 import numpy as np
 
 from .._errors import SettingError, SpikesimError, summary
+from .._initializers import parent_path
 from .._storage import Saved
 from .._storage.grid import to_part
 from .._storage.netcdf import Arrays
@@ -105,7 +106,7 @@ class Scheduler:
         """The piece, with all that a worker elsewhere needs."""
         if job not in self._pickles:
             self._pickles[job] = _pickled(job)
-        path = None if piece.previous else parents.parent_path(job.simulator)
+        path = None if piece.previous else parent_path(job.simulator.initializer)
         if path and path not in self._parents:
             self._parents[path] = parents.collect(path)
         return attrs.evolve(

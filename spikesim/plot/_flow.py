@@ -14,7 +14,7 @@ from .._experiment import rebuild
 from .._model import Model
 from .._simulator import Simulator
 from ._style import axes
-from ._trajectories import _one_run
+from ._trajectories import one_run
 
 _MOST_STARTS = 11
 
@@ -28,7 +28,8 @@ def _stored(ds: xr.Dataset, name: str) -> Any:
         return rebuild(json.loads(text)["settings"][name], Simulator)
     except SettingError as error:
         raise SettingError(
-            f"the result's {name} cannot be rebuilt, so pass simulator= to draw its flow. {error}"
+            f"the result's {name} cannot be rebuilt (in Python, pass simulator= to draw its "
+            f"flow): {error}"
         ) from None
 
 
@@ -61,7 +62,7 @@ def flow(
     The drift is left out for an optimizer other than `SphericalSGD`. Pass `simulator` or `model` if
     the activation was defined in a script. Further keywords style both lines.
     """
-    ds = _one_run(ds)
+    ds = one_run(ds)
     variable = one_of("variable", variable, "m1", "m2")
     position = ds[one_of("x", x, "step", "time", "samples")]
     model = model or (simulator.model if simulator else _stored(ds, "model"))

@@ -19,7 +19,7 @@ from ..theory._basin import destinations
 from ..theory._law import law_of
 from ..theory._loss import landscape_of
 from ._style import axes, literal, mark_approximate
-from ._trajectories import _one_run
+from ._trajectories import one_run
 
 Results = xr.Dataset | Iterable[xr.Dataset] | Mapping[str, xr.Dataset]
 
@@ -106,7 +106,7 @@ def _labelled(results: Results) -> list[tuple[str, xr.Dataset]]:
             raise SettingError(
                 f"results must be Datasets from run or load, not {type(ds).__name__} objects"
             )
-        ds = _one_run(ds)
+        ds = one_run(ds)
         default = ds["initializer"].item() if "initializer" in ds.variables else "SGD"
         default = re.sub(r"\d\.\d{5,}", lambda digits: f"{float(digits[0]):.4g}", str(default))
         runs.append((default if name is None else str(name), ds))

@@ -19,19 +19,28 @@ def _held(ds: xr.Dataset, name: str) -> xr.DataArray:
     if f"{name}_final" in ds:
         last = ds[f"{name}_final"]
     else:
-        last = values.isel(step=np.maximum(values.notnull().sum("step") - 1, 0), drop=True)
-    return values.fillna(last.where(ds.status == "stopped"))
+        last = values.isel(
+            step=np.maximum((ds.step <= ds.steps_done).sum("step") - 1, 0), drop=True
+        )
+    return values.fillna(last.where((ds.status == "stopped") & (ds.step > ds.steps_done)))
 
 
-def _one_run(ds: xr.Dataset) -> xr.Dataset:
+def one_run(ds: xr.Dataset) -> xr.Dataset:
+    """A run over (replica, step), without the padding of a sweep or of xr.concat."""
+    if not isinstance(ds, xr.Dataset) or not {"status", "steps_done", "time"} <= set(ds.variables):
+        raise SettingError(
+            "expected the whole Dataset of a run, with its status and steps_done, not this "
+            f"{type(ds).__name__}. Read a file with spikesim.load."
+        )
     if "record" in ds.dims and ds.step.dims == ("record",):  # one cell of a sweep
         ds = ds.isel(record=ds.step.values >= 0).swap_dims(record="step")
     if "step" not in ds.dims or set(ds.status.dims) - {"replica"}:
         raise SettingError(
-            f"trajectories shows one run, but this has the dimensions {tuple(ds.dims)}: "
+            f"this plot shows one run, but this has the dimensions {tuple(ds.dims)}: "
             "select one cell with .sel"
         )
-    return ds if "replica" in ds.dims else ds.expand_dims("replica")
+    ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
+    return ds.isel(step=ds.time.notnull().values, replica=ds.steps_done.notnull().values)
 
 
 def trajectories(
@@ -52,7 +61,7 @@ def trajectories(
     `x` is "step", "time" or "samples", `paths` adds that many single replicas, and further
     keywords style the median's line.
     """
-    ds = _one_run(ds)
+    ds = one_run(ds)
     recorded = [str(name) for name, v in ds.data_vars.items() if set(v.dims) == {"replica", "step"}]
     variable = one_of("variable", variable, *recorded)
     position = ds[one_of("x", x, "step", "time", "samples")]

@@ -92,7 +92,7 @@ def test_where_no_leap_is_valid_it_takes_exact_steps_and_says_why(
     simulator = Simulator(model, Fixed(0.5), SphericalSGD(size), steps=20_000, record=record)
     ds = attrs.evolve(simulator, engine="diffusion").run(3, seed=0, out=path)
     assert caplog.text.count(reason) == 1
-    assert (xr.load_dataset(path, group="private").exact_steps == 20_000).all()
+    assert not xr.load_dataset(path).steps_leapt.any()
     assert ds.m1.std("replica")[-1] > 0
 
 

@@ -55,13 +55,14 @@ def test_built_in_activation(name):
             np.log,
             np.concatenate([2.0 ** -RNG.uniform(0, 53, 3000), 1 - SIZES / 1e3]),
         ),
+        (elementary.inverse_root, lambda x: x**-0.5, np.concatenate([1 + X / 1e5, 1 + SIZES])),
         (elementary.log1p, np.log1p, np.exp(-SIZES)),
         (elementary.exp, np.exp, np.concatenate([X, [-700, 700]])),
         (elementary.expm1, np.expm1, X),
         (elementary.tanh, np.tanh, np.concatenate([X, [1e300, -np.inf]])),
         (elementary.erf, special.erf, np.concatenate([X, [1e300, -np.inf]])),
     ],
-    ids=["log", "log1p", "exp", "expm1", "tanh", "erf"],
+    ids=["log", "inverse root", "log1p", "exp", "expm1", "tanh", "erf"],
 )
 def test_relative_accuracy(function, reference, x):
     call = numba.njit(lambda one: function(one))

@@ -147,3 +147,23 @@ def test_the_fingerprint_sees_tiny_and_distant_changes_but_not_rounding():
     assert same(math.tanh, lambda x: math.sinh(x) / math.cosh(x))
     assert not same(lambda x: 1e-20 * x, lambda x: 2e-20 * x)
     assert not same(lambda x: min(x, 10), lambda x: min(x, 20))
+
+
+@pytest.mark.filterwarnings("ignore:.*runs in Python")
+def test_a_function_may_change_its_argument():
+    def shifted(x):
+        x -= 0.5
+        return special.erf(x)
+
+    expected = path_of(Activation("pure", lambda x: math.erf(x - 0.5)))
+    np.testing.assert_allclose(path_of(Activation("in place", shifted)), expected, atol=1e-8)
+
+
+def test_a_staircase_is_said_to_have_no_gradient():
+    with pytest.warns(SpikesimWarning, match="'stairs' is flat between its jumps"):
+        path_of(Activation("stairs", lambda x: math.floor(100 * x) / 100))
+
+
+def test_a_subclass_whose_methods_would_be_ignored_is_refused():
+    with pytest.raises(SpikesimError, match="would ignore"):
+        type("Surrogate", (Activation,), {"derivative": lambda self, x: x})

@@ -170,9 +170,9 @@ def test_replicas_are_not_added_from_another_parent(out, tmp_path):
     small().run(2, 0, out=tmp_path / "parent.nc")
     again(out, {"n": [5]}, child, seed=0)
     small().run(2, 1, out=tmp_path / "parent.nc", if_exists="overwrite")
-    with pytest.warns(SpikesimWarning, match="parent has changed"):
-        ds = again(out, {"n": [5]}, child, replicas=2)
-    assert ds.status.values.tolist() == [["completed", "failed"]]
+    with pytest.raises(ValueError, match="no longer the run that this one started from"):
+        again(out, {"n": [5]}, child, replicas=2)
+    assert load(out).status.values.tolist() == [["completed"]]
 
 
 def test_a_full_disk_loses_nothing(out, monkeypatch):

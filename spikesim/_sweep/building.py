@@ -1,0 +1,67 @@
+"""Call `build` for every cell."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import SettingError, summary, warn
+from .._experiment import describe, differences
+from .._simulator import Simulator
+from . import axes as ax
+from .axes import Address, Axes
+
+_log = logging.getLogger("spikesim")
+_BIND = "Bind the value in the function itself, as in `lambda x, beta=beta: ...`."
+
+
+def build_all(
+    build: Callable[..., Simulator], axes: Axes
+) -> tuple[dict[Address, Simulator], dict[Address, str]]:
+    simulators, errors, as_built = {}, {}, {}
+    for address in ax.addresses(axes):
+        try:
+            simulator = build(**ax.arguments(axes, address))
+        except Exception as error:
+            errors[address] = error
+            continue
+        if not isinstance(simulator, Simulator):
+            raise SettingError(
+                f"build must return a Simulator, but for {ax.spelt(axes, address)} it returned "
+                f"{type(simulator).__name__}. Return the Simulator itself, without running it."
+            )
+        simulators[address], as_built[address] = simulator, describe(simulator.model)
+    _check_captured_variables(axes, simulators, as_built)
+    if errors:
+        address, first = next(iter(errors.items()))
+        reason = f"for {ax.spelt(axes, address)}: {summary(first)}"
+        if not simulators:
+            raise SettingError(f"build failed for every cell, first {reason}") from first
+        # The warning comes only at the end, which may be hours away.
+        _log.warning(f"spikesim: going on without {len(errors)} cell(s). build failed {reason}")
+    return simulators, {address: summary(error) for address, error in errors.items()}
+
+
+def _check_captured_variables(
+    axes: Axes, simulators: dict[Address, Simulator], as_built: dict[Address, Any]
+) -> None:
+    """A function reads its variables when it runs, by when a later cell may have changed them."""
+    seen: dict[tuple[str, str], dict[str, Any]] = {}
+    alike = None
+    for address, simulator in simulators.items():
+        now = describe(simulator.model)
+        if changed := next(differences(as_built[address], now, "model"), None):
+            raise SettingError(
+                f"in the cell {ax.spelt(axes, address)}, {changed} since it was built: it reads a "
+                f"variable that building other cells changes. {_BIND}"
+            )
+        for function in map(now["settings"].get, ("activation", "teacher")):
+            if function and "fingerprint" in function:
+                first = seen.setdefault((function["name"], function["fingerprint"]), function)
+                if first["params"] != function["params"]:
+                    alike = function["name"], first["params"], function["params"]
+    if alike:
+        warn(
+            "the activation {!r} has the same values with {} as with {}. If it was made in a loop, "
+            "every copy reads the loop's last value. ".format(*alike)
+            + _BIND
+        )
