@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 # Before NumPy loads: the baselines get one core, like spikesim's side.
 os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-NAMES = ["engines", "pca", "startup", "memory", "theory", "sweep", "diffusion"]
+NAMES = ["engines", "pca", "startup", "memory", "storage", "theory", "sweep", "diffusion"]
 
 if __name__ == "__main__":
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "xarray"))
@@ -18,6 +18,8 @@ if __name__ == "__main__":
         sep=", ",
     )
     names, sys.argv[1:] = sys.argv[1:] or NAMES, []
+    if unknown := set(names) - set(NAMES):
+        sys.exit(f"there is no benchmark {min(unknown)!r}: choose from {', '.join(NAMES)}")
     for name in names:
         print(f"\n== {name}", flush=True)
         importlib.import_module(f"benchmarks.{name}").main()

@@ -5,10 +5,10 @@ import math
 
 import attrs
 
-from spikesim import Activation, FirstPassage, Fixed, Model, Simulator, SphericalSGD, Uniform
+from spikesim import Activation, FirstPassage, Model, Simulator, SphericalSGD, Uniform
 
 from . import baselines
-from .timing import one_core, race, report
+from .timing import Task, compare, one_core
 
 D, LAM, ETA, SIZE, REPLICAS = 1000, 1.0, 0.45, 1e-7, 256
 PAPER = Simulator(Model("hermite3", D, LAM, ETA), Uniform(), SphericalSGD(SIZE), steps=300_000)
@@ -19,12 +19,10 @@ def with_model(**changes):
 
 
 def task(sim, replicas=REPLICAS, threads=1):
-    """A run, and how many steps it really takes."""
-
     def run():
         return sim.run(replicas, seed=0, threads=threads, progress=False)
 
-    return run, int(run().steps_done.sum())
+    return Task(run, int(run().steps_done.sum()))
 
 
 def mostly_stopped():
@@ -35,46 +33,40 @@ def mostly_stopped():
     return attrs.evolve(PAPER, optimizer=SphericalSGD(1e-13), observers=[passage], steps=2_000_000)
 
 
-def main():
+def against_baselines():
+    loop, reduced = (
+        Task(lambda: baselines.numpy_loop(D, LAM, ETA, SIZE, 30_000), 30_000),
+        task(PAPER),
+    )
+    compare("reduced, 256 replicas: speed against the NumPy loop", loop, reduced, rounds=21)
+    if importlib.util.find_spec("jax"):
+        scan = Task(baselines.jax_scan(D, LAM, ETA, SIZE, 150, REPLICAS), 150 * REPLICAS)
+        compare("reduced, 256 replicas: speed against the JAX scan", scan, reduced)
+    single = task(attrs.evolve(PAPER, steps=15_000_000), replicas=1)
+    compare("reduced, one replica: speed against the NumPy loop", loop, single)
+    dense = task(attrs.evolve(PAPER, engine="dense"), replicas=1)
+    compare("dense: speed against the NumPy loop", loop, dense)
+
+
+def against_hermite3():
     cubic = Activation("cubic", lambda x: x**3 - 3 * x, lambda x: 3 * x**2 - 3)
-    others = {name: name for name in ("relu", "tanh", "erf", "gelu")} | {
+    activations = {name: name for name in ("relu", "tanh", "erf", "gelu")} | {
         "hermite3 from a plugin, with df": cubic,
         "hermite3 from a plugin, without df": Activation("cubic", cubic.f),
         "swish from a plugin, without df": Activation("swish", lambda x: x / (1 + math.exp(-x))),
     }
-    tasks = {
-        "numpy": (lambda: baselines.numpy_loop(D, LAM, ETA, SIZE, 30_000), 30_000),
-        "reduced": task(PAPER),
-        "two threads": task(attrs.evolve(PAPER, steps=600_000), threads=2),
-        "one thread": task(attrs.evolve(PAPER, steps=600_000)),
-        "one replica": task(attrs.evolve(PAPER, steps=15_000_000), replicas=1),
-        "dense": task(attrs.evolve(PAPER, engine="dense"), replicas=1),
-        "d = 1e9": task(
-            attrs.evolve(
-                with_model(d=10**9), initializer=Fixed(0.5), optimizer=SphericalSGD(delta=D * SIZE)
-            )
-        ),
-        "90% stopped": task(mostly_stopped()),
-    } | {name: task(with_model(activation=activation)) for name, activation in others.items()}
-    if importlib.util.find_spec("jax"):
-        with one_core():
-            tasks["jax"] = baselines.jax_scan(D, LAM, ETA, SIZE, 200, REPLICAS), 200 * REPLICAS
-            tasks["jax"][0]()
-    seconds = race({name: run for name, (run, _) in tasks.items()}, rounds=5)
-    cost = {name: 1e9 * seconds[name] / steps for name, (_, steps) in tasks.items()}
+    huge = attrs.evolve(with_model(d=10**9), optimizer=SphericalSGD(delta=D * SIZE))
+    variants = {"d = 1e9": huge, "90% stopped": mostly_stopped()}
+    variants |= {name: with_model(activation=value) for name, value in activations.items()}
+    reduced = task(PAPER)
+    for name, sim in variants.items():
+        compare(f"{name}: time against the first row", task(sim), reduced)
 
-    def compare(what, slower, faster):
-        report(
-            what,
-            cost[slower] / cost[faster],
-            f"{cost[slower]:,.1f} / {cost[faster]:,.1f} ns a step",
-        )
 
-    compare("reduced, 256 replicas: speed against the NumPy loop", "numpy", "reduced")
-    if "jax" in cost:
-        compare("reduced, 256 replicas: speed against the JAX scan", "jax", "reduced")
-    compare("reduced, one replica: speed against the NumPy loop", "numpy", "one replica")
-    compare("dense: speed against the NumPy loop", "numpy", "dense")
-    compare("reduced: speed of two threads against one", "one thread", "two threads")
-    for name in ["d = 1e9", "90% stopped", *others]:
-        compare(f"{name}: time against the first row", name, "reduced")
+def main():
+    with one_core():
+        against_baselines()
+        against_hermite3()
+    longer = attrs.evolve(PAPER, steps=1_000_000)
+    one, two = task(longer), task(longer, threads=2)
+    compare("reduced: speed of two threads against one", one, two, rounds=21)

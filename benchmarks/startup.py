@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 
-from .timing import race, report
+from .timing import Task, compare
 
 TINY = "run --activation hermite3 -d 1000 --lam 1 --eta 0.45 --step-size 1e-7 --steps 1000 --seed 0"
 
@@ -16,11 +16,12 @@ def main():
 
         def python(*words):
             command = [sys.executable, *words]
-            return lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            return Task(
+                lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            )
 
         saving = [*TINY.split(), "-o", "tiny.nc", "--if-exists", "overwrite"]
         tasks = {
-            "imports": python("-c", "import xarray, numba, netCDF4"),
             "a tiny run": python("-m", "spikesim", *TINY.split()),
             "a tiny run, saved": python("-m", "spikesim", *saving),
             "a tiny run from PCA, saved": python(
@@ -28,7 +29,6 @@ def main():
             ),
             "--help": python("-m", "spikesim", "--help"),
         }
-        seconds = race(tasks, rounds=9)
-    base = seconds.pop("imports")
-    for name, taken in seconds.items():
-        report(f"{name}: time against the imports", taken / base, f"{taken:.2f} / {base:.2f} s")
+        imports = python("-c", "import xarray, numba, netCDF4")
+        for name, task in tasks.items():
+            compare(f"{name}: time against the imports", task, imports, rounds=7)

@@ -1,29 +1,47 @@
-"""Time things in turns, so that a machine's slow spells fall on all of them."""
+"""Time two things in turns, so that a machine's slow spells fall on both."""
 
 import contextlib
 import os
 import statistics
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 
-def race(tasks, rounds=7):
-    """{name: median seconds} for {name: function}, after one round to warm up."""
-    times = {name: [] for name in tasks}
-    for _ in range(rounds + 1):
-        for name, task in tasks.items():
-            began = time.perf_counter()
-            task()
-            times[name].append(time.perf_counter() - began)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+class Task(NamedTuple):
+    run: Callable[[], object]
+    units: float = 1  # steps, starts or cells: costs are for each of these
+
+    def cost(self):
+        began = time.perf_counter()
+        self.run()
+        return (time.perf_counter() - began) / self.units
+
+
+def compare(what, first, second, rounds=11):
+    """Print first's cost over second's: the median and quartiles over pairs of runs."""
+    pairs = [(first.cost(), second.cost()) for _ in range(rounds + 1)][1:]  # one to warm up
+    low, ratio, high = statistics.quantiles((a / b for a, b in pairs), method="inclusive")
+    costs = " / ".join(duration(statistics.median(side)) for side in zip(*pairs, strict=True))
+    report(what, ratio, f"({rounded(low)} to {rounded(high)})  {costs}")
 
 
 def report(what, ratio, detail=""):
-    print(f"{what:<62} {ratio:>9,.{0 if ratio >= 100 else 2}f}x  {detail}", flush=True)
+    print(f"{what:<66} {rounded(ratio):>7}x  {detail}", flush=True)
+
+
+def rounded(ratio):
+    return f"{ratio:,.{0 if ratio >= 100 else 2}f}"
+
+
+def duration(seconds):
+    units = [(1e-6, 1e9, "ns"), (1e-3, 1e6, "µs"), (1, 1e3, "ms"), (float("inf"), 1, "s")]
+    return next(f"{seconds * scale:.3g} {name}" for below, scale, name in units if seconds < below)
 
 
 @contextlib.contextmanager
 def one_core():
-    """Threads that start in here stay on one core, where the system allows it."""
+    """This thread, and those that it starts, stay on one core, where the system allows it."""
     if not hasattr(os, "sched_setaffinity"):
         yield
         return

@@ -26,6 +26,7 @@ class Engine(abc.ABC):
     calls_python = False  # `advance` may raise, and must stay on one thread
     approximation = ""  # says in what way the law is not exact, if it is not
     group = 1  # members that a thread advances most cheaply together
+    full_share = 1  # members beyond which a thread gains nothing by taking more at once
 
     def __init__(self, model: Model, optimizer: Optimizer) -> None:
         self.model = model

@@ -20,6 +20,7 @@ _NOBODY = np.zeros(0, np.int64)
 class ReducedEngine(SteppingEngine):
     stream_words = 2 * draws.STREAM_WORDS
     group = WIDTH
+    full_share = reduced_memory.LANES
 
     def __init__(self, model: Model, optimizer: Optimizer) -> None:
         super().__init__(model, optimizer)

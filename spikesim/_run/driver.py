@@ -204,5 +204,7 @@ class _Driver:
         if events.wanted("progress"):
             total = ensemble.steps * len(ensemble.numbers)
             events.send("progress", done=total - ensemble.steps_left(), total=total)
+        if self.request.enough:
+            events.stop_requested |= self.request.enough(ensemble.steps_taken())
         if self.writer:
             self.writer.save_if_due(self.results.snapshot, self.results.part)

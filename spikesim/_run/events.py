@@ -1,5 +1,6 @@
 """Tell listeners what a run is doing."""
 
+import functools
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .._simulator import Simulator
 
 _EVENTS = ("run_start", "records", "replica_end", "progress", "run_end")
+_unheard = functools.cache(new_manager)
 
 
 @attrs.frozen
@@ -40,7 +42,8 @@ class Events:
     def __init__(self, run: Run, own: Sequence[Any], with_plugins: bool) -> None:
         self.run = run
         self.stop_requested = False
-        self._manager = new_manager()
+        # A sweep's pieces have no listeners, and a manager would be a fifth of a tiny one's time.
+        self._manager = new_manager() if own or with_plugins else _unheard()
         plugins = registry().manager
         for event in _EVENTS if with_plugins else ():
             for listener in getattr(plugins.hook, f"spikesim_{event}").get_hookimpls():

@@ -55,6 +55,7 @@ class Request:
     nested: bool = False  # leaves signals and the plugins' listeners to the caller
     warn: Callable[[str], None] = warn
     cancelled: Callable[[], bool] = bool  # stops the run, and the training of a source task too
+    enough: Callable[[int], bool] | None = None  # is told the steps taken, after each slice
     previous: Saved | None = None  # these replicas of this experiment, to go on from
     keep_state: Callable[[dict[str, Any]], None] | None = None  # gets what `previous` will need
 

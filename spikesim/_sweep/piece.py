@@ -18,7 +18,6 @@ from .._simulator import Simulator
 from .._storage import Saved
 from .._storage.grid import SCHEDULE, Kind
 from .._storage.netcdf import Arrays
-from ..hookspecs import hookimpl
 from . import parents
 
 _WORK_OVER_SETUP = 10
@@ -58,15 +57,14 @@ class _Timer:
         self._steps, self._deadline = -1, 0.0
         self.setup_seconds = 0.0
 
-    @hookimpl
-    def spikesim_progress(self, run: Any) -> bool:
+    def is_up(self, steps_taken: int) -> bool:
         now = time.monotonic()
         if self._steps < 0:
-            self._steps, self.setup_seconds = run.steps_taken, now - self._began
+            self._steps, self.setup_seconds = steps_taken, now - self._began
             # Setup that is slow twice running is not compilation, and will be paid every time.
             recurring = min(self.setup_seconds, self._piece.setup_seconds)
             self._deadline = now + max(self._piece.seconds, _WORK_OVER_SETUP * recurring)
-        return now > self._deadline and run.steps_taken > self._steps
+        return now > self._deadline and steps_taken > self._steps
 
 
 def advance(piece: Piece) -> Outcome:
@@ -77,7 +75,7 @@ def advance(piece: Piece) -> Outcome:
         request = Request(
             replicas=len(piece.numbers),
             seed=piece.seed,
-            hooks=(timer,),
+            enough=timer.is_up,
             threads=1,
             progress=False,
             first_replica=piece.numbers.start,

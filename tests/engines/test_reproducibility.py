@@ -5,6 +5,7 @@ import math
 import attrs
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from support import Adam, AverageWeights, large_steps, script, small
@@ -23,6 +24,7 @@ from spikesim import (
     Transfer,
     Uniform,
 )
+from spikesim._run import pacing
 
 pytestmark = large_steps
 SWISH = Activation("swish", lambda x: x / (1 + math.exp(-x)))
@@ -70,6 +72,24 @@ def test_how_the_work_is_sliced(name, request):
     whole = sim.run(5, seed=1)
     request.getfixturevalue("tiny_slices")
     same(sim.run(5, seed=1), whole, ["m1", "m2", "q"])
+
+
+@pytest.mark.parametrize("name", ["retries", "batch", "dense", "pausing", "diffusion"])
+def test_threads_that_take_turns(name, monkeypatch):
+    sim = attrs.evolve(EXPERIMENTS.get(name, EXPERIMENTS["dense"]), steps=3000, record=Every(500))
+    if name == "diffusion":
+        slow = {"model": Model("tanh", 10**4), "optimizer": SphericalSGD(1e-6), "steps": 10**6}
+        sim = small(**slow, engine="diffusion")
+    closely = attrs.evolve(sim, record=Every(sim.steps // 3000))
+    level = float(closely.run(150, seed=1).m1.max("step").median())
+    observers = [FirstPassage(level, stop=True), *[AverageWeights()] * (name == "pausing")]
+    sim = attrs.evolve(sim, observers=observers)
+    expected = sim.run(150, seed=1, threads=1)
+    assert set(expected.status.values) == {"stopped", "completed"}
+    monkeypatch.setattr(pacing, "_WORTH_SHARING_SECONDS", -1)
+    monkeypatch.setattr(pacing, "_WORTH_TURNS_SECONDS", -1)
+    for threads in 2, 3:
+        xr.testing.assert_identical(sim.run(150, seed=1, threads=threads), expected)
 
 
 def test_pausing_for_an_observer_of_vectors():
