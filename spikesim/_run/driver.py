@@ -59,6 +59,7 @@ class _Driver:
         if saved:
             if writer:
                 simulator = continuation.adopt(simulator, request, saved)
+                writer.previous = None  # it may be large, and the ensemble is about to have it
             seed, engine = int(saved.dataset.attrs["seed"]), saved.dataset.attrs["engine"]
             steps = continuation.continued_record_steps(simulator, saved)
         else:
@@ -108,8 +109,7 @@ class _Driver:
             self._save(quickly=bool(self.signals.received))
         except Exception as error:
             if self.ensemble.state["started"].any():
-                results = self.results
-                salvage(error, results.dataset, self.writer, results.snapshot, results.part)
+                salvage(error, self.results.dataset, self.writer, self.results)
             raise
         dataset = self.results.dataset()
         if self.request.keep_state:
@@ -126,7 +126,7 @@ class _Driver:
     def _save(self, quickly: bool) -> None:
         if self.writer:
             save = self.writer.save_quickly if quickly else self.writer.publish
-            save(self.results.snapshot, self.results.part)
+            save(self.results)
 
     def _seconds_left(self) -> float | None:
         allowed = self.request.max_seconds
@@ -207,4 +207,4 @@ class _Driver:
         if self.request.enough:
             events.stop_requested |= self.request.enough(ensemble.steps_taken())
         if self.writer:
-            self.writer.save_if_due(self.results.snapshot, self.results.part)
+            self.writer.save_if_due(self.results)

@@ -14,6 +14,7 @@ from .._observers import FirstPassage
 
 Index = tuple[Integers, Integers]  # replicas and records, pair by pair
 OVERLAPS = ("m1", "m2", "q")
+RECORDS_AT_ONCE = 250_000  # over all replicas: handling more at a time would take much memory
 
 
 def check_result_size(replicas: int, records: int, values_each: float) -> None:

@@ -15,7 +15,7 @@ from .._step_sizes import elapsed_time
 from .._storage import FORMAT_VERSION, Saved
 from .._storage.parts import run_part
 from .._version import __version__
-from .ensemble import OVERLAPS, Ensemble, Index
+from .ensemble import OVERLAPS, RECORDS_AT_ONCE, Ensemble, Index
 from .variables import attributes
 
 if TYPE_CHECKING:
@@ -65,9 +65,11 @@ class Results:
         }
 
     def dataset(self) -> xr.Dataset:
-        ensemble = self._ensemble
-        recorded = {name: values.copy() for name, values in ensemble.recorded().items()}
-        variables = self._over_records(recorded)
+        recorded = self._ensemble.recorded()
+        return self._assemble({name: values.copy() for name, values in recorded.items()})
+
+    def _assemble(self, recorded: dict[str, NDArray[np.float64]]) -> xr.Dataset:
+        ensemble, variables = self._ensemble, self._over_records(recorded)
         for name, values in self._outcomes().items():
             variables[name] = ("replica", "level")[: values.ndim], values, attributes(name)
         coordinates = self._axes(np.array(ensemble.numbers), ensemble.record_steps)
@@ -90,19 +92,28 @@ class Results:
         return xr.Dataset(self._over_records(blocks), axes)
 
     def snapshot(self) -> Saved:
-        return Saved(self.dataset(), self._ensemble.state)
+        return Saved(self._assemble(self._ensemble.recorded()), self._ensemble.state)
 
     def part(self) -> dict[str, NDArray[Any]] | None:
-        """What is new since the last call, or None if it does not fit the last snapshot."""
         ensemble = self._ensemble
-        index = ensemble.records_since(self._saved_counts)
-        layout = [*ensemble.observables, *ensemble.state], dict(self.attributes), self._prior()
-        fits, self._saved_layout = layout == self._saved_layout, layout
-        self._saved_counts = np.minimum(ensemble.records_reached(), ensemble.state["observed"])
-        if not fits:
+        new = (ensemble.records_reached() - self._saved_counts).sum()
+        # While it is written, a part takes some four times the memory of its records.
+        too_large = new > max(math.prod(ensemble.records.shape[:2]) // 4, RECORDS_AT_ONCE)
+        if too_large or self._layout() != self._saved_layout:
             return None
+        index = ensemble.records_since(self._saved_counts)
         entries = {name: values[index] for name, values in ensemble.recorded().items()}
         return run_part(self._outcomes(), index, entries, ensemble.state)
+
+    def mark_saved(self) -> None:
+        ensemble = self._ensemble
+        self._saved_layout = self._layout()
+        self._saved_counts = np.minimum(ensemble.records_reached(), ensemble.state["observed"])
+
+    def _layout(self) -> tuple[Any, ...]:
+        """What a part cannot change."""
+        ensemble = self._ensemble
+        return [*ensemble.observables, *ensemble.state], dict(self.attributes), self._prior()
 
     def _over_records(self, arrays: dict[str, NDArray[np.float64]]) -> dict[str, Any]:
         variables = {}

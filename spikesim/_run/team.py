@@ -7,7 +7,7 @@ import numpy as np
 
 from .._engines.base import Engine
 from .._engines.tables import LIVE, Integers
-from .ensemble import Ensemble
+from .ensemble import RECORDS_AT_ONCE, Ensemble
 
 _SHARES_PER_THREAD = 4
 _SHORTEST_TURN = 8  # as a fraction of the slice: each turn costs a call from Python
@@ -16,7 +16,8 @@ _SHORTEST_TURN = 8  # as a fraction of the slice: each turn costs a call from Py
 class Team:
     def __init__(self, engine: Engine, ensemble: Ensemble, threads: int, pause: bool) -> None:
         """With `pause`, no slice takes a replica beyond its next record."""
-        self._engine, self._ensemble, self._pause = engine, ensemble, pause
+        self._engine, self._ensemble = engine, ensemble
+        self._further_records = 0 if pause else RECORDS_AT_ONCE // len(ensemble.numbers)
         self.threads = 1 if engine.calls_python else threads
         self._pool = ThreadPoolExecutor(self.threads, "spikesim")
 
@@ -69,6 +70,5 @@ class Team:
 
     def _ends(self, members: Integers) -> Integers:
         ensemble = self._ensemble
-        if self._pause:
-            return ensemble.record_steps[ensemble.state["observed"][members]]
-        return np.full(len(members), ensemble.steps)
+        record = ensemble.state["observed"][members] + self._further_records
+        return ensemble.record_steps.take(record, mode="clip")

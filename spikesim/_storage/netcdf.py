@@ -4,9 +4,11 @@ The library works only in memory here. That keeps HDF5's file locks away from ot
 lets a full disk be reported as one.
 """
 
+import contextlib
 import threading
 import uuid
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import netCDF4
@@ -22,11 +24,24 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # Ends the file, with a CRC of all before it. HDF5 ignores it, and can crash on damaged metadata.
 _SEAL = b"spikesim"
 _COMPRESS_UP_TO = 4_000_000  # bytes: beyond this it would hold up a run
-_library = threading.RLock()  # it crashes under threads, even on separate files
+_CHUNK_CACHE_BYTES = 2**20
+_lock = threading.RLock()  # the library crashes under threads, even on separate files
 
 
 class Unreadable(Exception):
     """Says, after a file's name, what is wrong with it."""
+
+
+@contextlib.contextmanager
+def _library() -> Iterator[None]:
+    """The library to ourselves. Its cache would hold a second copy of every variable."""
+    with _lock:
+        usual = netCDF4.get_chunk_cache()
+        netCDF4.set_chunk_cache(_CHUNK_CACHE_BYTES)
+        try:
+            yield
+        finally:
+            netCDF4.set_chunk_cache(*usual)
 
 
 def _encoding(variable: xr.Variable) -> dict[str, Any]:
@@ -42,7 +57,7 @@ def _encoding(variable: xr.Variable) -> dict[str, Any]:
 def encode(dataset: xr.Dataset, private: Arrays, snapshot: str) -> list[bytes | memoryview]:
     """The pieces of a file, to be written one after the other."""
     encoding = {name: _encoding(variable) for name, variable in dataset.variables.items()}
-    with _library:
+    with _library():
         root = netCDF4.Dataset(f"{uuid.uuid4()}.nc", "w", format="NETCDF4", memory=1)
         try:
             store = NetCDF4DataStore(root, mode="w")
@@ -76,7 +91,7 @@ def decode(image: bytes) -> tuple[xr.Dataset, Arrays, str]:
     if sealed and zlib.crc32(memoryview(image)[:-12]).to_bytes(4, "big") != image[-4:]:
         raise Unreadable("is damaged: its checksum does not match. Restore it from a copy")
     try:
-        with _library, netCDF4.Dataset(f"{uuid.uuid4()}.nc", memory=image) as root:
+        with _library(), netCDF4.Dataset(f"{uuid.uuid4()}.nc", memory=image) as root:
             private, snapshot = _read_private(root.groups.get(_PRIVATE))
             dataset = xr.decode_cf(NetCDF4DataStore(root), decode_timedelta=False).load()
     except (OSError, RuntimeError) as error:

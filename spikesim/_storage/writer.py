@@ -2,9 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from .._errors import ResultExistsError, ResultMissingError, StorageError
 from . import disk, netcdf, parts
@@ -20,12 +19,20 @@ PATIENCE = 20  # a save waits this many times as long as the last of its kind to
 _QUICK_SECONDS = 0.3
 
 
-class Writer:
-    """Holds the lock on a path, and saves to it. Entering it finds any obstacle.
+class Source(Protocol):
+    """Work in progress, as a writer sees it."""
 
-    `snapshot()` gives everything. `part()` gives what is new since either was last called, or None
-    if only a snapshot can hold that.
-    """
+    def snapshot(self) -> Saved:
+        """Everything. It is used at once, so it need not be a copy."""
+
+    def part(self) -> Arrays | None:
+        """What is new since `mark_saved`, or None if that takes a snapshot."""
+
+    def mark_saved(self) -> None: ...
+
+
+class Writer:
+    """Holds the lock on a path, and saves to it. Entering it finds any obstacle."""
 
     def __init__(self, path: Path, if_exists: str) -> None:
         self.path = path
@@ -76,34 +83,33 @@ class Writer:
         disk.discard(self._draft)
         self._lock.release()
 
-    def save_if_due(self, snapshot: Callable[[], Saved], part: Callable[[], Arrays | None]) -> None:
+    def save_if_due(self, source: Source) -> None:
         now = time.monotonic()
         if now >= self._snapshot_due:
             try:
-                self.publish(snapshot, part)
+                self.publish(source)
             except StorageError as error:
                 # On Windows a reader blocks the replacement. The parts go on meanwhile.
                 if not (self._snapshot_name and isinstance(error.__cause__, PermissionError)):
                     raise
-        elif now >= self._part_due and not self._commit(part()):
-            self.publish(snapshot, part)
+        elif now >= self._part_due and not self._commit(source):
+            self.publish(source)
 
-    def save_quickly(
-        self, snapshot: Callable[[], Saved], part: Callable[[], Arrays | None]
-    ) -> None:
+    def save_quickly(self, source: Source) -> None:
         """Save everything, by a part where a snapshot would keep an impatient user waiting."""
-        if self._snapshot_cost < _QUICK_SECONDS or not self._commit(part()):
-            self.publish(snapshot, part)
+        if self._snapshot_cost < _QUICK_SECONDS or not self._commit(source):
+            self.publish(source)
 
-    def publish(self, snapshot: Callable[[], Saved], part: Callable[[], Arrays | None]) -> None:
-        """Replace the file by a whole snapshot. If that fails, still try to commit the part."""
-        began, name, news = time.monotonic(), uuid.uuid4().hex, part()
+    def publish(self, source: Source) -> None:
+        """Replace the file by a whole snapshot. If that fails, still try to commit a part."""
+        began = time.monotonic()
         self._snapshot_due = began + SNAPSHOT_SECONDS
         try:
-            self._put(self.path, netcdf.encode(*snapshot(), name))
+            name = self.write(source.snapshot())
         except StorageError:
-            self._commit(news)
+            self._commit(source)
             raise
+        source.mark_saved()
         self._snapshot_name, self._parts = name, 0
         for stale in side_folder(self.path).glob("*-*.npz"):
             disk.discard(stale)
@@ -112,13 +118,20 @@ class Writer:
         self._part_due = now + PART_SECONDS
         self._snapshot_due = now + max(SNAPSHOT_SECONDS, PATIENCE * self._snapshot_cost)
 
-    def _commit(self, news: Arrays | None) -> bool:
+    def write(self, saved: Saved) -> str:
+        """Replace the file, and return the name that parts of this snapshot are to bear."""
+        name = uuid.uuid4().hex
+        self._put(self.path, netcdf.encode(*saved, name))
+        return name
+
+    def _commit(self, source: Source) -> bool:
         """Add a part to the snapshot, if it can have one."""
         began, name = time.monotonic(), self._snapshot_name
         self._snapshot_name = ""  # after a part that is lost, later ones would leave a gap
-        if news is None or not name:
+        if not name or (news := source.part()) is None:
             return False
         self._put(part_path(self.path, name, self._parts), [parts.encode(news)])
+        source.mark_saved()
         self._snapshot_name, self._parts = name, self._parts + 1
         now = time.monotonic()
         self._part_due = now + max(PART_SECONDS, PATIENCE * (now - began))

@@ -81,14 +81,14 @@ def _compute(
     def show_and_save() -> None:
         meter.update(scheduler.total - max(scheduler.left, 0), scheduler.total, scheduler.taken)
         if writer:
-            writer.save_if_due(plan.snapshot, scheduler.part)
+            writer.save_if_due(scheduler)
 
     try:
         with contextlib.closing(meter):
             scheduler.run(lambda: bool(signals.received), show_and_save)
         if writer:
             save = writer.save_quickly if signals.received else writer.publish
-            save(plan.snapshot, scheduler.part)
+            save(scheduler)
     except Exception as error:
-        salvage(error, plan.result, writer, plan.snapshot, scheduler.part)
+        salvage(error, plan.result, writer, scheduler)
         raise

@@ -25,7 +25,7 @@ def delivered(simulator: Simulator, parent: Saved) -> Iterator[Simulator]:
     with tempfile.TemporaryDirectory(prefix="spikesim-") as folder:
         path = Path(folder) / "parent.nc"
         with Writer(path, "error") as writer:
-            writer.publish(lambda: parent, lambda: None)
+            writer.write(parent)
         yield _redirected(simulator, path)
 
 

@@ -59,10 +59,14 @@ class Scheduler:
             for future in self._running:
                 future.cancel()
 
+    def snapshot(self) -> Saved:
+        return self._plan.snapshot()
+
     def part(self) -> Arrays:
-        """What has changed since the last call."""
-        changed, self._changed = self._changed, {}
-        return to_part(self._plan.grid, changed)
+        return to_part(self._plan.grid, self._changed)
+
+    def mark_saved(self) -> None:
+        self._changed = {}
 
     def _supply(self) -> None:
         count = self._workers.count()

@@ -252,3 +252,17 @@ def test_a_file_held_open_elsewhere_is_resumed_and_overwritten_without_harm(path
         assert resume(path, steps=300).steps_done == 300
         small().run(seed=2, out=path, if_exists="overwrite")
         assert holder.communicate("\n")[0].split() == [first.m1_final.item().hex(), "2"]
+
+
+def test_a_large_share_of_the_records_is_saved_as_a_snapshot(path, monkeypatch, eager_saves):
+    monkeypatch.setattr("spikesim._run.results.RECORDS_AT_ONCE", 0)
+    advance, strides, seen = pacing.Pacer.advance, iter([10, 60, 10, 20]), []
+
+    def stride(pacer):
+        seen.append((load(path).steps_done.item(), xr.load_dataset(path).steps_done.item()))
+        pacer._total, pacer._each = 1e9, next(strides)
+        advance(pacer)
+
+    monkeypatch.setattr(pacing.Pacer, "advance", stride)
+    small(steps=100, record=Every(1)).run(1, seed=0, out=path)
+    assert seen == [(0, 0), (10, 0), (70, 70), (80, 70)]

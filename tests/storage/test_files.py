@@ -70,7 +70,7 @@ def test_concatenated_files_keep_what_differs(tmp_path):
 def test_every_word_of_the_private_state_survives(saved, path):
     words = {"words": np.array([[2**64 - 2, 2**64 - 1, 0]], np.uint64), "on": np.array([True])}
     with Writer(path, "overwrite") as writer:
-        writer.publish(lambda: Saved(saved, words), lambda: None)
+        writer.write(Saved(saved, words))
     for name, values in read(path).private.items():
         np.testing.assert_array_equal(values, words[name], strict=True)
 

@@ -146,7 +146,7 @@ def test_kernels_count_past_32_bits(engine, path):
     saved = read(path)
     saved.private["steps_done"] += leap
     with Writer(path, "overwrite") as writer:
-        writer.publish(lambda: saved, lambda: None)
+        writer.write(saved)
     ds = resume(path)
     np.testing.assert_array_equal(ds.m1, expected.m1)
     np.testing.assert_array_equal(ds.passage_step, expected.passage_step + leap)
