@@ -2,13 +2,14 @@
 
 import importlib.util
 import math
+import time
 
 import attrs
 
-from spikesim import Activation, FirstPassage, Model, Simulator, SphericalSGD, Uniform
+from spikesim import Activation, FirstPassage, Fixed, Model, Simulator, SphericalSGD, Uniform
 
 from . import baselines
-from .timing import Task, compare, one_core
+from .timing import Task, compare, one_core, report
 
 D, LAM, ETA, SIZE, REPLICAS = 1000, 1.0, 0.45, 1e-7, 256
 PAPER = Simulator(Model("hermite3", D, LAM, ETA), Uniform(), SphericalSGD(SIZE), steps=300_000)
@@ -55,7 +56,7 @@ def against_hermite3():
         "hermite3 from a plugin, without df": Activation("cubic", cubic.f),
         "swish from a plugin, without df": Activation("swish", lambda x: x / (1 + math.exp(-x))),
     }
-    huge = attrs.evolve(with_model(d=10**9), optimizer=SphericalSGD(delta=D * SIZE))
+    huge = attrs.evolve(with_model(d=10**9), initializer=Fixed(0.5), optimizer=SphericalSGD(1e-13))
     variants = {"d = 1e9": huge, "90% stopped": mostly_stopped()}
     variants |= {name: with_model(activation=value) for name, value in activations.items()}
     reduced = task(PAPER)
@@ -70,3 +71,8 @@ def main():
     longer = attrs.evolve(PAPER, steps=1_000_000)
     one, two = task(longer), task(longer, threads=2)
     compare("reduced: speed of two threads against one", one, two, rounds=21)
+    began = time.process_time()
+    seconds = sum(two.cost() * two.units for _ in range(5))
+    report(
+        "the two threads: CPU time against the time taken", (time.process_time() - began) / seconds
+    )

@@ -35,7 +35,10 @@ def execute(arguments: argparse.Namespace) -> None:
         raise StorageError(f"{image} exists. Choose another -o, or add --if-exists overwrite.")
     figure = Figure(figsize=(6.4, 4.4), layout="constrained")
     with contextlib.ExitStack() as stack:
-        results = {path: stack.enter_context(show.opened(path)) for path in arguments.paths}
+        results = {
+            label: stack.enter_context(show.opened(path))
+            for label, path in _labelled(arguments.paths).items()
+        }
         _draw(results, figure.subplots(), arguments)
     try:
         figure.savefig(image, dpi=200, format=image.suffix[1:] or "png")
@@ -44,13 +47,19 @@ def execute(arguments: argparse.Namespace) -> None:
     print(image)
 
 
+def _labelled(paths: list[str]) -> dict[str, str]:
+    """By the files' stems, unless two share one."""
+    by_stem = {Path(path).stem: path for path in paths}
+    return by_stem if len(by_stem) == len(set(paths)) else {path: path for path in paths}
+
+
 def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Namespace) -> None:
     from .. import plot
     from .._simulator import Simulator
 
     first = next(iter(results.values()))
     if any("record" in ds.dims for ds in results.values()):
-        from .sweep_views import draw
+        from .sweep_picture import draw
 
         if len(results) > 1 or arguments.flow or arguments.portrait:
             raise SettingError("a sweep is drawn alone, and without --flow or --portrait")
@@ -59,12 +68,10 @@ def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Name
         models = {Simulator.from_json(ds.attrs["experiment"]).model for ds in results.values()}
         if len(models) > 1:
             raise SettingError("--portrait shows one model, but these files hold several")
-        plot.phase_portrait(
-            models.pop(), results={Path(p).stem: ds for p, ds in results.items()}, ax=ax
-        )
+        plot.phase_portrait(models.pop(), results, ax=ax)
     else:
-        for path, ds in results.items():
-            plot.trajectories(ds, arguments.variable, x=arguments.x, label=Path(path).stem, ax=ax)
+        for label, ds in results.items():
+            plot.trajectories(ds, arguments.variable, x=arguments.x, label=label, ax=ax)
         for ds in results.values() if arguments.flow else ():
             plot.flow(ds, ax=ax, x=arguments.x, variable=arguments.variable)
         ax.legend()

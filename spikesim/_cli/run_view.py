@@ -1,16 +1,15 @@
 """One run's result, in a few lines of plain text."""
 
 import json
-from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
 
-Rows = Iterator[tuple[str, str]]
+from .rows import ORACLE, Rows, aligned, provenance, statuses
 
 
 def describe(ds: xr.Dataset) -> list[str]:
-    return [f"  {name:<12} {text}" for name, text in (*_settings(ds), *_outcomes(ds))]
+    return aligned(*_settings(ds), *_outcomes(ds))
 
 
 def _settings(ds: xr.Dataset) -> Rows:
@@ -28,7 +27,7 @@ def _settings(ds: xr.Dataset) -> Rows:
 
     yield "start", setting["initializer"]
     if stored["initializer"]["settings"].get("sign") == "spike":
-        yield "", "PCA's sign is chosen by an oracle that knows the spike, as in the paper"
+        yield "", ORACLE
     schedule = "" if setting["step_schedule"] == "constant" else f", {setting['step_schedule']}"
     size = f"step size {setting['step_size']:g} (delta = {setting['delta']:g}){schedule}"
     yield "optimizer", f"{setting['optimizer']}, {size}, batch {setting['batch']}"
@@ -36,21 +35,12 @@ def _settings(ds: xr.Dataset) -> Rows:
         "steps",
         f"{setting['steps']:,} (time {ds.time.values[-1]:g}), {ds.sizes['step']:,} records",
     )
-
-    reason = f", because {ds.attrs['engine_reason']}" if "engine_reason" in ds.attrs else ""
-    note = ds.attrs.get("approximation")
-    yield "engine", f"{ds.attrs['engine']} ({'approximate' if note else 'exact'}){reason}"
-    if note:
-        yield "", note
-    yield "seed", ds.attrs["seed"]
-    if plugins := json.loads(ds.attrs["plugins"]):
-        yield "plugins", ", ".join(f"{name} {version}".strip() for name, version in plugins.items())
+    yield from provenance(ds, ds.attrs["engine"])
 
 
 def _outcomes(ds: xr.Dataset) -> Rows:
     status = ds.status.values
-    counts = zip(*np.unique(status, return_counts=True), strict=True)
-    yield "replicas", ", ".join(f"{count:,} {name}" for name, count in counts)
+    yield statuses(ds)
     unfinished = status == "unfinished"
     if unfinished.any():
         yield (

@@ -42,7 +42,7 @@ def opened(path: str) -> Iterator["xr.Dataset"]:
 
 def print_result(ds: "xr.Dataset", path: str | None) -> None:
     if "record" in ds.dims:
-        from .sweep_views import describe
+        from .sweep_view import describe
     else:
         from .run_view import describe
 

@@ -206,5 +206,5 @@ class _Driver:
             events.send("progress", done=total - ensemble.steps_left(), total=total)
         if self.request.enough:
             events.stop_requested |= self.request.enough(ensemble.steps_taken())
-        if self.writer:
+        if self.writer and not self.signals.received:  # a signal's own save comes next
             self.writer.save_if_due(self.results)

@@ -1,7 +1,9 @@
 """Put Ctrl-C and SIGTERM off until the work is saved, then let them take their course."""
 
+import _thread
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any, Self
@@ -17,35 +19,53 @@ class Signals:
         self._listen = listen and threading.current_thread() is threading.main_thread()
         self._handlers: dict[signal.Signals, Any] = {}
         self._abandonable = False
+        self._reminder: threading.Timer | None = None
+        self._reminding = False
+        self._usual_hook = sys.unraisablehook
 
     def __enter__(self) -> Self:
         for number in (signal.SIGINT, signal.SIGTERM) if self._listen else ():
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 self._handlers[number] = signal.signal(number, self._receive)
+        if self._listen:
+            sys.unraisablehook = self._try_again
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if self._listen:
+            sys.unraisablehook = self._usual_hook
 
     def _receive(self, number: int, _: object) -> None:
-        insists = self.received == number == signal.SIGINT
-        self.received = signal.Signals(number)
+        insists = self.received == number == signal.SIGINT and not self._reminding
+        self.received, self._reminding = signal.Signals(number), False
         if self._abandonable:
             self._abandonable = False
             raise _Abandoned
         if insists:  # the way out of someone's endless loop; files are safe at any moment
             raise KeyboardInterrupt
 
+    def _try_again(self, ignored: Any) -> None:
+        """Python drops what is raised in a finalizer or a C callback, and the compiler has many."""
+        if ignored.exc_type is not _Abandoned:
+            return self._usual_hook(ignored)
+        self._abandonable = self._reminding = True
+        self._reminder = threading.Timer(0.02, _thread.interrupt_main, [self.received])
+        self._reminder.start()
+
     @contextlib.contextmanager
     def abandonable(self) -> Iterator[None]:
         """A signal ends this block at once."""
-        with contextlib.suppress(_Abandoned):
+        # A run that does not listen is part of another's block, which the signal is meant for.
+        with contextlib.suppress(_Abandoned) if self._listen else contextlib.nullcontext():
             try:
                 self._abandonable = True
                 yield
             finally:
                 self._abandonable = False
+                if self._reminder:
+                    self._reminder.cancel()
 
     def pass_on(self, dataset: Any) -> None:
         """Outside the `with` block: do what the signal would have done."""

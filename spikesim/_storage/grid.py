@@ -2,7 +2,6 @@
 
 import json
 import math
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,17 +11,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .netcdf import Arrays
+from .packing import CONTENTS, pack, unpack
 
 SCHEDULE = ("step", "time", "samples")
-TEXTS = (
-    "engine",
-    "seed",
-    "experiment",
-    "error",
-    "parent",
-)  # variables; other facts are coordinates
+# These facts are variables, and the others coordinates.
+TEXTS = ("engine", "seed", "experiment", "error", "parent")
 _WATCHED = "level_watched"
-_CONTENTS = "contents"
 
 
 class Kind(NamedTuple):
@@ -60,9 +54,8 @@ class Cell:
     def rows(self, numbers: range) -> tuple[Arrays, Arrays]:
         """Views of the values and the state."""
         cut = slice(numbers.start, numbers.stop)
-        return {k: v[cut] for k, v in self.values.items()}, {
-            k: v[cut] for k, v in self.state.items()
-        }
+        values = {name: rows[cut] for name, rows in self.values.items()}
+        return values, {name: rows[cut] for name, rows in self.state.items()}
 
 
 @attrs.define
@@ -188,15 +181,15 @@ def to_private(grid: Grid) -> Arrays:
         for cell in grid.cells
     ]
     contents = {"axes": list(grid.axes), "kinds": grid.kinds, "cells": cells}
-    return _joined(contents, [cell.state for cell in grid.cells])
+    return pack(contents, [cell.state for cell in grid.cells])
 
 
 def can_resume(private: Arrays) -> bool:
-    return _CONTENTS in private
+    return CONTENTS in private
 
 
 def from_saved(dataset: xr.Dataset, private: Arrays) -> Grid:
-    contents, states = _parted(private)
+    contents, states = unpack(private)
     dims, kinds = contents["axes"], _kinds(contents["kinds"])
     flat = {
         str(name): variable.values.reshape(len(states), *variable.shape[len(dims) :])
@@ -227,7 +220,7 @@ def to_part(grid: Grid, changed: Mapping[int, range]) -> Arrays:
         cell = grid.cells[k]
         entries.append([k, numbers.start, cell.facts, cell.notes])
         groups += [cell.schedule, *cell.rows(numbers)]
-    return _joined({"kinds": grid.kinds, "cells": entries}, groups)
+    return pack({"kinds": grid.kinds, "cells": entries}, groups)
 
 
 def fold(
@@ -237,7 +230,7 @@ def fold(
     grid = None
     for part in parts:
         grid = grid or from_saved(dataset, private)
-        contents, groups = _parted(part)
+        contents, groups = unpack(part)
         grid.kinds = _kinds(contents["kinds"])
         for position, (k, first, facts, notes) in enumerate(contents["cells"]):
             cell = grid.cells[k]
@@ -249,29 +242,3 @@ def fold(
 
 def _kinds(listed: dict[str, Any]) -> dict[str, Kind]:
     return {name: Kind(tuple(dims), *rest) for name, (dims, *rest) in listed.items()}
-
-
-def _joined(contents: Any, groups: list[Arrays]) -> Arrays:
-    """Many small arrays as a few long ones, since files pay for each. JSON says which is where."""
-    pieces: dict[str, list[NDArray[Any]]] = {}
-    layout = []
-    for group in groups:
-        layout.append([(name, array.dtype.name, array.shape) for name, array in group.items()])
-        for name, array in group.items():
-            pieces.setdefault(f"{name}.{array.dtype.name}", []).append(array.ravel())
-    text = zlib.compress(json.dumps([contents, layout]).encode(), 1)
-    joined = {key: np.concatenate(arrays) for key, arrays in pieces.items()}
-    return joined | {_CONTENTS: np.frombuffer(text, np.uint8)}
-
-
-def _parted(joined: Arrays) -> tuple[Any, list[Arrays]]:
-    contents, layout = json.loads(zlib.decompress(joined[_CONTENTS].tobytes()))
-    used = dict.fromkeys(joined, 0)
-    groups: list[Arrays] = []
-    for entries in layout:
-        groups.append({})
-        for name, dtype, shape in entries:
-            key = f"{name}.{dtype}"
-            first, used[key] = used[key], used[key] + math.prod(shape)
-            groups[-1][name] = joined[key][first : used[key]].reshape(shape)
-    return contents, groups

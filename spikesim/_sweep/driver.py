@@ -80,7 +80,7 @@ def _compute(
 
     def show_and_save() -> None:
         meter.update(scheduler.total - max(scheduler.left, 0), scheduler.total, scheduler.taken)
-        if writer:
+        if writer and not signals.received:
             writer.save_if_due(scheduler)
 
     try:

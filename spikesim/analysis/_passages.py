@@ -63,9 +63,7 @@ def passages(ds: xr.Dataset, unit: str, last: tuple[str, ...] = ()) -> Passages:
     floor = floor.where(ds.status != "diverged", np.inf)
     soonest = floor.where(ds.status.isin(["unfinished", "failed"]), np.inf)
     watched = (ds.level.notnull() if "level" in ds else True) & ds.get("level_watched", True)
-    watched = (
-        watched & ds.passed.notnull() & ds.steps_done.notnull()
-    )  # not padding, as from xr.concat
+    watched = watched & ds.passed.notnull() & ds.steps_done.notnull()  # xr.concat pads with NaN
     order = passage.transpose(..., *last, "replica").dims
     bounds = (passage.fillna(rest).where(begun & watched) for rest in (soonest, np.inf, floor))
     arrays = [bound.transpose(*order).values for bound in bounds]

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
-from numpy.typing import NDArray
 
 from .._checks import one_of, real
 from .._errors import SettingError
 from .._notation import spell_value
 from ..analysis import passage_quantile, recovery_probability
 from ..analysis._exponent import points_and_fit
+from ._axis import edges, ordered, positions, set_axis, thin_labels
 from ._style import axes, literal, mark_approximate
 
 _MOST_CURVES = 20
@@ -41,7 +40,7 @@ def recovery_curve(
     found = recovery_probability(ds, within=within)
     x, ax = _along("x", x, found), axes(ax)
     for name, curve in _curves(found, x, label):
-        at, known = _positions(curve[x]), curve.where(curve.estimate.notnull())
+        at, known = positions(curve[x]), curve.where(curve.estimate.notnull())
         style: dict[str, Any] = {"marker": "o", "markersize": 3.5} | line
         (drawn,) = ax.plot(at, known.estimate, label=name, **style)
         ax.fill_between(at, known.low, known.high, color=drawn.get_color(), alpha=0.2, linewidth=0)
@@ -111,7 +110,7 @@ def scaling(
             through = curve.estimate.values[seen[-1]] * (x / x[seen[-1]]) ** theory
             ax.plot(x, through, color=colour, linewidth=1, linestyle="--")
     _finished(ax, points, against).set(xscale="log", yscale="log")
-    _thin_labels(ax)
+    thin_labels(ax)
     return ax
 
 
@@ -148,22 +147,24 @@ def draw_values(found: xr.Dataset, dims: list[str], ax: Axes) -> None:
         _heat_map(found, dims[0], dims[1], ax)
         return
     for name, curve in _curves(found, dims[0], None):
-        ax.plot(_positions(curve[dims[0]]), curve.estimate, marker="o", label=name)
+        ax.plot(positions(curve[dims[0]]), curve.estimate, marker="o", label=name)
     _finished(ax, found, dims[0])
 
 
 def _heat_map(found: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
-    found = _ordered(_ordered(found, x), y)
-    values, edges = found.estimate.transpose(y, x).values, (_edges(found[x]), _edges(found[y]))
-    ax.figure.colorbar(ax.pcolormesh(*edges, values, **mesh), ax=ax, label=found.estimate.long_name)
+    found = ordered(ordered(found, x), y)
+    values, borders = found.estimate.transpose(y, x).values, (edges(found[x]), edges(found[y]))
+    ax.figure.colorbar(
+        ax.pcolormesh(*borders, values, **mesh), ax=ax, label=found.estimate.long_name
+    )
     if np.isnan(values).any():
-        (left, right), (bottom, top) = (along[[0, -1]] for along in edges)
+        (left, right), (bottom, top) = (along[[0, -1]] for along in borders)
         style: dict[str, Any] = {"hatch": "//", "facecolor": "white", "edgecolor": "grey"}
         # It shows through the cells that have no colour.
         ax.fill_between([left, right], bottom, top, zorder=0, label="not known", **style)
         ax.legend(fontsize="small")
-    _scale(ax, "x", found[x])
-    _scale(ax, "y", found[y])
+    set_axis(ax, "x", found[x])
+    set_axis(ax, "y", found[y])
     mark_approximate(ax, found)
     return ax
 
@@ -186,7 +187,7 @@ def _curves(
             f"apart: select some of {' or '.join(others)} with .sel"
         )
     for index in np.ndindex(*lengths):
-        curve = _ordered(found.isel(dict(zip(others, index, strict=True))), x)
+        curve = ordered(found.isel(dict(zip(others, index, strict=True))), x)
         words = [f"{name} = {_short(curve[name].item())}" for name in others]
         yield literal(", ".join([label, *words] if label else words)) or None, curve
 
@@ -194,7 +195,7 @@ def _curves(
 def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> Any:
     """Draw estimates that may be censored, and return their colour."""
     at, estimate, low, high = (
-        _positions(curve[x]),
+        positions(curve[x]),
         *(curve[k].values for k in ("estimate", "low", "high")),
     )
     seen, beyond = np.isfinite(estimate), estimate == np.inf
@@ -222,7 +223,7 @@ def _explain(ax: Axes, text: str) -> None:
 
 
 def _finished(ax: Axes, found: xr.Dataset, x: str) -> Axes:
-    _scale(ax, "x", found[x])
+    set_axis(ax, "x", found[x])
     ax.set_ylabel(literal(found.estimate.long_name))
     mark_approximate(ax, found)
     entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in _KEYS)
@@ -231,58 +232,5 @@ def _finished(ax: Axes, found: xr.Dataset, x: str) -> Axes:
     return ax
 
 
-def _is_numeric(values: xr.DataArray) -> bool:
-    return values.dtype.kind in "iuf" and bool(np.isfinite(values).all())
-
-
-def _is_logarithmic(values: xr.DataArray) -> bool:
-    """Whether the values are spaced more evenly in the logarithm."""
-    if not _is_numeric(values) or values.size < 2 or values.min() <= 0:
-        return False
-    ordered = np.sort(values.values).astype(float)
-    plain, logs = np.diff(ordered), np.diff(np.log(ordered))
-    evener = logs.std() / logs.mean() <= plain.std() / plain.mean()
-    return bool(evener and ordered[-1] >= 5 * ordered[0])
-
-
-def _ordered(found: xr.Dataset, name: str) -> xr.Dataset:
-    return found.sortby(name) if _is_numeric(found[name]) else found
-
-
-def _positions(values: xr.DataArray) -> NDArray[Any]:
-    return values.values.astype(float) if _is_numeric(values) else np.arange(float(values.size))
-
-
-def _edges(values: xr.DataArray) -> NDArray[Any]:
-    logarithmic = _is_logarithmic(values)
-    at = np.log(_positions(values)) if logarithmic else _positions(values)
-    gaps = np.diff(at) if len(at) > 1 else np.array([abs(at[0]) or 1])
-    edges = np.concatenate([[at[0] - gaps[0] / 2], at + np.append(gaps, gaps[-1])[: len(at)] / 2])
-    return np.exp(edges) if logarithmic else edges
-
-
 def _short(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else spell_value(value)
-
-
-def _scale(ax: Axes, which: str, values: xr.DataArray) -> None:
-    axis = getattr(ax, f"{which}axis")
-    meaning = values.attrs.get("long_name", values.name)
-    axis.set_label_text(literal(meaning if meaning == values.name else f"{meaning}, {values.name}"))
-    if not _is_numeric(values):
-        slant = (
-            {"rotation": 30, "ha": "right"} if which == "x" and len(str(values.values)) > 60 else {}
-        )
-        axis.set_ticks(_positions(values), [literal(v) for v in values.values], **slant)
-    elif _is_logarithmic(values):
-        ax.set(**{f"{which}scale": "log"})
-        _thin_labels(ax)
-
-
-def _thin_labels(ax: Axes) -> None:
-    """Matplotlib's labels run into each other on a short logarithmic x axis."""
-    low, high = ax.get_xlim()
-    if ax.get_xscale() == "log" and 3 < high / low < 50:
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter(NullFormatter())

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from support import large_steps, small
 
 from spikesim import FirstPassage, Model, SphericalSGD, SpikesimError, plot, sweep
-from spikesim._cli.sweep_views import describe, draw
+from spikesim._cli.sweep_picture import draw
+from spikesim._cli.sweep_view import describe
 
 
 @pytest.fixture

@@ -172,6 +172,20 @@ def test_a_plugin_file_with_awkward_text_and_an_edit(cli, tmp_path, fresh_regist
     assert "have changed" in cli("resume '$a_{ [b]$.nc' --plugin mine.py", status=2)
 
 
+def test_files_of_one_name_are_told_apart_in_a_plot(cli, tmp_path, monkeypatch):
+    labels = []
+
+    def note_legend(figure, *_, **__):
+        labels.extend(text.get_text() for text in figure.axes[0].get_legend().get_texts())
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", note_legend)
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        cli(f"{SIZED} -o {folder}/run.nc")
+    cli("plot a/run.nc b/run.nc")
+    assert labels == ["a/run.nc", "b/run.nc"]
+
+
 @pytest.mark.parametrize("words", [[], ["run"], ["analyze"]])
 def test_help_imports_no_heavy_library(words):
     code = f"""

@@ -14,7 +14,18 @@ import pytest
 import xarray as xr
 from support import StopAfter, small
 
-from spikesim import PCA, Every, Model, SpikesimError, Transfer, hookimpl, load, resume
+from spikesim import (
+    PCA,
+    Every,
+    Initializer,
+    Model,
+    Observer,
+    SpikesimError,
+    Transfer,
+    hookimpl,
+    load,
+    resume,
+)
 from spikesim._run import pacing
 from spikesim._storage import disk, writer
 
@@ -218,20 +229,64 @@ def test_a_signal_abandons_an_endless_initialization(changes, start_writer, path
     assert (load(path).status == "unfinished").all() and load(path).m1.isnull().all()
 
 
-def test_ctrl_c_without_a_file_still_hands_over_the_work():
+@pytest.fixture
+def ctrl_c():
+    """Its usual handler, which a background job lacks."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_a_signal_that_arrives_in_a_finalizer_is_not_lost(ctrl_c):
+    outlasted = []
+
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    class Slow(Initializer):
+        def overlaps(self, model, rng):
+            Garbage()
+            for _ in range(3000):
+                time.sleep(0.01)
+            outlasted.append(True)
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        small(initializer=Slow()).run()
+    assert not outlasted and caught.value.dataset.status == "unfinished"
+
+
+def test_a_signal_among_a_source_tasks_starts_ends_its_training(ctrl_c):
+    drawn = []
+
+    class Second(Initializer):
+        def overlaps(self, model, rng):
+            drawn.append(True)
+            if len(drawn) == 2:
+                signal.raise_signal(signal.SIGINT)
+            return 0.3, 0.0
+
+    class Steps(Observer):
+        def observe(self, model, overlaps):
+            drawn.append(overlaps.step.max())
+            return {}
+
+    source = small(model=Model("relu", 20), initializer=Second(), observers=[Steps()])
+    with pytest.raises(KeyboardInterrupt):
+        small(initializer=Transfer(1, source=source)).run(3)
+    assert max(drawn) < source.steps
+
+
+def test_ctrl_c_without_a_file_still_hands_over_the_work(ctrl_c):
     class PressCtrlC:
         @hookimpl
         def spikesim_progress(self, done):
             if done:
                 signal.raise_signal(signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt) as caught:
-            ENDLESS.run(8, 1, hooks=[PressCtrlC()])
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        ENDLESS.run(8, 1, hooks=[PressCtrlC()])
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert_on_the_true_path(caught.value.dataset)
 
 

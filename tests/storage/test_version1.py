@@ -4,6 +4,8 @@ Each `<name>.nc` in version1/ is one experiment below, from seed 1 with three re
 `<name>-unfinished.nc` is the same one as a killed writer left it, with parts after its snapshot.
 """
 
+import json
+import math
 import shutil
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import xarray as xr
 
 from spikesim import (
     PCA,
+    Activation,
     Every,
     FirstPassage,
     Fixed,
@@ -104,3 +107,10 @@ def test_a_finished_run_is_extended(name, copies):
     ds = resume(copies / f"{name}.nc", steps=2 * RUNS[name].steps, replicas=4)
     assert ds.steps_done.values.tolist() == [2 * RUNS[name].steps] * 4
     np.testing.assert_array_equal(ds.m1.sel(step=before.step, replica=before.replica), before.m1)
+
+
+def test_a_function_keeps_the_fingerprint_by_which_its_files_resume():
+    swish = Activation("swish", lambda x: x / (1 + math.exp(-x)))
+    stored = json.loads(Simulator(Model(swish, 3), Fixed(0), SphericalSGD(1), steps=0).to_json())
+    activation = stored["settings"]["model"]["settings"]["activation"]
+    assert activation["fingerprint"] == "6e434845b5086d3a"
