@@ -1,4 +1,4 @@
-"""What saving costs: in a one-minute run, and at ten times the usual size."""
+"""What saving costs: in a run of about a minute, and at ten times the usual size."""
 
 import multiprocessing
 import resource
