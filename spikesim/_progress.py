@@ -53,7 +53,7 @@ class Meter:
         if self._origin is None:
             self._due = now + self._wait
         if self._origin is None or done == self._origin[1]:
-            self._origin = now, done, counted  # rates leave out compiling and earlier sessions
+            self._origin = now, done, counted  # rates leave out compiling, and work before a resume
         if now < self._due:
             return
         since, done_then, counted_then = self._origin

@@ -20,6 +20,11 @@ from .ensemble import Ensemble
 if TYPE_CHECKING:
     from .._simulator import Simulator
 
+SOURCE_CUT_SHORT = (
+    "the time ran out while training on the source task, which resuming begins afresh. "
+    "Raise max_seconds."
+)
+
 
 def check_dense_memory(simulator: "Simulator", replicas: int) -> None:
     d, need = simulator.model.d, simulator._why_vectors()

@@ -79,7 +79,7 @@ class _Driver:
         self.observing = Observing(simulator.model, simulator.observers, self.ensemble)
         self.starts = Starts(simulator, attrs.evolve(request, previous=None, keep_state=None), seed)
         self._describe(saved)
-        self.reported = self.ensemble.ended()
+        self.reported = self.ensemble.finished()
 
         self.display = ProgressDisplay(request.progress)
         listeners = [*request.hooks, *([self.display] if request.progress is not False else [])]
@@ -146,7 +146,7 @@ class _Driver:
         threads = self.request.threads or usable_cores()
         with (
             blas.single_threaded() if own_code else contextlib.nullcontext(),
-            pacing.Pacer(engine, self.ensemble, threads, self.observing.reads_vectors) as pacer,
+            pacing.Pacer(engine, self.ensemble, threads, self.observing.further_records) as pacer,
         ):
             if len(self.ensemble.waiting()):
                 self._start_replicas(engine)
@@ -173,6 +173,8 @@ class _Driver:
             self._save(quickly=False)  # the first start may be a long time coming
         with self.signals.abandonable():
             trained = not self._must_stop() and self.starts.train_source(self._seconds_left())
+        if not trained and self.starts.trains_source and self._seconds_left() == 0:
+            self.request.warn(advice.SOURCE_CUT_SHORT)
         self.results.attributes = self.starts.attributes | self.results.attributes
         waiting, report_due = ensemble.waiting(), time.monotonic() + pacing.SLICE_SECONDS
         for replica in waiting.tolist() if trained else ():

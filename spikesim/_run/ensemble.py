@@ -90,13 +90,17 @@ class Ensemble:
         at_end = self.ledger.steps_done == self.steps
         return self.state["started"] & (at_end | (self.ledger.fate != LIVE))
 
+    def finished(self) -> NDArray[np.bool_]:
+        """Ended, and with no record that an observer's error has left unobserved."""
+        return self.ended() & (self.state["observed"] >= self.records_reached())
+
     def live(self) -> Integers:
         return np.flatnonzero(self.state["started"] & ~self.ended())
 
     def status(self) -> NDArray[np.str_]:
         fate = self.ledger.fate
-        cases = [fate == DIVERGED, fate == STOPPED, self.ended()]
-        return np.select(cases, ["diverged", "stopped", "completed"], "unfinished")
+        cases = [~self.finished(), fate == DIVERGED, fate == STOPPED]
+        return np.select(cases, ["unfinished", "diverged", "stopped"], "completed")
 
     def records_reached(self) -> Integers:
         last = self.ledger.steps_done - (self.ledger.fate == DIVERGED)

@@ -1,5 +1,7 @@
 """Show new records to the observers."""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +12,8 @@ from .._engines import part_state
 from .._errors import SettingError
 from .._model import Model
 from .._observers import Observer, Overlaps, reads_vectors
-from .ensemble import Ensemble, Index
+from . import pacing
+from .ensemble import RECORDS_AT_ONCE, Ensemble, Index
 from .variables import RESERVED_NAMES
 
 
@@ -19,10 +22,18 @@ class Observing:
         self._model, self._observers, self._ensemble = model, observers, ensemble
         self._readers = {f"observer{k}": o for k, o in enumerate(observers) if reads_vectors(o)}
         self._owners: dict[str, int] = {}
+        self._batched = {
+            k: o for k, o in enumerate(observers) if type(o).observe is not Observer.observe
+        }
+        self._affordable = 0.0 if self._batched else math.inf  # records in a slice
+        self._quickest = math.inf
 
-    @property
-    def reads_vectors(self) -> bool:
-        return bool(self._readers)
+    def further_records(self) -> int:
+        """How many records a slice may take a replica beyond its next one."""
+        if self._readers:
+            return 0
+        each = int(min(self._affordable, RECORDS_AT_ONCE)) // len(self._ensemble.numbers)
+        return max(each - 1, 0)
 
     def first_state(self) -> dict[str, Any]:
         row: dict[str, Any] = {}
@@ -36,11 +47,8 @@ class Observing:
         ensemble = self._ensemble
         observed = ensemble.state["observed"]
         index = replicas, records = ensemble.records_since(observed)
-        for position, observer in enumerate(self._observers if len(records) else ()):
-            if type(observer).observe is not Observer.observe:
-                overlaps = Overlaps(ensemble.record_steps[records], *ensemble.records[index].T)
-                with blame(observer):
-                    self._keep(position, observer.observe(self._model, overlaps), index)
+        if self._batched and len(records):
+            self._observe(index)
         if self._readers:  # the engine pauses at each record for these, so the weights are at it
             for replica, record in zip(replicas.tolist(), records.tolist(), strict=True):
                 self._read_vector(replica, record)
@@ -48,6 +56,17 @@ class Observing:
         else:
             observed[:] = ensemble.records_reached()
         return index
+
+    def _observe(self, index: Index) -> None:
+        ensemble, began = self._ensemble, time.perf_counter()
+        for position, observer in self._batched.items():
+            overlaps = Overlaps(ensemble.record_steps[index[1]], *ensemble.records[index].T)
+            with blame(observer):
+                self._keep(position, observer.observe(self._model, overlaps), index)
+        seconds = max(time.perf_counter() - began, 1e-6)
+        # Smaller slices cannot help an observer whose every call is slow.
+        self._quickest = min(self._quickest, seconds)
+        self._affordable = len(index[1]) * max(pacing.SLICE_SECONDS, 2 * self._quickest) / seconds
 
     def _read_vector(self, replica: int, record: int) -> None:
         state, step = self._ensemble.state, int(self._ensemble.record_steps[record])

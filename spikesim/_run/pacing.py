@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -17,9 +18,11 @@ _WORTH_TURNS_SECONDS = 1e-2
 
 
 class Pacer:
-    def __init__(self, engine: Engine, ensemble: Ensemble, threads: int, pause: bool) -> None:
+    def __init__(
+        self, engine: Engine, ensemble: Ensemble, threads: int, further: Callable[[], int]
+    ) -> None:
         self._engine, self._ensemble = engine, ensemble
-        self._team = Team(engine, ensemble, threads, pause)
+        self._team = Team(engine, ensemble, threads, further)
         self._total = self._each = float(engine.first_work)
         self._last_seconds = 0.0
 

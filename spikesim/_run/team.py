@@ -1,23 +1,26 @@
 """Share one slice of work among threads, so that none waits long for a slower core."""
 
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from .._engines.base import Engine
 from .._engines.tables import LIVE, Integers
-from .ensemble import RECORDS_AT_ONCE, Ensemble
+from .ensemble import Ensemble
 
 _SHARES_PER_THREAD = 4
 _SHORTEST_TURN = 8  # as a fraction of the slice: each turn costs a call from Python
 
 
 class Team:
-    def __init__(self, engine: Engine, ensemble: Ensemble, threads: int, pause: bool) -> None:
-        """With `pause`, no slice takes a replica beyond its next record."""
+    def __init__(
+        self, engine: Engine, ensemble: Ensemble, threads: int, further: Callable[[], int]
+    ) -> None:
+        """`further()` is how many records a slice may take a replica beyond its next one."""
         self._engine, self._ensemble = engine, ensemble
-        self._further_records = 0 if pause else RECORDS_AT_ONCE // len(ensemble.numbers)
+        self._further_records = further
         self.threads = 1 if engine.calls_python else threads
         self._pool = ThreadPoolExecutor(self.threads, "spikesim")
 
@@ -70,5 +73,5 @@ class Team:
 
     def _ends(self, members: Integers) -> Integers:
         ensemble = self._ensemble
-        record = ensemble.state["observed"][members] + self._further_records
+        record = ensemble.state["observed"][members] + self._further_records()
         return ensemble.record_steps.take(record, mode="clip")

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterable
@@ -45,6 +46,8 @@ def discard(file: Path) -> None:
 def put(target: Path, pieces: Iterable[bytes | memoryview], draft: Path) -> None:
     try:
         _write(draft, pieces)
+        with contextlib.suppress(OSError):  # a file that is replaced keeps its permissions
+            shutil.copymode(target, draft)
         _rename(draft, target)
     except OSError:
         discard(draft)

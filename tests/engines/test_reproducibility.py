@@ -24,7 +24,7 @@ from spikesim import (
     Transfer,
     Uniform,
 )
-from spikesim._run import pacing, team
+from spikesim._run import observing, pacing
 
 pytestmark = large_steps
 SWISH = Activation("swish", lambda x: x / (1 + math.exp(-x)))
@@ -89,7 +89,7 @@ def test_threads_that_take_turns(name, monkeypatch):
     monkeypatch.setattr(pacing, "_WORTH_SHARING_SECONDS", -1)
     monkeypatch.setattr(pacing, "_WORTH_TURNS_SECONDS", -1)
     for threads, records_in_a_slice in (2, 10**6), (3, 300):
-        monkeypatch.setattr(team, "RECORDS_AT_ONCE", records_in_a_slice)
+        monkeypatch.setattr(observing, "RECORDS_AT_ONCE", records_in_a_slice)
         xr.testing.assert_identical(sim.run(150, seed=1, threads=threads), expected)
 
 

@@ -21,6 +21,7 @@ from spikesim import (
     Model,
     Observer,
     SpikesimError,
+    SpikesimWarning,
     Transfer,
     hookimpl,
     load,
@@ -227,6 +228,14 @@ def test_a_signal_abandons_an_endless_initialization(changes, start_writer, path
     child.terminate()
     assert child.wait(timeout=60) == -signal.SIGTERM
     assert (load(path).status == "unfinished").all() and load(path).m1.isnull().all()
+
+
+def test_a_time_limit_that_a_source_task_uses_up_is_pointed_out():
+    source = small(model=Model("relu", 20), steps=10**14)
+    small().run()  # compiles, which would take the time instead
+    with pytest.warns(SpikesimWarning, match="source task, which resuming begins afresh"):
+        ds = small(initializer=Transfer(1, source=source)).run(max_seconds=2)
+    assert ds.status == "unfinished"
 
 
 @pytest.fixture

@@ -218,3 +218,10 @@ def test_load_picks_up_parts_and_stops_before_a_damaged_one(tmp_path, eager_save
     with pytest.warns(SpikesimWarning, match="is damaged"):
         assert (load(path).steps_done < with_parts.steps_done).all()
         assert resume(path).identical(sim.run(9, 1))
+
+
+def test_a_resumed_file_keeps_its_permissions(path):
+    small().run(seed=0, out=path)
+    path.chmod(0o600)
+    resume(path, steps=300)
+    assert path.stat().st_mode & 0o777 == 0o600

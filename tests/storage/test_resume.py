@@ -52,10 +52,10 @@ def test_an_interrupted_run_equals_an_uninterrupted_one(name, path, request, mon
 
     request.getfixturevalue("tiny_slices")
     monkeypatch.setattr("spikesim._run.pacing.Pacer.__enter__", one_step_at_first)
-    sessions = [sim.run(5, seed=7, out=path, max_seconds=0)]
-    while (sessions[-1].status == "unfinished").any():
-        sessions.append(sim.run(5, out=path, if_exists="resume", hooks=[StopAfter(97)]))
-    assert len(sessions) > 3
+    attempts = [sim.run(5, seed=7, out=path, max_seconds=0)]
+    while (attempts[-1].status == "unfinished").any():
+        attempts.append(sim.run(5, out=path, if_exists="resume", hooks=[StopAfter(97)]))
+    assert len(attempts) > 3
     xr.testing.assert_identical(load(path), expected)
     assert list(path.parent.iterdir()) == [path]
 
