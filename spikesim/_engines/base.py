@@ -32,6 +32,7 @@ class Engine(abc.ABC):
         self.model = model
         self.optimizer = optimizer
         self.warnings: list[str] = []
+        self.notices: list[str] = []  # added to as it runs, for the driver to pass on
 
     def begin(self, start: Any, words: Words) -> dict[str, Any]:
         """One replica's entries in the state."""

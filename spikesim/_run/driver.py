@@ -98,7 +98,7 @@ class _Driver:
         if self.simulator.engine == "auto" and (reason := self.simulator._why_vectors()):
             attributes["engine_reason"] = reason
             if not self.request.nested:
-                _log.warning(f"spikesim: running on the dense engine, because {reason}")
+                self.request.notify(f"running on the dense engine, because {reason}")
 
     def run(self) -> xr.Dataset:
         already_ended = self.reported.copy()
@@ -153,6 +153,8 @@ class _Driver:
             self._report()
             while len(self.ensemble.live()) and not self._must_stop():
                 pacer.advance()
+                while engine.notices:
+                    self.request.notify(engine.notices.pop(0))
                 self._report()
 
     def _prepare_engine(self) -> Engine:

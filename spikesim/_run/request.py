@@ -1,5 +1,6 @@
 """How to run an experiment, as opposed to what it is."""
 
+import logging
 import os
 import secrets
 from collections.abc import Callable, Iterable
@@ -34,6 +35,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def notify(message: str) -> None:
+    """Say something that is worth knowing, but no fault."""
+    logging.getLogger("spikesim").warning(f"spikesim: {message}")
+
+
 def _hooks(name: str, value: Any) -> tuple[Any, ...]:
     if not isinstance(value, Iterable) or isinstance(value, str):
         raise SettingError(f"{name} must be a list of objects with event hooks, not {value!r}")
@@ -54,6 +60,7 @@ class Request:
     first_replica: int = 0
     nested: bool = False  # leaves signals and the plugins' listeners to the caller
     warn: Callable[[str], None] = warn
+    notify: Callable[[str], None] = notify
     cancelled: Callable[[], bool] = bool  # stops the run, and the training of a source task too
     enough: Callable[[int], bool] | None = None  # is told the steps taken, after each slice
     previous: Saved | None = None  # these replicas of this experiment, to go on from

@@ -46,6 +46,7 @@ class Outcome:
     kinds: dict[str, Kind] = attrs.Factory(dict)
     attributes: dict[str, Any] = attrs.Factory(dict)
     warnings: list[str] = attrs.Factory(list)
+    notices: list[str] = attrs.Factory(list)
     setup_seconds: float = 0.0
 
 
@@ -69,6 +70,7 @@ class _Timer:
 
 def advance(piece: Piece) -> Outcome:
     warnings: list[str] = []
+    notices: list[str] = []
     state: Arrays = {}
     try:
         timer, simulator = _Timer(piece), piece.simulator
@@ -81,6 +83,7 @@ def advance(piece: Piece) -> Outcome:
             first_replica=piece.numbers.start,
             nested=True,
             warn=warnings.append,
+            notify=notices.append,
             cancelled=lambda: piece.sweep in abandoned,
             previous=piece.previous,
             keep_state=state.update,
@@ -95,7 +98,8 @@ def advance(piece: Piece) -> Outcome:
     kinds = kinds_of(ds)
     values = {name: ds.variables[name].values for name in kinds}
     schedule = {name: ds.variables[name].values for name in SCHEDULE}
-    return Outcome("", values, state, schedule, kinds, ds.attrs, warnings, timer.setup_seconds)
+    told = warnings, notices
+    return Outcome("", values, state, schedule, kinds, ds.attrs, *told, timer.setup_seconds)
 
 
 def kinds_of(run: xr.Dataset) -> dict[str, Kind]:

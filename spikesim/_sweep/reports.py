@@ -3,6 +3,7 @@
 import re
 
 from .._errors import warn
+from .._run.request import notify
 from .job import Job
 from .plan import Plan
 
@@ -13,6 +14,14 @@ class Reports:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._cells: dict[str, dict[int, str]] = {}  # by the wording, which cells said what
+        self._passed_on: set[str] = set()
+
+    def pass_on(self, job: Job, notices: list[str]) -> None:
+        """At once, since they explain why the sweep is slow."""
+        for notice in notices:
+            if notice not in self._passed_on:
+                self._passed_on.add(notice)
+                notify(f"first in the cell {job.name}, {notice}")
 
     def note(self, job: Job, numbers: range, messages: list[str]) -> None:
         whole = len(numbers) == self._plan.replicas

@@ -145,6 +145,7 @@ class Scheduler:
             except SettingError as problem:
                 error = str(problem)
         self._reports.note(job, numbers, outcome.warnings)
+        self._reports.pass_on(job, outcome.notices)
         job.setup_seconds = outcome.setup_seconds
         after, touched = job.steps(numbers), numbers
         if error or job.failed:

@@ -11,6 +11,7 @@ import spikesim
 from spikesim import (
     PCA,
     Activation,
+    Every,
     FirstPassage,
     Fixed,
     LogSpaced,
@@ -94,6 +95,15 @@ def test_where_no_leap_is_valid_it_takes_exact_steps_and_says_why(
     assert caplog.text.count(reason) == 1
     assert not xr.load_dataset(path).steps_leapt.any()
     assert ds.m1.std("replica")[-1] > 0
+
+
+def test_a_sweep_gives_a_reason_once(caplog):
+    def build(d):
+        parts = Model("relu", d, noise=0.5), Fixed(0.5), SphericalSGD(1e-6)
+        return Simulator(*parts, steps=20_000, record=Every(2), engine="diffusion")
+
+    spikesim.sweep(build, {"d": [20, 30, 40]}, replicas=2, seed=0)
+    assert caplog.text.count("taking exact steps") == caplog.text.count("first in the cell") == 1
 
 
 def test_it_is_silent_where_it_leaps(caplog):

@@ -166,6 +166,7 @@ def test_the_padding_of_a_concatenation_is_no_failure(unequal):
 @pytest.mark.filterwarnings("ignore:saving variable", "ignore:invalid value")
 def test_pieces_of_results_are_refused_without_a_traceback(unequal, tmp_path, capsys):
     (ds, _), joined = unequal
+    joined = joined.assign(status=joined.status.astype(str))  # older xarray cannot save its NaN
     for piece in joined, ds.isel(replica=0), ds[["m1"]]:
         piece.to_netcdf(tmp_path / "piece.nc")
         assert main(["show", str(tmp_path / "piece.nc")]) == 2

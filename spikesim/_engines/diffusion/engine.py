@@ -1,6 +1,5 @@
 """The diffusion engine, as the driver sees it."""
 
-import logging
 import threading
 from typing import Any
 
@@ -22,8 +21,6 @@ from .kernel import Memory
 from .noise import noise_moments
 from .step import Setting
 from .table import table_of
-
-_log = logging.getLogger("spikesim")
 
 _SAMPLES_PER_LEAP = 128  # exact samples that take as long as a leap
 _WORTH_SAYING, _ALWAYS_SAID = 10**5, 10**7  # exact steps of one replica, for one reason
@@ -95,8 +92,8 @@ class DiffusionEngine(CompiledEngine):
         enough = np.clip(ledger.steps_done[members] // 2, least, _ALWAYS_SAID)
         for reason in list(self._unsaid):
             if (memory.exact_steps_by_reason[members, reason] > enough).any():
-                _log.warning(
-                    "spikesim: the diffusion engine is taking exact steps, which are right but "
+                self.notices.append(
+                    "the diffusion engine is taking exact steps, which are right but "
                     f"slower than on engine='reduced', because {self._unsaid.pop(reason)} would "
                     "let it leap."
                 )
