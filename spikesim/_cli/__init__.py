@@ -51,20 +51,10 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     print(f"spikesim: warning: {message}", file=sys.stderr)
 
 
-def _load_libraries() -> None:
-    """Start sooner than a script can, by two liberties that only a process of our own allows."""
-    # Imports make many objects and no garbage, so looking for some, now or at exit, is wasted.
+def _hold_back_garbage_collection() -> None:
+    """Imports make many objects and no garbage, so looking for some, now or at exit, is wasted."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    # xarray imports Dask's arrays if it finds them, and remembers if it does not.
-    hidden = sys.modules.setdefault("dask", None) is None  # type: ignore[arg-type]
-    try:
-        import xarray
-
-        xarray.Dataset(coords={"x": [0]}).load()
-    finally:
-        if hidden:
-            del sys.modules["dask"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,8 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            if "xarray" not in sys.modules:
-                _load_libraries()
+            if "xarray" not in sys.modules:  # a process of our own, not a caller's
+                _hold_back_garbage_collection()
             for file in arguments.first_plugin + arguments.plugin:
                 plugins.register_file(file)
             _COMMANDS[arguments.command][0].execute(arguments)
