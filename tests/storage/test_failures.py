@@ -300,11 +300,13 @@ def test_ctrl_c_without_a_file_still_hands_over_the_work(ctrl_c):
 
 
 HOLDER = """
-import sys, xarray
+import sys, spikesim, xarray
 held = xarray.open_dataset(sys.argv[1])
 print("open", flush=True)
 input()
-print(held.m1.values[0, -1].hex(), xarray.load_dataset(sys.argv[1]).seed)
+print(held.m1.values[0, -1].hex(), spikesim.load(sys.argv[1]).seed)
+held.close()  # until then, xarray may hand out the file that it has open
+print(xarray.load_dataset(sys.argv[1]).seed)
 """
 
 
@@ -315,7 +317,7 @@ def test_a_file_held_open_elsewhere_is_resumed_and_overwritten_without_harm(path
         assert holder.stdout.readline() == "open\n"
         assert resume(path, steps=300).steps_done == 300
         small().run(seed=2, out=path, if_exists="overwrite")
-        assert holder.communicate("\n")[0].split() == [first.m1_final.item().hex(), "2"]
+        assert holder.communicate("\n")[0].split() == [first.m1_final.item().hex(), "2", "2"]
 
 
 def test_a_large_share_of_the_records_is_saved_as_a_snapshot(path, monkeypatch, eager_saves):
