@@ -1,5 +1,6 @@
 """The product's errors and warnings."""
 
+import logging
 import sys
 import warnings
 from pathlib import Path
@@ -45,6 +46,11 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith((package, "<attrs")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, SpikesimWarning, stacklevel=level)
+
+
+def notify(message: str) -> None:
+    """Say something that is worth knowing, but no fault."""
+    logging.getLogger("spikesim").warning(f"spikesim: {message}")
 
 
 def summary(error: BaseException) -> str:

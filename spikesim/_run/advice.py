@@ -76,10 +76,10 @@ def divergence(simulator: "Simulator", ensemble: Ensemble, known: NDArray[np.boo
 
 def after_signal(simulator: "Simulator", path: Path | None) -> str:
     if path is None:
-        return "spikesim: interrupted. With out=, a run is saved as it goes and can be resumed."
+        return "interrupted. With out=, a run is saved as it goes and can be resumed."
     try:
         simulator.from_json(simulator.to_json())
         how = f"spikesim resume {shlex.quote(str(path))}"
     except SpikesimError:
         how = "run the script again with if_exists='resume'"
-    return f"spikesim: interrupted, and saved in {path}. To go on: {how}"
+    return f"interrupted, and saved in {path}. To go on: {how}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import time
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ import xarray as xr
 from .._engines.base import Engine
 from .._engines.choice import build_engine
 from .._engines.tables import note_arrival
-from .._errors import SpikesimError
+from .._errors import SpikesimError, notify
 from .._progress import ProgressDisplay
 from .._registry import BUILT_IN, provider_of
 from .._schedules import most_records, record_steps
@@ -31,8 +30,6 @@ from .starts import Starts, check_spares_parent
 if TYPE_CHECKING:
     from .._simulator import Simulator
 
-_log = logging.getLogger("spikesim")
-
 
 def execute(simulator: "Simulator", request: Request) -> xr.Dataset:
     records = most_records(simulator.record, simulator.steps)
@@ -44,7 +41,7 @@ def execute(simulator: "Simulator", request: Request) -> xr.Dataset:
         )
         dataset = _Driver(simulator, request, writer, signals).run()
     if signals.received:
-        _log.warning(advice.after_signal(simulator, request.out))
+        notify(advice.after_signal(simulator, request.out))
         signals.pass_on(dataset)
     return dataset
 
@@ -175,11 +172,13 @@ class _Driver:
             self._save(quickly=False)  # the first start may be a long time coming
         with self.signals.abandonable():
             trained = not self._must_stop() and self.starts.train_source(self._seconds_left())
-        if not trained and self.starts.trains_source and self._seconds_left() == 0:
-            self.request.warn(advice.SOURCE_CUT_SHORT)
         self.results.attributes = self.starts.attributes | self.results.attributes
+        if not trained:
+            if self.starts.trains_source and self._seconds_left() == 0:
+                self.request.warn(advice.SOURCE_CUT_SHORT)
+            return
         waiting, report_due = ensemble.waiting(), time.monotonic() + pacing.SLICE_SECONDS
-        for replica in waiting.tolist() if trained else ():
+        for replica in waiting.tolist():
             start = None
             with self.signals.abandonable():
                 start = None if self._must_stop() else self.starts.draw(replica, engine)
@@ -190,7 +189,7 @@ class _Driver:
             if time.monotonic() > report_due:
                 self._report()
                 report_due = time.monotonic() + pacing.SLICE_SECONDS
-        for warning in advice.before_training(self.simulator, ensemble, waiting) if trained else ():
+        for warning in advice.before_training(self.simulator, ensemble, waiting):
             self.request.warn(warning)
 
     def _report(self) -> None:

@@ -1,6 +1,5 @@
 """How to run an experiment, as opposed to what it is."""
 
-import logging
 import os
 import secrets
 from collections.abc import Callable, Iterable
@@ -10,7 +9,7 @@ from typing import Any
 import attrs
 
 from .._checks import checked, flag, one_of, real, whole
-from .._errors import SettingError, warn
+from .._errors import SettingError, notify, warn
 from .._limits import MAX_REPLICAS
 from .._storage import Saved
 from .._storage.paths import resolve
@@ -33,11 +32,6 @@ def fresh_seed() -> int:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def notify(message: str) -> None:
-    """Say something that is worth knowing, but no fault."""
-    logging.getLogger("spikesim").warning(f"spikesim: {message}")
 
 
 def _hooks(name: str, value: Any) -> tuple[Any, ...]:

@@ -1,16 +1,14 @@
 """Call `build` for every cell."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import SettingError, summary, warn
+from .._errors import SettingError, notify, summary, warn
 from .._experiment import describe, differences
 from .._simulator import Simulator
 from . import axes as ax
 from .axes import Address, Axes
 
-_log = logging.getLogger("spikesim")
 _BIND = "Bind the value in the function itself, as in `lambda x, beta=beta: ...`."
 
 
@@ -37,7 +35,7 @@ def build_all(
         if not simulators:
             raise SettingError(f"build failed for every cell, first {reason}") from first
         # The warning comes only at the end, which may be hours away.
-        _log.warning(f"spikesim: going on without {len(errors)} cell(s). build failed {reason}")
+        notify(f"going on without {len(errors)} cell(s). build failed {reason}")
     return simulators, {address: summary(error) for address, error in errors.items()}
 
 

@@ -1,14 +1,13 @@
 """`sweep`: plan, compute, save and report."""
 
 import contextlib
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import xarray as xr
 
 from .._checks import flag
-from .._errors import SettingError
+from .._errors import SettingError, notify
 from .._progress import Meter
 from .._run.request import Request
 from .._run.salvage import salvage
@@ -21,8 +20,6 @@ from .plan import Plan
 from .reports import Reports
 from .scheduler import Scheduler
 from .workers import Workers
-
-_log = logging.getLogger("spikesim")
 
 
 def sweep(
@@ -63,10 +60,10 @@ def sweep(
             _compute(plan, Scheduler(plan, workers, reports), writer, signals, request.progress)
     dataset = plan.result()
     if signals.received:
-        _log.warning(
-            f"spikesim: interrupted, and saved in {path}. To go on, run it with if_exists='resume'."
+        notify(
+            f"interrupted, and saved in {path}. To go on, run it with if_exists='resume'."
             if path
-            else "spikesim: interrupted. With out=, a sweep is saved as it goes and can be resumed."
+            else "interrupted. With out=, a sweep is saved as it goes and can be resumed."
         )
         signals.pass_on(dataset)
     reports.give()

@@ -2,8 +2,7 @@
 
 import re
 
-from .._errors import warn
-from .._run.request import notify
+from .._errors import notify, warn
 from .job import Job
 from .plan import Plan
 

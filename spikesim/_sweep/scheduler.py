@@ -1,6 +1,5 @@
 """Keep the workers supplied with pieces, and take in what comes back."""
 
-import logging
 import queue
 import uuid
 from collections import deque
@@ -11,7 +10,7 @@ import attrs
 import cloudpickle
 import numpy as np
 
-from .._errors import SettingError, SpikesimError, summary
+from .._errors import SettingError, SpikesimError, notify, summary
 from .._initializers import parent_path
 from .._storage import Saved
 from .._storage.grid import to_part
@@ -26,7 +25,6 @@ from .workers import Workers
 PIECE_SECONDS = 0.4
 _SECONDS_PER_WORKER = 0.05  # many workers take longer pieces, or this process could not keep up
 _POLL_SECONDS = 0.05
-_log = logging.getLogger("spikesim")
 
 Share = tuple[Job, range]
 
@@ -176,7 +174,7 @@ class Scheduler:
                 "memory, or crashing in a part's own code. A script that starts processes also "
                 "needs its work under `if __name__ == '__main__':`."
             ) from error
-        _log.warning("spikesim: a worker process died, so the sweep goes on in a new pool")
+        notify("a worker process died, so the sweep goes on in a new pool")
         self._waiting.extendleft(self._running.values())
         self._running.clear()
 
