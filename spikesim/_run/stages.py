@@ -14,8 +14,9 @@ from .._engines.engine import Declaration
 from .._model.data import Table, without_held_out
 from .._model.problem import problem_of
 from .._plugins.registry import plugin_versions
-from .._spec.description import describe, differences, upgrade
+from .._spec.description import describe, differences
 from .._spec.limits import MAX_RESULT_BYTES
+from .._spec.migration import upgrade
 from .._storage import Checkpoint
 from .._training.earlier import earlier_stage
 from .._training.experiment import Experiment

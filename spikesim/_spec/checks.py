@@ -12,7 +12,6 @@ import numpy as np
 
 from .arrays import Reals
 from .errors import SettingError
-from .part import NEWER
 
 
 def _plain(value: Any) -> Any:
@@ -112,14 +111,9 @@ def checked(
     *limits: Any,
     default: Any = attrs.NOTHING,
     kw_only: bool = False,
-    newer: bool = False,
     **options: Any,
 ) -> Any:
-    """An attrs field that goes through `check(name, value, *limits)`, unless None by default.
-
-    A field that a released part gains must be `newer`: its default then changes no stored text or
-    seed, and it steps aside for a subclass that has its name.
-    """
+    """An attrs field that goes through `check(name, value, *limits)`, unless None by default."""
 
     def convert(value: Any, field: Any) -> Any:
         if value is None and default is None:
@@ -127,9 +121,7 @@ def checked(
         return check(field.name, value, *limits, **options)
 
     converter = attrs.Converter(convert, takes_field=True)
-    return attrs.field(
-        default=default, converter=converter, kw_only=kw_only or newer, metadata={NEWER: newer}
-    )
+    return attrs.field(default=default, converter=converter, kw_only=kw_only)
 
 
 def plain_params(params: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from .migration import optional_settings
 from .notation import spell
 from .part import (
     BUILT_IN_CLASSES,
@@ -24,7 +25,6 @@ from .part import (
     held,
     is_built_in,
     kind_of,
-    newer_defaults,
     registered_name,
     settings,
 )
@@ -50,10 +50,7 @@ def digest(*pieces: Any) -> str:
 
 @functools.singledispatch
 def describe(value: Any, depth: int = 0) -> Any:
-    """Plain JSON data. Every object becomes a mapping whose "is" says what it was.
-
-    Seeds come from this text, so that of a released experiment must never change.
-    """
+    """Plain JSON data. Every object becomes a mapping whose "is" says what it was."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, bool | int | float | str | None):
@@ -95,31 +92,15 @@ def _contents(value: Any) -> Any:
 
 
 def _describe_part(part: Any, depth: int) -> dict[str, Any]:
-    kind, defaults = kind_of(part) or "value", newer_defaults(type(part))
+    kind = kind_of(part) or "value"
     name = "simulator" if kind == "simulator" else registered_name(type(part))
     depth = 0 if kind == "simulator" else depth + 1  # stages may be chained to any depth
     own = settings(part)
-    changed = (key for key in own if key not in defaults or own[key] != defaults[key])
-    found = {"is": kind, "name": name, "settings": {k: describe(own[k], depth) for k in changed}}
+    found = {"is": kind, "name": name, "settings": {k: describe(own[k], depth) for k in own}}
     if kind == "simulator" or is_built_in(part):
         return found
     private = {k: describe(v, depth) for k, v in held(part).items() if k not in own}
     return found | {"custom": constants(type(part)) | private}
-
-
-def upgrade(data: Any) -> Any:
-    """A description from any version, with the default of each setting that it leaves out."""
-    if isinstance(data, list):
-        return list(map(upgrade, data))
-    if not isinstance(data, dict) or "settings" not in data:
-        return data
-    own = {key: upgrade(value) for key, value in data["settings"].items()}
-    return data | {"settings": _newer_defaults(data) | own}
-
-
-def _newer_defaults(data: dict[str, Any]) -> dict[str, Any]:
-    cls = None if "custom" in data else built_in_class(data["is"], data["name"])
-    return {key: describe(value) for key, value in newer_defaults(cls or object).items()}
 
 
 def built_in_class(kind: str, name: str) -> type | None:
@@ -148,7 +129,7 @@ def label_of(data: Any, leave_out: tuple[str, ...] = ()) -> Any:
         return f"({' '.join(str(label_of(item)) for item in inner)})"
     if values.get("sign") != "labels":
         leave_out += ("sign_samples",)
-    leave_out += tuple(k for k, v in _newer_defaults(data).items() if values.get(k) == v)
+    leave_out += tuple(k for k, v in optional_settings(data).items() if values.get(k) == v)
     kept = {k: label_of(v) for k, v in values.items() if v is not None and k not in leave_out}
     return spell(data["name"], kept)
 

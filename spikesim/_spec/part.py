@@ -14,7 +14,6 @@ from .errors import SettingError
 Class = TypeVar("Class", bound=type)
 
 BUILT_IN_CLASSES: dict[type, str] = {}
-NEWER = "newer"  # marks a field that a built-in part gained after the first release
 
 
 class Part(Displayed):
@@ -30,46 +29,24 @@ class Part(Displayed):
             cls.__init__ = _explaining_frozen(own["__init__"])  # type: ignore[method-assign]
 
     def __attrs_pre_init__(self) -> None:
-        for name in _taken_over(cls := type(self)):
-            if not isinstance(own := inspect.getattr_static(cls, name), _OwnAttribute):
-                setattr(cls, name, _OwnAttribute(own))
+        if name := _hidden_setting(type(self)):
+            raise SettingError(
+                f"{type(self).__name__} defines {name}, which is a setting of the class that it "
+                "extends. To change its default, decorate the class with @attrs.frozen and "
+                f"annotate it, as in `{name}: float = ...`. For anything else, choose another name."
+            )
 
 
-class _OwnAttribute:
-    """A subclass's constant or method, which a newer field of its name must not overwrite."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __get__(self, part: Any, cls: type) -> Any:
-        return self.value.__get__(part, cls) if hasattr(self.value, "__get__") else self.value
-
-    def __set__(self, part: Any, value: Any) -> None:
-        pass
-
-
-def _taken_over(cls: type) -> list[str]:
-    """The newer fields whose names a subclass uses for something of its own, other than a field."""
-    if cls in BUILT_IN_CLASSES or not attrs.has(cls):
-        return []
-    newer = (field.name for field in attrs.fields(cls) if field.metadata.get(NEWER))
-    return [n for n in newer if not inspect.ismemberdescriptor(inspect.getattr_static(cls, n))]
-
-
-def newer_defaults(cls: type) -> dict[str, Any]:
-    """The newer fields that have their built-in meaning in this class, with their defaults."""
-    fields = attrs.fields(cls) if attrs.has(cls) else ()
-    newer = {field.name: field.default for field in fields if field.metadata.get(NEWER)}
-    taken = _taken_over(cls) if newer else ()
-    return {name: default for name, default in newer.items() if name not in taken}
-
-
-def newer_settings(part: Any, base: type) -> dict[str, Any]:
-    """The newer settings of `base`: at its default wherever a subclass has taken the name."""
-    own = {
-        name: getattr(part, name, default) for name, default in newer_defaults(type(part)).items()
-    }
-    return {name: own.get(name, default) for name, default in newer_defaults(base).items()}
+def _hidden_setting(cls: type) -> str | None:
+    """An inherited field whose name a subclass gives to a constant or a method."""
+    if cls in BUILT_IN_CLASSES:
+        return None
+    for own in cls.__mro__:
+        inherited = {field.name for field in getattr(own.__base__, "__attrs_attrs__", ())}
+        for name in inherited.intersection(vars(own)):
+            if not inspect.ismemberdescriptor(vars(own)[name]):
+                return name
+    return None
 
 
 def built_in(name: str) -> Callable[[Class], Class]:
@@ -122,9 +99,7 @@ def held(thing: Any) -> dict[str, Any]:
     cls, found = type(thing), {}
     names = list(getattr(thing, "__dict__", ()))
     if attrs.has(cls):
-        taken, defaults = _taken_over(cls), newer_defaults(cls)
-        fields = (f for f in attrs.fields(cls) if f.init and f.name not in taken)
-        found = {f.alias: getattr(thing, f.name, defaults.get(f.name)) for f in fields}
+        found = {f.alias: getattr(thing, f.name, f.default) for f in attrs.fields(cls) if f.init}
         names = [name for name in names if name not in attrs.fields_dict(cls)]
     else:
         members = inspect.getmembers_static(cls, inspect.ismemberdescriptor)
@@ -163,5 +138,4 @@ def defining_depth(part: Part, method: str) -> int:
 def constants(cls: type) -> dict[str, Any]:
     """The public numbers and text that a class and its bases define."""
     members = (item for base in reversed(cls.__mro__) for item in vars(base).items())
-    plain = ((name, v.value if isinstance(v, _OwnAttribute) else v) for name, v in members)
-    return {k: v for k, v in plain if k[0] != "_" and isinstance(v, bool | int | float | str)}
+    return {k: v for k, v in members if k[0] != "_" and isinstance(v, bool | int | float | str)}

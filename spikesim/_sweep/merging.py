@@ -14,9 +14,10 @@ import numpy as np
 import xarray as xr
 
 from .._spec.checks import one_of
-from .._spec.description import differences, upgrade
+from .._spec.description import differences
 from .._spec.errors import SettingError, warn
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
+from .._spec.migration import upgrade
 from .._storage import Checkpoint, Grid, Variable, Writer, read, to_dataset
 from .._storage.cells import grid_of
 from .._storage.checkpoint import versions

@@ -18,7 +18,7 @@ from .._spec.arrays import Reals
 from .._spec.checks import checked, nested_numbers, one_of, real, real_array, whole
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH, MAX_STEPS, MAX_WIDTH
-from .._spec.part import Part, built_in, defining_depth, newer_settings
+from .._spec.part import Part, built_in, defining_depth
 from ..theory._starts import limit_overlaps
 from . import geometry, pca, signs
 from .drawing import Drawing, Samples, draw_weights, fresh_samples, supplied_samples
@@ -136,7 +136,7 @@ def _direction(name: str, vector: ArrayLike, length: int | None = None) -> Reals
 class Uniform(Initializer):
     """Independent neurons, each a uniformly random direction of length `norm`."""
 
-    norm: float = checked(real, 0, default=1.0, newer=True)
+    norm: float = checked(real, 0, default=1.0, kw_only=True)
 
     def __init__(self, norm: float = 1.0) -> None:
         # The field is by keyword, so that it does not come before a subclass's own.
@@ -312,7 +312,7 @@ class PCA(Initializer):
     samples: int = attrs.field(converter=_samples)
     sign: str = checked(one_of, "spike", "random", "labels", default="spike")
     sign_samples: int = checked(whole, 1, MAX_BATCH, default=1000)
-    components: int = checked(whole, 1, MAX_WIDTH, default=1, newer=True)
+    components: int = checked(whole, 1, MAX_WIDTH, default=1, kw_only=True)
 
     @property
     def labelled_samples(self) -> int:
@@ -323,7 +323,7 @@ class PCA(Initializer):
         signs.check_sign_rule("PCA", self.sign, self.sign_samples, model)
         most = {"width": problem.student.width, "d": model.d, "number of samples": self.samples}
         for name, limit in most.items():
-            if _components(self) > limit:
+            if self.components > limit:
                 raise SettingError(f"components can be at most the {name}, which is {limit}")
         if isinstance(problem.data, Table) and self.samples > len(problem.data.train_features):
             raise SettingError(
@@ -350,10 +350,6 @@ class PCA(Initializer):
                 self, model, rng, supplied_samples(model, model.initial_state(rng), 1)
             )
         return top_component(self, model, rng, fresh_samples(model))
-
-
-def _components(start: PCA) -> int:
-    return newer_settings(start, PCA)["components"]
 
 
 def top_component(start: PCA, model: Model, rng: Generator, samples: Samples) -> Reals:
@@ -400,7 +396,7 @@ def _given_weights(start: FixedOverlaps, drawing: Drawing) -> Reals:
 
 @draw_weights.register
 def _principal_weights(start: PCA, drawing: Drawing) -> Reals:
-    count = _components(start)
+    count = start.components
     d = drawing.problem.d
     rng = drawing.rng
     features = drawing.problem.features
@@ -428,9 +424,7 @@ def start_norm(initializer: Initializer) -> Any:
     """The length that the settings give the neurons: one for all, or one for each."""
     if isinstance(initializer, FixedOverlaps) and initializer.gram:
         return np.sqrt(np.diagonal(initializer.gram))
-    return np.float64(
-        newer_settings(initializer, Uniform)["norm"] if isinstance(initializer, Uniform) else 1
-    )
+    return np.float64(initializer.norm if isinstance(initializer, Uniform) else 1)
 
 
 @limit_overlaps.register

@@ -14,7 +14,7 @@ from .._spec.arrays import Reals
 from .._spec.checks import checked, flag, real, whole
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_STEPS
-from .._spec.part import Part, built_in, newer_settings
+from .._spec.part import Part, built_in
 
 
 class Observer(Part):
@@ -101,11 +101,11 @@ class FirstPassage(Observer):
     stop: bool = checked(flag, default=False)
     absolute: bool = checked(flag, default=False)
     below: bool = checked(flag, default=False)
-    of: str | None = checked(_variable, default=None, newer=True)
-    hold: int = checked(whole, 0, MAX_STEPS, default=0, newer=True)
+    of: str | None = checked(_variable, default=None, kw_only=True)
+    hold: int = checked(whole, 0, MAX_STEPS, default=0, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        if np.abs(self.level).max() > 1 and not newer_settings(self, FirstPassage)["of"]:
+        if np.abs(self.level).max() > 1 and not self.of:
             raise SettingError(
                 f"level must be a number in [-1, 1], not {max(np.ravel(self.level), key=abs):g}, "
                 "unless `of` names the variable to watch"
@@ -126,9 +126,8 @@ class Watch(NamedTuple):
 
 
 def watch_of(passage: FirstPassage, headline: str) -> Watch:
-    newer = newer_settings(passage, FirstPassage)
-    of = None if newer["of"] == headline else newer["of"]
-    return Watch(passage.level, passage.stop, passage.absolute, passage.below, of, newer["hold"])
+    of = None if passage.of == headline else passage.of
+    return Watch(passage.level, passage.stop, passage.absolute, passage.below, of, passage.hold)
 
 
 @built_in("spike_overlap")

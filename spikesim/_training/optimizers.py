@@ -10,7 +10,7 @@ from .._spec.arrays import Reals
 from .._spec.checks import checked, flag, real, whole
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH
-from .._spec.part import Part, built_in, newer_settings, overridden
+from .._spec.part import Part, built_in, overridden
 from .._spec.update_rule import UpdateRule, moves, rule_of
 from . import update
 from .step_sizes import StepSize, as_step_size, pieces_of
@@ -72,9 +72,9 @@ def _fraction(name: str, value: Any) -> float:
 class _BuiltIn(Optimizer):
     """The compiled engines run these by their rule. The methods serve the other engines."""
 
-    weight_decay: float = checked(real, 0, default=0.0, newer=True)
-    readout_step_size: StepSize = checked(as_step_size, default=0.0, newer=True)
-    bias_step_size: StepSize = checked(as_step_size, default=0.0, newer=True)
+    weight_decay: float = checked(real, 0, default=0.0, kw_only=True)
+    readout_step_size: StepSize = checked(as_step_size, default=0.0, kw_only=True)
+    bias_step_size: StepSize = checked(as_step_size, default=0.0, kw_only=True)
 
     def _own_rule(self) -> dict[str, Any]:
         """How its class's update differs from plain SGD."""
@@ -82,13 +82,12 @@ class _BuiltIn(Optimizer):
 
     @functools.cached_property
     def _rule(self) -> UpdateRule:
-        own = newer_settings(self, _BuiltIn)
         return UpdateRule(
             [],
             self.batch,
-            weight_decay=own["weight_decay"],
-            readout_sizes=pieces_of(own["readout_step_size"], 1),
-            bias_sizes=pieces_of(own["bias_step_size"], 1),
+            weight_decay=self.weight_decay,
+            readout_sizes=pieces_of(self.readout_step_size, 1),
+            bias_sizes=pieces_of(self.bias_step_size, 1),
             **self._own_rule(),
         )
 
@@ -104,13 +103,12 @@ class _BuiltIn(Optimizer):
 
 @attrs.frozen
 class _HeavyBall(_BuiltIn):
-    momentum: float = checked(_fraction, default=0.0, newer=True)
-    repeats: int = checked(whole, 1, MAX_BATCH, default=1, newer=True)
-    precondition: bool = checked(flag, default=False, newer=True)
+    momentum: float = checked(_fraction, default=0.0, kw_only=True)
+    repeats: int = checked(whole, 1, MAX_BATCH, default=1, kw_only=True)
+    precondition: bool = checked(flag, default=False, kw_only=True)
 
     def _own_rule(self) -> dict[str, Any]:
-        own = newer_settings(self, _HeavyBall)
-        found = {name: own[name] for name in ("momentum", "repeats", "precondition")}
+        found = {name: getattr(self, name) for name in ("momentum", "repeats", "precondition")}
         return found | {"spherical": isinstance(self, SphericalSGD)}
 
 

@@ -1,0 +1,31 @@
+"""What the experiments stored in formats 1 and 2 meant by the settings that they leave out."""
+
+from typing import Any
+
+_TOP_LAYER = {"weight_decay": 0.0, "readout_step_size": 0.0, "bias_step_size": 0.0}
+_HEAVY_BALL = _TOP_LAYER | {"momentum": 0.0, "repeats": 1, "precondition": False}
+
+# By kind, and then by the name of a built-in part.
+IF_MISSING: dict[str, dict[str, dict[str, Any]]] = {
+    "initializer": {"uniform": {"norm": 1.0}, "pca": {"components": 1}},
+    "optimizer": {"sgd": _HEAVY_BALL, "spherical_sgd": _HEAVY_BALL, "adam": _TOP_LAYER},
+    "observer": {"first_passage": {"of": None, "hold": 0}},
+}
+
+
+def upgrade(data: Any) -> Any:
+    """A description from any version, with every setting spelt out, so that two can be compared."""
+    if isinstance(data, list):
+        return list(map(upgrade, data))
+    if not isinstance(data, dict) or "settings" not in data:
+        return data
+    own = {key: upgrade(value) for key, value in data["settings"].items()}
+    return data | {"settings": optional_settings(data) | own}
+
+
+def optional_settings(data: dict[str, Any]) -> dict[str, Any]:
+    """Those that a part's description may lack. A user's part may extend any of its kind."""
+    by_name = IF_MISSING.get(data["is"], {})
+    if "custom" in data:
+        return {key: value for settings in by_name.values() for key, value in settings.items()}
+    return by_name.get(data["name"], {})
