@@ -5,8 +5,8 @@ import re
 import numba
 import numpy as np
 
-from spikesim._engines.compile.jit import OPTIONS
-from spikesim._engines.compile.simd import address, aligned_zeros, wide
+from spikesim._compile.jit import OPTIONS
+from spikesim._compile.simd import address, aligned_zeros, wide
 from spikesim._engines.single_neuron import memory as at
 from spikesim._engines.single_neuron.engine import SingleNeuronEngine
 from spikesim._engines.single_neuron.samples import draw_words, fill_samples

@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from ._engines.compile.user_functions import compile_function
+from ._compile.user_functions import compile_function
 from ._model.activation import Activation, as_activation, formula_of
 from ._model.losses import Loss, as_loss, loss_of
 from ._model.neuron import Model

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compile.abi import Function
+from .._compile.formulas import compiled_formula
+from .._compile.jit import inline
+from .._compile.simd import Pointer
+from .._compile.user_functions import PythonCallback, compile_function
 from .._model.activation import formula_of
 from .._plugins.blame import blame, source_of
 from .._spec.arrays import Arrays, Integers, Reals
 from .._spec.update_rule import Pieces
 from .._training.experiment import Experiment
-from .compile.abi import Function
-from .compile.formulas import compiled_formula
-from .compile.jit import inline
-from .compile.simd import Pointer
-from .compile.user_functions import PythonCallback, compile_function
 from .engine import Engine, stops_within
 from .tracker import Tracker, count_up_to
 

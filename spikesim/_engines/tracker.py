@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._compile.jit import Kernel, inline, outline
+from .._compile.simd import Lanes, from_bits, to_bits
 from .._spec.arrays import Integers, Reals
-from .compile.jit import Kernel, inline, outline
-from .compile.simd import Lanes, from_bits, to_bits
 
 LIVE, STOPPED, DIVERGED = 0, 1, 2
 LARGEST = 1e300  # for a network's sum of squares, beyond which a replica has diverged

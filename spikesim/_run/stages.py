@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from .._compile import streams
 from .._engines.choice import check_engine_memory, choose, name_of
-from .._engines.compile import streams
 from .._engines.diffusion import Diffusion
 from .._engines.engine import Declaration
 from .._model.data import Table, without_held_out

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._compile import streams
+from .._compile.streams import Purpose
 from .._engines.choice import uses_vectors
-from .._engines.compile import streams
-from .._engines.compile.streams import Purpose
 from .._engines.engine import Engine
 from .._model.data import Table
 from .._model.layout import Layout

@@ -7,8 +7,8 @@ from scipy import stats
 from support import small
 
 from spikesim import Model, SphericalSGD, StudentNoise
-from spikesim._engines.compile import draws, streams
-from spikesim._engines.compile.simd import address, aligned_zeros, wide
+from spikesim._compile import draws, streams
+from spikesim._compile.simd import address, aligned_zeros, wide
 from spikesim._engines.single_neuron import memory as at
 from spikesim._engines.single_neuron.engine import SingleNeuronEngine
 from spikesim._engines.single_neuron.samples import draw_words, fill_samples

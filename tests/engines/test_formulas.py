@@ -8,9 +8,9 @@ import pytest
 from scipy import special
 
 from spikesim import Activation, Model
-from spikesim._engines.compile import elementary
-from spikesim._engines.compile.formulas import compiled_formula
-from spikesim._engines.compile.user_functions import evaluate_at
+from spikesim._compile import elementary
+from spikesim._compile.formulas import compiled_formula
+from spikesim._compile.user_functions import evaluate_at
 from spikesim._model.activation import formula_of
 
 RNG = np.random.default_rng(0)

@@ -7,8 +7,8 @@ import pytest
 from support import network
 
 from spikesim import Loss, Model, Network, SpikesimError, SpikesimWarning, hookimpl, register
-from spikesim._engines.compile.formulas import compiled_formula
-from spikesim._engines.compile.user_functions import evaluate_at
+from spikesim._compile.formulas import compiled_formula
+from spikesim._compile.user_functions import evaluate_at
 from spikesim._model.activation import formula_of
 from spikesim._model.losses import loss_of
 

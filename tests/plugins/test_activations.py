@@ -10,7 +10,7 @@ from scipy import interpolate, special
 from support import large_steps, small
 
 from spikesim import Activation, Model, SpikesimError, SpikesimWarning, load, testing
-from spikesim._engines.compile.user_functions import compile_function, evaluate_at
+from spikesim._compile.user_functions import compile_function, evaluate_at
 
 SCALE = 1.0
 CONFIG = types.ModuleType("config")

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile import draws
+from ..._compile.simd import WIDTH
 from ..._model.data import ROW_PADDING, Finite, Table, rows_of
 from ..._model.neuron import Model
 from ..._model.problem import Parameters
@@ -11,8 +13,6 @@ from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._training.drawing import Samples, finite_samples, table_samples
 from ..._training.experiment import Experiment
 from ..._training.optimizers import method_of
-from ..compile import draws
-from ..compile.simd import WIDTH
 from ..engine import CHUNK
 from ..network.engine import NetworkEngine, load, store
 from ..network.kernel import advance

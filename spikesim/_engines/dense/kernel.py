@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..compile.simd import as_words, at, wide
+from ..._compile.simd import as_words, at, wide
 from ..network.descent import descend
 from ..network.gradient import backward, forward
 from ..network.routines import Space, routine

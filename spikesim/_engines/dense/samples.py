@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile import draws
+from ..._compile.jit import Kernel, inline, outline
+from ..._compile.simd import WIDTH, Pointer, as_words, at, load, store, wide
 from ..._spec.arrays import Reals
-from ..compile import draws
-from ..compile.jit import Kernel, inline, outline
-from ..compile.simd import WIDTH, Pointer, as_words, at, load, store, wide
 from ..network.gradient import stretch_and_label
 from ..network.routines import Space, routine
 from ..network.vectors import clear, normals, sample

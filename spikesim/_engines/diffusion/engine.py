@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import poch
 
+from ..._compile import draws
+from ..._compile.simd import aligned_zeros
 from ..._model.neuron import Model
 from ..._model.teacher import StudentNoise, noise_std
 from ..._spec.arrays import Arrays, Integers, Words
 from ..._spec.errors import SettingError
 from ..._training.experiment import Experiment
 from ...theory._law import NoAnswerError
-from ..compile import draws
-from ..compile.simd import aligned_zeros
 from ..single_neuron import memory as exact_memory
 from ..single_neuron.engine import NeuronEngine, SingleNeuronEngine
 from ..tracker import Tracker, note_arrival

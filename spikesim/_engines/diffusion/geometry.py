@@ -8,7 +8,7 @@ and m₂ do near the origin.
 import math
 from typing import NamedTuple
 
-from ..compile.jit import inline
+from ..._compile.jit import inline
 
 Vector = tuple[float, float]
 Matrix = tuple[float, float, float, float]  # by rows

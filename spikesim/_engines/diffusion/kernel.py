@@ -6,10 +6,10 @@ A leap's length is settled before its noise is drawn, so the choice cannot bias 
 import math
 from typing import NamedTuple
 
+from ..._compile import draws
+from ..._compile.jit import Kernel, inline, outline
+from ..._compile.simd import Lanes, Pointer, address
 from ..._spec.arrays import Integers, Reals, Words
-from ..compile import draws
-from ..compile.jit import Kernel, inline, outline
-from ..compile.simd import Lanes, Pointer, address
 from ..compiled import StepSizes, fill_step_sizes
 from ..single_neuron.kernel import advance_narrow
 from ..single_neuron.neuron import arrive_at

@@ -9,8 +9,8 @@ the fast direction's fluctuations do drive the slow one. Every passage is made b
 import math
 from typing import NamedTuple
 
-from ..compile.jit import inline, outline
-from ..compile.simd import Pointer
+from ..._compile.jit import inline, outline
+from ..._compile.simd import Pointer
 from ..tracker import Tracker, oriented
 from .geometry import (
     IDENTITY,

@@ -2,8 +2,8 @@
 
 import math
 
-from ..compile.jit import inline, outline
-from ..compile.simd import WIDTH, Pointer, address, fma, load, shifted, store, wide
+from ..._compile.jit import inline, outline
+from ..._compile.simd import WIDTH, Pointer, address, fma, load, shifted, store, wide
 from . import table as tables
 from .moments import COUNT
 from .table import LEAF, ORDER, Table

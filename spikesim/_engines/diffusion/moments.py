@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile.abi import Function, evaluate
+from ..._compile.jit import Kernel, inline
+from ..._compile.simd import address
 from ..._spec.arrays import Reals
 from ...theory._quadrature import Quadrature
-from ..compile.abi import Function, evaluate
-from ..compile.jit import Kernel, inline
-from ..compile.simd import address
 from ..single_neuron.neuron import Neuron, loss_slope
 
 FACTORS = 10  # copies of the activation in |G|⁵

@@ -8,8 +8,8 @@ move in all the others adds to q, and so what renormalising takes from m₁ and 
 import math
 from typing import NamedTuple
 
-from ..compile.jit import inline, outline
-from ..compile.simd import Pointer
+from ..._compile.jit import inline, outline
+from ..._compile.simd import Pointer
 from . import moments as at
 from .geometry import (
     IDENTITY,

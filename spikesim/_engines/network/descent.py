@@ -3,10 +3,10 @@
 import types
 from typing import Any
 
+from ..._compile.jit import inline
+from ..._compile.simd import Lanes, Pointer, at, fma, load, shifted, sqrt, store, summed, width
 from ..._training import update as formulas
 from ..._training.update import ADAM, MOMENTUM, PLAIN
-from ..compile.jit import inline
-from ..compile.simd import Lanes, Pointer, at, fma, load, shifted, sqrt, store, summed, width
 from .routines import Space, kinds, routine
 from .vectors import dot, sample, scale_along_spikes
 from .workspace import SIZES_AT_ONCE

@@ -1,8 +1,8 @@
 """From a chunk of samples to their labels, their losses, and the gradient."""
 
-from ..compile.abi import evaluate
-from ..compile.jit import inline
-from ..compile.simd import Lanes, Pointer, at, fma, load, shifted, store, width
+from ..._compile.abi import evaluate
+from ..._compile.jit import inline
+from ..._compile.simd import Lanes, Pointer, at, fma, load, shifted, store, width
 from .routines import Space, kinds, routine
 from .vectors import add_multiple, clear, dots, sample, scale_along_spikes
 

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from ..._compile.jit import Kernel, outline
+from ..._compile.simd import at, every, load, shifted
 from ..._spec.arrays import Integers
-from ..compile.jit import Kernel, outline
-from ..compile.simd import at, every, load, shifted
 from ..compiled import StepSizes, fill_step_sizes
 from ..tracker import LARGEST, LIVE, Tracker, arrive, count_up_to, next_level, oriented
 from .records import headline, measure

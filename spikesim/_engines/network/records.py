@@ -1,7 +1,7 @@
 """From the parameters to a row of the layout."""
 
-from ..compile.jit import inline
-from ..compile.simd import Lanes, Pointer, absolute, at, load, select, shifted, sqrt, store, width
+from ..._compile.jit import inline
+from ..._compile.simd import Lanes, Pointer, absolute, at, load, select, shifted, sqrt, store, width
 from .routines import Space, kinds, routine
 from .vectors import along_spike, dot, dots
 from .workspace import FIRST_OVERLAP, SET_LOSS, SPIKES

@@ -15,8 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ..compile.jit import function_pointer
-from ..compile.simd import WIDTH, Pack
+from ..._compile.jit import function_pointer
+from ..._compile.simd import WIDTH, Pack
 
 Space = Any  # in compiled code: the record
 

@@ -1,8 +1,8 @@
 """Sums over the coordinates of vectors. Equal rows get equal bits, so equal neurons stay equal."""
 
-from ..compile.draws import STREAM_WORDS
-from ..compile.jit import inline
-from ..compile.simd import (
+from ..._compile.draws import STREAM_WORDS
+from ..._compile.jit import inline
+from ..._compile.simd import (
     Lanes,
     Pointer,
     as_words,
@@ -15,7 +15,7 @@ from ..compile.simd import (
     summed,
     width,
 )
-from ..compile.ziggurat import fill_normals
+from ..._compile.ziggurat import fill_normals
 from .routines import Space, kinds, routine
 
 

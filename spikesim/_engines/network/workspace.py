@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile import draws, ziggurat
+from ..._compile.abi import Function
+from ..._compile.simd import WIDTH, aligned_zeros
 from ..._model.features import stretch
 from ..._model.neuron import Model
 from ..._model.teacher import noise_dof, noise_std
@@ -13,9 +16,6 @@ from ..._spec.arrays import Reals
 from ..._spec.update_rule import moves
 from ..._training.experiment import Experiment
 from ..._training.optimizers import method_of
-from ..compile import draws, ziggurat
-from ..compile.abi import Function
-from ..compile.simd import WIDTH, aligned_zeros
 from .routines import NAMES, REPLICAS_AT_ONCE, addresses
 
 # What the headline is.

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile import streams
 from ..._model.data import Finite, Table
 from ..._model.problem import Parameters, changed_law, replaced_members
 from ..._plugins.blame import blame
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._training import drawing
 from ..._training.experiment import Experiment
-from ..compile import streams
 from .stepping import PythonEngine, Replica
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ..._compile import streams
 from ..._model import probing
 from ..._model.neuron import Model
 from ..._model.problem import Parameters, changed_law
@@ -17,7 +18,6 @@ from ..._spec.update_rule import moves, size_at
 from ..._training.experiment import Experiment
 from ..._training.optimizers import descend, first_memory
 from .. import part_state
-from ..compile import streams
 from ..engine import Engine, stops_within
 from ..tracker import LARGEST, LIVE, Tracker, note_arrival
 from .records import measure, measure_sets

@@ -1,8 +1,8 @@
 """The two operations that stand in for d dimensions: opening an axis, and compressing."""
 
-from ..compile import draws
-from ..compile.jit import inline
-from ..compile.simd import (
+from ..._compile import draws
+from ..._compile.jit import inline
+from ..._compile.simd import (
     Lanes,
     Pointer,
     absolute,

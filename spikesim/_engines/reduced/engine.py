@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile import draws
+from ..._compile.simd import WIDTH
 from ..._model.problem import Parameters
 from ..._spec.arrays import Arrays, Integers, Words
 from ..._training.experiment import Experiment
-from ..compile import draws
-from ..compile.simd import WIDTH
 from ..engine import CHUNK
 from ..network.descent import descend_and_look_ahead
 from ..network.engine import NetworkEngine, load, store

@@ -1,8 +1,8 @@
 """Steps on short vectors, one replica to a lane."""
 
-from ..compile import draws
-from ..compile.jit import inline
-from ..compile.simd import Lanes, as_words, at, load, shifted, store, width
+from ..._compile import draws
+from ..._compile.jit import inline
+from ..._compile.simd import Lanes, as_words, at, load, shifted, store, width
 from ..network.descent import descend, descend_and_look_ahead
 from ..network.gradient import accumulate, backward, forward, stretch_and_label
 from ..network.routines import Space, kinds, routine

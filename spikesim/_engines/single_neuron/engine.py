@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from ..._compile import draws
+from ..._compile.jit import Kernel
+from ..._compile.simd import WIDTH, aligned_zeros
 from ..._model.features import stretch
 from ..._model.neuron import etas
 from ..._model.problem import Parameters
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Words
 from ..._training.experiment import Experiment
-from ..compile import draws
-from ..compile.jit import Kernel
-from ..compile.simd import WIDTH, aligned_zeros
 from ..compiled import CompiledEngine, step_sizes
 from ..tracker import Tracker, note_arrival
 from . import memory

@@ -5,12 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._spec.arrays import Integers, Reals
-from ..compile.abi import evaluate
-from ..compile.draws import STREAM_WORDS
-from ..compile.elementary import inverse_root
-from ..compile.jit import Kernel, inline, outline
-from ..compile.simd import (
+from ..._compile.abi import evaluate
+from ..._compile.draws import STREAM_WORDS
+from ..._compile.elementary import inverse_root
+from ..._compile.jit import Kernel, inline, outline
+from ..._compile.simd import (
     Lanes,
     Pointer,
     address,
@@ -24,6 +23,7 @@ from ..compile.simd import (
     wide,
     width,
 )
+from ..._spec.arrays import Integers, Reals
 from ..compiled import StepSizes, fill_step_sizes
 from ..tracker import LIVE, Tracker, count_up_to, next_level, oriented
 from . import memory as at

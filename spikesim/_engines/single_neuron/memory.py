@@ -1,7 +1,7 @@
 """The reduced kernel's working memory: named rows of one array, small enough for the L1 cache."""
 
-from ..compile.draws import STREAM_WORDS
-from ..compile.simd import WIDTH
+from ..._compile.draws import STREAM_WORDS
+from ..._compile.simd import WIDTH
 
 LANES = 32  # replicas that advance side by side
 BLOCK = 256  # samples, over all lanes, that are drawn at once

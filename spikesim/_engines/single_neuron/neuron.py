@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
+from ..._compile.abi import Function
+from ..._compile.jit import inline
+from ..._compile.simd import Lanes, fma
 from ..._spec.arrays import Reals
-from ..compile.abi import Function
-from ..compile.jit import inline
-from ..compile.simd import Lanes, fma
 from ..tracker import Tracker, arrive
 
 

@@ -4,10 +4,10 @@ A sample takes a fixed number of words from its replica's stream, so where block
 cannot change a path. The rare chi-square retries draw on the replica's spare stream.
 """
 
-from ..compile import draws
-from ..compile.abi import evaluate
-from ..compile.jit import inline, outline
-from ..compile.simd import (
+from ..._compile import draws
+from ..._compile.abi import evaluate
+from ..._compile.jit import inline, outline
+from ..._compile.simd import (
     WIDTH,
     Lanes,
     Pointer,

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from ..._spec.arrays import Reals
+from .._spec.arrays import Reals
 
 _INDEX = ir.IntType(32)
 WIDTH = 8  # two AVX2 registers: independent halves hide the latency of long polynomials

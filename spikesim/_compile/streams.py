@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from ..._spec.arrays import Words
+from .._spec.arrays import Words
 
 
 class Purpose(enum.IntEnum):

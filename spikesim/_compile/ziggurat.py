@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ..._spec.arrays import Reals
+from .._spec.arrays import Reals
 from . import draws
 from .jit import inline, outline
 from .simd import (

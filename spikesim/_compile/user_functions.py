@@ -15,10 +15,10 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from ..._model import probing
-from ..._model.activation import Activation
-from ..._model.functions import Link, known_points
-from ..._spec.part import kind_of
+from .._model import probing
+from .._model.activation import Activation
+from .._model.functions import Link, known_points
+from .._spec.part import kind_of
 from .abi import SIGNATURE, Function
 from .families import Member, split
 from .jit import OPTIONS, inline

@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from llvmlite import binding
 
-from ..._spec.errors import SettingError, notify
+from .._spec.errors import SettingError, notify
 
 if numba.config.DISABLE_JIT:
     raise SettingError(
@@ -37,8 +37,9 @@ def outline(function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def _source_digest() -> str:
-    engines = Path(__file__).parent.parent
-    sources = [*sorted(engines.rglob("*.py")), engines.parent / "_training/update.py"]
+    package = Path(__file__).parent.parent
+    compiled = "_compile/*.py", "_engines/**/*.py", "_training/update.py"
+    sources = [path for pattern in compiled for path in sorted(package.glob(pattern))]
     text = b"".join(path.read_bytes() for path in sources)
     return hashlib.sha256(text + numba.__version__.encode()).hexdigest()[:10]
 

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ..._spec.arrays import Reals
+from .._spec.arrays import Reals
 
 _REALS = types.CPointer(types.float64)
 # A function of several numbers finds a row of inputs for each, and gives the slope in the first.
