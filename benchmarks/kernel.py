@@ -7,9 +7,9 @@ import numpy as np
 
 from spikesim._compile.jit import OPTIONS
 from spikesim._compile.simd import address, aligned_zeros, wide
-from spikesim._engines.single_neuron import memory as at
-from spikesim._engines.single_neuron.engine import SingleNeuronEngine
-from spikesim._engines.single_neuron.samples import draw_words, fill_samples
+from spikesim._engines.neuron import workspace as at
+from spikesim._engines.neuron.engine import SingleNeuronEngine
+from spikesim._engines.neuron.samples import draw_words, fill_samples
 from spikesim._training.experiment import Experiment
 
 from .engines import PAPER, task

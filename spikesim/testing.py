@@ -24,14 +24,12 @@ from ._model.problem import replaced_members
 from ._plugins.registry import Provider, Registry
 from ._run.simulator import Simulator
 from ._run.stages import stage_of
-from ._spec.arrays import Reals
 from ._spec.errors import SpikesimError, SpikesimWarning
 from ._spec.part import defining_depth
-from ._spec.update_rule import rule_of
 from ._storage import load
 from ._training.initializers import PCA, Fixed, Initializer, Uniform
 from ._training.observers import Observer
-from ._training.optimizers import Optimizer, SphericalSGD
+from ._training.optimizers import Optimizer, SphericalSGD, commutes_with_rotations
 
 __all__ = [
     "assert_same_law",
@@ -111,7 +109,7 @@ def check_simulator(simulator: Simulator) -> None:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", SpikesimWarning)
         whole = simulator.run(3, seed=1)
-        _require((whole.status != "diverged").all(), "a replica went non-finite")
+        _require((whole.status != "diverged").all(), "a replica blew up")
         _same(
             whole.isel(replica=[0]),
             cloudpickle.loads(cloudpickle.dumps(simulator)).run(1, seed=1),
@@ -131,7 +129,7 @@ def _small(
 ) -> Simulator:
     return Simulator(
         model or Model("tanh", d=12, lam=1.0, eta=0.6),
-        initializer or (Fixed(0.3) if isinstance(model, Model | None) else Uniform()),
+        initializer or (Uniform() if model else Fixed(0.3)),
         optimizer or SphericalSGD(step_size=0.01),
         steps=_STEPS,
         observers=observers,
@@ -169,26 +167,13 @@ def check_initializer(initializer: Initializer, model: Any = None) -> None:
 
 def check_optimizer(optimizer: Optimizer, model: Any = None) -> None:
     """As `check_simulator`. If it is `equivariant`, turning all gradients turns its path alike."""
-    if rule_of(optimizer, 1).equivariant:
-        rng = np.random.default_rng(0)
-        gradients = rng.standard_normal((_STEPS, 7)) * np.geomspace(30, 1e-3, _STEPS)[:, None]
-        # Into more dimensions, since short vectors stand for longer ones.
-        turn = stats.ortho_group.rvs(11, random_state=rng)[:7]
-        x = np.array([0.6, 0.8, 0, 0, 0, 0, 0])
-        plain, turned = _path(optimizer, x, gradients), _path(optimizer, x @ turn, gradients @ turn)
+    if getattr(optimizer, "equivariant", False) is True:
         _require(
-            np.allclose(plain @ turn, turned, rtol=1e-7, atol=1e-9),
+            commutes_with_rotations(optimizer),
             "it says that it is equivariant, but its steps depend on the coordinates or on their "
             "number. Use only sums, multiples and dot products of vectors, or withdraw the promise",
         )
     check_simulator(_small(model, optimizer=optimizer))
-
-
-def _path(optimizer: Optimizer, x: Reals, gradients: Reals) -> Reals:
-    state, path = optimizer.initial_state(x.copy()), [x]
-    for gradient in gradients:
-        path.append(np.array(optimizer.update(path[-1].copy(), gradient.copy(), 0.05, state)))
-    return np.array(path)
 
 
 def check_observer(observer: Observer, model: Any = None) -> None:
@@ -203,7 +188,7 @@ def check_model(model: Any) -> None:
     start by `PCA` on those samples must repeat too.
     """
     rng = np.random.default_rng(0)
-    if isinstance(model, Model):
+    if hasattr(model, "gradient"):
         x, direction = rng.standard_normal((2, model.d)) / np.sqrt(model.d)
         batch = model.sample(rng, 5, model.initial_state(rng))
         ahead, behind = (model.mean_loss(x + h * direction, *batch) for h in (1e-6, -1e-6))

@@ -6,17 +6,17 @@ from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._training.experiment import Experiment
-from . import dense, diffusion, python, reduced, single_neuron
+from . import diffusion, network, neuron, numpy
 from .diffusion import Diffusion
 from .engine import Declaration
 
 # In order of preference. Those of one name run ever more, ever more slowly.
 ENGINES = [
-    single_neuron.ENGINE,
-    reduced.ENGINE,
-    python.REDUCED,
-    dense.ENGINE,
-    python.DENSE,
+    neuron.ENGINE,
+    network.REDUCED,
+    numpy.REDUCED,
+    network.DENSE,
+    numpy.DENSE,
     diffusion.ENGINE,
 ]
 
@@ -52,10 +52,6 @@ def choose(experiment: Experiment, name: str) -> tuple[Declaration, str]:
     raise SettingError(
         f"engine={name!r} cannot run this, because {refusals[name]}. Use engine={able!r} or 'auto'."
     )
-
-
-def uses_vectors(name: str) -> bool:
-    return any(engine.uses_vectors for engine in ENGINES if engine.name == name)
 
 
 def quicker_approximation(experiment: Experiment, chosen: Declaration) -> str | None:

@@ -6,12 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._model.problem import Parameters
-from .._spec.arrays import Arrays, Integers, Words
+from .._spec.arrays import Arrays, Integers, Reals, Words
 from .._training.drawing import Samples
 from .._training.experiment import Experiment
 
-CHUNK = 8  # samples of a batch that a kernel holds at once. Seeds' results depend on it.
+
+class Start(NamedTuple):
+    """One replica's parameters at step 0."""
+
+    weights: Reals
+    readout: Reals
+    bias: Reals
+    mirrors: Reals | None = None  # which lead to the optimizer's coordinates, if it has its own
 
 
 class Engine(abc.ABC):
@@ -44,7 +50,7 @@ class Engine(abc.ABC):
         return None
 
     @abc.abstractmethod
-    def begin(self, start: Parameters, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
         """One replica's entries in the state."""
 
     @abc.abstractmethod
@@ -79,7 +85,7 @@ class Declaration(NamedTuple):
     state_size: Callable[[Experiment], float] = lambda experiment: 0  # for a replica, if large
     uses_vectors: bool = False  # of length d
     exact: bool = True
-    # Why "auto" should prefer a later engine. It decides what a seed gives, so it must not change.
+    # Why "auto" should prefer a later engine.
     why_slower: Callable[[Experiment], str | None] = lambda experiment: None
 
 

@@ -11,7 +11,8 @@ from .._compile.simd import Lanes, from_bits, to_bits
 from .._spec.arrays import Integers, Reals
 
 LIVE, STOPPED, DIVERGED = 0, 1, 2
-LARGEST = 1e300  # for a network's sum of squares, beyond which a replica has diverged
+# Beyond this sum of squares a replica has diverged: a move of length 1 is then lost in rounding.
+LARGEST = 1e32
 
 
 class Tracker(NamedTuple):

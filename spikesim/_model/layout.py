@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from .._spec.arrays import Integers, Reals
+from .._spec.arrays import Reals
 
 
 class Array(NamedTuple):
@@ -17,7 +17,6 @@ class Array(NamedTuple):
     long_name: str
     sizes: Mapping[str, int] = {}
     kept: bool = True  # if not, only observers see it
-    yields: bool = True  # to an observer's variable, or a grid's dimension, of this name
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,8 +36,8 @@ class Layout:
 
     arrays: tuple[Array, ...] = attrs.field(converter=_kept_first)
     view: Callable[..., Any]
-    labelled: bool = True  # whether a sample costs a label
-    set_size: int | None = None  # of the training set, unless every sample is fresh
+    weights_shape: tuple[int, ...]  # as users' parts see them
+    ignores_sign: bool = False  # of the headline, which is as good when it is negative
 
     @property
     def headline(self) -> str:
@@ -58,8 +57,7 @@ class Layout:
 
     @property
     def reserved_names(self) -> set[str]:
-        firm = (array.name for array in self.arrays if not array.yields)
-        return {name + suffix for name in firm for suffix in ("", "_final")}
+        return {array.name + suffix for array in self.kept for suffix in ("", "_final")}
 
     def offsets(self) -> dict[str, int]:
         """Each array's first column."""
@@ -77,17 +75,17 @@ class Layout:
                 found[array.name] = columns.reshape(rows.shape[:-1] + array.shape)
         return found
 
-    def samples_drawn(self, steps: Integers, batch: int) -> Integers:
-        """How many samples these many steps take, counting those that are met again."""
-        if self.set_size is None:
-            return steps * batch
-        epochs, within = divmod(steps, -(-self.set_size // batch))
-        return epochs * self.set_size + within * batch
+
+class Recording(NamedTuple):
+    """What the rest of an experiment asks of a model's layout."""
+
+    on_sphere: bool
+    wanted: Mapping[str, bool]  # the optional arrays that are needed, and whether to keep each
+    older_format: bool = False  # the run began in format 1 or 2, and keeps its headline
 
 
 @functools.singledispatch
-def layout_of(model: Any, on_sphere: bool, wanted: Mapping[str, bool]) -> Layout:
-    """`wanted` names the optional arrays that observers need, and says whether to keep each."""
+def layout_of(model: Any, recording: Recording) -> Layout:
     raise NotImplementedError
 
 

@@ -2,36 +2,39 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
 
 from .._spec.arrays import Reals
-from .._spec.checks import checked, nested_numbers, numbers_for, real, whole
+from .._spec.checks import checked, nested_numbers, numbers_for, one_of, real, whole
 from .._spec.description import label
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_D, MAX_WIDTH
-from .._spec.part import Part, built_in
+from .._spec.part import built_in
 from .activation import Activation, as_activation
-from .data import Finite, Table, as_data, has_signs, set_size
-from .features import Features, as_spikes
-from .layout import Array, Layout, coordinates_of, layout_of
+from .data import Finite, Table, as_data, has_signs
+from .distribution import Distribution
+from .layout import Array, Layout, Recording, coordinates_of, layout_of
 from .losses import NEED_SIGNS, Loss, as_loss, loss_of
-from .problem import Problem, Student, changed_law, own_frame, problem_of, replaced_members
-from .teacher import (
-    StudentNoise,
-    Teacher,
-    as_noise,
-    as_teacher,
-    check_labels,
-    gives_signs,
-    noise_dof,
-    noise_std,
-    with_noise,
+from .measures import headline_name
+from .objective import Objective, Reconstruction, Student
+from .problem import (
+    BASES,
+    BaseModel,
+    LabelledModel,
+    Problem,
+    changed_law,
+    own_draws,
+    problem_of,
+    refuse_unused_methods,
+    replaced_members,
 )
+from .teacher import StudentNoise, Teacher, as_noise, as_teacher, check_labels, noise_dof, noise_std
 
+_CHEAP_SPAN = 16  # neurons. Finding the span of more costs as much as many steps
 Numbers = float | Sequence[float]
 
 
@@ -40,10 +43,8 @@ def _activation(value: Activation | str) -> Activation:
 
 
 @attrs.frozen
-class _Layer(Part):
+class _Layer(BaseModel):
     """What the two share: the first layer, and the features that it sees."""
-
-    _kind: ClassVar[str] = "model"
 
     activation: Activation = attrs.field(converter=_activation)
     d: int = checked(whole, 1, MAX_D, default=None)
@@ -53,13 +54,15 @@ class _Layer(Part):
         nested_numbers, -1, 1, default=None, kw_only=True
     )
     data: Finite | Table | None = checked(as_data, default=None, kw_only=True)
+    basis: str = checked(one_of, *BASES, default="random", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
+        refuse_unused_methods(self)
         if isinstance(self.data, Table):
             self._fit_table(self.data)
         elif self.d is None:
             raise SettingError("give d, the dimension of the features")
-        if (axes := self._problem.features.axes) > self.d:
+        if (axes := self._problem.distribution.frame_axes) > self.d:
             raise SettingError(
                 f"the teacher's directions and the spikes span {axes} dimensions, so d must be at "
                 f"least that, not {self.d}"
@@ -79,49 +82,44 @@ class _Layer(Part):
             raise SettingError(f"{reason}, which a Table would not use: leave out one of them")
 
     @functools.cached_property
-    def _problem(self) -> Problem:
+    def _problem(self) -> Problem:  # type: ignore[override]
         return self._assemble()
 
     def _assemble(self) -> Problem:
         raise NotImplementedError
 
-    def _features(self, rank: int | None) -> Features:
+    def _distribution(self, teacher: Teacher | None, noise: Any = 0.0) -> Distribution:
         if isinstance(self.data, Table):
-            return Features(0, np.zeros(0), np.zeros((0, 0)))
-        return as_spikes(self.lam, self.eta, rank)
+            return Distribution.of_table(self.data)
+        rest = {"teacher": teacher, "noise": noise, "data": self.data} | own_draws(self)
+        return Distribution.spiked(self.lam, self.eta, teacher.rank if teacher else None, **rest)
 
     @functools.cached_property
     def frame(self) -> Reals:
         """Orthonormal rows of length d: the directions e₁ … e_rank, then what the spikes add."""
-        return np.eye(self._problem.features.axes, self.d)
+        return np.eye(self._problem.distribution.frame_axes, self.d)
 
     @functools.cached_property
     def spikes(self) -> Reals:
         """The spikes, as rows of length d."""
-        return self._problem.features.spikes @ self.frame
-
-    def features(self, rng: np.random.Generator, count: int) -> Reals:
-        """`count` fresh feature vectors, as rows."""
-        return self._problem.features.stretched(rng.standard_normal((count, self.d)), self._frame)
+        return self._problem.distribution.spikes @ self.frame
 
     @functools.cached_property
-    def _frame(self) -> Reals | None:
-        return own_frame(self)
-
-    def initial_state(self, rng: np.random.Generator) -> dict[str, Any]:
-        """Numeric arrays that one replica's `sample` keeps from step to step."""
-        return {}
-
-    def sample(
-        self, rng: np.random.Generator, count: int, state: dict[str, Any]
-    ) -> tuple[Reals, Any]:
-        """The features and labels of one step's batch."""
-        return self.features(rng, count), None
+    def _frame(self) -> Reals | None:  # type: ignore[override]
+        replaced = replaced_members(self)
+        if "spikes" in replaced:
+            raise SettingError("the spikes must follow from eta: replace frame instead")
+        if "frame" not in replaced:
+            return None
+        frame, axes = np.asarray(self.frame, float), self._problem.distribution.frame_axes
+        if frame.shape != (axes, self.d) or not np.allclose(frame @ frame.T, np.eye(axes), 0, 1e-9):
+            raise SettingError(f"frame must be {axes} orthogonal unit vectors of length d, as rows")
+        return frame
 
 
 @built_in("network")
 @attrs.frozen
-class Network(_Layer):
+class Network(_Layer, LabelledModel):
     """The student Σⱼ readoutⱼ·f(wⱼ·a + biasⱼ), on features a ~ N(0, I + Σₛ λₛvₛvₛᵀ) or your own.
 
     With its defaults it has the law of `Model`. A subclass may replace `features`, `labels`,
@@ -138,10 +136,15 @@ class Network(_Layer):
         noise: The standard deviation of Gaussian label noise, or a `StudentNoise`.
         loss: A name or a `Loss`.
         readout: Its starting value, a number or one for each neuron. By default 1/width.
-        readout_std: The deviation of normal noise that is added to that.
+        readout_std: The deviation of normal noise that is added to that. If both are left out for
+            a `Table` or a classification loss, the readout is normal with the variance 1/width.
         bias: Its starting value, a number or one for each neuron.
         bias_std: The deviation of normal noise that is added to that.
         data: `Finite(samples)` or a `Table`. By default every sample is fresh.
+        basis: The coordinates of an optimizer that treats them differently, as `Adam` does. In
+            "random" ones, which each replica draws, the directions are spread over all of them. With
+            "axes" the directions are the first axes, which is a sparse problem. Starts, observers
+            and `weights` always see the directions on the first axes.
 
     Example:
         >>> model = Network("relu", d=10**6, width=4, teacher=Teacher("relu", rank=2))
@@ -151,44 +154,36 @@ class Network(_Layer):
     noise: float | StudentNoise = checked(as_noise, default=0.0, kw_only=True)
     loss: str | Loss = checked(as_loss, default="square", kw_only=True)
     readout: Numbers | None = checked(nested_numbers, default=None, kw_only=True)
-    readout_std: float = checked(real, 0, default=0.0, kw_only=True)
+    readout_std: float | None = checked(real, 0, default=None, kw_only=True)
     bias: Numbers = checked(nested_numbers, default=0.0, kw_only=True)
     bias_std: float = checked(real, 0, default=0.0, kw_only=True)
 
     def _assemble(self) -> Problem:
-        readout = 1 / self.width if self.readout is None else self.readout
-        student = Student(
-            self.activation,
-            numbers_for("readout", readout, self.width, "neuron"),
-            numbers_for("bias", self.bias, self.width, "neuron"),
-            self.readout_std,
-            self.bias_std,
-        )
         teacher = None
         if isinstance(self.data, Table):
             _check_table_labels(self.loss, self.data)
         else:
             teacher = self.teacher or Teacher(self.activation)
-            if not {"labels", "sample"} & set(replaced_members(self)):
+            if not own_draws(self)["own_labels"]:
                 check_labels(self.loss, lambda: teacher, self.noise)
-        features = self._features(teacher.rank if teacher else None)
-        return Problem(
-            self.d, features, student, teacher, loss_of(self.loss), self.noise, self.data
+        objective = Objective(self._student(teacher), loss_of(self.loss))
+        return Problem(self.d, self._distribution(teacher, self.noise), objective)
+
+    def _student(self, teacher: Teacher | None) -> Student:
+        """Only regression on a teacher can do with a fixed readout, all of one sign."""
+        trains_all = teacher is None or (isinstance(self.loss, str) and self.loss in NEED_SIGNS)
+        readout, std = 1 / self.width if self.readout is None else self.readout, self.readout_std
+        if trains_all and self.readout is None and std is None:
+            readout, std = 0.0, self.width**-0.5
+        return Student(
+            self.activation,
+            numbers_for("readout", readout, self.width, "neuron"),
+            numbers_for("bias", self.bias, self.width, "neuron"),
+            std or 0.0,
+            self.bias_std,
+            has_readout=True,
+            trains_all=trains_all,
         )
-
-    def labels(self, rng: np.random.Generator, features: Reals) -> Reals:
-        """One label for each row of features."""
-        teacher, frame = self._problem.teacher, self._frame
-        assert teacher
-        z = features[:, : teacher.rank] if frame is None else features @ frame[: teacher.rank].T
-        return with_noise(rng, teacher(z), self.noise)
-
-    def sample(
-        self, rng: np.random.Generator, count: int, state: dict[str, Any]
-    ) -> tuple[Reals, Any]:
-        """The features and labels of one step's batch."""
-        features = self.features(rng, count)
-        return features, self.labels(rng, features)
 
 
 def _check_table_labels(loss: str | Loss, table: Table) -> None:
@@ -212,7 +207,7 @@ class Autoencoder(_Layer):
     """Tied weights that learn to rebuild the features, with no labels: ℓ = ‖a − Σⱼ wⱼ·f(wⱼ·a)‖².
 
     Linear, of width 1 and under `SphericalSGD`, it is Oja's rule. Its `alignment` is with the
-    spikes.
+    spikes. A subclass's `sample` may return other targets to rebuild, as denoising needs.
 
     Args:
         activation: f, as a name or an `Activation`.
@@ -222,29 +217,12 @@ class Autoencoder(_Layer):
         eta: For each spike, a row of its overlaps with the directions that a later teacher will
             have. Without it, the directions are the spikes themselves.
         data: `Finite(samples)` or a `Table`. By default every sample is fresh.
+        basis: As for a `Network`.
     """
 
     def _assemble(self) -> Problem:
         student = Student(self.activation, (1.0,) * self.width, (0.0,) * self.width)
-        return Problem(self.d, self._features(None), student, None, None, data=self.data)
-
-
-@problem_of.register
-def _problem(model: _Layer) -> Problem:
-    return model._problem
-
-
-@own_frame.register
-def _own_frame(model: _Layer) -> Reals | None:
-    replaced = replaced_members(model)
-    if "spikes" in replaced:
-        raise SettingError("the spikes must follow from eta: replace frame instead")
-    if "frame" not in replaced:
-        return None
-    frame, axes = np.asarray(model.frame, float), model._problem.features.axes
-    if frame.shape != (axes, model.d) or not np.allclose(frame @ frame.T, np.eye(axes), atol=1e-9):
-        raise SettingError(f"frame must be {axes} orthogonal unit vectors of length d, as rows")
-    return frame
+        return Problem(self.d, self._distribution(None), Reconstruction(student))
 
 
 class Records:
@@ -257,69 +235,68 @@ class Records:
         raise AttributeError(f"this model's records have no {name!r}, only {', '.join(vars(self))}")
 
 
-def labels_are_signs(model: Any) -> bool:
-    problem = problem_of(model)
-    if isinstance(problem.data, Table):
-        return problem.loss is not None and has_signs(problem.data)
-    plain = problem.teacher and not {"labels", "sample"} & set(replaced_members(model))
-    return bool(plain and problem.teacher and gives_signs(problem.teacher, problem.noise))
-
-
 @layout_of.register
-def _layout(model: _Layer, on_sphere: bool, wanted: Mapping[str, bool]) -> Layout:
-    problem, table = model._problem, model.data if isinstance(model.data, Table) else None
-    neuron, spikes, arrays = {"neuron": model.width}, len(problem.features.lam), []
+def _layout(model: _Layer, recording: Recording) -> Layout:
+    problem, wanted = problem_of(model), recording.wanted
+    distribution, neuron = problem.distribution, {"neuron": model.width}
     sets = {"train": "training set"} if model.data and wanted.get("train") else {}
-    if table:
+    if table := distribution.table:
         held = len(table.test_features) > 0
         sets = ({"test": "held-out rows"} if held else {"train": "training set"}) | sets
-    else:
-        goal = "teacher's directions" if problem.teacher else "spikes"
-        directions = neuron | {"direction": problem.features.rank}
-        arrays.append(Array("alignment", f"alignment with the {goal}"))
-        arrays.append(Array("overlap", "overlap with the direction", directions))
-        if spikes:
-            arrays.append(
-                Array("spike_overlap", "overlap with the spike", neuron | {"spike": spikes})
-            )
+    arrays = [] if table else _overlap_arrays(problem, recording)
     for name, meaning in sets.items():
         arrays.append(Array(f"{name}_loss", f"loss on the {meaning}"))
-        if wanted.get(name) and labels_are_signs(model):
+        if wanted.get(name) and problem.objective.labelled and distribution.labels_are_signs:
             arrays.append(Array(f"{name}_accuracy", f"accuracy on the {meaning}"))
     arrays.append(Array("norm", "length of the weights", neuron))
-    if problem.loss:
+    if problem.student.has_readout:
         arrays += [Array("readout", "readout", neuron), Array("bias", "bias", neuron)]
     if wanted.get("weights"):
         arrays.append(Array("weights", "weights", neuron | {"feature": model.d}))
     if "gram" in wanted:
         pairs = neuron | {"other_neuron": model.width}
         arrays.append(Array("gram", "overlap between neurons", pairs, kept=wanted["gram"]))
-    arrays[0] = arrays[0]._replace(yields=False)
-    return Layout(tuple(arrays), Records, problem.loss is not None, set_size(model.data))
+    return Layout(tuple(arrays), Records, (model.width, model.d))
+
+
+def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
+    """With the headline first."""
+    distribution, width = problem.distribution, problem.student.width
+    goal = "teacher's directions" if distribution.teacher else "spikes"
+    arrays = [Array("alignment", f"alignment with the {goal}")]
+    if distribution.teacher and not recording.older_format:
+        span = Array("subspace_overlap", "overlap of the neurons' span with the teacher's")
+        if headline_name(problem) == span.name:
+            arrays.insert(0, span)
+        elif width <= _CHEAP_SPAN or recording.wanted.get("gram") or span.name in recording.wanted:
+            arrays.append(span)
+    directions = {"neuron": width, "direction": distribution.rank}
+    arrays.append(Array("overlap", "overlap with the direction", directions))
+    if count := len(distribution.lam):
+        spikes = {"neuron": width, "spike": count}
+        arrays.append(Array("spike_overlap", "overlap with the spike", spikes))
+    return arrays
 
 
 @coordinates_of.register
 def _coordinates(model: _Layer) -> dict[str, Any]:
-    problem = model._problem
-    lam, overlaps = problem.features.lam, problem.features.spikes[:, : problem.features.rank]
+    distribution, objective = problem_of(model).distribution, problem_of(model).objective
+    lam, overlaps = distribution.lam, distribution.spikes[:, : distribution.rank]
     single = {"lam": len(lam) <= 1, "eta": model.eta is None or overlaps.size == 1}
-    apart = ["activation", "d", "width", "noise", "teacher", "loss", "data"]
+    apart = ["activation", "d", "width", "noise", "teacher", "loss", "data", "basis"]
     apart += [name for name in ("readout_std", "bias", "bias_std") if not getattr(model, name, 0)]
-    table = isinstance(model.data, Table)
-    return {
+    table = distribution.table
+    found = {
         "model": label(model, (*apart, *(name for name in single if single[name]))),
         "activation": str(model.activation),
-        "teacher": str(problem.teacher or (model.data if table and problem.loss else "none")),
-        "loss": str(problem.loss or "reconstruction"),
+        "teacher": str(distribution.teacher or (objective.labelled and table) or "none"),
+        "loss": str(objective.loss or "reconstruction"),
         "d": model.d,
         "lam": float(lam.sum()) if single["lam"] and not table else math.nan,
         "eta": overlaps.item() if single["eta"] and model.eta is not None else math.nan,
-        "noise": noise_std(problem),
-        "noise_dof": noise_dof(problem, math.nan),
+        "noise": noise_std(distribution),
+        "noise_dof": noise_dof(distribution, math.nan),
         "width": model.width,
-    } | _set_coordinates(model.data)
-
-
-def _set_coordinates(data: Finite | Table | None) -> dict[str, Any]:
-    name = str(data) if isinstance(data, Table) else "finite"
-    return {"training_set": name, "set_size": set_size(data)} if data else {}
+    }
+    training_set = {"training_set": str(table or "finite"), "set_size": distribution.set_size}
+    return found | (training_set if model.data else {})

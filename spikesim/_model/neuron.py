@@ -2,24 +2,34 @@
 
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import attrs
 import numpy as np
 
 from .._spec.arrays import Integers, Reals
-from .._spec.checks import checked, real, whole
+from .._spec.checks import checked, one_of, real, whole
 from .._spec.description import label
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_D
-from .._spec.part import Part, built_in
+from .._spec.part import built_in
 from .activation import Activation, as_activation
-from .features import Features, stretch
-from .layout import Array, Layout, coordinates_of, layout_of
+from .distribution import Distribution
+from .layout import Array, Layout, Recording, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
-from .problem import Problem, Student, own_frame, problem_of, replaced_members
-from .teacher import StudentNoise, Teacher, as_noise, check_labels, noise_dof, noise_std, with_noise
+from .measures import counted_signs
+from .objective import Objective, OwnObjective, Parameters, Student
+from .problem import (
+    BASES,
+    LabelledModel,
+    Problem,
+    own_draws,
+    problem_of,
+    refuse_unused_methods,
+    replaced_members,
+)
+from .space import remainder
+from .teacher import StudentNoise, Teacher, as_noise, check_labels, noise_dof, noise_std
 
 
 # Unlike `checked`, named converters tell type checkers what may be passed.
@@ -39,11 +49,11 @@ def _dimension(value: float) -> int:
 
 @built_in("model")
 @attrs.frozen
-class Model(Part):
+class Model(LabelledModel):
     """The paper's single neuron f(a·x), on features a ~ N(0, I + λvvᵀ) with labels g(a·v₀) + ε.
 
-    A subclass may replace any of the methods, `target` and `transverse`. It then runs on the dense
-    engine, and `theory` refuses it.
+    It is a `Network` of width 1, with the paper's names for its overlaps. A subclass may replace any
+    of the methods, `target` and `transverse`. It then runs on the dense engine, without `theory`.
 
     Args:
         activation: f, as a name or an `Activation`.
@@ -53,9 +63,8 @@ class Model(Part):
         noise: The standard deviation of the Gaussian ε, or a `StudentNoise`.
         teacher: g, by default the same as f.
         loss: A `Loss` or a name, such as "square" for (f − y)², or "correlation" for −y·f.
+        basis: As for a `Network`. It matters only to an optimizer such as `Adam`.
     """
-
-    _kind: ClassVar[str] = "model"
 
     activation: Activation = attrs.field(converter=_student)
     d: int = attrs.field(converter=_dimension)
@@ -64,12 +73,43 @@ class Model(Part):
     noise: float | StudentNoise = checked(as_noise, default=0.0)
     teacher: Activation | None = attrs.field(default=None, converter=_teacher)
     loss: str | Loss = checked(as_loss, default="square")
+    basis: str = checked(one_of, *BASES, default="random", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if self.lam > 0:
             require_spike(self, "lam > 0")
-        if self.loss != "square" and not {"labels", "sample"} & set(replaced_members(self)):
+        refuse_unused_methods(self)
+        replaced = replaced_members(self)
+        if "mean_loss" in replaced and "gradient" not in replaced:
+            raise SettingError(
+                f"{type(self).__name__} replaces mean_loss but not gradient, so training would "
+                "ignore it. Define gradient too, or give the model loss=Loss(...)."
+            )
+        if self.loss != "square" and not own_draws(self)["own_labels"]:
             check_labels(self.loss, lambda: Teacher(self.teacher or self.activation), self.noise)
+
+    @functools.cached_property
+    def _problem(self) -> Problem:  # type: ignore[override]
+        count = 0 if self.eta is None else 1
+        spikes = np.array([self.lam])[:count], np.array([etas(self)])[:count]
+        teacher = Teacher(self.teacher or self.activation)
+        distribution = Distribution(1, *spikes, teacher, self.noise, **own_draws(self))  # type: ignore[arg-type]
+        parts = Student(self.activation), loss_of(self.loss)
+        is_own = "gradient" in replaced_members(self)
+        return Problem(
+            self.d, distribution, OwnObjective(*parts, self) if is_own else Objective(*parts)
+        )
+
+    @functools.cached_property
+    def _frame(self) -> Reals | None:  # type: ignore[override]
+        if not {"target", "transverse", "spike"} & set(replaced_members(self)):
+            return None
+        frame = np.array([self.target, self.transverse])
+        if frame.shape != (2, self.d) or not np.allclose(frame @ frame.T, np.eye(2), atol=1e-9):
+            raise SettingError("target and transverse must be orthogonal unit vectors of length d")
+        if not np.allclose(self.spike, np.array(etas(self)) @ frame, atol=1e-9):
+            raise SettingError("spike must follow from eta: replace transverse instead")
+        return frame
 
     @functools.cached_property
     def target(self) -> Reals:
@@ -89,60 +129,17 @@ class Model(Part):
         eta1, eta2 = etas(self)
         return eta1 * self.target + eta2 * self.transverse
 
-    def features(self, rng: np.random.Generator, count: int) -> Reals:
-        """`count` fresh feature vectors, as rows."""
-        z = rng.standard_normal((count, self.d))
-        if self.lam:
-            z += np.outer(stretch(self.lam) * (z @ self.spike), self.spike)
-        return z
-
-    def labels(self, rng: np.random.Generator, features: Reals) -> Reals:
-        """One label for each row of features."""
-        clean = (self.teacher or self.activation)(features @ self.target)
-        return with_noise(rng, clean, self.noise)
-
-    def initial_state(self, rng: np.random.Generator) -> dict[str, Any]:
-        """Numeric arrays that one replica's `sample` keeps from step to step."""
-        return {}
-
-    def sample(
-        self, rng: np.random.Generator, count: int, state: dict[str, Any]
-    ) -> tuple[Reals, Reals]:
-        """The features and labels of one step's batch."""
-        features = self.features(rng, count)
-        return features, self.labels(rng, features)
-
     def mean_loss(self, x: Reals, features: Reals, labels: Reals) -> float:
         """The loss at weights x, averaged over the samples."""
-        output = self.activation(features @ x)
-        return float(np.mean(loss_of(self.loss)(output, labels)))
+        return Objective.mean_loss(self._problem.objective, _neuron(x), features, labels)
 
     def gradient(self, x: Reals, features: Reals, labels: Reals) -> Reals:
         """The Euclidean gradient of `mean_loss` in x."""
-        u = features @ x
-        outer = loss_of(self.loss).derivative(self.activation(u), labels)
-        return (outer * self.activation.derivative(u) / len(u)) @ features
+        return Objective.gradient(self._problem.objective, _neuron(x), features, labels).weights[0]
 
 
-@own_frame.register
-def _own_frame(model: Model) -> Reals | None:
-    """It refuses a subclass whose directions would make the overlaps mean something else."""
-    if not {"target", "transverse", "spike"} & set(replaced_members(model)):
-        return None
-    frame = np.array([model.target, model.transverse])
-    if frame.shape != (2, model.d) or not np.allclose(frame @ frame.T, np.eye(2), atol=1e-9):
-        raise SettingError("target and transverse must be orthogonal unit vectors of length d")
-    if not np.allclose(model.spike, np.array(etas(model)) @ frame, atol=1e-9):
-        raise SettingError("spike must follow from eta: replace transverse instead")
-    return frame
-
-
-@problem_of.register
-def _problem(model: Model) -> Problem:
-    spikes = 0 if model.eta is None else 1
-    features = Features(1, np.array([model.lam])[:spikes], np.array([etas(model)])[:spikes])
-    teacher, loss = Teacher(model.teacher or model.activation), loss_of(model.loss)
-    return Problem(model.d, features, Student(model.activation), teacher, loss, model.noise)
+def _neuron(x: Reals) -> Parameters:
+    return Parameters(np.asarray(x)[None], np.ones(1), np.zeros(1))
 
 
 def require_spike(model: Model, user: str) -> None:
@@ -155,7 +152,7 @@ def require_spike(model: Model, user: str) -> None:
 def etas(model: Model) -> tuple[float, float]:
     """(η₁, η₂). Without a spike the direction does not matter."""
     eta = 1.0 if model.eta is None else model.eta
-    return eta, math.sqrt((1 - eta) * (1 + eta))
+    return eta, remainder(eta)
 
 
 @attrs.frozen
@@ -175,23 +172,29 @@ class Overlaps:
 
 
 _OVERLAPS = (
-    Array("m1", "overlap with the target", yields=False),
-    Array("m2", "overlap with the part of the spike orthogonal to the target", yields=False),
-    Array("q", "length outside the plane of target and spike", yields=False),
+    Array("m1", "overlap with the target"),
+    Array("m2", "overlap with the part of the spike orthogonal to the target"),
+    Array("q", "length outside the plane of target and spike"),
 )
 
 
 @layout_of.register
-def _layout(model: Model, on_sphere: bool, wanted: Mapping[str, bool]) -> Layout:
-    norm = [] if on_sphere else [Array("norm", "length of the weights")]
-    weights = [Array("weights", "weights", {"feature": model.d})] if wanted.get("weights") else []
-    return Layout((*_OVERLAPS, *norm, *weights), Overlaps)
+def _layout(model: Model, recording: Recording) -> Layout:
+    norm = [] if recording.on_sphere else [Array("norm", "length of the weights")]
+    weights = [Array("weights", "weights", {"feature": model.d})] * ("weights" in recording.wanted)
+    return Layout((*_OVERLAPS, *norm, *weights), Overlaps, (model.d,), ignores_sign=_is_even(model))
+
+
+def _is_even(model: Model) -> bool:
+    """Whether −x fits the labels as well as x does."""
+    return not counted_signs(problem_of(model), False, False).any()
 
 
 @coordinates_of.register
 def _coordinates(model: Model) -> dict[str, Any]:
+    apart = "activation", "d", "lam", "eta", "noise", "teacher", "loss", "basis"
     return {
-        "model": label(model, ("activation", "d", "lam", "eta", "noise", "teacher", "loss")),
+        "model": label(model, apart),
         "activation": str(model.activation),
         "teacher": str(model.teacher or model.activation),
         "loss": str(model.loss),
@@ -200,4 +203,5 @@ def _coordinates(model: Model) -> dict[str, Any]:
         "eta": math.nan if model.eta is None else model.eta,
         "noise": noise_std(model),
         "noise_dof": noise_dof(model, math.nan),
+        "target_sign": "ignored" if _is_even(model) else "counts",
     }

@@ -1,104 +1,139 @@
-"""Any model taken apart: its data, its teacher, its student and its loss."""
+"""Any model taken apart: a space, a distribution in it, and a student's objective."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from .._spec.arrays import Reals
-from .._spec.part import BUILT_IN_CLASSES, overridden
-from .activation import Activation
-from .data import Finite, Table
-from .features import Features
-from .losses import Loss
-from .teacher import StudentNoise, Teacher
+from .._spec.description import describe, digest
+from .._spec.errors import SettingError
+from .._spec.part import BUILT_IN_CLASSES, Part, overridden
+from .distribution import Distribution
+from .objective import Objective, Student
+from .space import Space
 
-
-class Parameters(NamedTuple):
-    """A student's. The weights have a row for each neuron, on d axes or on the first few."""
-
-    weights: Reals
-    readout: Reals
-    bias: Reals
-
-
-@attrs.frozen(eq=False)
-class Student:
-    """Σⱼ readoutⱼ·f(wⱼ·a + biasⱼ), with the law of the readout and bias at the start."""
-
-    activation: Activation
-    readout: tuple[float, ...] = (1.0,)
-    bias: tuple[float, ...] = (0.0,)
-    readout_std: float = 0.0
-    bias_std: float = 0.0
-
-    @property
-    def width(self) -> int:
-        return len(self.readout)
-
-    def draw_readout_and_bias(self, rng: np.random.Generator) -> tuple[Reals, Reals]:
-        readout, bias = (
-            np.array(mean) + (std * rng.standard_normal(self.width) if std else 0.0)
-            for mean, std in [(self.readout, self.readout_std), (self.bias, self.bias_std)]
-        )
-        return readout, bias
+BASES = "random", "axes"
+_METHODS = {
+    "features",
+    "sample",
+    "frame",
+    "target",
+    "transverse",
+    "labels",
+    "mean_loss",
+    "gradient",
+    "spike",
+    "spikes",
+}
 
 
 @attrs.frozen(eq=False)
 class Problem:
-    """A table has no teacher. An autoencoder has none either, and no `loss` but its own."""
-
     d: int
-    features: Features
-    student: Student
-    teacher: Teacher | None
-    loss: Loss | None
-    noise: float | StudentNoise = 0.0
-    data: Finite | Table | None = None
+    distribution: Distribution
+    objective: Objective
 
-    def outputs(self, at: Parameters, features: Reals) -> Reals:
-        """For each row of features: a number, or an autoencoder's reconstruction."""
-        values = self.student.activation(features @ at.weights.T + at.bias)
-        return values @ (at.readout if self.loss else at.weights)
-
-    def losses(self, outputs: Reals, features: Reals, labels: Any) -> Reals:
-        return self.loss(outputs, labels) if self.loss else ((features - outputs) ** 2).sum(-1)
-
-    def gradient(self, at: Parameters, features: Reals, labels: Any) -> Parameters:
-        """Of the mean loss."""
-        activation, u = self.student.activation, features @ at.weights.T + at.bias
-        values, slopes = activation(u), activation.derivative(u)
-        if self.loss is None:
-            errors = 2 / len(u) * (values @ at.weights - features)
-            weights = values.T @ errors + (errors @ at.weights.T * slopes).T @ features
-            return Parameters(weights, 0 * at.readout, 0 * at.bias)
-        outer = self.loss.derivative(values @ at.readout, labels) / len(u)
-        inner = outer[:, None] * slopes * at.readout
-        return Parameters(inner.T @ features, outer @ values, inner.sum(0))
+    @property
+    def student(self) -> Student:
+        return self.objective.student
 
 
-@functools.singledispatch
+class BaseModel(Part):
+    """What all models do alike. Each assembles its `Problem` from its own settings."""
+
+    __slots__ = ()
+    _kind: ClassVar[str] = "model"
+    _problem: Problem
+    _frame: Reals | None  # its axes as rows of length d, unless they are the first coordinates
+
+    def features(self, rng: np.random.Generator, count: int) -> Reals:
+        """`count` fresh feature vectors, as rows."""
+        normals = rng.standard_normal((count, self._problem.d))
+        return self._problem.distribution.stretched(normals, self._frame)
+
+    def initial_state(self, rng: np.random.Generator) -> dict[str, Any]:
+        """Numeric arrays that one replica's `sample` keeps from step to step."""
+        return {}
+
+    def sample(
+        self, rng: np.random.Generator, count: int, state: dict[str, Any]
+    ) -> tuple[Reals, Any]:
+        """The features of one step's batch, and what the student is to make of them."""
+        return self.features(rng, count), None
+
+
+class LabelledModel(BaseModel):
+    __slots__ = ()
+
+    def labels(self, rng: np.random.Generator, features: Reals) -> Reals:
+        """One label for each row of features."""
+        in_frame = features if self._frame is None else features @ self._frame.T
+        return self._problem.distribution.labels(rng, in_frame)
+
+    def sample(
+        self, rng: np.random.Generator, count: int, state: dict[str, Any]
+    ) -> tuple[Reals, Any]:
+        """The features and labels of one step's batch."""
+        features = self.features(rng, count)
+        return features, self.labels(rng, features)
+
+
 def problem_of(model: Any) -> Problem:
-    raise NotImplementedError
+    return model._problem
 
 
-@functools.singledispatch
-def own_frame(model: Any) -> Reals | None:
-    """The frame's axes as rows of length d, or None if they are the first coordinates."""
-    return None
+def space_of(model: Any, whole: bool = False) -> Space:
+    return Space(model.d, model._problem.distribution.frame_axes, whole, model._frame)
+
+
+def task_of(model: Any) -> str:
+    """What is the same for models whose labels come from the same function, and for no others."""
+    distribution = model._problem.distribution
+    own = type(model).__name__ if distribution.own_labels else None
+    return digest(describe(distribution.teacher), distribution.table, own)
 
 
 def replaced_members(model: Any) -> list[str]:
-    return overridden(model, _built_in_base(model))
+    """Those of its built-in class that a subclass replaces."""
+    return [] if type(model) in BUILT_IN_CLASSES else overridden(model, _built_in_base(type(model)))
+
+
+def own_draws(model: Any) -> dict[str, bool]:
+    """What a subclass draws in its own way, as settings of a `Distribution`."""
+    replaced = set(replaced_members(model))
+    own_labels = bool(replaced & {"labels", "sample"})
+    return {"own_features": bool(replaced & {"features", "sample"}), "own_labels": own_labels}
 
 
 def changed_law(model: Any) -> str | None:
     """Why the model's law may not be that of its built-in class, or None if it is."""
     if replaced := replaced_members(model):
-        return f"{type(model).__name__} replaces {_built_in_base(model).__name__}.{replaced[0]}"
+        base = _built_in_base(type(model))
+        return f"{type(model).__name__} replaces {base.__name__}.{replaced[0]}"
     return None
 
 
-def _built_in_base(model: Any) -> type:
-    return next(cls for cls in type(model).__mro__ if cls in BUILT_IN_CLASSES)
+def refuse_unused_methods(model: Any) -> None:
+    """A subclass may define a method that only another kind of model has, and expect its effect."""
+    if type(model) in BUILT_IN_CLASSES:
+        return
+    base = _built_in_base(type(model))
+    settings = attrs.fields_dict(type(model))
+    for name in sorted(_METHODS - set(settings)):
+        if hasattr(type(model), name) and not hasattr(base, name):
+            obeyed = sorted(own for own in _METHODS - {"spike", "spikes"} if hasattr(base, own))
+            hint = " For another loss, give a Network loss=Loss(...)." * (
+                name in ("mean_loss", "gradient")
+            )
+            raise SettingError(
+                f"{type(model).__name__} defines {name}, which {base.__name__} would never use. "
+                f"A subclass may replace {', '.join(obeyed)}.{hint} If it is only a helper, "
+                "rename it."
+            )
+
+
+@functools.lru_cache(64)
+def _built_in_base(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base in BUILT_IN_CLASSES)

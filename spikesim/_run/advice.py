@@ -46,11 +46,12 @@ def divergence(ensemble: Ensemble, known: Flags) -> str | None:
     if not diverged.any():
         return None
     problem = ensemble.experiment.problem
-    functions = problem.student.activation, problem.teacher and problem.teacher.link, problem.loss
+    teacher = problem.distribution.teacher
+    functions = problem.student.activation, teacher and teacher.link, problem.objective.loss
     own = dict.fromkeys(source_of(f) for f in functions if f and not formula_of(f))
     suspects = "".join(f", or check that {source} never returns NaN" for source in own)
     return (
-        f"{diverged.sum()} of {len(diverged)} replicas went non-finite, the first at step "
+        f"{diverged.sum()} of {len(diverged)} replicas blew up, the first at step "
         f"{ensemble.tracker.steps_done[diverged].min():,}, and have the status 'diverged'. "
         f"Lower the step size{suspects}."
     )

@@ -4,15 +4,23 @@ import contextlib
 import time
 
 import attrs
+import numpy as np
 
 from .._engines.engine import Engine
+from .._engines.tracker import DIVERGED, LIVE
+from .._spec.arrays import Integers
+from .._spec.limits import MAX_STEPS
 from .._spec.part import is_built_in
+from .._spec.update_rule import moves
 from .._storage import Checkpoint
 from . import advice, blas, pacing
 from .ensemble import Ensemble, Index
 from .observing import Observing
 from .stages import Stage
 from .starts import Starts
+
+# How far a stopped replica is followed, unseen, in case it is blowing up.
+_FURTHER_SAMPLES, _FURTHER_STEPS = 512, 32
 
 
 class Supervisor:
@@ -46,7 +54,10 @@ class Driver:
     ) -> None:
         """Both checkpoints begin at the first of these replicas. Unneeded stages may be missing."""
         saved = checkpoint.stages
-        self._stages, self._parent = stages[-len(saved) :], parent
+        self._stages = [
+            s.going_on(own) for s, own in zip(stages[-len(saved) :], saved, strict=True)
+        ]
+        self._parent = parent
         self.final_warnings: list[str] = []  # to give once the work is safe, since they may raise
         self.ensembles = [
             Ensemble(stage.experiment, own, numbers)
@@ -93,11 +104,11 @@ class Driver:
             if len(waiting) and self._start(number, engine, observing, supervisor):
                 for warning in advice.before_training(ensemble, waiting):
                     supervisor.warn(where + warning)
-            supervisor.report(number, ensemble, observing.catch_up())
+            supervisor.report(number, ensemble, _observed(engine, ensemble, observing))
             while len(ensemble.live()) and not supervisor.must_stop():
                 with observing.whole_or_undone():
                     pacer.advance()
-                    new = observing.catch_up()
+                    new = _observed(engine, ensemble, observing)
                 while engine.notices:
                     supervisor.notify(where + engine.notices.pop(0))
                 supervisor.report(number, ensemble, new)
@@ -136,3 +147,27 @@ def _prepared(stage: Stage, ensemble: Ensemble, threads: int) -> Engine:
     if engine.approximation:
         ensemble.notes["approximation"] = engine.approximation
     return engine
+
+
+def _observed(engine: Engine, ensemble: Ensemble, observing: Observing) -> Index:
+    """Catch up with the new records and the replicas that have stopped. Return those records."""
+    new = observing.catch_up()
+    if len(stopped := ensemble.just_stopped()):
+        rule = ensemble.experiment.rule
+        if not rule.spherical or moves(rule.readout_sizes) or moves(rule.bias_sizes):
+            _mark_blow_ups(engine, ensemble, stopped)
+        observing.hold_last_values(ensemble.just_stopped())
+    return new
+
+
+def _mark_blow_ups(engine: Engine, ensemble: Ensemble, stopped: Integers) -> None:
+    """Weights that blow up swing through every level on their way, and that is no passage."""
+    tracker, never = ensemble.tracker, 2 * MAX_STEPS
+    unwatched = tracker._replace(levels=np.zeros(0), stop=False, record_steps=np.array([0, never]))
+    steps = max(_FURTHER_SAMPLES // ensemble.experiment.rule.batch, _FURTHER_STEPS)
+    with ensemble.rows_restored(stopped, always=True):
+        tracker.status[stopped] = LIVE
+        engine.advance(unwatched, ensemble.state, stopped, np.full(len(stopped), never), steps)
+        blown = stopped[tracker.status[stopped] == DIVERGED]
+    tracker.status[blown], tracker.current[blown] = DIVERGED, np.nan
+    tracker.steps_done[blown] += 1

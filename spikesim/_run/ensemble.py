@@ -13,6 +13,7 @@ from .._storage import Checkpoint, Variable
 from .._storage.contents import records_between
 from .._training.experiment import Experiment
 from . import results
+from .migration import upgraded_state
 
 Index = tuple[Integers, Integers]  # replicas and records, pair by pair
 _RECENT_VALUES = 2**21  # of the columns that only observers see
@@ -24,7 +25,7 @@ class Ensemble:
         self.experiment, self.numbers, self.layout = experiment, numbers, experiment.layout
         self.record_steps = checkpoint.schedule["step"]
         self.steps = int(self.record_steps[-1])
-        self.notes, self.omitted = dict(checkpoint.notes), set(checkpoint.omitted)
+        self.notes = dict(checkpoint.notes)
         self.observables: dict[str, Reals] = {}
         self.observed_variables: dict[str, Variable] = {}
         self.settings, self._level = checkpoint.settings, checkpoint.level
@@ -67,7 +68,7 @@ class Ensemble:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         begun = np.flatnonzero(checkpoint.state["started"])
-        for name, saved in checkpoint.state.items():
+        for name, saved in upgraded_state(checkpoint.state).items():
             if len(begun):
                 # A file of format 1 may lack the last columns.
                 block = begun, *map(slice, saved.shape[1:])
@@ -75,7 +76,7 @@ class Ensemble:
         built_in = self.layout.split(self.tracker.records)
         for name, values in checkpoint.values.items():
             if (variable := checkpoint.variables[name]).recorded:
-                if name in built_in and name not in self.omitted:
+                if name in built_in:
                     built_in[name][: len(values)] = values
                 else:
                     self.observable(name, values.shape[2:], variable)[: len(values)] = values
@@ -101,42 +102,41 @@ class Ensemble:
             results.check_size(self.experiment, len(self.numbers), len(self.record_steps), each)
             self.observables[name] = np.full((*self.tracker.records.shape[:2], *shape), np.nan)
             self.observed_variables[name] = variable
-            self.omitted |= results.displaced(self.layout, name)
         return self.observables[name]
 
     def recorded(self, name: str) -> Reals | None:
         """A variable over the replicas and records, be it an observer's or the layout's."""
         return self.observables.get(name, self.layout.split(self.tracker.records).get(name))
 
-    def arrays_at(self, index: Index) -> dict[str, Reals]:
-        """Every array of the layout at these records, which must be recent."""
+    def rows_at(self, index: Index) -> Reals:
+        """The layout's whole rows at these records, which must be recent."""
         recent = self.tracker.recent[index[0], index[1] % self.tracker.recent.shape[1]]
-        arrays = self.layout.split(np.hstack([self.tracker.records[index], recent]))
-        return {name: np.ascontiguousarray(values) for name, values in arrays.items()}
+        return np.hstack([self.tracker.records[index], recent])
 
     def checkpoint(self) -> Checkpoint:
         """It shares the records and the state, so it is to be used at once."""
-        experiment, state, omitted = self.experiment, self.state, self.omitted
+        experiment, state = self.experiment, self.state
         values: Arrays = {}
         for suffix, rows in ("", self.tracker.records), ("_final", state["current"]):
             arrays = self.layout.split(rows[..., : self.layout.kept_columns])
-            values |= {name + suffix: v for name, v in arrays.items() if name not in omitted}
-        values |= {"status": self.status()} | results.counts(state, omitted)
+            values |= {name + suffix: v for name, v in arrays.items()}
+        values |= {"status": self.status()} | results.counts(state)
         if experiment.passage:
             first = state["passage"][:, self._level_rank]
+            if not experiment.older_format:
+                first[self.tracker.status == DIVERGED] = -1
             levels = slice(None) if isinstance(self._level, list) else 0
-            passages = results.passages(experiment, first, state, omitted)
+            passages = results.passages(experiment, first, state)
             values |= {name: found[:, levels] for name, found in passages.items()}
-        variables = results.variables(experiment, omitted, values) | self.observed_variables
+        variables = results.variables(experiment, values) | self.observed_variables
         return Checkpoint(
             self.settings,
             self.notes,
             self._level,
-            results.schedule(experiment, self.record_steps, state, omitted),
+            results.schedule(experiment, self.record_steps, state),
             variables,
-            sorted(omitted),
-            values | self.observables,
-            state,
+            values=values | self.observables,
+            state=state,
         )
 
     def waiting(self) -> Integers:
@@ -158,6 +158,12 @@ class Ensemble:
         cases = [~self.finished(), status == DIVERGED, status == STOPPED]
         return np.select(cases, ["unfinished", "diverged", "stopped"], "completed")
 
+    def just_stopped(self) -> Integers:
+        """Those whose later records are yet to be filled."""
+        stopped = np.flatnonzero(self.tracker.status == STOPPED)
+        unfilled = stopped[np.isnan(self.tracker.records[stopped, -1, 0])]
+        return unfilled[:0] if self.experiment.older_format else unfilled
+
     def records_reached(self) -> Integers:
         last = self.tracker.steps_done - (self.tracker.status == DIVERGED)
         return np.searchsorted(self.record_steps, last, "right") * self.state["started"]
@@ -173,20 +179,23 @@ class Ensemble:
         return _exact_sum(self.steps - self.tracker.steps_done[~self.ended()])
 
     @contextlib.contextmanager
-    def rows_restored_on_error(self, replicas: Integers | int, prefix: str = "") -> Iterator[None]:
+    def rows_restored(
+        self, replicas: Integers | int, prefix: str = "", always: bool = False
+    ) -> Iterator[None]:
+        """Put back their state of that prefix after an error or, with `always`, in any case."""
         names = (name for name in self.state if name.startswith(prefix))
         rows = {name: self.state[name][replicas].copy() for name in names}
         try:
             yield
-        except BaseException:
+            rows = rows if always else {}
+        finally:
             for name, values in rows.items():
                 self.state[name][replicas] = values
-            raise
 
     @contextlib.contextmanager
     def undone_on_error(self, members: Integers) -> Iterator[None]:
         counts = self.records_reached()
-        with self.rows_restored_on_error(members):
+        with self.rows_restored(members):
             try:
                 yield
             except BaseException:

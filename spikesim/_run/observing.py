@@ -11,6 +11,7 @@ import numpy as np
 from .._engines import part_state
 from .._engines.tracker import STOPPED
 from .._plugins.blame import blame
+from .._spec.arrays import Integers, Reals
 from .._spec.errors import SettingError
 from .._storage import Variable
 from .._storage.contents import RECORDS_AT_ONCE
@@ -62,16 +63,32 @@ class Observing:
         observed = ensemble.state["observed"]
         index = replicas, records = ensemble.records_since(observed)
         if self._batched and len(records):
-            self._observe(index)
+            self._observe(index, ensemble.rows_at(index), ensemble.record_steps[records])
         if self._readers:  # the engine pauses at each record for these, so the weights are at it
             for replica, record in zip(replicas.tolist(), records.tolist(), strict=True):
-                self._read_vector(replica, record)
+                self._read_vector(replica, record, int(ensemble.record_steps[record]))
                 self._watch((np.array([replica]), np.array([record])))
                 observed[replica] += 1
         else:
             self._watch(index)
             observed[:] = ensemble.records_reached()
         return index
+
+    def hold_last_values(self, replicas: Integers) -> None:
+        """Fill the later records of stopped replicas, so that none drops out of a mean."""
+        ensemble, tracker = self._ensemble, self._ensemble.tracker
+        steps, reached = tracker.steps_done[replicas], ensemble.records_reached()[replicas]
+        between = ensemble.record_steps[reached - 1] != steps
+        last, rows = reached - 1 + between, tracker.current[replicas]
+        index = replicas[between], last[between]
+        if self._batched and between.any():
+            self._observe(index, rows[between], steps[between])
+        for replica, record in zip(*index, strict=True) if self._readers else ():
+            self._read_vector(replica, record, int(tracker.steps_done[replica]))
+        for replica, first, source, row in zip(replicas, reached, last, rows, strict=True):
+            for values in ensemble.observables.values():
+                values[replica, first:] = values[replica, source]
+            tracker.records[replica, first:] = row[: ensemble.layout.kept_columns]
 
     def _watch(self, index: Index) -> None:
         """Note the passages of a variable that is known at the records only."""
@@ -102,11 +119,11 @@ class Observing:
             if passage.stop:
                 tracker.status[replicas[(passed >= 0).all(axis=1)]] = STOPPED
 
-    def _observe(self, index: Index) -> None:
+    def _observe(self, index: Index, rows: Reals, steps: Integers) -> None:
         ensemble, began = self._ensemble, time.perf_counter()
         for position, observer in self._batched.items():
-            arrays = ensemble.arrays_at(index)
-            seen = ensemble.layout.view(step=ensemble.record_steps[index[1]], **arrays)
+            arrays = {name: v.copy() for name, v in ensemble.layout.split(rows).items()}
+            seen = ensemble.layout.view(step=steps.copy(), **arrays)
             with blame(observer):
                 self._keep(position, observer.observe(self._model, seen), index)
         seconds = max(time.perf_counter() - began, 1e-6)
@@ -114,11 +131,12 @@ class Observing:
         self._quickest = min(self._quickest, seconds)
         self._affordable = len(index[1]) * max(pacing.SLICE_SECONDS, 2 * self._quickest) / seconds
 
-    def _read_vector(self, replica: int, record: int) -> None:
-        state, step = self._ensemble.state, int(self._ensemble.record_steps[record])
-        with self._ensemble.rows_restored_on_error(replica, "observer"):
+    def _read_vector(self, replica: int, record: int, step: int) -> None:
+        state, shape = self._ensemble.state, self._ensemble.layout.weights_shape
+        with self._ensemble.rows_restored(replica, "observer"):
             for owner, observer in self._readers.items():
-                own, x = part_state.read(owner, state, replica), state["weights"][replica].copy()
+                own = part_state.read(owner, state, replica)
+                x = state["weights"][replica].reshape(shape).copy()
                 with blame(observer):
                     values = observer.observe_vector(self._model, x, step, own)
                     self._keep(int(owner.removeprefix("observer")), values, (replica, record))

@@ -10,13 +10,14 @@ from .._engines.choice import as_engine
 from .._engines.diffusion import Diffusion
 from .._model.network import Autoencoder, Network
 from .._model.neuron import Model
-from .._model.problem import changed_law, own_frame
+from .._model.problem import changed_law, space_of
 from .._plugins.blame import blame, source_of
 from .._plugins.registry import as_part
 from .._spec.checks import checked, whole
 from .._spec.description import describe
 from .._spec.errors import SettingError, SpikesimError, in_one_line
 from .._spec.limits import MAX_STEPS
+from .._spec.migration import is_older
 from .._spec.part import Part
 from .._storage import read
 from .._storage.disk import PathLike, resolve
@@ -26,6 +27,7 @@ from .._training.initializers import Initializer
 from .._training.observers import FirstPassage, Observer
 from .._training.optimizers import Optimizer
 from .._training.schedules import Every, LogSpaced, as_schedule
+from .migration import with_former_defaults
 from .pickling import reduced
 from .rebuilding import rebuild
 from .request import Request
@@ -94,7 +96,7 @@ class Simulator(Part):
                 part.validate(self.model)
         if changed_law(self.model):
             with blame(self.model):
-                own_frame(self.model)
+                space_of(self.model)
         Experiment(self.model, self.initializer, self.optimizer, self.observers).check()
         stages_of(self)  # refuses what no engine can run
 
@@ -154,7 +156,7 @@ class Simulator(Part):
     def from_json(cls, text: str) -> "Simulator":
         """Undo `to_json`. Parts are found by registered name; nothing is imported or evaluated."""
         try:
-            simulator = rebuild(json.loads(text), cls)
+            simulator = rebuild(data := json.loads(text), cls)
             if not isinstance(simulator, cls):
                 raise TypeError("it describes no simulator")
         except SpikesimError:
@@ -163,7 +165,7 @@ class Simulator(Part):
             raise SettingError(
                 f"this is not an experiment's JSON ({in_one_line(error)})"
             ) from error
-        return simulator
+        return with_former_defaults(simulator) if is_older(data) else simulator
 
 
 def _check_complete(part: Part, base: type, *methods: str) -> None:

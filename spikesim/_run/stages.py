@@ -1,7 +1,6 @@
 """An experiment as a list of stages: their first checkpoint, and going on from a saved one."""
 
 import json
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import attrs
@@ -11,8 +10,7 @@ from .._compile import streams
 from .._engines.choice import check_engine_memory, choose, name_of
 from .._engines.diffusion import Diffusion
 from .._engines.engine import Declaration
-from .._model.data import Table, without_held_out
-from .._model.problem import problem_of
+from .._model.problem import task_of
 from .._plugins.registry import plugin_versions
 from .._spec.description import describe, differences
 from .._spec.limits import MAX_RESULT_BYTES
@@ -20,8 +18,9 @@ from .._spec.migration import upgrade
 from .._storage import Checkpoint
 from .._training.earlier import earlier_stage
 from .._training.experiment import Experiment
+from .._training.held_out import without_held_out
 from .._training.schedules import most_records, record_steps
-from . import results
+from . import migration, results
 
 
 class Stage(NamedTuple):
@@ -34,6 +33,12 @@ class Stage(NamedTuple):
     def most_records(self) -> int:
         return most_records(self.simulator.record, self.simulator.steps)
 
+    def going_on(self, stored: Checkpoint) -> "Stage":
+        """With the measures that a stored run began with."""
+        if not migration.began_earlier(stored):
+            return self
+        return self._replace(experiment=attrs.evolve(self.experiment, older_format=True))
+
 
 def stage_of(simulator: Any) -> Stage:
     parts = simulator.model, simulator.initializer, simulator.optimizer, simulator.observers
@@ -45,11 +50,7 @@ def stages_of(simulator: Any) -> list[Stage]:
     """From the first to the simulator's own. None trains on rows that a later one holds out."""
     stages = [stage_of(simulator)]
     while earlier := earlier_stage(stages[0].experiment.initializer):
-        if isinstance(table := problem_of(earlier.model).data, Table):
-            later = [s.experiment.problem.data for s in stages]
-            unseen = without_held_out(table, [data for data in later if isinstance(data, Table)])
-            if unseen is not table:
-                earlier = attrs.evolve(earlier, model=attrs.evolve(earlier.model, data=unseen))
+        earlier = without_held_out(earlier, [stage.experiment.model for stage in stages])
         stages.insert(0, stage_of(earlier))
     return stages
 
@@ -63,9 +64,7 @@ def check_sizes(stages: list[Stage], replicas: int) -> None:
         check_engine_memory(stage.experiment, stage.engine, replicas)
 
 
-def first_checkpoint(
-    stages: list[Stage], seed: int, copies: int, omitted: Collection[str] = ()
-) -> Checkpoint:
+def first_checkpoint(stages: list[Stage], seed: int, copies: int) -> Checkpoint:
     """Of no replica yet. The file is to hold `copies` replicas, over all its cells."""
     simulator, experiment, engine, reason = stages[-1]
     notes = {
@@ -74,32 +73,33 @@ def first_checkpoint(
         "experiment": json.dumps(describe(simulator)),
         "plugins": json.dumps(plugin_versions(simulator)),
         "headline": experiment.layout.headline,
-    } | ({"engine_reason": reason} if reason else {})
+        "task": task_of(experiment.model),
+    }
+    if_any = {"engine_reason": reason, "coordinates": experiment.coordinates}
+    notes |= {name: note for name, note in if_any.items() if note}
     level: Any = experiment.passage and experiment.passage.level
     steps = record_steps(simulator.record, simulator.steps)
     return Checkpoint(
         results.settings(experiment, simulator.steps),
         notes,
         list(level) if isinstance(level, tuple) else level,
-        results.schedule(experiment, steps, {}, omitted),
-        results.variables(experiment, omitted),
-        sorted(omitted),
-        earlier=_earlier_checkpoint(stages[:-1], seed, copies, omitted) if stages[1:] else None,
+        results.schedule(experiment, steps, {}),
+        results.variables(experiment),
+        earlier=_earlier_checkpoint(stages[:-1], seed, copies) if stages[1:] else None,
     )
 
 
-def _earlier_checkpoint(
-    stages: list[Stage], later_seed: int, copies: int, omitted: Collection[str]
-) -> Checkpoint:
+def _earlier_checkpoint(stages: list[Stage], later_seed: int, copies: int) -> Checkpoint:
     high, low = streams.replica_words([later_seed], streams.Purpose.SOURCE_TASK, range(1), 2)[0]
     stage = stages[-1]
     if 8 * copies * stage.most_records * stage.experiment.layout.kept_columns > MAX_RESULT_BYTES:
         stage = stage._replace(simulator=attrs.evolve(stage.simulator, record=()))
-    return first_checkpoint([*stages[:-1], stage], int(high) << 64 | int(low), copies, omitted)
+    return first_checkpoint([*stages[:-1], stage], int(high) << 64 | int(low), copies)
 
 
 def on_stored_engine(simulator: Any, stored: Checkpoint) -> Any:
-    """The simulator with the stored `engine` setting, if its own allows the engine that ran."""
+    """The simulator with the stored defaults and `engine`, if its own allows the one that ran."""
+    simulator = migration.as_stored(simulator, stored)
     if simulator.engine not in ("auto", stored.notes["engine"]):
         return simulator
     setting = json.loads(stored.notes["experiment"])["settings"]["engine"]
@@ -123,19 +123,23 @@ def continued(stage: Stage, stored: Checkpoint, new: Checkpoint) -> Checkpoint:
     values = dict(stored.values)
     for name, rows in stored.values.items() if len(later) else ():
         if stored.variables[name].recorded:
-            room = np.full((len(rows), len(later), *rows.shape[2:]), np.nan)
-            values[name] = np.concatenate([rows, room], axis=1)
+            blank = np.full((len(rows), len(later), *rows.shape[2:]), np.nan)
+            values[name] = np.concatenate([rows, blank], axis=1)
         elif name == "status":
             values[name] = np.where(rows == "completed", "unfinished", rows)
     plugins = json.loads(stored.notes["plugins"]) | json.loads(new.notes["plugins"])
-    omitted = sorted({*stored.omitted, *new.omitted})
+    notes = stored.notes | new.notes | {"plugins": json.dumps(plugins)}
+    if migration.began_earlier(stored):
+        notes["begun_before_format"] = "3"
+        stage = stage.going_on(stored)
+        notes["headline"] = stage.experiment.layout.headline
+        new = attrs.evolve(new, settings=results.settings(stage.experiment, stage.simulator.steps))
     held = {name: stored.variables[name] for name in values}
     return attrs.evolve(
         new,
-        notes=stored.notes | new.notes | {"plugins": json.dumps(plugins)},
-        schedule=results.schedule(stage.experiment, np.append(old, later), stored.state, omitted),
-        variables=held | results.variables(stage.experiment, omitted),
-        omitted=omitted,
+        notes=notes,
+        schedule=results.schedule(stage.experiment, np.append(old, later), stored.state),
+        variables=held | results.variables(stage.experiment),
         values=values,
         state=stored.state,
         earlier=stored.earlier or new.earlier,

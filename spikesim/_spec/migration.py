@@ -2,15 +2,26 @@
 
 from typing import Any
 
-_TOP_LAYER = {"weight_decay": 0.0, "readout_step_size": 0.0, "bias_step_size": 0.0}
-_HEAVY_BALL = _TOP_LAYER | {"momentum": 0.0, "repeats": 1, "precondition": False}
-
+# By kind: the defaults that now follow the task, as they were.
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "model": {"basis": "axes", "readout_std": 0.0},
+    "optimizer": {"readout_step_size": 0.0, "bias_step_size": 0.0},
+    "observer": {"absolute": False, "below": False},
+}
+_ANY_STEP = {"weight_decay": 0.0} | FORMER_DEFAULTS["optimizer"]
+_HEAVY_BALL = _ANY_STEP | {"momentum": 0.0, "repeats": 1, "precondition": False}
 # By kind, and then by the name of a built-in part.
-IF_MISSING: dict[str, dict[str, dict[str, Any]]] = {
+_IF_MISSING: dict[str, dict[str, dict[str, Any]]] = {
+    "model": {name: {"basis": "axes"} for name in ("model", "network", "autoencoder")},
     "initializer": {"uniform": {"norm": 1.0}, "pca": {"components": 1}},
-    "optimizer": {"sgd": _HEAVY_BALL, "spherical_sgd": _HEAVY_BALL, "adam": _TOP_LAYER},
+    "optimizer": {"sgd": _HEAVY_BALL, "spherical_sgd": _HEAVY_BALL, "adam": _ANY_STEP},
     "observer": {"first_passage": {"of": None, "hold": 0}},
 }
+
+
+def is_older(experiment: dict[str, Any]) -> bool:
+    """Whether a simulator's description was written in format 1 or 2."""
+    return "basis" not in experiment["settings"]["model"]["settings"]
 
 
 def upgrade(data: Any) -> Any:
@@ -25,7 +36,7 @@ def upgrade(data: Any) -> Any:
 
 def optional_settings(data: dict[str, Any]) -> dict[str, Any]:
     """Those that a part's description may lack. A user's part may extend any of its kind."""
-    by_name = IF_MISSING.get(data["is"], {})
+    by_name = _IF_MISSING.get(data["is"], {})
     if "custom" in data:
         return {key: value for settings in by_name.values() for key, value in settings.items()}
     return by_name.get(data["name"], {})

@@ -41,8 +41,8 @@ class UpdateRule(NamedTuple):
 
 
 @functools.singledispatch
-def rule_of(optimizer: Any, d: int) -> UpdateRule:
-    """An optimizer's rule in d dimensions. The module of the optimizers registers theirs."""
+def rule_of(optimizer: Any, model: Any) -> UpdateRule:
+    """An optimizer's rule for this model. The module of the optimizers registers theirs."""
     raise SettingError(f"optimizer must be a spikesim.Optimizer or None, not {optimizer!r}")
 
 

@@ -2,17 +2,13 @@
 
 from typing import Any
 
-_AFTER_END = (
-    "NaN once a replica has ended, and xarray's reductions skip NaN. To keep stopped replicas, "
-    "hold them at their final value: "
-    "ds.{0}.fillna(ds.{0}_final.where((ds.status == 'stopped') & (ds.step > ds.steps_done)))."
-)
+_AFTER_END = "A stopped replica keeps its last value. A diverged one is NaN, which reductions skip."
 _CENSORED = (
     "NaN where the level was not reached, and xarray's reductions skip NaN. To count those "
     "replicas, use ds.{0}.fillna(np.inf).quantile(0.5, 'replica', method='inverted_cdf'), "
     "once none is unfinished."
 )
-_FIRST_NAMES = {
+_LONG_NAMES = {
     "replica": "replica",
     "step": "SGD steps",
     "time": "time (sum of the step sizes)",
@@ -47,14 +43,16 @@ _FIRST_NAMES = {
     "seed": "the cell's own seed",
     "experiment": "the cell's experiment, as JSON",
     "error": "why the cell failed, if it did",
-}
-_LONG_NAMES = _FIRST_NAMES | {
     "unlabelled_samples": "unlabelled samples",
     "prior_unlabelled_samples": "unlabelled samples spent before step 0",
     "passage_unlabelled_samples": "unlabelled samples to reach the level",
     "passage_of": "the variable that was watched for the level",
     "passage_watched": "when it was watched",
     "passage_hold": "steps for which a passage had to last",
+    "passage_direction": "whether a rise or a fall to the level was watched for",
+    "passage_sign": "whether the sign of the watched variable counts",
+    "target_sign": "whether the sign of m1 counts",
+    "basis": "the optimizer's coordinates",
     "epoch": "epochs",
     "reused_samples": "samples of the training set that were spent before step 0",
     "width": "neurons",
@@ -62,6 +60,9 @@ _LONG_NAMES = _FIRST_NAMES | {
     "set_size": "samples in the training set",
     "other_neuron": "other neuron",
     "parent": "the run that the cell started from, as JSON",
+    "trained_on": "a sketch of the tables that the weights were trained on, as JSON",
+    "task": "a digest of where the labels come from",
+    "coordinates": "the coordinates on which training depended, if it did",
     "replica_seed": "seed of the run or cell that the replica came from",
     "level_watched": "whether the cell watched for this level",
 }
@@ -71,13 +72,18 @@ _COMMENTS = {
     "samples": "distinct labels, with prior_samples (the largest, where replicas differ in it)",
 }
 
-_COUNTS = "steps_done steps_leapt prior_samples source_samples reused_samples"
-TYPES = {"passed": "bool"} | dict.fromkeys([*_COUNTS.split(), "prior_unlabelled_samples"], "int64")
+COUNTS = (
+    "steps_done",
+    "prior_samples",
+    "source_samples",
+    "reused_samples",
+    "prior_unlabelled_samples",
+)
+TYPES = {"passed": "bool"} | dict.fromkeys([*COUNTS, "steps_leapt"], "int64")
 PASSAGES = "passed", "passage_step", "passage_samples", "passage_unlabelled_samples"
 _STATUSES = ["completed", "stopped", "diverged", "unfinished", "failed"]
 
-# No observer's variable may have one of these. Any other built-in name steps aside for it.
-RESERVED_NAMES = {*_FIRST_NAMES, "record", "private"}
+RESERVED_NAMES = {*_LONG_NAMES, "record", "private"}  # no observer's variable may have one
 
 
 def attributes(name: str) -> dict[str, str]:
@@ -85,9 +91,9 @@ def attributes(name: str) -> dict[str, str]:
     return {"long_name": _LONG_NAMES.get(name, name)} | comment
 
 
-def recorded_attributes(name: str, long_name: str) -> dict[str, str]:
+def recorded_attributes(long_name: str) -> dict[str, str]:
     """Of a variable over the records that has a final value too."""
-    return {"long_name": long_name, "comment": _AFTER_END.format(name)}
+    return {"long_name": long_name, "comment": _AFTER_END}
 
 
 def headline_of(ds: Any) -> str:

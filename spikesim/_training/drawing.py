@@ -1,4 +1,4 @@
-"""What an initializer has to draw one replica's weights with."""
+"""What an initializer draws one replica's weights with: a space, samples, and rules for signs."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._model.data import Table
-from .._model.problem import Problem
-from .._model.teacher import with_noise
+from .._model.objective import OwnObjective, Parameters
+from .._model.problem import Problem, changed_law, problem_of, replaced_members
+from .._model.space import Space
 from .._spec.arrays import Reals
-from . import geometry
+from .._spec.errors import SettingError
+from .._spec.limits import MAX_DENSE_BYTES, check_memory
 
 Batches = Iterator[tuple[Reals, Any]]
 # Given a generator, a count, and whether labels are wanted: features and labels, in chunks.
@@ -20,52 +22,49 @@ _CHUNK_VALUES = 2**20  # sampled at once, so that Ctrl-C is heard
 
 class Drawing(NamedTuple):
     model: Any
-    problem: Problem
+    space: Space
     rng: np.random.Generator
-    as_vectors: bool  # if not, weights are exact on the frame, and beyond it up to a rotation
-    frame: Reals | None  # if its axes are not the first coordinates
     readout: Reals
     bias: Reals
-    own_samples: Samples | None  # if the data are not the problem's fresh Gaussians
+    own_samples: Samples | None  # if the data are not the distribution's fresh Gaussians
 
     @property
-    def named(self) -> int:
-        """The number of coordinates that mean something by themselves."""
-        return self.problem.d if self.as_vectors else self.problem.features.axes
-
-    def placed(self, known: Reals, rest: Reals) -> Reals:
-        """Weights with these coordinates on the frame's first axes, and a rest turned at random."""
-        return self.from_frame(geometry.turned(self.rng, known, rest, self.problem.d, self.named))
-
-    def from_frame(self, weights: Reals) -> Reals:
-        return weights if self.frame is None else geometry.rotated_onto(weights, self.frame)
-
-    def in_frame(self, weights: Reals) -> Reals:
-        axes = self.problem.features.axes
-        return weights[:, :axes] if self.frame is None else weights @ self.frame.T
+    def problem(self) -> Problem:
+        return problem_of(self.model)
 
     def filled(self, weights: Reals) -> Reals:
         """With uniform unit neurons after these, up to the width."""
-        return geometry.with_random_rows(
-            self.rng, weights, self.problem.student.width, self.problem.d
-        )
+        return self.space.with_random(self.rng, weights, len(self.readout))
 
-    def samples(self, count: int, axes: int, labelled: bool) -> Batches:
+    def labelled_samples(self, count: int, axes: int) -> Batches:
         """Weights on a few axes see only those, so features need no more."""
         if self.own_samples:
-            yield from self.own_samples(self.rng, count, labelled)
-            return
-        problem = self.problem
-        for rows in chunk_sizes(count, axes):
-            features = problem.features.stretched(self.rng.standard_normal((rows, axes)))
-            assert problem.teacher
-            clean = problem.teacher(features[:, : problem.teacher.rank])
-            yield features, with_noise(self.rng, clean, problem.noise)
+            return self.own_samples(self.rng, count, True)
+        normals = (self.rng.standard_normal((rows, axes)) for rows in chunk_sizes(count, axes))
+        return (self.problem.distribution.samples(self.rng, each) for each in normals)
+
+    def spike_overlaps(self, weights: Reals) -> Reals:
+        return self.space.split(weights)[0] @ self.problem.distribution.spikes.T
+
+
+@functools.singledispatch
+def draw_weights(initializer: Any, drawing: Drawing) -> Reals:
+    """A row for each neuron. Built-in initializers register theirs."""
+    raise NotImplementedError
 
 
 def chunk_sizes(count: int, d: int) -> Iterator[int]:
     rows = max(_CHUNK_VALUES // d, 1)
     return (min(rows, count - first) for first in range(0, count, rows))
+
+
+def models_samples(model: Any, rng: np.random.Generator, batch: int) -> Samples | None:
+    """Those of a table, or of a subclass with a law of its own."""
+    if table := problem_of(model).distribution.table:
+        return table_samples(table)
+    if "sample" in replaced_members(model):
+        return supplied_samples(model, model.initial_state(rng), batch)
+    return fresh_samples(model) if changed_law(model) else None
 
 
 def fresh_samples(model: Any) -> Samples:
@@ -123,7 +122,51 @@ def finite_samples(model: Any, size: int, rows: Callable[[int, int], tuple[Reals
     return draw
 
 
-@functools.singledispatch
-def draw_weights(initializer: Any, drawing: Drawing) -> Reals:
-    """A row for each neuron. Built-in initializers register theirs."""
-    raise NotImplementedError
+# Unlabelled data leave each neuron's sign open. These are the ways to settle it.
+
+
+def check_sign_rule(user: str, sign: str | None, sign_samples: int, model: Any) -> None:
+    problem = problem_of(model)
+    labelled = problem.objective.labelled
+    if sign == "spike" and not len(problem.distribution.lam):
+        others = "sign='labels' or 'random'" if labelled else "sign='random'"
+        raise SettingError(
+            f"{user} with sign='spike' needs the model's eta and lam, which give it a spike. "
+            f"Without one, use {others}."
+        )
+    if sign == "labels" and not labelled:
+        raise SettingError(f"an Autoencoder has no labels: give {user} sign='spike' or 'random'")
+    if sign == "labels":
+        values = 3 * sign_samples * problem.student.width
+        check_memory("the choice of signs", values, MAX_DENSE_BYTES, "Lower `sign_samples`.")
+
+
+def signs_by_coin(drawing: Drawing, weights: Reals, count: int) -> Reals:
+    """Turn the first `count` neurons at random."""
+    return signs_towards(weights, drawing.rng.random(count) - 0.5)
+
+
+def signs_towards(weights: Reals, overlaps: Reals) -> Reals:
+    """Turn the first neurons so that these overlaps, one for each, are not negative."""
+    weights[: len(overlaps)] *= np.where(overlaps < 0, -1.0, 1.0)[:, None]
+    return weights
+
+
+def signs_by_labels(drawing: Drawing, weights: Reals, count: int, samples: int) -> Reals:
+    """Turn each of the first `count` neurons in turn, if that lowers the network's loss."""
+    objective = drawing.problem.objective
+    at = Parameters(signs_by_coin(drawing, weights, count), drawing.readout, drawing.bias)  # ties
+    chunks = drawing.labelled_samples(samples, weights.shape[1])
+    if isinstance(objective, OwnObjective):
+        both = at, at._replace(weights=-weights)
+        totals = [[len(y) * objective.mean_loss(each, a, y) for each in both] for a, y in chunks]
+        return both[np.sum(totals, axis=0).argmin()].weights
+    fields = [(a @ weights.T, y) for a, y in chunks]
+    u, labels = (np.concatenate(each) for each in zip(*fields, strict=True))
+    kept, flipped = (at.readout * objective.student.activation(v + at.bias) for v in (u, -u))
+    outputs = kept.sum(1)
+    for neuron in range(count):
+        other = outputs + (flipped[:, neuron] - kept[:, neuron])
+        if objective.loss(other, labels).sum() < objective.loss(outputs, labels).sum():
+            weights[neuron], outputs = -weights[neuron], other
+    return weights

@@ -7,16 +7,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .._model.data import Table
-from .._model.layout import Layout, layout_of
-from .._model.problem import Problem, own_frame, problem_of, replaced_members
+from .._model.layout import Layout, Recording, layout_of
+from .._model.measures import counted_signs
+from .._model.problem import Problem, changed_law, problem_of, space_of
+from .._model.space import Space
 from .._spec.arrays import Reals
 from .._spec.checks import nearest_match
 from .._spec.errors import SettingError
 from .._spec.part import is_built_in
 from .._spec.update_rule import UpdateRule, moves, rule_of
 from .initializers import Initializer, needs_vectors, start_norm
-from .observers import FirstPassage, Observer, Watch, arrays_wanted, reads_vectors, watch_of
+from .observers import FirstPassage, Gram, Observer, Watch, arrays_wanted, reads_vectors, watch_of
 from .optimizers import Optimizer
 
 
@@ -26,18 +27,19 @@ class Experiment:
     initializer: Initializer
     optimizer: Optimizer
     observers: Sequence[Observer] = ()
+    older_format: bool = False  # it goes on from format 1 or 2, and keeps the measures of that
 
     @functools.cached_property
     def problem(self) -> Problem:
         return problem_of(self.model)
 
     @functools.cached_property
-    def frame(self) -> Reals | None:
-        return own_frame(self.model)
+    def space(self) -> Space:
+        return space_of(self.model)
 
     @functools.cached_property
     def rule(self) -> UpdateRule:
-        return rule_of(self.optimizer, self.model.d)
+        return rule_of(self.optimizer, self.model)
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -45,12 +47,31 @@ class Experiment:
         for observer in self.observers:
             for name, kept in arrays_wanted(observer, self.model).items():
                 wanted[name] = wanted.get(name, False) or kept
-        return layout_of(self.model, self.rule.spherical, wanted)
+        return layout_of(self.model, Recording(self.rule.spherical, wanted, self.older_format))
 
     @functools.cached_property
     def passage(self) -> Watch | None:
         passages = (o for o in self.observers if isinstance(o, FirstPassage))
-        return next((watch_of(passage, self.layout.headline) for passage in passages), None)
+        return next((watch_of(passage, self.layout) for passage in passages), None)
+
+    @functools.cached_property
+    def signs(self) -> Reals:
+        """Those that count for `alignment`, as `counted_signs` gives them."""
+        rule = self.rule
+        signs = counted_signs(self.problem, moves(rule.readout_sizes), moves(rule.bias_sizes))
+        return 0 * signs if self.older_format else signs
+
+    @property
+    def credit_for_zero(self) -> float:
+        """An output of 0 names no class, and is right as often as a coin."""
+        return 0.0 if self.older_format else 0.5
+
+    @property
+    def coordinates(self) -> str:
+        """The model's `basis` or "own", if a rotation of the weights could be noticed."""
+        if not self.rule.equivariant and self.problem.distribution.is_gaussian:
+            return self.model.basis if self.space.frame is None else "own"
+        return "own" if changed_law(self.model) or not self.rule.equivariant else ""
 
     def why_vectors(self) -> str | None:
         """Why the start or an observer needs the weights as vectors of length d, if one does."""
@@ -67,15 +88,12 @@ class Experiment:
         """Refuse parts that are each sound, but do not go together."""
         rule, model = self.rule, self.model
         trains_more = moves(rule.readout_sizes) or moves(rule.bias_sizes)
-        if trains_more and "readout" not in self.layout.offsets():
+        if trains_more and not self.problem.student.has_readout:
             raise SettingError(
                 f"{type(model).__name__} has no readout or bias to train: use a Network, or leave "
                 "out readout_step_size and bias_step_size"
             )
-        if rule.precondition and (
-            isinstance(self.problem.data, Table)
-            or {"features", "sample"} & set(replaced_members(model))
-        ):
+        if rule.precondition and not self.problem.distribution.is_gaussian:
             raise SettingError(
                 "precondition needs the covariance of the features, which is known only for the "
                 "built-in Gaussian ones. Leave it out, and whiten your own features instead."
@@ -85,10 +103,23 @@ class Experiment:
                 "SphericalSGD keeps each neuron at length 1, and this start gives another length. "
                 "Start with unit neurons, or use SGD."
             )
-        if self.passage and self.passage.of:
-            self._check_watched(self.passage.of)
+        self._check_recorded()
+        if self.passage:
+            self._check_watched(self.passage.of or self.layout.headline)
+
+    def _check_recorded(self) -> None:
+        recorded = self.layout.offsets()
+        if "q" in recorded and not np.all(start_norm(self.initializer)):
+            raise SettingError("a Model's start needs a direction, so norm must be above 0")
+        if "gram" not in recorded and any(isinstance(each, Gram) for each in self.observers):
+            raise SettingError("a Model has one neuron, whose length is `norm`: leave out Gram()")
 
     def _check_watched(self, name: str) -> None:
+        if name == "subspace_overlap" and self.problem.student.width >= self.problem.d:
+            raise SettingError(
+                "d or more neurons span the whole space, so their subspace_overlap is 1 from the "
+                "start. Give FirstPassage of='alignment', or watch a loss."
+            )
         scalars = [array.name for array in self.layout.kept if not array.shape]
         known = scalars + [name for observer in self.observers for name in observer.long_names]
         if name not in known and all(map(is_built_in, self.observers)):

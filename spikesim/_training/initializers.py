@@ -7,21 +7,23 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import theory
-from .._model import sphere
-from .._model.data import Table
-from .._model.features import semidefinite_root
-from .._model.neuron import Model, etas
-from .._model.problem import problem_of, replaced_members
-from .._model.sphere import Triple
+from .._model.problem import problem_of, space_of
+from .._model.space import Space, remainder, rotated_onto, semidefinite_root, unit_rows
 from .._spec.arrays import Reals
 from .._spec.checks import checked, nested_numbers, one_of, real, real_array, whole
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH, MAX_STEPS, MAX_WIDTH
-from .._spec.part import Part, built_in, defining_depth
-from ..theory._starts import limit_overlaps
-from . import geometry, pca, signs
-from .drawing import Drawing, Samples, draw_weights, fresh_samples, supplied_samples
+from .._spec.part import BUILT_IN_CLASSES, Part, built_in, defining_depth, is_built_in
+from . import pca
+from .drawing import (
+    Drawing,
+    check_sign_rule,
+    draw_weights,
+    models_samples,
+    signs_by_coin,
+    signs_by_labels,
+    signs_towards,
+)
 
 Generator = np.random.Generator
 
@@ -44,19 +46,52 @@ class Initializer(Part):
     def validate(self, model: Any) -> None:
         """Raise a `ValueError` if this cannot work with the model."""
 
-    def overlaps(self, model: Model, rng: Generator) -> tuple[float, ...]:
+    def overlaps(self, model: Any, rng: Generator) -> tuple[float, ...]:
         """One start as (m₁, m₂), or (m₁, m₂, q) to keep q's digits. The rest of it is uniform.
 
         For a network it may be the width × rank matrix of the unit neurons' overlaps.
         """
         raise NotImplementedError(f"{type(self).__name__} must define overlaps or vector")
 
-    def vector(self, model: Model, rng: Generator) -> Reals:
+    def vector(self, model: Any, rng: Generator) -> Reals:
         """One start as a vector of length d. It is normalised afterwards.
 
         For a network it may be the width × d matrix of the weights, which are taken as they are.
         """
-        return sphere.embed(model, draw_overlaps(self, model, rng), rng)
+        weights = _from_overlaps(self, _drawing(model, rng, whole=True))
+        return weights[0] if problem_of(model).distribution.rank == 1 else weights
+
+
+class Drawn(Initializer):
+    """A built-in start, which `draw_weights` draws. These methods are for subclasses to build on.
+
+    They give one neuron or, if the teacher has several directions, all of them.
+    """
+
+    __slots__ = ()
+
+    def overlaps(self, model: Any, rng: Generator) -> Any:
+        weights = _unit_neurons(self, _drawing(model, rng, whole=False))
+        if (rank := problem_of(model).distribution.rank) > 1:
+            return space_of(model).split(weights)[0][:, :rank]
+        inside, outside = space_of(model).split(weights[:1])
+        m1, m2, *rest = Space(model.d, 2).placed(rng, inside, outside)[0].tolist()
+        return m1, m2, math.hypot(*rest)
+
+    def vector(self, model: Any, rng: Generator) -> Reals:
+        weights = _unit_neurons(self, _drawing(model, rng, whole=True))
+        return weights if problem_of(model).distribution.rank > 1 else weights[0]
+
+
+def _drawing(model: Any, rng: Generator, whole: bool) -> Drawing:
+    own_samples = models_samples(model, rng, 1)
+    top = problem_of(model).student.draw_readout_and_bias(rng)
+    return Drawing(model, space_of(model, whole or bool(own_samples)), rng, *top, own_samples)
+
+
+def _unit_neurons(initializer: Drawn, drawing: Drawing) -> Reals:
+    weights = draw_weights(initializer, drawing)
+    return unit_rows(weights) if np.any(start_norm(initializer) != 1) else weights
 
 
 def needs_vectors(initializer: Initializer) -> bool:
@@ -64,58 +99,82 @@ def needs_vectors(initializer: Initializer) -> bool:
     return defining_depth(initializer, "vector") < defining_depth(initializer, "overlaps")
 
 
-def draw_overlaps(initializer: Initializer, model: Model, rng: Generator) -> Triple:
-    return _triple(initializer.overlaps(model, rng))
+def start_norm(initializer: Initializer) -> Any:
+    """The length that the settings give the neurons: one for all, or one for each."""
+    if isinstance(initializer, FixedOverlaps) and initializer.gram:
+        return np.sqrt(np.diagonal(initializer.gram))
+    return np.float64(initializer.norm if isinstance(initializer, Uniform) else 1)
 
 
-def _triple(overlaps: Any) -> Triple:
-    m1, m2, *rest = map(float, overlaps)
-    (q,) = rest or [sphere.remainder(m1, m2)]
-    if not abs(m1 * m1 + m2 * m2 + q * q - 1) < 1e-9 or q < 0:
-        raise SettingError(f"the overlaps {(m1, m2, *rest)} are not those of a unit vector")
-    return m1, m2, q
+def unlabelled_samples(initializer: Initializer) -> int:
+    """How many unlabelled samples one start spends."""
+    return initializer.samples if isinstance(initializer, PCA) else 0
 
 
-def draw_vector(initializer: Initializer, model: Model, rng: Generator) -> Reals:
-    inherited = defining_depth(initializer, "vector") > defining_depth(initializer, "overlaps")
-    x = (Initializer.vector if inherited else type(initializer).vector)(initializer, model, rng)
-    return _direction("the start", x, model.d)
-
-
-def plugins_weights(initializer: Initializer, drawing: Drawing) -> Reals:
-    model, problem = drawing.model, drawing.problem
-    width = problem.student.width
-    rank = problem.features.rank
-    by_vector = needs_vectors(initializer)
-    method = initializer.vector if by_vector or not rank else initializer.overlaps
-    if not rank and defining_depth(initializer, "vector") > defining_depth(initializer, "overlaps"):
+def first_weights(initializer: Initializer, drawing: Drawing) -> Reals:
+    """A row for each neuron, from a built-in initializer or from a user's own methods."""
+    if is_built_in(initializer) or not _has_own_methods(initializer):
+        return draw_weights(initializer, drawing)
+    vector, overlaps = (defining_depth(initializer, name) for name in ("vector", "overlaps"))
+    if drawing.problem.distribution.table and vector > overlaps:
         raise SettingError("a Table has no directions to have overlaps with: define vector")
-    first = np.asarray(method(model, drawing.rng), float)
-    shape = width, model.d if by_vector or not rank else rank
-    if first.ndim != 1 and (first.shape != shape or not np.isfinite(first).all()):
+    by_vector = drawing.space.whole and vector <= overlaps
+    weights = (_from_vectors if by_vector else _from_overlaps)(initializer, drawing)
+    return np.reshape(start_norm(initializer), (-1, 1)) * weights
+
+
+def _has_own_methods(initializer: Initializer) -> bool:
+    depth = min(defining_depth(initializer, method) for method in ("overlaps", "vector"))
+    return type(initializer).__mro__[depth] not in (Drawn, *BUILT_IN_CLASSES)
+
+
+def _calls(method: Any, drawing: Drawing, columns: int) -> Reals | list[Any]:
+    """The method's matrix or, if it gives one neuron, a list of a call for each."""
+    first, shape = (
+        np.asarray(method(drawing.model, drawing.rng), float),
+        (len(drawing.bias), columns),
+    )
+    if first.ndim == 1 or first.shape == (columns, 1) != shape:
+        return [first, *(method(drawing.model, drawing.rng) for _ in range(shape[0] - 1))]
+    if first.shape != shape or not np.isfinite(first).all():
         raise SettingError(
             f"{method.__name__} must give finite numbers of shape {shape}, not {first.shape}"
         )
-    if first.ndim != 1:
-        return first if by_vector or not rank else draw_weights(FixedOverlaps(first), drawing)
-    neurons = [first, *(method(model, drawing.rng) for _ in range(width - 1))]
-    if by_vector or not rank:
-        return np.array([_direction("the start", neuron, model.d) for neuron in neurons])
+    return first
+
+
+def _from_vectors(initializer: Initializer, drawing: Drawing) -> Reals:
+    found = _calls(initializer.vector, drawing, d := drawing.problem.d)
+    is_list = isinstance(found, list)
+    return np.array([_direction("the start", x, d) for x in found] if is_list else found)
+
+
+def _from_overlaps(initializer: Initializer, drawing: Drawing) -> Reals:
+    found = _calls(initializer.overlaps, drawing, rank := drawing.problem.distribution.rank)
+    if not isinstance(found, list):
+        return draw_weights(FixedOverlaps(found), drawing)
     if rank > 1:
         raise SettingError(
-            f"for a teacher of rank {rank}, overlaps must give a matrix of shape {shape}"
+            f"for a teacher of rank {rank}, overlaps must give a matrix of shape {len(found), rank}"
         )
-    triples = np.array(list(map(_triple, neurons)))
+    triples = np.array(list(map(_triple, found)))
     return _independent_otherwise(drawing, triples[:, :2], triples[:, 2])
+
+
+def _triple(overlaps: Any) -> tuple[float, float, float]:
+    m1, m2, *rest = map(float, overlaps)
+    (q,) = rest or [remainder(m1, m2)]
+    if not abs(m1 * m1 + m2 * m2 + q * q - 1) < 1e-9 or q < 0:
+        raise SettingError(f"the overlaps {(m1, m2, *rest)} are not those of a unit vector")
+    return m1, m2, q
 
 
 def _independent_otherwise(drawing: Drawing, known: Reals, lengths: Reals) -> Reals:
     """Neurons whose parts outside the `known` coordinates have these lengths, and any direction."""
     free = drawing.problem.d - known.shape[1]
     if free < 0 or (not free and lengths.any()):
-        raise SettingError("d leaves no room outside these overlaps: raise it, or give unit rows")
-    directions = geometry.gaussian_rows(drawing.rng, len(known), free, 0)
-    return drawing.placed(known, lengths[:, None] * geometry.unit_rows(directions))
+        raise SettingError("d leaves no axis outside these overlaps: raise it, or give unit rows")
+    return drawing.space.scattered(drawing.rng, known, lengths)
 
 
 def _direction(name: str, vector: ArrayLike, length: int | None = None) -> Reals:
@@ -133,7 +192,7 @@ def _direction(name: str, vector: ArrayLike, length: int | None = None) -> Reals
 
 @built_in("uniform")
 @attrs.frozen(init=False)
-class Uniform(Initializer):
+class Uniform(Drawn):
     """Independent neurons, each a uniformly random direction of length `norm`."""
 
     norm: float = checked(real, 0, default=1.0, kw_only=True)
@@ -141,16 +200,6 @@ class Uniform(Initializer):
     def __init__(self, norm: float = 1.0) -> None:
         # The field is by keyword, so that it does not come before a subclass's own.
         self.__attrs_init__(norm=norm)
-
-    def validate(self, model: Any) -> None:
-        if isinstance(model, Model) and not start_norm(self):
-            raise SettingError("a Model's start needs a direction, so norm must be above 0")
-
-    def overlaps(self, model: Model, rng: Generator) -> Triple:
-        return sphere.spread(rng, model.d, *sphere.uniform_coordinate(rng, model.d))
-
-    def vector(self, model: Model, rng: Generator) -> Reals:
-        return rng.standard_normal(model.d)
 
 
 def _matrix(name: str, value: Any) -> Any:
@@ -165,7 +214,7 @@ def _matrix(name: str, value: Any) -> Any:
 
 @built_in("fixed")
 @attrs.frozen
-class Fixed(Initializer):
+class Fixed(Drawn):
     """The given overlaps, and uniform otherwise.
 
     In a network every neuron has them or, if the width is the teacher's rank, neuron j has the
@@ -183,13 +232,11 @@ class Fixed(Initializer):
         if self.m2 is not None and math.hypot(self.m1, self.m2) > 1 + 1e-12:
             raise SettingError(
                 f"the start (m1, m2) = ({self.m1:g}, {self.m2:g}) must lie in the unit disc: "
-                f"with this m1, |m2| can be at most {sphere.remainder(self.m1):.15g}"
+                f"with this m1, |m2| can be at most {remainder(self.m1):.15g}"
             )
 
     def validate(self, model: Any) -> None:
-        if isinstance(model, Model):
-            return
-        width, rank = problem_of(model).student.width, problem_of(model).features.rank
+        width, rank = problem_of(model).student.width, problem_of(model).distribution.rank
         if not rank:
             raise SettingError(
                 "a Table has no directions for Fixed to have overlaps with: use Uniform"
@@ -223,13 +270,8 @@ class Fixed(Initializer):
         length = np.linalg.norm(across)
         if length < 1e-9:
             return cls(m1)
-        most = sphere.remainder(m1)
+        most = remainder(m1)
         return cls(m1, float(np.clip(x @ across / length, -most, most)))
-
-    def overlaps(self, model: Model, rng: Generator) -> Triple:
-        if self.m2 is None:
-            return sphere.spread(rng, model.d, self.m1, sphere.remainder(self.m1))
-        return self.m1, self.m2, sphere.remainder(self.m1, self.m2)
 
 
 @built_in("fixed_overlaps")
@@ -275,7 +317,7 @@ class FixedOverlaps(Initializer):
 
     def validate(self, model: Any) -> None:
         problem, shape = problem_of(model), np.shape(self.overlap)
-        if not (rank := problem.features.rank):
+        if not (rank := problem.distribution.rank):
             raise SettingError("a Table has no directions for FixedOverlaps: use Uniform")
         if shape != (problem.student.width, rank):
             raise SettingError(
@@ -296,8 +338,10 @@ def _samples(value: float) -> int:
 
 @built_in("pca")
 @attrs.frozen
-class PCA(Initializer):
-    """The top principal components of unlabelled feature vectors, which are not centred.
+class PCA(Drawn):
+    """The top principal components of unlabelled feature vectors.
+
+    A table's rows and a subclass's own features are centred first.
 
     Args:
         samples: How many. With `data=`, they are that model's own: rows of its table, or its
@@ -320,68 +364,30 @@ class PCA(Initializer):
 
     def validate(self, model: Any) -> None:
         problem = problem_of(model)
-        signs.check_sign_rule("PCA", self.sign, self.sign_samples, model)
+        check_sign_rule("PCA", self.sign, self.sign_samples, model)
         most = {"width": problem.student.width, "d": model.d, "number of samples": self.samples}
         for name, limit in most.items():
             if self.components > limit:
                 raise SettingError(f"components can be at most the {name}, which is {limit}")
-        if isinstance(problem.data, Table) and self.samples > len(problem.data.train_features):
+        if (table := problem.distribution.table) and self.samples > len(table.train_features):
             raise SettingError(
                 f"PCA wants {self.samples:,} samples, and the table has "
-                f"{len(problem.data.train_features):,} training rows. Lower samples, or pre-train "
+                f"{len(table.train_features):,} training rows. Lower samples, or pre-train "
                 "an Autoencoder on a larger table."
             )
-
-    def overlaps(self, model: Model, rng: Generator) -> Triple:
-        along, rest = pca.sample_alignment(rng, model.d, self.samples, model.lam)
-        _, across, q = sphere.spread(rng, model.d, along, rest)
-        eta1, eta2 = etas(model)
-        m1, m2 = along * eta1 - across * eta2, along * eta2 + across * eta1
-        if self.sign == "spike":
-            return m1, m2, q
-        # A loss sees only three coordinates, so the model at d = 3 gives labelled samples exactly.
-        small = attrs.evolve(model, d=3)
-        sign = _sign_without_oracle(self, small, np.array([m1, m2, q]), rng, fresh_samples(small))
-        return sign * m1, sign * m2, q
-
-    def vector(self, model: Model, rng: Generator) -> Reals:
-        if "sample" in replaced_members(model):
-            return top_component(
-                self, model, rng, supplied_samples(model, model.initial_state(rng), 1)
-            )
-        return top_component(self, model, rng, fresh_samples(model))
-
-
-def top_component(start: PCA, model: Model, rng: Generator, samples: Samples) -> Reals:
-    features = (rows for rows, _ in samples(rng, start.samples, False))
-    x = pca.top_components(features, rng, start.samples, model.d, 1)[0]
-    if start.sign == "spike":
-        return math.copysign(1, x @ model.spike) * x
-    return _sign_without_oracle(start, model, x, rng, samples) * x
-
-
-def _sign_without_oracle(
-    start: PCA, model: Model, x: Reals, rng: Generator, samples: Samples
-) -> float:
-    coin = 1.0 if rng.random() < 0.5 else -1.0  # it also settles a tie, as for an even f
-    advantage = 0.0
-    for features, labels in samples(rng, start.labelled_samples, True):
-        gap = model.mean_loss(-x, features, labels) - model.mean_loss(x, features, labels)
-        advantage += len(labels) * gap
-    return math.copysign(1, advantage) if advantage else coin
 
 
 @draw_weights.register
 def _uniform_weights(start: Uniform, drawing: Drawing) -> Reals:
-    return start_norm(start) * drawing.filled(np.zeros((0, drawing.named)))
+    return start.norm * drawing.filled(np.zeros((0, 0)))
 
 
 @draw_weights.register
 def _fixed_weights(start: Fixed, drawing: Drawing) -> Reals:
-    width, rank = drawing.problem.student.width, drawing.problem.features.rank
+    width, rank = drawing.problem.student.width, drawing.problem.distribution.rank
     given = [start.m1] if start.m2 is None else [start.m1, start.m2]
     known = np.tile(given, (width, 1)) if rank == 1 else start.m1 * np.eye(rank)
-    return _independent_otherwise(drawing, known, np.full(width, sphere.remainder(*given)))
+    return _independent_otherwise(drawing, known, np.full(width, remainder(*given)))
 
 
 @draw_weights.register
@@ -390,63 +396,26 @@ def _given_weights(start: FixedOverlaps, drawing: Drawing) -> Reals:
     return (
         _independent_otherwise(drawing, known, rest)
         if start.gram is None
-        else drawing.placed(known, rest)
+        else drawing.space.placed(drawing.rng, known, rest)
     )
 
 
 @draw_weights.register
 def _principal_weights(start: PCA, drawing: Drawing) -> Reals:
-    count = start.components
-    d = drawing.problem.d
-    rng = drawing.rng
-    features = drawing.problem.features
+    count, rng, space = start.components, drawing.rng, drawing.space
+    distribution = drawing.problem.distribution
     if drawing.own_samples:
         chunks = (rows for rows, _ in drawing.own_samples(rng, start.samples, False))
-        weights = pca.top_components(chunks, rng, start.samples, d, count)
-        weights = signs.towards(weights, weights[range(count), np.abs(weights).argmax(1)])
+        weights = pca.top_components(drawing.model, chunks, rng, start.samples, count)
+        weights = signs_towards(weights, weights[range(count), np.abs(weights).argmax(1)])
     else:
-        known, rest = pca.sample_components(rng, d, start.samples, features.lam, count)
-        on_spikes = geometry.turned(rng, known, rest, d, drawing.named)
-        weights = geometry.rotated_onto(on_spikes, features.spikes)
+        known, rest = pca.sample_components(rng, space.d, start.samples, distribution.lam, count)
+        weights = rotated_onto(space.placed(rng, known, rest), distribution.spikes)
     weights = drawing.filled(weights)
     if start.sign == "labels":
-        return signs.by_labels(drawing, weights, count, start.sign_samples)
-    weights = signs.by_coin(drawing, weights, count)
+        return signs_by_labels(drawing, weights, count, start.sign_samples)
+    weights = signs_by_coin(drawing, weights, count)
     if start.sign == "random":
         return weights
-    strongest = np.argsort(-features.lam, kind="stable")[:count]
-    return signs.towards(
-        weights, signs.spike_overlaps(drawing, weights)[range(len(strongest)), strongest]
-    )
-
-
-def start_norm(initializer: Initializer) -> Any:
-    """The length that the settings give the neurons: one for all, or one for each."""
-    if isinstance(initializer, FixedOverlaps) and initializer.gram:
-        return np.sqrt(np.diagonal(initializer.gram))
-    return np.float64(initializer.norm if isinstance(initializer, Uniform) else 1)
-
-
-@limit_overlaps.register
-def _uniform_limit(start: Uniform, model: Model) -> Any:
-    return None
-
-
-@limit_overlaps.register
-def _fixed_limit(start: Fixed, model: Model) -> Any:
-    return start.m1, start.m2 or 0.0
-
-
-@limit_overlaps.register
-def _pca_limit(start: PCA, model: Model) -> Any:
-    overlap = float(theory.pca_overlap(model.lam, model.d / start.samples))
-    m1, m2 = (overlap * eta for eta in etas(model))
-    if overlap and start.sign == "labels":
-        ahead, behind = theory.population_loss(model, [m1, -m1], [m2, -m2])
-        return (-m1, -m2) if behind < ahead - 1e-9 * abs(ahead) else (m1, m2)
-    return (m1, m2) if overlap else None
-
-
-def unlabelled_samples(initializer: Initializer) -> int:
-    """How many unlabelled samples one start spends."""
-    return initializer.samples if isinstance(initializer, PCA) else 0
+    strongest = np.argsort(-distribution.lam, kind="stable")[:count]
+    return signs_towards(weights, drawing.spike_overlaps(weights)[range(len(strongest)), strongest])

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._model.neuron import Model, etas
+from .._model.layout import Layout
 from .._model.problem import problem_of
 from .._spec.arrays import Reals
 from .._spec.checks import checked, flag, real, whole
@@ -84,13 +84,17 @@ def _variable(name: str, value: Any) -> str:
 @built_in("first_passage")
 @attrs.frozen
 class FirstPassage(Observer):
-    """The exact first step at which the headline (`m1`, `alignment` or a table's loss) is ≥ level.
+    """The exact first step at which the headline, such as `m1` or `alignment`, reaches a level.
+
+    A replica that diverges has no passage.
 
     Args:
         level: A number, or a list of them, which adds a `level` dimension.
-        stop: End a replica once it has passed every level.
-        absolute: Watch the absolute value.
-        below: Watch for ≤ instead, as a loss needs.
+        stop: End a replica once it has passed every level. Its later records hold its last values.
+            One that would blow up in the next few hundred samples counts as diverged.
+        absolute: Watch the absolute value. By default only for the `m1` of a model that cannot
+            tell x from −x, as with an even activation.
+        below: Watch for a fall to the level. By default only for a variable that is called a loss.
         of: The variable to watch. Any but the headline is watched at the records only, and the
             result's `passage_watched` says so. Name it for a level outside [−1, 1].
         hold: A passage counts only once it has lasted this many further steps. Its `passage_step`
@@ -99,8 +103,8 @@ class FirstPassage(Observer):
 
     level: float | tuple[float, ...] = checked(_levels)
     stop: bool = checked(flag, default=False)
-    absolute: bool = checked(flag, default=False)
-    below: bool = checked(flag, default=False)
+    absolute: bool | None = checked(flag, default=None)
+    below: bool | None = checked(flag, default=None)
     of: str | None = checked(_variable, default=None, kw_only=True)
     hold: int = checked(whole, 0, MAX_STEPS, default=0, kw_only=True)
 
@@ -115,7 +119,7 @@ class FirstPassage(Observer):
 
 
 class Watch(NamedTuple):
-    """A `FirstPassage`, in which `of` is None for the headline."""
+    """A `FirstPassage` with its defaults settled. `of` is None for the headline."""
 
     level: float | tuple[float, ...]
     stop: bool
@@ -125,9 +129,14 @@ class Watch(NamedTuple):
     hold: int
 
 
-def watch_of(passage: FirstPassage, headline: str) -> Watch:
-    of = None if passage.of == headline else passage.of
-    return Watch(passage.level, passage.stop, passage.absolute, passage.below, of, passage.hold)
+def watch_of(passage: FirstPassage, layout: Layout) -> Watch:
+    name, absolute, below = passage.of or layout.headline, passage.absolute, passage.below
+    of = None if name == layout.headline else name
+    if absolute is None:
+        absolute = layout.ignores_sign and not of and bool(np.min(passage.level) >= 0)
+    if below is None:
+        below = "loss" in name.lower()
+    return Watch(passage.level, passage.stop, absolute, below, of, passage.hold)
 
 
 @built_in("spike_overlap")
@@ -138,15 +147,15 @@ class SpikeOverlap(Observer):
     long_names: ClassVar[Mapping[str, str]] = {"spike_overlap": "overlap with the spike"}
 
     def validate(self, model: Any) -> None:
-        if not len(problem_of(model).features.lam):
+        if not len(problem_of(model).distribution.lam):
             raise SettingError(
                 "SpikeOverlap needs the model's eta, the spike's overlap with the target"
             )
 
     def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
-        if not isinstance(model, Model):
+        if hasattr(overlaps, "spike_overlap"):
             return {}
-        eta1, eta2 = etas(model)
+        eta1, eta2 = problem_of(model).distribution.spikes[0]
         return {"spike_overlap": (eta1 * overlaps.m1 + eta2 * overlaps.m2) * overlaps.norm}
 
 
@@ -154,10 +163,6 @@ class SpikeOverlap(Observer):
 @attrs.frozen
 class Gram(Observer):
     """Records a network's `gram`, the overlaps wⱼ·wₗ over `neuron` and `other_neuron`."""
-
-    def validate(self, model: Any) -> None:
-        if isinstance(model, Model):
-            raise SettingError("a Model has one neuron, whose length is `norm`: leave out Gram()")
 
 
 @built_in("weights")
@@ -175,14 +180,20 @@ class TrainLoss(Observer):
     """Records `train_loss` over a training set and, where its labels are ±1, `train_accuracy`."""
 
     def validate(self, model: Any) -> None:
-        if problem_of(model).data is None:
+        if problem_of(model).distribution.data is None:
             raise SettingError(
                 "fresh samples make no training set: use PopulationLoss(), or give a Network "
                 "data=Finite(samples)"
             )
 
 
+def _wanted_by_passage(passage: FirstPassage, model: Any) -> dict[str, bool]:
+    watched = {passage.of: True} if passage.of == "subspace_overlap" else {}
+    return watched | arrays_wanted.dispatch(Observer)(passage, model)
+
+
 arrays_wanted.register(SpikeOverlap, lambda observer, model: {})
+arrays_wanted.register(FirstPassage, _wanted_by_passage)
 arrays_wanted.register(Gram, lambda observer, model: {"gram": True})
 arrays_wanted.register(Weights, lambda observer, model: {"weights": True})
 arrays_wanted.register(TrainLoss, lambda observer, model: {"train": True})

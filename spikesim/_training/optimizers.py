@@ -6,27 +6,37 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from .._model.problem import problem_of
 from .._spec.arrays import Reals
 from .._spec.checks import checked, flag, real, whole
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH
 from .._spec.part import Part, built_in, overridden
-from .._spec.update_rule import UpdateRule, moves, rule_of
+from .._spec.update_rule import FROZEN, UpdateRule, moves, rule_of
 from . import update
 from .step_sizes import StepSize, as_step_size, pieces_of
+
+# The gradients' sizes and the step size, in each trial of a claim to be equivariant.
+_TRIALS = [
+    (np.geomspace(30, 1e-3, 40), 0.05),
+    (np.geomspace(1, 1e8, 9), 1e-6),
+    (np.geomspace(1e-9, 1, 10), 1.0),
+]
 
 
 @attrs.frozen
 class Optimizer(Part):
     """The base of optimizers. A subclass defines `update`, which is called for each neuron.
 
-    It runs on the dense engine. With the class attribute `equivariant = True` it promises that its
-    update commutes with rotations, and then runs on short vectors, at any d.
+    It runs on the dense engine. With the class attribute `equivariant = True` it says that its
+    update commutes with rotations. That is tested, and it then runs on short vectors, at any d.
 
     Args:
         step_size: A number, a `Piecewise` or a `PowerDecay`.
         delta: d times the step size, in place of it.
         batch: The number of samples over which the gradient is averaged.
+        readout_step_size: Of a network's readout, which moves by plain SGD. As for `SGD`.
+        bias_step_size: Of a network's bias, likewise.
     """
 
     _kind: ClassVar[str] = "optimizer"
@@ -34,6 +44,8 @@ class Optimizer(Part):
     step_size: StepSize | None = checked(as_step_size, default=None)
     delta: StepSize | None = checked(as_step_size, default=None)
     batch: int = checked(whole, 1, MAX_BATCH, default=1)
+    readout_step_size: StepSize | None = checked(as_step_size, default=None, kw_only=True)
+    bias_step_size: StepSize | None = checked(as_step_size, default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if (self.step_size is None) == (self.delta is None):
@@ -41,14 +53,12 @@ class Optimizer(Part):
                 "give exactly one of step_size and delta (d times the step size), not "
                 + ("neither" if self.delta is None else "both")
             )
-        rule = rule_of(self, 1)
-        if not any(map(moves, (rule.sizes, rule.readout_sizes, rule.bias_sizes))):
+        sizes = self.step_size, self.delta, self.readout_step_size, self.bias_step_size
+        if not any(moves(pieces_of(size or 0.0, 1)) for size in sizes):
             raise SettingError(
                 f"{'step_size' if self.delta is None else 'delta'} must be a finite number > 0, "
                 "not 0, unless readout_step_size or bias_step_size trains something else"
             )
-        if rule.batch * rule.repeats > MAX_BATCH:
-            raise SettingError("batch times repeats must be at most 1e7: lower one of them")
 
     def validate(self, model: Any) -> None:
         """Raise a `ValueError` if this cannot work with the model."""
@@ -73,8 +83,6 @@ class _BuiltIn(Optimizer):
     """The compiled engines run these by their rule. The methods serve the other engines."""
 
     weight_decay: float = checked(real, 0, default=0.0, kw_only=True)
-    readout_step_size: StepSize = checked(as_step_size, default=0.0, kw_only=True)
-    bias_step_size: StepSize = checked(as_step_size, default=0.0, kw_only=True)
 
     def _own_rule(self) -> dict[str, Any]:
         """How its class's update differs from plain SGD."""
@@ -82,14 +90,7 @@ class _BuiltIn(Optimizer):
 
     @functools.cached_property
     def _rule(self) -> UpdateRule:
-        return UpdateRule(
-            [],
-            self.batch,
-            weight_decay=self.weight_decay,
-            readout_sizes=pieces_of(self.readout_step_size, 1),
-            bias_sizes=pieces_of(self.bias_step_size, 1),
-            **self._own_rule(),
-        )
+        return UpdateRule([], self.batch, weight_decay=self.weight_decay, **self._own_rule())
 
     def initial_state(self, x: Reals) -> dict[str, Any]:
         return first_memory(self._rule, x)
@@ -106,6 +107,11 @@ class _HeavyBall(_BuiltIn):
     momentum: float = checked(_fraction, default=0.0, kw_only=True)
     repeats: int = checked(whole, 1, MAX_BATCH, default=1, kw_only=True)
     precondition: bool = checked(flag, default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if self.batch * self.repeats > MAX_BATCH:
+            raise SettingError("batch times repeats must be at most 1e7: lower one of them")
 
     def _own_rule(self) -> dict[str, Any]:
         found = {name: getattr(self, name) for name in ("momentum", "repeats", "precondition")}
@@ -129,7 +135,9 @@ class SGD(_HeavyBall):
         weight_decay: For the weights, and for the readout and bias if they are trained.
         repeats: The updates made on each batch. They are one step, whose labels count once.
         precondition: Multiply the weights' gradient by the inverse of the features' covariance Σ.
-        readout_step_size: Of a network's readout: a number or a schedule. It is not divided by d.
+        readout_step_size: Of a network's readout: a number or a schedule, which is not divided by
+            d. By default 0 for regression on a teacher, and the weights' step size for a `Table` or
+            a classification loss.
         bias_step_size: Of a network's bias, likewise.
     """
 
@@ -141,6 +149,7 @@ class SphericalSGD(_HeavyBall):
 
     The step size s is `step_size`, or `delta`/d. It takes all the arguments of `SGD`. The gradient
     is projected before it joins the velocity, so `weight_decay` moves only the readout and bias.
+    With a step size of 0 the neurons are frozen, and keep whatever length they have.
     """
 
 
@@ -157,7 +166,7 @@ class Adam(_BuiltIn):
         beta2: The share of their running square that is kept.
         eps: Is added to the root of that square.
         weight_decay: Shrinks each trained parameter by this times its step size.
-        readout_step_size: Of a network's readout: a number or a schedule.
+        readout_step_size: Of a network's readout, as for `SGD`.
         bias_step_size: Of a network's bias, likewise.
     """
 
@@ -200,23 +209,60 @@ def descend(
 
 
 @rule_of.register
-def _plugins_rule(optimizer: Optimizer, d: int) -> UpdateRule:
+def _rule(optimizer: Optimizer, model: Any) -> UpdateRule:
+    rule = UpdateRule([], optimizer.batch)
+    own_code = f"the optimizer {type(optimizer).__name__} works on vectors"
+    if isinstance(optimizer, _BuiltIn):
+        base = next(cls for cls in (SGD, SphericalSGD, Adam) if isinstance(optimizer, cls))
+        rule, replaced = (
+            optimizer._rule._replace(equivariant=base is not Adam),
+            overridden(optimizer, base),
+        )
+        own_code = (
+            f"{type(optimizer).__name__} replaces {base.__name__}.{replaced[0]}" if replaced else ""
+        )
+    if own_code:
+        claim = getattr(optimizer, "equivariant", False) is True
+        holds = claim and commutes_with_rotations(optimizer)
+        if claim and not holds:
+            own_code = (
+                f"the optimizer {type(optimizer).__name__} says that it is equivariant, but its "
+                "steps depend on the coordinates or on their number"
+            )
+        rule = rule._replace(own_code=own_code, spherical=False, equivariant=holds)
     given = optimizer.step_size if optimizer.delta is None else optimizer.delta
-    assert given is not None
-    return UpdateRule(
-        pieces_of(given, 1 if optimizer.delta is None else d),
-        optimizer.batch,
-        own_code=f"the optimizer {type(optimizer).__name__} works on vectors",
-        equivariant=getattr(optimizer, "equivariant", False) is True,
-    )
+    sizes = pieces_of(given or 0.0, 1 if optimizer.delta is None else model.d)
+    usual = sizes if problem_of(model).student.trains_all else FROZEN
+    top = optimizer.readout_step_size, optimizer.bias_step_size
+    readout, bias = (usual if size is None else pieces_of(size, 1) for size in top)
+    spherical = rule.spherical and moves(sizes)
+    return rule._replace(sizes=sizes, readout_sizes=readout, bias_sizes=bias, spherical=spherical)
 
 
-@rule_of.register
-def _built_in_rule(optimizer: _BuiltIn, d: int) -> UpdateRule:
-    plugin = _plugins_rule(optimizer, d)
-    base = next(cls for cls in (SGD, SphericalSGD, Adam) if isinstance(optimizer, cls))
-    rule = optimizer._rule._replace(sizes=plugin.sizes, equivariant=base is not Adam)
-    if replaced := overridden(optimizer, base):
-        reason = f"{type(optimizer).__name__} replaces {base.__name__}.{replaced[0]}"
-        return rule._replace(own_code=reason, spherical=False, equivariant=plugin.equivariant)
-    return rule
+def commutes_with_rotations(optimizer: Optimizer) -> bool:
+    """Whether some updates agree with those on a copy that is padded with zeros and rotated.
+
+    The gradients are of many sizes, since a clip or a threshold may act on only some.
+    """
+    rng = np.random.default_rng(0)
+    turn = np.linalg.qr(rng.standard_normal((11, 7)))[0].T
+    start = np.array([0.6, 0.8, 0, 0, 0, 0, 0])
+    try:
+        with np.errstate(all="ignore"):
+            for scales, step_size in _TRIALS:
+                x, states = (
+                    start,
+                    [optimizer.initial_state(x) for x in (start.copy(), start @ turn)],
+                )
+                for gradient in rng.standard_normal((len(scales), 7)) * scales[:, None]:
+                    turned = optimizer.update(x @ turn, gradient @ turn, step_size, states[1])
+                    moved = np.array(optimizer.update(x.copy(), gradient, step_size, states[0]))
+                    allowed = 1e-7 * np.linalg.norm(moved - x) + 1e-13 * np.linalg.norm(x)
+                    if not np.isfinite(allowed):
+                        break
+                    if not np.linalg.norm(moved @ turn - turned) <= allowed:
+                        return False
+                    x = moved
+    except Exception:  # as it may, if it is written for vectors of one length
+        return False
+    return True

@@ -1,126 +1,97 @@
 """One replica's start: drawn by the initializer, or taken from where earlier training ended."""
 
+import attrs
 import numpy as np
 
-from .._model import sphere
-from .._model.neuron import Model
-from .._model.problem import Parameters, changed_law
+from .._model.objective import Parameters
+from .._model.problem import problem_of, task_of
+from .._model.space import unit_rows
 from .._spec.arrays import Reals
 from .._spec.errors import SettingError
-from .._spec.part import BUILT_IN_CLASSES, defining_depth
 from .._spec.update_rule import moves, rule_of
-from . import geometry
-from .drawing import Drawing, Samples, draw_weights
-from .earlier import (
-    End,
-    FromRun,
-    Pretrained,
-    Transfer,
-    after_source_task,
-    carried_weights,
-    earlier_stage,
-    turned_by_sign,
-)
+from .drawing import Drawing, Samples
+from .earlier import End, FromRun, carried_weights, earlier_stage, with_chosen_signs
 from .experiment import Experiment
-from .initializers import (
-    PCA,
-    FixedOverlaps,
-    Initializer,
-    draw_overlaps,
-    draw_vector,
-    plugins_weights,
-    start_norm,
-    top_component,
-)
+from .held_out import in_columns_of
+from .initializers import first_weights
 
 
 def draw_start(
     experiment: Experiment,
     rng: np.random.Generator,
-    as_vectors: bool,
+    whole: bool,
     end: End | None,
     own_samples: Samples | None,
 ) -> Parameters:
-    """Without `as_vectors`, the weights are on the frame's axes and at most a further one each."""
-    problem, initializer = experiment.problem, experiment.initializer
-    readout, bias = problem.student.draw_readout_and_bias(rng)
+    """Unless they are `whole`, the weights are on the frame and at most a further axis each."""
+    initializer, rule = experiment.initializer, experiment.rule
+    readout, bias = experiment.problem.student.draw_readout_and_bias(rng)
     if end:
-        _check_vectors_kept(experiment, end)
+        _check_coordinates_kept(experiment, end)
         readout = _carried(experiment, end, "readout", readout)
         bias = _carried(experiment, end, "bias", bias)
-    drawing = Drawing(
-        experiment.model, problem, rng, as_vectors, experiment.frame, readout, bias, own_samples
-    )
-    newer = isinstance(initializer, Pretrained) or _built_in_drawer(initializer) is FixedOverlaps
-    if isinstance(experiment.model, Model) and not newer and (not end or "m1" in end.finals):
-        weights = (
-            _neuron_after(experiment, drawing, end) if end else _neuron(initializer, drawing)
-        )[None]
-    elif end:
-        weights = carried_weights(initializer, drawing, end)
-        weights = geometry.unit_rows(weights) if experiment.rule.spherical else weights
-        if isinstance(initializer, Pretrained) and np.isfinite(weights).all():
-            weights = turned_by_sign(initializer, drawing, weights)
-    else:
-        weights = (draw_weights if _built_in_drawer(initializer) else plugins_weights)(
-            initializer, drawing
+    space = attrs.evolve(experiment.space, whole=True) if whole else experiment.space
+    drawing = Drawing(experiment.model, space, rng, readout, bias, own_samples)
+    if end:
+        weights, shift = in_columns_of(
+            experiment.model, end.notes, carried_weights(initializer, drawing, end)
         )
-        weights = geometry.unit_rows(weights) if experiment.rule.spherical else weights
+        bias = bias + shift * experiment.problem.student.has_readout
+    else:
+        weights = first_weights(initializer, drawing)
+    if rule.spherical and not all(abs(row @ row - 1) < 1e-13 for row in weights):
+        if rule.sizes[0][1] == 0 and np.isfinite(weights).all():
+            raise SettingError(
+                "SphericalSGD would rescale these neurons while its step size is still 0. Give the "
+                "steps in which they are frozen a stage of their own, or use SGD."
+            )
+        weights = unit_rows(weights)
+    if end and np.isfinite(weights).all():
+        weights = with_chosen_signs(initializer, drawing._replace(bias=bias), weights)
     return Parameters(weights, readout, bias)
 
 
-def _built_in_drawer(initializer: Initializer) -> type | None:
-    """The built-in class whose way of drawing this is, unless a subclass has its own."""
-    depth = min(defining_depth(initializer, method) for method in ("overlaps", "vector"))
-    owner = type(initializer).__mro__[depth]
-    return owner if owner in BUILT_IN_CLASSES else None
+def draw_basis(experiment: Experiment, rng: np.random.Generator, end: End | None) -> Reals:
+    """The mirrors that lead to the optimizer's coordinates. A later stage keeps those before it."""
+    mirrors = experiment.space.random_basis(rng)
+    if end and "mirrors" in end.state:
+        shared = min(len(mirrors), len(end.state["mirrors"]))
+        mirrors[-shared:] = end.state["mirrors"][-shared:]
+    return mirrors
 
 
-def _neuron(initializer: Initializer, drawing: Drawing) -> Reals:
-    """A `Model`'s start, as a vector or as (m₁, m₂, q)."""
-    model, rng = drawing.model, drawing.rng
-    if drawing.own_samples and isinstance(initializer, PCA) and _built_in_drawer(initializer):
-        return top_component(initializer, model, rng, drawing.own_samples)
-    start = (draw_vector if drawing.as_vectors else draw_overlaps)(initializer, model, rng)
-    return start_norm(initializer) * np.array(start)
-
-
-def _neuron_after(experiment: Experiment, drawing: Drawing, end: End) -> Reals:
-    model, initializer, rule = drawing.model, experiment.initializer, experiment.rule
-    m1, m2, q = (float(end.finals[name]) for name in ("m1", "m2", "q"))
-    overlaps, norm = (m1, m2, q), 1.0 if rule.spherical else end.finals.get("norm", 1.0)
-    if isinstance(initializer, Transfer):
-        overlaps = after_source_task(initializer, model.d, drawing.rng, overlaps)
-        norm = 1.0 if rule.own_code else norm
-    elif (x := end.state.get("weights", end.finals.get("weights"))) is not None:
-        x = x.ravel()
-        norm = 1.0 if rule.spherical else float(np.linalg.norm(x))
-        # Otherwise the target has other axes.
-        if drawing.as_vectors and np.allclose(sphere.measure(model, x), overlaps):
-            return x / np.linalg.norm(x) if rule.spherical else x
-    return norm * (
-        sphere.embed(model, overlaps, drawing.rng) if drawing.as_vectors else np.array(overlaps)
-    )
-
-
-def _check_vectors_kept(experiment: Experiment, end: End) -> None:
-    needs_them = changed_law(experiment.model) or not experiment.rule.equivariant
-    if end.lost_vectors and needs_them and "weights" not in end.finals:
+def _check_coordinates_kept(experiment: Experiment, end: End) -> None:
+    then, now = end.coordinates, experiment.coordinates
+    if {then, now} == {"random", "axes"}:
         raise SettingError(
-            "these parts depend on the whole weight vector, which a Dataset does not hold. "
-            "Save the earlier run with out=, and give FromRun its path."
+            f"the earlier training had basis={then!r}, and this has basis={now!r}. Its weights "
+            f"would meet other coordinates: give this model basis={then!r} too."
+        )
+    if then and now and not end.state and ("weights" not in end.finals or then == "random"):
+        raise SettingError(
+            "these parts depend on the whole weight vector and its coordinates, which a Dataset "
+            "does not hold. Save the earlier run with out=, and give FromRun its path."
         )
 
 
 def _carried(experiment: Experiment, end: End, name: str, own: Reals) -> Reals:
-    """The readout or the bias: the earlier one if it was ever trained, or if this goes on a run."""
-    earlier = end.state.get(name, end.finals.get(name))
-    has_one = "readout" in experiment.layout.offsets() and "readout" in end.model
-    if earlier is None or not has_one or np.shape(earlier) != own.shape:
+    """The earlier readout or bias, unless it was never trained and this model asks for another."""
+    earlier, student = end.finals.get(name), experiment.problem.student
+    if earlier is None or not student.has_readout or np.shape(earlier) != own.shape:
         return own
     initializer = experiment.initializer
+    if stage := earlier_stage(initializer):
+        laws = (
+            (getattr(each, name), getattr(each, f"{name}_std"))
+            for each in (student, problem_of(stage.model).student)
+        )
+        model, fields = experiment.model, attrs.fields_dict(type(experiment.model))
+        left_out = all(getattr(model, key) == fields[key].default for key in (name, f"{name}_std"))
+        same_task = task_of(stage.model) == task_of(model)
+        if len(set(laws)) == 1 or (left_out and same_task):
+            return earlier
     while stage := earlier_stage(initializer):
-        if moves(getattr(rule_of(stage.optimizer, 1), f"{name}_sizes")):
+        if moves(getattr(rule_of(stage.optimizer, stage.model), f"{name}_sizes")):
             return earlier
         initializer = stage.initializer
     return earlier if isinstance(initializer, FromRun) else own

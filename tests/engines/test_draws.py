@@ -9,9 +9,9 @@ from support import small
 from spikesim import Model, SphericalSGD, StudentNoise
 from spikesim._compile import draws, streams
 from spikesim._compile.simd import address, aligned_zeros, wide
-from spikesim._engines.single_neuron import memory as at
-from spikesim._engines.single_neuron.engine import SingleNeuronEngine
-from spikesim._engines.single_neuron.samples import draw_words, fill_samples
+from spikesim._engines.neuron import workspace as at
+from spikesim._engines.neuron.engine import SingleNeuronEngine
+from spikesim._engines.neuron.samples import draw_words, fill_samples
 from spikesim._training.experiment import Experiment
 
 ROWS = at.BLOCK // at.LANES

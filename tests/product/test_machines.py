@@ -97,7 +97,7 @@ def test_a_disabled_compiler_is_named():
 
 COMPILING = """
     import numba
-    from spikesim._engines.compile import jit
+    from spikesim._compile import jit
     from kernel import double
     compiled = jit.function_pointer(double, numba.float64(numba.float64))
     print(compiled.ctypes(2.0), not compiled.cache_hits)

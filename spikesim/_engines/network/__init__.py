@@ -9,3 +9,123 @@ and `axis` that of the piece of a vector that is handled at once:
 | reduced, few replicas | a scalar | a scalar | one replica's coordinates, with the same bits |
 | dense | a scalar | lanes | one replica's coordinates, eight at a time |
 """
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..._model.problem import changed_law
+from ..._training.experiment import Experiment
+from ..._training.initializers import PCA
+from ..._training.optimizers import method_of
+from ..engine import Allocation, Declaration, Engine
+
+CHUNK = 8  # samples of a batch that a kernel holds at once
+_MOST_OPENED = 2**13  # axes in one step, whose cost grows as their square
+
+
+class ShortVectors(NamedTuple):
+    """What a run on short vectors holds."""
+
+    held: int  # vectors that it keeps from step to step
+    keeps_samples: bool  # each sample of a batch opens an axis. If not, each neuron does
+    compressed: int  # the axes in use after compressing
+    capacity: int
+
+
+def short_vectors(experiment: Experiment, for_each_neuron: int = 0) -> ShortVectors:
+    """For the compiled kernel, or for an optimizer that holds this many vectors for a neuron."""
+    rule, width = experiment.rule, experiment.problem.student.width
+    held = width * (for_each_neuron or 1 + method_of(rule))
+    keeps_samples = for_each_neuron > 0 or rule.repeats > 1 or rule.batch <= 2 * width
+    opened = rule.batch if keeps_samples else width
+    return ShortVectors(held, keeps_samples, *experiment.space.budget(held, opened))
+
+
+def why_not_short(experiment: Experiment, short: ShortVectors) -> str | None:
+    """Why the vectors must be whole, the optimizer apart."""
+    if data := experiment.problem.distribution.data:
+        return f"a {type(data).__name__} set's samples are met again"
+    if reason := changed_law(experiment.model) or experiment.why_vectors():
+        return reason
+    if short.keeps_samples and min(experiment.rule.batch, experiment.problem.d) > _MOST_OPENED:
+        return f"it would have to keep every sample of a batch, and can keep {_MOST_OPENED:,}"
+    return None
+
+
+def why_short_is_slower(experiment: Experiment, short: ShortVectors) -> str | None:
+    """With all d axes in use, lanes of replicas only crowd a wide network out of the cache."""
+    if short.held >= 64 and short.capacity >= experiment.problem.d:
+        return "with so many neurons for this d, whole vectors are quicker"
+    return None
+
+
+def _why_not_compiled(experiment: Experiment) -> str | None:
+    return changed_law(experiment.model) or experiment.rule.own_code
+
+
+def _reduced_refusal(experiment: Experiment) -> str | None:
+    own_axes = None if experiment.rule.equivariant else "Adam depends on the coordinates"
+    reason = _why_not_compiled(experiment) or own_axes
+    return reason or why_not_short(experiment, short_vectors(experiment))
+
+
+def _reduced_size(experiment: Experiment) -> float:
+    short = short_vectors(experiment)
+    return short.held * short.capacity
+
+
+def _reduced_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
+    width = experiment.problem.student.width
+    values = (replicas + 24) * _reduced_size(experiment)  # a thread's lanes take the rest
+    yield Allocation(f"{replicas:,} replicas of width {width:,}", values, "`width` or `replicas`")
+
+
+def _dense_size(experiment: Experiment) -> float:
+    vectors = experiment.problem.student.width * (1 + method_of(experiment.rule))
+    mirrors = experiment.space.frame_axes * (experiment.coordinates == "random")
+    return (vectors + mirrors) * experiment.problem.d
+
+
+def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
+    distribution, d = experiment.problem.distribution, experiment.problem.d
+    width = experiment.problem.student.width
+    values, settings = (replicas + 3) * _dense_size(experiment), f"`d`{', `width`' * (width > 1)}"
+    yield Allocation(
+        f"{replicas * width:,} dense vectors at d = {d:,}", values, f"{settings} or `replicas`"
+    )
+    yield Allocation("a dense batch", min(experiment.rule.batch, CHUNK) * d, "`d` or `batch`")
+    if size := distribution.set_size:
+        rows = "the table's rows" if distribution.table else "`samples`"
+        yield Allocation(
+            "the order of each replica's epoch", replicas * size, f"`replicas` or {rows}"
+        )
+    if isinstance(experiment.initializer, PCA) and (size or changed_law(experiment.model)):
+        samples = experiment.initializer.samples
+        yield Allocation(
+            f"dense PCA on {samples:,} samples", min(samples, d) * d, "`d` or `samples`"
+        )
+
+
+def _build_reduced(experiment: Experiment, setting: Any) -> Engine:
+    from .engine import ReducedEngine
+
+    return ReducedEngine(experiment)
+
+
+def _build_dense(experiment: Experiment, setting: Any) -> Engine:
+    from .engine import DenseEngine
+
+    return DenseEngine(experiment)
+
+
+REDUCED = Declaration(
+    "reduced",
+    _reduced_refusal,
+    _build_reduced,
+    _reduced_memory,
+    _reduced_size,
+    why_slower=lambda experiment: why_short_is_slower(experiment, short_vectors(experiment)),
+)
+DENSE = Declaration(
+    "dense", _why_not_compiled, _build_dense, _dense_memory, _dense_size, uses_vectors=True
+)

@@ -4,12 +4,11 @@ import types
 from typing import Any
 
 from ..._compile.jit import inline
-from ..._compile.simd import Lanes, Pointer, at, fma, load, shifted, sqrt, store, summed, width
+from ..._compile.simd import Lanes, Pointer, fma, load, shifted, sqrt, store, summed, width
 from ..._training import update as formulas
 from ..._training.update import ADAM, MOMENTUM, PLAIN
-from .routines import Space, kinds, routine
-from .vectors import dot, sample, scale_along_spikes
-from .workspace import SIZES_AT_ONCE
+from .vectors import clear, copy, dot, dots, sample, scale_along_spikes
+from .workspace import SIZES_AT_ONCE, Workspace, kinds, routine
 
 
 def _in_lanes(function: Any) -> Any:
@@ -23,16 +22,16 @@ _update, _step_numbers = map(_in_lanes, (formulas.update, formulas.step_numbers)
 
 @inline
 def _move(
-    method: int, axis: Lanes, theta: Pointer, apart: int, length: int, gradient: Any, numbers: Any
+    method: int, axis: Lanes, theta: Pointer, memory: Any, length: int, gradient: Any, numbers: Any
 ) -> Lanes:
-    """Return the sum of squares. The method's memories follow `theta`, each this far `apart`."""
+    """Return the sum of squares. `memory` is where the method keeps its mean and its square."""
     source, factor, decay = gradient
     total = mean = square = axis
     for i in range(0, length, width(axis)):
         if method != PLAIN:
-            mean = load(axis, theta, i + apart)
+            mean = load(axis, memory[0], i)
         if method == ADAM:
-            square = load(axis, theta, i + 2 * apart)
+            square = load(axis, memory[1], i)
         moved, mean, square = _update(
             method,
             load(axis, theta, i),
@@ -45,99 +44,160 @@ def _move(
         )
         store(theta, i, moved)
         if method != PLAIN:
-            store(theta, i + apart, mean)
+            store(memory[0], i, mean)
         if method == ADAM:
-            store(theta, i + 2 * apart, square)
+            store(memory[1], i, square)
         total = fma(moved, moved, total)
     return total
 
 
 @inline
 def _move_by_method(
-    method: int, axis: Lanes, theta: Pointer, apart: int, length: int, gradient: Any, numbers: Any
+    method: int, axis: Lanes, theta: Pointer, memory: Any, length: int, gradient: Any, numbers: Any
 ) -> Lanes:
     """Each branch is compiled for its own method."""
     if method == PLAIN:
-        return _move(PLAIN, axis, theta, apart, length, gradient, numbers)
+        return _move(PLAIN, axis, theta, memory, length, gradient, numbers)
     if method == MOMENTUM:
-        return _move(MOMENTUM, axis, theta, apart, length, gradient, numbers)
-    return _move(ADAM, axis, theta, apart, length, gradient, numbers)
+        return _move(MOMENTUM, axis, theta, memory, length, gradient, numbers)
+    return _move(ADAM, axis, theta, memory, length, gradient, numbers)
 
 
 @inline
-def _descend_top(like: Lanes, space: Space, numbers: Any) -> Lanes:
-    """Move the readout and the bias. Return the sum of squares of those that are trained."""
-    each, total = space.width * width(like), like
-    for which in range(2):
-        if space.trains_bias if which else space.trains_readout:
-            theta = shifted(at(space.top), which * each)
-            gradient = shifted(theta, 6 * each), like + 1.0, like + space.weight_decay
-            own = (_step_size(space, which + 1), *numbers[1:])
-            total = total + _move(space.method, like, theta, 2 * each, each, gradient, own)
+def _memory(theta: Pointer, apart: int) -> Any:
+    return shifted(theta, apart), shifted(theta, 2 * apart)
+
+
+@routine
+def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
+    """To the optimizer's coordinates, or back, as `reflected` does it but in two passes."""
+    axis, basis, count = kinds(work)[1], work.basis, work.basis.count
+    pitch, length, amounts = (
+        work.neurons.pitch,
+        work.neurons.length,
+        shifted(basis.products, count**2),
+    )
+    dots(work, basis.mirrors, pitch, count, x, length, amounts)
+    for turn in range(count):
+        own = count - 1 - turn if backwards else turn
+        for before in range(own + 1 if backwards else 0, count if backwards else own):
+            amounts[own] -= amounts[before] * basis.products[own * count + before]
+    for i in range(0, length, width(axis)):
+        value = load(axis, x, i)
+        for k in range(count):
+            value = fma(-amounts[k], load(axis, basis.mirrors, k * pitch + i), value)
+        store(x, i, value)
+
+
+@inline
+def _move_in_basis(
+    axis: Lanes, work: Workspace, theta: Pointer, memory: Any, gradient: Any, numbers: Any
+) -> Lanes:
+    """Adam's move is found in its own coordinates, which the gradient is in, and turned back."""
+    move, length, total = shifted(work.basis.vectors, work.neurons.pitch), work.neurons.length, axis
+    clear(axis, move, 0, length)
+    _move(ADAM, axis, move, memory, length, gradient, numbers)
+    reflect(work, move, True)
+    kept = 1.0 - numbers[0] * gradient[2]
+    for i in range(0, length, width(axis)):
+        moved = fma(kept, load(axis, theta, i), load(axis, move, i))
+        store(theta, i, moved)
+        total = fma(moved, moved, total)
     return total
 
 
 @inline
-def _step_size(space: Space, which: int) -> float:
-    return at(space.sizes)[which * SIZES_AT_ONCE + (space.step & (SIZES_AT_ONCE - 1))]
+def _descend_top(like: Lanes, work: Workspace, numbers: Any) -> Lanes:
+    """Move the readout and the bias. Return the sum of squares of those that are trained."""
+    each, total = work.neurons.width * width(like), like
+    for which in range(2):
+        if work.rule.trains_bias if which else work.rule.trains_readout:
+            theta = shifted(work.neurons.top, which * each)
+            gradient = shifted(theta, 6 * each), like + 1.0, like + work.rule.weight_decay
+            own = (_step_size(work, which + 1), *numbers[1:])
+            total = total + _move(
+                work.rule.method, like, theta, _memory(theta, 2 * each), each, gradient, own
+            )
+    return total
+
+
+@inline
+def _step_size(work: Workspace, which: int) -> float:
+    return work.rule.sizes[which * SIZES_AT_ONCE + (work.clock.step & (SIZES_AT_ONCE - 1))]
 
 
 @routine
-def descend(space: Space, repeat: int) -> None:
+def descend(work: Workspace, repeat: int) -> None:
     """Make one update, and fill `norms` with the neurons' squared lengths.
 
     `size` gets the sum of squares of all that is trained.
     """
-    like, axis = kinds(space)
-    lanes, pitch, length, method = width(like), space.pitch, space.length, space.method
-    count = float(space.step) * space.repeats + (repeat + 1)
-    numbers = _step_numbers(
-        method, _step_size(space, 0), space.beta1, space.beta2, space.eps, count
+    like, axis = kinds(work)
+    lanes, pitch, length, method = (
+        width(like),
+        work.neurons.pitch,
+        work.neurons.length,
+        work.rule.method,
     )
-    total, apart = like, space.width * pitch
-    for j in range(space.width - 1, -1, -1):  # the last to be read are the likeliest in the cache
-        weights, decay = shifted(at(space.vectors), j * pitch), like + space.weight_decay
-        if space.gradient_is_sample:
-            source, factor = sample(space, 0), load(like, at(space.factors), j * lanes)
-            if space.spherical:
-                decay = like - factor * load(like, at(space.fields), j * lanes)
+    count = float(work.clock.step) * work.rule.repeats + (repeat + 1)
+    numbers = _step_numbers(
+        method, _step_size(work, 0), work.rule.beta1, work.rule.beta2, work.rule.eps, count
+    )
+    total, apart = like, work.neurons.width * pitch
+    turned, single = width(like) < width(axis) and work.basis.count > 0, sample(work, 0)
+    if turned and work.rule.gradient_is_sample:
+        single = work.basis.vectors
+        copy(axis, single, sample(work, 0), length)
+        reflect(work, single, False)
+    for j in range(
+        work.neurons.width - 1, -1, -1
+    ):  # the last to be read are the likeliest in the cache
+        weights, decay = shifted(work.neurons.vectors, j * pitch), like + work.rule.weight_decay
+        if work.rule.gradient_is_sample:
+            source, factor = single, load(like, work.chunk.factors, j * lanes)
+            if work.rule.spherical:
+                decay = like - factor * load(like, work.chunk.fields, j * lanes)
         else:
-            source, factor = shifted(at(space.gradient), j * pitch), like + 1.0
-            if space.precondition:
-                scale_along_spikes(like, space, source, at(space.shrinks))
-            if space.spherical:
+            source, factor = shifted(work.neurons.gradient, j * pitch), like + 1.0
+            if work.rule.precondition:
+                scale_along_spikes(like, work, source, work.law.shrinks)
+            if work.rule.spherical:
                 decay = like - dot(like, axis, source, weights, length)
-        moved = _move_by_method(
-            method, axis, weights, apart, length, (source, factor, decay), numbers
-        )
+            if turned:
+                reflect(work, source, False)
+        memory, gradient = _memory(weights, apart), (source, factor, decay)
+        if turned:
+            moved = _move_in_basis(axis, work, weights, memory, gradient, numbers)
+        else:
+            moved = _move_by_method(method, axis, weights, memory, length, gradient, numbers)
         squared = summed(like, moved)
-        if space.spherical:
+        if work.rule.spherical:
             shrink = sqrt(squared) / squared  # an overflow gives NaN
             for i in range(0, length, width(axis)):
                 store(weights, i, load(axis, weights, i) * shrink)
             squared = fma(shrink, 0.0, 1.0)
-        store(at(space.norms), j * lanes, squared)
+        store(work.neurons.norms, j * lanes, squared)
         total = total + squared
-    store(at(space.size), 0, total + _descend_top(like, space, numbers))
+    store(work.neurons.size, 0, total + _descend_top(like, work, numbers))
 
 
 @routine
-def descend_and_look_ahead(space: Space) -> None:
+def descend_and_look_ahead(work: Workspace) -> None:
     """`descend` along the chunk's second row and `dots` with its first: one pass, the same bits."""
-    like = kinds(space)[0]
-    lanes, source, following, total = width(like), sample(space, 1), sample(space, 0), like
-    decay = space.weight_decay
-    numbers = _step_numbers(PLAIN, _step_size(space, 0), 0.0, 0.0, 0.0, 0.0)
-    for j in range(space.width - 1, -1, -1):
-        theta = shifted(at(space.vectors), j * space.pitch)
-        factor = load(like, at(space.factors), j * lanes)
+    like = kinds(work)[0]
+    lanes, source, following, total = width(like), sample(work, 1), sample(work, 0), like
+    decay = work.rule.weight_decay
+    numbers = _step_numbers(PLAIN, _step_size(work, 0), 0.0, 0.0, 0.0, 0.0)
+    for j in range(work.neurons.width - 1, -1, -1):
+        theta = shifted(work.neurons.vectors, j * work.neurons.pitch)
+        factor = load(like, work.chunk.factors, j * lanes)
         squared = field = like
-        for i in range(0, space.length, lanes):
+        for i in range(0, work.neurons.length, lanes):
             old, own = load(like, theta, i), load(like, source, i)
             moved = _update(PLAIN, old, factor, own, like, like, decay, numbers)[0]
             store(theta, i, moved)
             squared, field = fma(moved, moved, squared), fma(moved, load(like, following, i), field)
-        store(at(space.norms), j * lanes, squared)
-        store(at(space.fields), j * lanes, field)
+        store(work.neurons.norms, j * lanes, squared)
+        store(work.chunk.fields, j * lanes, field)
         total = total + squared
-    store(at(space.size), 0, total + _descend_top(like, space, numbers))
+    store(work.neurons.size, 0, total + _descend_top(like, work, numbers))

@@ -1,78 +1,365 @@
-"""What the reduced and the dense engine do alike, outside their kernels."""
+"""The reduced and the dense engine as the driver sees them: between its state and the workspace."""
 
 import abc
+import dataclasses
 import threading
 from typing import Any
 
 import numpy as np
 
-from ..._model.problem import Parameters
-from ..._spec.arrays import Arrays, Integers, Words
+from ..._compile import draws, ziggurat
+from ..._compile.records import Packed
+from ..._compile.simd import WIDTH, aligned_zeros
+from ..._model.data import ROW_PADDING, Finite, rows_of
+from ..._model.distribution import stretch
+from ..._model.teacher import noise_dof, noise_std
+from ..._spec.arrays import Arrays, Integers, Reals, Words
+from ..._spec.update_rule import moves
+from ..._training import drawing
 from ..._training.experiment import Experiment
 from ..._training.optimizers import method_of
 from ..compiled import CompiledEngine, step_sizes
-from ..tracker import Tracker
-from .descent import descend
-from .gradient import accumulate, backward, forward
-from .kernel import advance, run_until
-from .records import headline, measure
-from .vectors import dots, normals
-from .workspace import Workspace
+from ..engine import Start
+from ..tracker import LIVE, Tracker
+from . import CHUNK, dense, descent, gradient, measuring, reduced, short_vectors, vectors
+from . import workspace as records
+from .loop import advance, run_until
+from .workspace import REPLICAS_AT_ONCE, Workspace, in_lanes
+
+CACHE_BYTES = (
+    10**9
+)  # for all replicas' finite sets. Beyond it, a sample is drawn each time it is met
+_NARROW_UP_TO = 2  # so few replicas are quicker one after the other than in mostly empty lanes
+_TINY = 64  # numbers in the state. A step is then mostly overhead, which more lanes share
+_HEADLINES = {
+    "m1": records.FIRST_OVERLAP,
+    "alignment": records.ALIGNMENT,
+    "subspace_overlap": records.SUBSPACE_OVERLAP,
+}
 
 
 class NetworkEngine(CompiledEngine):
+    variant: str
+    coordinates: int  # that a vector can hold
+    chunk_size: int
+
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        problem, rule = experiment.problem, experiment.rule
-        used: dict[str, Any] = {"student": problem.student.activation, "loss": problem.loss}
-        used["teacher"] = problem.teacher and problem.teacher.link
-        self.functions = {name: self.link(f) for name, f in used.items() if f}
+        problem, rule, offsets = experiment.problem, experiment.rule, experiment.layout.offsets()
+        teacher, labelled = problem.distribution.teacher, problem.objective.labelled
+        used = problem.student.activation, problem.objective.loss, teacher and teacher.link
+        self._calls = [records.Call(*self.link(f)) if f else records.Call() for f in used]
         self.schedules = tuple(map(step_sizes, (rule.sizes, rule.readout_sizes, rule.bias_sizes)))
-        self._has_top = "readout" in experiment.layout.offsets() or not problem.loss
+        self._top_memory = method_of(rule) and (moves(rule.readout_sizes) or moves(rule.bias_sizes))
+        self._gradient_is_sample = labelled and rule.batch == 1 and not rule.precondition
         self._threads = threading.local()
-        self.routines = [dots, normals, forward, backward, descend, headline, measure, run_until]
-        if problem.loss is None or rule.batch > 1 or rule.precondition:
-            self.routines.append(accumulate)
+        self.routines = [vectors.dots, vectors.normals, gradient.forward, gradient.backward]
+        self.routines += [descent.descend, measuring.measure, run_until]
+        self.routines += [gradient.accumulate] * (not self._gradient_is_sample)
+        self.routines += [measuring.alignment] * ("alignment" in offsets)
+        self.routines += [measuring.subspace_overlap] * ("subspace_overlap" in offsets)
 
     @abc.abstractmethod
-    def new_workspace(self) -> Workspace: ...
+    def complete(self, work: Workspace) -> None:
+        """Fill the records that are this engine's own."""
 
-    def workspace(self) -> Workspace:
-        if not hasattr(self._threads, "space"):
-            self._threads.space = self.new_workspace()
-            self._threads.space.top[0, 0] = 1.0  # a `Model` has no other readout
-        return self._threads.space
+    def workspace(self) -> tuple[Workspace, Packed]:
+        """This thread's."""
+        if not hasattr(self._threads, "workspace"):
+            self.complete(work := self._new_workspace(REPLICAS_AT_ONCE[self.variant]))
+            self._threads.workspace = work, Packed(work)
+        return self._threads.workspace
+
+    def _new_workspace(self, lanes: int) -> Workspace:
+        words = aligned_zeros(4 * draws.STREAM_WORDS * max(lanes, WIDTH)).view(np.uint64)
+        return Workspace(
+            records.addresses(self.routines, self.variant),
+            self._neurons(lanes),
+            self._law(lanes),
+            self._chunk(lanes),
+            self._rule(),
+            records.Streams(*words.reshape(2, -1), ziggurat.TABLE, in_lanes(lanes, 2 * WIDTH)),  # type: ignore[call-arg]
+            records.Clock(lanes, in_lanes(lanes, 1)),
+            self._row(lanes),
+            records.Basis(),
+            records.Axes(),
+            records.Sets(records.Samples(), records.Samples()),
+        )
+
+    def _neurons(self, lanes: int) -> records.Neurons:
+        problem, kept = self.experiment.problem, method_of(self.experiment.rule)
+        width, pitch = problem.student.width, self.coordinates * lanes
+        return records.Neurons(
+            width,
+            problem.d,
+            pitch,
+            length=pitch,
+            activation=self._calls[0],
+            vectors=in_lanes(lanes, 1 + kept, width, self.coordinates),
+            gradient=in_lanes(lanes, width * (not self._gradient_is_sample), self.coordinates),
+            top=in_lanes(lanes, 4, 2, width),
+            norms=in_lanes(lanes, width),
+            size=in_lanes(lanes, 1),
+        )
+
+    def _law(self, lanes: int) -> records.Law:
+        distribution = self.experiment.problem.distribution
+        lam, readout = distribution.lam, distribution.teacher and distribution.teacher.readout
+        return records.Law(
+            distribution.rank,
+            distribution.frame_axes,
+            len(lam),
+            np.ascontiguousarray(distribution.spikes),
+            stretch(lam),
+            shrinks=-lam / (1 + lam),
+            teacher=self._calls[2],
+            committee=bool(readout),
+            readout=np.array(readout or (), float),
+            fields=in_lanes(lanes, 2, distribution.rank, self.chunk_size),
+            values=in_lanes(lanes, 2, distribution.rank, self.chunk_size),
+            noise=noise_std(distribution),
+            noise_dof=noise_dof(distribution, 0.0),
+        )
+
+    def _chunk(self, lanes: int) -> records.Chunk:
+        problem, size = self.experiment.problem, self.chunk_size
+        count = size * (1 if problem.objective.labelled else 2)
+        samples = in_lanes(lanes, count, self.coordinates)
+        rows = samples.ctypes.data + samples.strides[0] * np.arange(count, dtype=np.int64)
+        of_neurons = "fields", "activations", "slopes", "factors"
+        arrays = {name: in_lanes(lanes, count, problem.student.width) for name in of_neurons}
+        arrays |= {
+            name: in_lanes(lanes, 2, size) for name in ("labels", "outputs", "losses", "outer")
+        }
+        return records.Chunk(
+            size, problem.objective.labelled, self._calls[1], samples, rows, **arrays
+        )
+
+    def _rule(self) -> records.Rule:
+        rule = self.experiment.rule
+        beta2, eps = rule.adam or (0.0, 0.0)
+        flags = rule.spherical, rule.precondition, moves(rule.readout_sizes), moves(rule.bias_sizes)
+        return records.Rule(
+            rule.batch,
+            rule.repeats,
+            method_of(rule),
+            *flags,
+            self._gradient_is_sample,
+            weight_decay=float(rule.weight_decay),
+            beta1=float(rule.momentum),
+            beta2=float(beta2),
+            eps=float(eps),
+            sizes=np.zeros((3, records.SIZES_AT_ONCE)),
+        )
+
+    def _row(self, lanes: int) -> records.Row:
+        experiment, layout = self.experiment, self.experiment.layout
+        known = {field.name for field in dataclasses.fields(records.Columns)}
+        columns = records.Columns(**{k: v for k, v in layout.offsets().items() if k in known})
+        spanned = experiment.problem.student.width * (columns.subspace_overlap >= 0)
+        return records.Row(
+            in_lanes(lanes, layout.columns),
+            _HEADLINES.get(layout.headline, records.SET_LOSS),
+            columns,
+            experiment.signs if columns.alignment >= 0 else 0,
+            experiment.credit_for_zero,
+            span=in_lanes(lanes, spanned, self.coordinates),
+            cosines=in_lanes(lanes, 2, experiment.problem.distribution.rank**2),
+        )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
-        advance.prepare(self.workspace().record, tracker, self.schedules, np.zeros(0, np.int64), 0)
+        nobody = np.zeros(0, np.int64)
+        advance.prepare(self.workspace()[1].address, tracker, self.schedules, nobody, 0)
 
-    def begin(self, start: Parameters, words: Words) -> dict[str, Any]:
-        row: dict[str, Any] = {"streams": words}
-        if self._has_top:
-            row |= {"readout": start.readout, "bias": start.bias}
-            if method_of(self.experiment.rule):
-                row["top_memory"] = np.zeros((2, 2, len(start.bias)))
-        return row
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+        row = {"streams": words, "readout": start.readout, "bias": start.bias}
+        return row | ({"top_memory": np.zeros((2, 2, len(start.bias)))} if self._top_memory else {})
 
     def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
         self.run_kernel(tracker, state, np.array([replica]), np.zeros(1, np.int64))
         self.raise_callback_error()
 
-    def top_arrays(self, space: Workspace) -> dict[str, Any]:
-        """Where the state of the readout and bias lies in the workspace."""
-        found = {"readout": space.top[0, 0], "bias": space.top[0, 1]} if self._has_top else {}
-        return found | (
-            {"top_memory": space.top[1:3]} if found and method_of(self.experiment.rule) else {}
+    def shared_arrays(self, work: Workspace) -> dict[str, Any]:
+        """Where the state that both engines have lies in the workspace."""
+        top, lanes = work.neurons.top, work.clock.lanes
+        streams = work.streams.words[: self.stream_words * lanes].reshape(-1, lanes)
+        found = {"streams": streams, "readout": top[0, 0], "bias": top[0, 1]}
+        return found | ({"top_memory": top[1:3]} if self._top_memory else {})
+
+
+class ReducedEngine(NetworkEngine):
+    stream_words = 2 * draws.STREAM_WORDS
+    group = full_share = WIDTH
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self._short, rule = short_vectors(experiment), experiment.rule
+        self._size = self._short.held * self._short.capacity
+        per_sample = 20_000 if self.calls_python else 30 + self._size
+        self.first_work = 2_000_000 // (per_sample * rule.batch * rule.repeats)
+        plain = not (rule.spherical or rule.momentum) and rule.repeats == 1
+        self._looks_ahead = plain and self._gradient_is_sample
+        self.coordinates = self._short.capacity
+        self.chunk_size = min(CHUNK, rule.batch + self._looks_ahead)
+        self.routines += [
+            reduced.draw_gaussian,
+            reduced.compress,
+            reduced.draw_chunk,
+            reduced.take_step,
+        ]
+        self.routines += [reduced.add_unseen_gradient] * (not self._short.keeps_samples)
+        self.routines += [descent.descend_and_look_ahead] * self._looks_ahead
+
+    def complete(self, work: Workspace) -> None:
+        short, width, lanes = self._short, work.neurons.width, work.clock.lanes
+        columns = 0 if short.keeps_samples else width + 4 * CHUNK
+        work.axes = records.Axes(
+            held=short.held,
+            capacity=short.capacity,
+            keeps_samples=short.keeps_samples,
+            looks_ahead=self._looks_ahead,
+            root=in_lanes(lanes, width, columns),
+            root_pitch=columns * lanes,
+            mirror=in_lanes(lanes, max(short.capacity, columns) + short.held),
         )
 
+    def prepare(self, tracker: Tracker, replicas: int) -> None:
+        # One variant serves the whole run, since another would take as long again to compile.
+        self.variant = records.LANES if replicas > _NARROW_UP_TO else records.SCALARS
+        more = REPLICAS_AT_ONCE[records.MORE_LANES]
+        if replicas >= more * self.threads and self._size <= _TINY:
+            self.variant, self.group, self.full_share = records.MORE_LANES, more, more
+        super().prepare(tracker, replicas)
 
-def load(arrays: dict[str, Any], state: Arrays, replicas: Integers) -> None:
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+        held = np.zeros((self._short.held, self._short.capacity))
+        held[: len(start.weights), : start.weights.shape[1]] = start.weights
+        frame, rest = self.experiment.space.split(held)
+        own = {"frame": frame, "rest": rest, "axes": self._short.compressed}
+        return super().begin(start, words) | own
+
+    def run_kernel(
+        self, tracker: Tracker, state: Arrays, members: Integers, stops: Integers
+    ) -> None:
+        at, lanes = tracker.steps_done[members], REPLICAS_AT_ONCE[self.variant]
+        for step in set(at.tolist()):  # replicas in lanes share a clock; added ones lag behind
+            cohort, stop = members[at == step], int(stops[at == step].min())
+            for first in range(0, len(cohort), lanes):
+                self._run_group(tracker, state, cohort[first : first + lanes], stop)
+
+    def _run_group(self, tracker: Tracker, state: Arrays, group: Integers, stop: int) -> None:
+        """The kernel returns whenever a replica ends, so that its state is kept as it was then."""
+        work, packed = self.workspace()
+        lanes, frame_axes = work.clock.lanes, work.law.frame_axes
+        held = work.neurons.vectors.reshape(self._short.held, self._short.capacity, lanes)
+        arrays = {"frame": held[:, :frame_axes], "rest": held[:, frame_axes:]} | self.shared_arrays(
+            work
+        )
+        while len(group):
+            # Spare lanes shadow a real replica, and so stay finite for as long as it does.
+            _load(arrays, state, group.take(range(lanes), mode="clip"))
+            packed["axes.used"] = used = state["axes"][group[0]]
+            packed["neurons.length"] = used * lanes
+            advance(packed.address, tracker, self.schedules, group, stop)
+            _store(arrays, state, group)
+            state["axes"][group] = packed["axes.used"]
+            group = group[(tracker.status[group] == LIVE) & (tracker.steps_done[group] < stop)]
+
+
+class DenseEngine(NetworkEngine):
+    stream_words = 2 * draws.STREAM_WORDS * WIDTH
+    variant = records.COORDINATES
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        problem, rule = experiment.problem, experiment.rule
+        self._data, self._size = problem.distribution.data, problem.distribution.set_size or 0
+        self.coordinates = problem.d + -problem.d % ROW_PADDING
+        self.chunk_size = CHUNK if self._size else min(CHUNK, rule.batch)
+        self.routines += [dense.draw_fresh, dense.take_step]
+        self.routines += [dense.take_from_set, dense.shuffle, dense.measure_set] * (self._size > 0)
+        self.routines += [descent.reflect] * (experiment.coordinates == "random")
+        per_sample = problem.student.width * problem.d + (30_000 if self.calls_python else 50)
+        measured = self._size * (experiment.passage is not None)
+        self.first_work = 1_000_000 // (per_sample * (rule.batch * rule.repeats + measured))
+
+    def complete(self, work: Workspace) -> None:
+        work.sets.train.size, work.sets.is_drawn = self._size, isinstance(self._data, Finite)
+        if table := self.experiment.problem.distribution.table:
+            work.sets.train, work.sets.test = (
+                records.Samples(
+                    len(padded), True, padded, np.zeros(len(padded)) if y is None else y
+                )
+                for padded, y in ((rows.padded, rows.labels) for rows in rows_of(table))
+            )
+        if self.experiment.coordinates == "random":
+            count = work.law.frame_axes
+            mirrors, scratch = (in_lanes(1, rows, self.coordinates) for rows in (count, 2))
+            work.basis = records.Basis(count, mirrors, np.zeros((count + 1, count)), scratch)
+
+    def prepare(self, tracker: Tracker, replicas: int) -> None:
+        # None of this is state: it follows from each replica's words, and only saves time.
+        self._orders = np.empty((replicas, self._size), np.int64)
+        self._epochs = np.full(replicas, -1)
+        fits = 8 * replicas * self._size * self.coordinates <= CACHE_BYTES
+        cached = replicas * (isinstance(self._data, Finite) and fits)
+        self._sets = np.empty((cached, self._size, self.coordinates))
+        self._labels = np.full((cached, self._size), np.nan)  # until the sample is drawn
+        super().prepare(tracker, replicas)
+
+    def own_samples(self, words: Words) -> drawing.Samples | None:
+        if not isinstance(self._data, Finite):
+            return drawing.table_samples(self._data) if self._data else None
+
+        def rows(first: int, count: int) -> tuple[Reals, Reals]:
+            (work, packed), features = self.workspace(), np.empty((count, self.coordinates))
+            work.streams.words[: len(words)] = words
+            dense.copy_of_set(packed.address, first, features, labels := np.empty(count))
+            self.raise_callback_error()
+            return features[:, : work.neurons.d], labels
+
+        return drawing.finite_samples(self.experiment.model, self._size, rows)
+
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+        row = super().begin(start, words) | {"weights": start.weights}
+        if kept := method_of(self.experiment.rule):
+            row["memory"] = np.zeros((kept, *start.weights.shape))
+        return row
+
+    def run_kernel(
+        self, tracker: Tracker, state: Arrays, members: Integers, stops: Integers
+    ) -> None:
+        work, packed = self.workspace()
+        held = work.neurons.vectors[:, :, : work.neurons.d]
+        arrays = {"weights": held[0]} | ({"memory": held[1:]} if len(held) > 1 else {})
+        arrays |= self.shared_arrays(work)
+        for replica, stop in zip(members.tolist(), stops.tolist(), strict=True):
+            _load(arrays | {"current": work.row.values}, state, one := np.array([replica]))
+            if work.basis.count:
+                work.basis.mirrors[:, : work.neurons.d, 0] = mirrors = state["mirrors"][replica]
+                work.basis.products[:-1] = np.einsum("ki,li->kl", mirrors, mirrors)
+            if self._size:
+                packed["sets.order"], packed["sets.epoch"] = (
+                    self._orders[replica],
+                    self._epochs[replica],
+                )
+            if len(self._sets):
+                packed["sets.train.stored"], packed["sets.train.rows"] = True, self._sets[replica]
+                packed["sets.train.labels"] = self._labels[replica]
+            advance(packed.address, tracker, self.schedules, one, stop)
+            _store(arrays, state, one)
+            self._epochs[replica] = packed["sets.epoch"]
+            if tracker.status[replica]:  # it may have left NaN beyond its d coordinates
+                work.neurons.vectors[:] = 0.0
+
+
+def _load(arrays: dict[str, Any], state: Arrays, replicas: Integers) -> None:
     """Each of `arrays` has a last axis over the lanes."""
     for name, lanes in arrays.items():
         lanes[...] = state[name][replicas].reshape(len(replicas), -1).T.reshape(lanes.shape)
 
 
-def store(arrays: dict[str, Any], state: Arrays, replicas: Integers) -> None:
+def _store(arrays: dict[str, Any], state: Arrays, replicas: Integers) -> None:
     """The replicas are in the first lanes."""
     for name, lanes in arrays.items():
         rows = lanes.reshape(-1, lanes.shape[-1]).T[: len(replicas)]

@@ -2,11 +2,10 @@
 
 from ..._compile.draws import STREAM_WORDS
 from ..._compile.jit import inline
+from ..._compile.records import RandomWords
 from ..._compile.simd import (
     Lanes,
     Pointer,
-    as_words,
-    at,
     fma,
     load,
     narrowed,
@@ -16,7 +15,7 @@ from ..._compile.simd import (
     width,
 )
 from ..._compile.ziggurat import fill_normals
-from .routines import Space, kinds, routine
+from .workspace import Workspace, kinds, routine
 
 
 @inline
@@ -36,10 +35,10 @@ def dot(like: Lanes, axis: Lanes, x: Pointer, y: Pointer, length: int) -> Lanes:
 
 @routine
 def dots(
-    space: Space, rows: Pointer, pitch: int, count: int, y: Pointer, length: int, out: Pointer
+    work: Workspace, rows: Pointer, pitch: int, count: int, y: Pointer, length: int, out: Pointer
 ) -> None:
     """Of y with each of `count` rows."""
-    like, axis = kinds(space)
+    like, axis = kinds(work)
     lanes, few, some = width(like), narrowed(like), narrowed(axis)
     if count < 4:
         for row in range(count):
@@ -76,36 +75,41 @@ def clear(axis: Lanes, x: Pointer, first: int, stop: int) -> None:
 
 
 @inline
-def sample(space: Space, number: int) -> Pointer:
-    """One of the chunk's rows, wherever it is stored."""
-    return at(as_words(at(space.rows))[number])
+def copy(axis: Lanes, x: Pointer, source: Pointer, length: int) -> None:
+    for i in range(0, length, width(axis)):
+        store(x, i, load(axis, source, i))
 
 
 @inline
-def along_spike(like: Lanes, space: Space, x: Pointer, spike: int) -> Lanes:
-    total, coordinates = like, shifted(at(space.spikes), spike * space.frame_axes)
-    for i in range(space.frame_axes):
+def sample(work: Workspace, number: int) -> Pointer:
+    """One of the chunk's rows, wherever it is stored."""
+    return work.chunk.rows[number]
+
+
+@inline
+def along_spike(like: Lanes, work: Workspace, x: Pointer, spike: int) -> Lanes:
+    total, coordinates = like, shifted(work.law.spikes, spike * work.law.frame_axes)
+    for i in range(work.law.frame_axes):
         total = fma(coordinates[i], load(like, x, i * width(like)), total)
     return total
 
 
 @inline
-def scale_along_spikes(like: Lanes, space: Space, x: Pointer, growths: Pointer) -> None:
-    for spike in range(space.spike_count):
-        push = growths[spike] * along_spike(like, space, x, spike)
-        coordinates = shifted(at(space.spikes), spike * space.frame_axes)
-        for i in range(space.frame_axes):
+def scale_along_spikes(like: Lanes, work: Workspace, x: Pointer, growths: Pointer) -> None:
+    for spike in range(work.law.spike_count):
+        push = growths[spike] * along_spike(like, work, x, spike)
+        coordinates = shifted(work.law.spikes, spike * work.law.frame_axes)
+        for i in range(work.law.frame_axes):
             store(x, i * width(like), fma(coordinates[i], push, load(like, x, i * width(like))))
 
 
 @routine
-def normals(space: Space, out: Pointer, length: int, words: int) -> None:
-    """`words` is the address of the streams."""
-    fill_normals(kinds(space)[1], out, length, as_words(at(words)), at(space.normal_table))
+def normals(work: Workspace, out: Pointer, length: int, words: RandomWords) -> None:
+    fill_normals(kinds(work)[1], out, length, words, work.streams.normal_table)
 
 
 @inline
-def copy_words(space: Space, source: int, target: int) -> None:
-    axis = kinds(space)[1]
+def copy_words(work: Workspace, source: RandomWords, target: RandomWords) -> None:
+    axis = kinds(work)[1]
     for i in range(0, 2 * STREAM_WORDS * width(axis), width(axis)):
-        store(as_words(at(target)), i, load(axis, as_words(at(source)), i))
+        store(target, i, load(axis, source, i))

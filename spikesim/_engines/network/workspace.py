@@ -1,155 +1,303 @@
-"""All that the kernels need, in one record: the settings, and the addresses of their arrays."""
+"""What the kernels work on: a few small records, and the routines that are called through them.
+
+Each piece of a step is a routine, compiled by itself and called through its address. numba would
+optimise it again in every function that called it, which for code this deep takes minutes.
+
+An array of numbers has a last axis over the replicas that are held at once, the lanes.
+"""
 
 import functools
+import inspect
 import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, make_dataclass
 from typing import Any
 
-import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
-from ..._compile import draws, ziggurat
-from ..._compile.abi import Function
-from ..._compile.simd import WIDTH, aligned_zeros
-from ..._model.features import stretch
-from ..._model.neuron import Model
-from ..._model.teacher import noise_dof, noise_std
+from ..._compile.jit import function_pointer
+from ..._compile.records import (
+    Bits,
+    Floats,
+    Indices,
+    RandomWords,
+    RecordType,
+    Rows,
+    numba_type,
+    place_of,
+)
+from ..._compile.simd import WIDTH, Pack, aligned_zeros
 from ..._spec.arrays import Reals
-from ..._spec.update_rule import moves
-from ..._training.experiment import Experiment
-from ..._training.optimizers import method_of
-from .routines import NAMES, REPLICAS_AT_ONCE, addresses
 
-# What the headline is.
-FIRST_OVERLAP, DIRECTIONS, SPIKES, SET_LOSS = range(4)
+FIRST_OVERLAP, ALIGNMENT, SUBSPACE_OVERLAP, SET_LOSS = range(4)  # what the headline is
 SIZES_AT_ONCE = 64  # steps whose step sizes are worked out together
 
-_COLUMNS = "overlap spike_overlap norm readout bias weights gram train_loss test_loss"
-_COLUMNS += " train_accuracy test_accuracy"
-_INTEGERS = f"""
-    d width rank frame_axes spike_count batch repeats method spherical precondition headline_kind
-    supervised committee trains_readout trains_bias gradient_is_sample
-    lanes pitch chunk length step beyond
-    student student_numbers teacher teacher_numbers loss loss_numbers
-    vectors gradient samples rows fields activations slopes factors outputs losses outer labels
-    teacher_fields teacher_values top norms sizes row spikes stretches shrinks teacher_readout
-    words saved_words normal_table small size levels
-    {" ".join(f"{name}_column" for name in _COLUMNS.split())}
-    held axes capacity keeps_samples root root_pitch mirror looks_ahead ahead pause
-    released_draws set_size set_rows set_labels order epoch draws_set
-    test_size test_rows test_labels
-"""
-_REALS = "weight_decay beta1 beta2 eps noise noise_dof direction"
+
+@dataclass
+class Call:
+    """An activation, a loss or a teacher's function, for `evaluate`."""
+
+    address: int = 0
+    parameters: Floats = 0
+
+
+@dataclass
+class Neurons:
+    """The student's parameters. `descend` writes them."""
+
+    width: int
+    d: int
+    pitch: int  # from one vector to the next
+    length: int  # of the part of a vector that is in use
+    activation: Call
+    vectors: Floats  # the weights, then what the method keeps of their gradients
+    gradient: Floats
+    top: Floats  # the readout and the bias: themselves, the method's two memories, their gradient
+    norms: Floats  # squared
+    size: Floats  # the sum of squares of all that is trained
+
+
+@dataclass
+class Law:
+    """The distribution, for `stretch_and_label`."""
+
+    rank: int
+    frame_axes: int
+    spike_count: int
+    spikes: Floats
+    stretches: Floats
+    shrinks: Floats  # which multiply by the inverse covariance
+    teacher: Call
+    committee: bool
+    readout: Floats
+    fields: Floats
+    values: Floats
+    noise: float
+    noise_dof: float  # 0 for Gaussian noise
+
+
+@dataclass
+class Chunk:
+    """The few samples of a batch that are held at once, and what `forward` finds of them."""
+
+    size: int
+    labelled: bool
+    loss: Call
+    samples: Floats  # an autoencoder's reconstructions follow them
+    rows: Rows  # where each is: there, or in a training set
+    labels: Floats
+    fields: Floats
+    activations: Floats
+    slopes: Floats
+    factors: Floats
+    outputs: Floats
+    losses: Floats
+    outer: Floats  # the loss's slopes
+
+
+@dataclass
+class Rule:
+    """The optimizer, for `descend`."""
+
+    batch: int
+    repeats: int
+    method: int
+    spherical: bool
+    precondition: bool
+    trains_readout: bool
+    trains_bias: bool
+    gradient_is_sample: bool  # times a factor for each neuron, so that it is never formed
+    weight_decay: float
+    beta1: float
+    beta2: float
+    eps: float
+    sizes: Floats  # of the next steps: for the weights, the readout and the bias
+
+
+@dataclass
+class Basis:
+    """The mirrors that lead to Adam's coordinates, for `reflect`."""
+
+    count: int = 0
+    mirrors: Floats = 0
+    products: Floats = 0  # of the mirrors with each other, and then with a vector
+    vectors: Floats = 0  # a sample and a move, in those coordinates
+
+
+@dataclass
+class Streams:
+    words: RandomWords
+    saved: RandomWords
+    normal_table: Floats
+    scratch: Floats
+
+
+@dataclass
+class Clock:
+    """For `run_until`."""
+
+    lanes: int
+    levels: Floats
+    step: int = 0
+    pause: int = 0
+    ahead: bool = False  # the next step's sample has been drawn
+    beyond: bool = False  # a replica has reached its level
+    direction: float = 1.0
+    kept_bits: Bits = 0
+
+
+@dataclass
+class Columns:
+    """Where the layout's arrays begin in a row, or −1."""
+
+    alignment: int = -1
+    subspace_overlap: int = -1
+    overlap: int = -1
+    spike_overlap: int = -1
+    norm: int = -1
+    readout: int = -1
+    weights: int = -1
+    gram: int = -1
+    train_loss: int = -1
+    test_loss: int = -1
+    train_accuracy: int = -1
+    test_accuracy: int = -1
+
+
+@dataclass
+class Row:
+    """A record of the layout, which `measure` fills."""
+
+    values: Floats
+    headline: int
+    columns: Columns
+    signs: Floats  # that count for the alignment
+    credit_for_zero: float
+    span: Floats  # an orthonormal basis of the neurons'
+    cosines: Floats  # two matrices, over the directions
+
+
+@dataclass
+class Axes:
+    """Of short vectors, for the reduced engine's `take_step`."""
+
+    held: int = 0
+    used: int = 0
+    capacity: int = 0
+    keeps_samples: bool = False
+    looks_ahead: bool = False
+    root: Floats = 0
+    root_pitch: int = 0
+    mirror: Floats = 0
+
+
+@dataclass
+class Samples:
+    """Of a set, if they are `stored`."""
+
+    size: int = 0
+    stored: bool = False
+    rows: Floats = 0
+    labels: Floats = 0
+
+
+@dataclass
+class Sets:
+    """For the dense engine's `take_step`."""
+
+    train: Samples
+    test: Samples
+    is_drawn: bool = False  # by each replica, from its own streams
+    epoch: int = -1
+    order: Indices = 0
+
+
+_ROUTINES = """
+    dots normals forward backward accumulate descend reflect descend_and_look_ahead
+    alignment subspace_overlap measure measure_set run_until take_step
+    draw_gaussian compress draw_chunk add_unseen_gradient draw_fresh take_from_set shuffle
+""".split()  # noqa: SIM905
+Routines = make_dataclass("Routines", [(name, int, 0) for name in _ROUTINES])
+
+
+@dataclass
+class Workspace:
+    """One thread's."""
+
+    routines: Routines  # type: ignore[valid-type]
+    neurons: Neurons
+    law: Law
+    chunk: Chunk
+    rule: Rule
+    streams: Streams
+    clock: Clock
+    row: Row
+    basis: Basis
+    axes: Axes
+    sets: Sets
+
+
+# The variants of the workspace's type. Each says what `like` and `axis` are.
+SCALARS, LANES, MORE_LANES, COORDINATES = "scalars", "lanes", "more_lanes", "coordinates"
+REPLICAS_AT_ONCE = {SCALARS: 1, LANES: WIDTH, MORE_LANES: 4 * WIDTH, COORDINATES: 1}
+_KINDS = {
+    SCALARS: (types.float64,) * 2,
+    LANES: (Pack(types.float64),) * 2,
+    MORE_LANES: (Pack(types.float64, 4 * WIDTH),) * 2,
+    COORDINATES: (types.float64, Pack(types.float64)),
+}
+_SOURCES: dict[Any, Callable[..., None]] = {}
+
+
+def in_lanes(lanes: int, *shape: int) -> Reals:
+    return aligned_zeros(math.prod(shape) * lanes).reshape(*shape, lanes)
+
+
+@intrinsic
+def kinds(typing: Any, work: Any) -> Any:
+    """Zeros of the types `like` and `axis`."""
+    wanted = types.Tuple(_KINDS[work.variant])
+    return wanted(work), lambda context, *_: context.get_constant_null(wanted)
+
+
+def _argument_types(function: Callable[..., None]) -> list[Any]:
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return [numba_type(each.annotation) for each in parameters]
+
+
+def routine(function: Callable[..., None]) -> Any:
+    """Its first argument is the workspace, and its others are numbers or pointers."""
+    name, wanted = f"routines.{function.__name__}", _argument_types(function)
+
+    @intrinsic
+    def call(typing: Any, work: Any, *given: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            record, listed = values[0], signature.args[1]
+            arguments = [
+                context.cast(builder, builder.extract_value(values[1], k), own, wanted[k])
+                for k, own in enumerate(listed)
+            ]
+            kind = ir.FunctionType(ir.VoidType(), [value.type for value in (record, *arguments)])
+            field = place_of(builder, work, record, name)
+            callee = builder.load(builder.bitcast(field, kind.as_pointer().as_pointer()))
+            builder.call(callee, [record, *arguments])
+
+        if len(given) == len(wanted):
+            return types.void(work, types.StarArgTuple.from_types(given)), emit
+
+    _SOURCES[call] = function
+    return call
 
 
 @functools.cache
-def _record_type(kind: str) -> np.dtype[Any]:
-    """The kinds differ in a field's name only, so a routine of any takes the same memory."""
-    integers = [(name, np.int64) for name in (kind, *NAMES, *_INTEGERS.split())]
-    reals = [(name, np.float64) for name in _REALS.split()]
-    return np.dtype([*integers, *reals, ("kept_bits", np.uint64)])
+def _compiled(function: Callable[..., None], variant: str) -> Any:
+    signature = types.void(RecordType(Workspace, variant), *_argument_types(function))
+    return function_pointer(function, signature, variant)
 
 
-class Workspace:
-    """One thread's. Its arrays have a last axis over the replicas that it holds at once."""
-
-    def __init__(
-        self,
-        experiment: Experiment,
-        functions: dict[str, Function],
-        kind: str,
-        routines: list[Any],
-        coordinates: int,
-        chunk: int,
-    ) -> None:
-        """A vector has room for these many `coordinates`, and `chunk` samples are held at once."""
-        self.lanes = lanes = REPLICAS_AT_ONCE[kind]
-        self.record = np.zeros(1, _record_type("any"))
-        self.set(**addresses(routines, _record_type(kind)))
-        self._kept: list[Any] = [functions]
-        problem, rule, layout = experiment.problem, experiment.rule, experiment.layout
-        width, features, teacher = problem.student.width, problem.features, problem.teacher
-        beta2, eps = rule.adam or (0.0, 0.0)
-        supervised = problem.loss is not None
-        self.set(
-            d=problem.d,
-            width=width,
-            rank=features.rank,
-            frame_axes=features.axes,
-            spike_count=len(features.lam),
-            batch=rule.batch,
-            repeats=rule.repeats,
-            method=method_of(rule),
-            spherical=rule.spherical,
-            precondition=rule.precondition,
-            lanes=lanes,
-            headline_kind=_headline(experiment),
-            supervised=supervised,
-            committee=bool(teacher and teacher.readout),
-            trains_readout=moves(rule.readout_sizes),
-            trains_bias=moves(rule.bias_sizes),
-            gradient_is_sample=supervised and rule.batch == 1 and not rule.precondition,
-            pitch=coordinates * lanes,
-            chunk=chunk,
-            weight_decay=rule.weight_decay,
-            beta1=rule.momentum,
-            beta2=beta2,
-            eps=eps,
-            noise=noise_std(problem),
-            noise_dof=noise_dof(problem, 0.0),
-        )
-        offsets = layout.offsets()
-        self.set(**{f"{name}_column": offsets.get(name, -1) for name in _COLUMNS.split()})
-        for name, function in functions.items():
-            self.set(**{name: function.address})
-            self.point(f"{name}_numbers", function.parameters)
-        self.point("spikes", features.spikes)
-        self.point("stretches", stretch(features.lam))
-        self.point("shrinks", -features.lam / (1 + features.lam))
-        self.point("teacher_readout", np.array((teacher and teacher.readout) or (), float))
-        self.point("normal_table", ziggurat.TABLE)
-
-        # The weights, then what the method keeps of their gradients.
-        self.vectors = self.allocate("vectors", 1 + method_of(rule), width, coordinates)
-        # The readout and the bias: themselves, the method's two memories, and their gradient.
-        self.top = self.allocate("top", 4, 2, width)
-        self.row = self.allocate("row", layout.columns)
-        self.allocate("gradient", width * (not self.record["gradient_is_sample"][0]), coordinates)
-        rows = chunk * (2 - supervised)  # an autoencoder's reconstructions follow its samples
-        samples = self.allocate("samples", rows, coordinates)
-        self.point(
-            "rows", samples.ctypes.data + samples.strides[0] * np.arange(rows, dtype=np.int64)
-        )
-        for name in "fields", "activations", "slopes", "factors":
-            self.allocate(name, rows, width)
-        for name in "outputs", "losses", "outer", "labels":
-            self.allocate(name, 2, chunk)
-        for name in "teacher_fields", "teacher_values":
-            self.allocate(name, 2, features.rank, chunk)
-        self.allocate("norms", width)
-        self.allocate("size", 1)
-        self.allocate("levels", 1)
-        self.allocate("small", 2 * WIDTH)
-        self.point("sizes", np.zeros((3, SIZES_AT_ONCE)))
-        self.words = aligned_zeros(4 * draws.STREAM_WORDS * max(lanes, WIDTH)).view(np.uint64)
-        self.point("words", self.words)
-        self.point("saved_words", self.words[len(self.words) // 2 :])
-
-    def set(self, **fields: float) -> None:
-        for name, value in fields.items():
-            self.record[name] = value
-
-    def point(self, name: str, array: Any) -> None:
-        self._kept.append(array := np.ascontiguousarray(array))
-        self.record[name] = array.ctypes.data
-
-    def allocate(self, name: str, *shape: int) -> Reals:
-        array = aligned_zeros(math.prod(shape) * self.lanes).reshape(*shape, self.lanes)
-        self.point(name, array)
-        return array
-
-
-def _headline(experiment: Experiment) -> int:
-    if isinstance(experiment.model, Model):
-        return FIRST_OVERLAP
-    if not experiment.problem.features.rank:
-        return SET_LOSS
-    return DIRECTIONS if experiment.problem.teacher else SPIKES
+def addresses(routines: Iterable[Any], variant: str) -> Any:
+    """They are compiled, or loaded from the cache."""
+    functions = (_SOURCES[each] for each in routines)
+    return Routines(**{each.__name__: _compiled(each, variant).address for each in functions})

@@ -2,31 +2,29 @@
 
 from typing import Any
 
-from ..._model.neuron import Model
+from ..._model.activation import formula_of
 from ..._model.problem import changed_law
 from ..._spec.update_rule import UpdateRule
 from ..._training.experiment import Experiment
 from ..engine import Declaration, Engine
 
 
-def why_not_papers(experiment: Experiment) -> str | None:
-    """Why the model and optimizer are not those of the paper."""
-    model, rule = experiment.model, experiment.rule
-    if reason := changed_law(model) or rule.own_code:
+def refusal(experiment: Experiment) -> str | None:
+    """Why the parts are not those of the paper."""
+    rule, loss = experiment.rule, str(experiment.problem.objective.loss)
+    if reason := changed_law(experiment.model) or rule.own_code:
         return reason
-    if not isinstance(model, Model):
-        return f"it follows a Model's single neuron, and this is a {type(model).__name__}"
-    if model.loss not in ("square", "correlation"):
-        return f"it knows the square and correlation losses, and not {str(model.loss)!r}"
+    if experiment.layout.headline != "m1":
+        return (
+            f"it follows a Model's single neuron, and this is a {type(experiment.model).__name__}"
+        )
+    if loss not in ("square", "correlation") or not formula_of(experiment.problem.objective.loss):
+        return f"it knows the square and correlation losses, and not {loss!r}"
     if not rule.spherical:
         return f"it knows SphericalSGD, and not {type(experiment.optimizer).__name__}"
     plain = UpdateRule(rule.sizes, rule.batch, spherical=True)
     extras = [name for name in rule._fields if getattr(rule, name) != getattr(plain, name)]
-    return f"it knows SphericalSGD without {extras[0]}" if extras else None
-
-
-def refusal(experiment: Experiment) -> str | None:
-    return why_not_papers(experiment) or experiment.why_vectors()
+    return f"it knows SphericalSGD without {extras[0]}" if extras else experiment.why_vectors()
 
 
 def _build(experiment: Experiment, setting: Any) -> Engine:

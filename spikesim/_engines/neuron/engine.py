@@ -8,17 +8,17 @@ import numpy as np
 from ..._compile import draws
 from ..._compile.jit import Kernel
 from ..._compile.simd import WIDTH, aligned_zeros
-from ..._model.features import stretch
+from ..._model.distribution import stretch
 from ..._model.neuron import etas
-from ..._model.problem import Parameters
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Words
 from ..._training.experiment import Experiment
 from ..compiled import CompiledEngine, step_sizes
+from ..engine import Start
 from ..tracker import Tracker, note_arrival
-from . import memory
+from . import workspace
 from .kernel import advance_narrow, advance_wide
-from .neuron import Neuron
+from .workspace import Neuron
 
 _NARROW_UP_TO = 2  # so few replicas are quicker one after the other than in mostly empty lanes
 _LONG = 10**7  # steps. In a shorter run, the last few replicas are not worth a kernel of their own
@@ -47,7 +47,7 @@ class NeuronEngine(CompiledEngine):
         )
         self.rates = step_sizes(experiment.rule.sizes)
 
-    def begin(self, start: Parameters, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
         m1, m2, *rest = start.weights[0].tolist()
         return {"streams": words, "current": (m1, m2, math.hypot(*rest))}
 
@@ -58,7 +58,7 @@ class NeuronEngine(CompiledEngine):
 class SingleNeuronEngine(NeuronEngine):
     stream_words = 2 * draws.STREAM_WORDS
     group = WIDTH
-    full_share = memory.LANES
+    full_share = workspace.LANES
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -84,6 +84,6 @@ class SingleNeuronEngine(NeuronEngine):
     def _call(
         self, kernel: Kernel, tracker: Tracker, streams: Words, cohort: Integers, stop: int
     ) -> None:
-        scratch = aligned_zeros(memory.SIZE)
-        lane_owners = np.zeros(memory.LANES, np.int64)
+        scratch = aligned_zeros(workspace.SIZE)
+        lane_owners = np.zeros(workspace.LANES, np.int64)
         kernel((self.law, self.rates, tracker, streams, cohort, stop, scratch, lane_owners))

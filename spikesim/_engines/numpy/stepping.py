@@ -1,28 +1,25 @@
 """The loop in which a plugin's own code takes the steps."""
 
 import abc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
 from ..._compile import streams
-from ..._model import probing
-from ..._model.neuron import Model
-from ..._model.problem import Parameters, changed_law
+from ..._model.measures import alignment, subspace_overlap
+from ..._model.objective import Parameters, check_vector
+from ..._model.space import reflected
 from ..._plugins.blame import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
-from ..._spec.errors import SettingError
 from ..._spec.update_rule import moves, size_at
 from ..._training.experiment import Experiment
 from ..._training.optimizers import descend, first_memory
 from .. import part_state
-from ..engine import Engine, stops_within
+from ..engine import Engine, Start, stops_within
 from ..tracker import LARGEST, LIVE, Tracker, note_arrival
-from .records import measure, measure_sets
 
-_FEW_NEURONS = 16  # up to here, numbers are quicker than arrays
 _TRAIL_STEPS, _TRAIL_VALUES = 128, 2**16  # steps are measured in blocks, which saves most calls
 
 
@@ -35,27 +32,20 @@ class Replica:
     at: Parameters
     memories: list[dict[str, Any]]  # the optimizer's, for each neuron
     own: dict[str, dict[str, Any]]  # the state of the model, the readout, the bias and the engine
+    mirrors: Reals | None
 
 
-class PythonEngine(Engine):
+class NumPyEngine(Engine):
     stream_words = 4
     first_work = 1
     calls_python = True
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        model, rule = experiment.model, experiment.rule
-        self._is_neuron = isinstance(model, Model)
+        rule = experiment.rule
         schedules = {"readout": rule.readout_sizes, "bias": rule.bias_sizes}
         self._trained = {name: sizes for name, sizes in schedules.items() if moves(sizes)}
-        self._gradient: Any = experiment.problem.gradient
-        if self._is_neuron and changed_law(model):
-            self._gradient = self._models_gradient
-        elif self._is_neuron and rule.batch == 1 and model.activation.df:
-            self._gradient = self._single_gradient
-        elif rule.batch == 1 and model.activation.df and experiment.problem.loss:
-            few = experiment.problem.student.width <= _FEW_NEURONS
-            self._gradient = self._few_neurons_gradient if few else self._gradient
+        self._gradient = experiment.problem.objective.quickest_gradient(rule.batch)
 
     @abc.abstractmethod
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
@@ -74,50 +64,42 @@ class PythonEngine(Engine):
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         note_arrival.prepare(tracker, 0, 0)
 
-    def begin(self, start: Parameters, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
         model, optimizer = self.experiment.model, self.experiment.optimizer
         rng = streams.restore(streams.new_generator(), words[:4])
         with blame(model):
             row = part_state.as_row("model", model.initial_state(rng))
         with blame(optimizer):
-            memories = [optimizer.initial_state(neuron.copy()) for neuron in start.weights]
-            row |= part_state.as_row("optimizer", self._joined(memories))
+            seen = (
+                start.weights if start.mirrors is None else reflected(start.weights, start.mirrors)
+            )
+            memories = [optimizer.initial_state(neuron.copy()) for neuron in seen]
+            row |= part_state.as_row("optimizer", _joined(memories))
         for name in self._trained:
             row |= part_state.as_row(name, first_memory(self.experiment.rule, start.bias))
-        if not self._is_neuron:
-            row |= {"readout": start.readout, "bias": start.bias}
+        row |= {"readout": start.readout, "bias": start.bias}
         return row | {"streams": streams.capture(rng)} | self.weights_row(start.weights)
-
-    def _joined(self, memories: list[dict[str, Any]]) -> dict[str, Any]:
-        """A `Model`'s has no axis for its one neuron."""
-        if self._is_neuron:
-            return memories[0]
-        names = {name for memory in memories for name in memory}
-        return {name: np.array([memory[name] for memory in memories]) for name in sorted(names)}
 
     def _read(self, state: Arrays, number: int) -> Replica:
         weights = self.read_weights(state, number)
         memory = part_state.read("optimizer", state, number)
-        if self._is_neuron:
-            at, memories = Parameters(weights, np.ones(1), np.zeros(1)), [memory]
-        else:
-            at = Parameters(weights, state["readout"][number].copy(), state["bias"][number].copy())
-            memories = [{k: v[j].copy() for k, v in memory.items()} for j in range(len(weights))]
+        at = Parameters(weights, state["readout"][number].copy(), state["bias"][number].copy())
+        memories = [{k: v[j].copy() for k, v in memory.items()} for j in range(len(weights))]
         own = {
             name: part_state.read(name, state, number)
             for name in ("model", "engine", *self._trained)
         }
         rng = streams.restore(streams.new_generator(), state["streams"][number])
-        return Replica(number, rng, at, memories, own)
+        mirrors = state["mirrors"][number] if "mirrors" in state else None
+        return Replica(number, rng, at, memories, own, mirrors)
 
     def _write(self, state: Arrays, replica: Replica) -> None:
         row = self.weights_row(replica.at.weights) | {"streams": streams.capture(replica.rng)}
-        if not self._is_neuron:
-            row |= {"readout": replica.at.readout, "bias": replica.at.bias}
+        row |= {"readout": replica.at.readout, "bias": replica.at.bias}
         for name, value in row.items():
             state[name][replica.number] = value
         with blame(self.experiment.optimizer):
-            part_state.write("optimizer", state, replica.number, self._joined(replica.memories))
+            part_state.write("optimizer", state, replica.number, _joined(replica.memories))
         with blame(self.experiment.model):
             for name, own in replica.own.items():
                 part_state.write(name, state, replica.number, own)
@@ -157,8 +139,7 @@ class PythonEngine(Engine):
     def _take_steps(self, replica: Replica, first: int, trail: Parameters) -> tuple[int, Any]:
         """Fill the trail. Return how many steps were taken, and whose error ended them, if any."""
         experiment, rule = self.experiment, self.experiment.rule
-        update, weights, taken = experiment.optimizer.update, replica.at.weights, 0
-        neurons, shape = list(enumerate(replica.memories)), weights.shape[1:]
+        distribution, taken = experiment.problem.distribution, 0
         constant = rule.sizes[0][1] if len(rule.sizes) == 1 else None
         acting: Any = experiment.model
         try:
@@ -167,22 +148,35 @@ class PythonEngine(Engine):
                 for _ in range(rule.repeats):
                     gradient = self._gradient(replica.at, features, labels)
                     if rule.precondition:
-                        experiment.problem.features.preconditioned(gradient[0], experiment.frame)
+                        distribution.preconditioned(gradient[0], experiment.space.frame)
                     acting = experiment.optimizer
-                    for j, memory in neurons:
-                        # A copy: memory shared with a part's state would be parted by a pause.
-                        moved = update(weights[j].copy(), gradient[0][j], size, memory)
-                        if getattr(moved, "shape", None) != shape:
-                            _check_vector("update", moved, shape)
-                        weights[j] = moved
+                    self._update(replica, gradient[0], size)
                     acting = experiment.model
                     if self._trained:
                         self._train_top(replica, gradient, first + taken, trail, taken)
-                trail.weights[taken] = weights
+                trail.weights[taken] = replica.at.weights
                 taken += 1
         except Exception as error:
             return taken, (acting, error)
         return taken, None
+
+    def _update(self, replica: Replica, gradient: Reals, size: float) -> None:
+        weights, mirrors, update = (
+            replica.at.weights,
+            replica.mirrors,
+            self.experiment.optimizer.update,
+        )
+        if mirrors is not None:
+            weights, gradient = reflected(np.array([weights, gradient]), mirrors)
+        shape = weights.shape[1:]
+        for j, memory in enumerate(replica.memories):
+            # A copy: memory shared with a part's state would be parted by a pause.
+            moved = update(weights[j].copy(), gradient[j], size, memory)
+            if getattr(moved, "shape", None) != shape:
+                check_vector("update", moved, *shape)
+            weights[j] = moved
+        if mirrors is not None:
+            replica.at.weights[:] = reflected(weights, mirrors[::-1])
 
     def _train_top(
         self, replica: Replica, gradient: Parameters, step: int, trail: Parameters, place: int
@@ -195,30 +189,6 @@ class PythonEngine(Engine):
                 rule, theta, slope, size, rule.weight_decay, memory
             )
 
-    def _models_gradient(self, at: Parameters, features: Reals, labels: Reals) -> tuple[Reals]:
-        gradient = self.experiment.model.gradient(at.weights[0].copy(), features, labels)
-        _check_vector("gradient", gradient, at.weights.shape[1:])
-        return (np.array(gradient, float)[None],)
-
-    def _single_gradient(self, at: Parameters, features: Reals, labels: Reals) -> tuple[Reals]:
-        """For one neuron and one sample, numbers are several times quicker than arrays."""
-        problem, u = self.experiment.problem, float(features[0].dot(at.weights[0]))
-        f, loss = problem.student.activation, problem.loss
-        assert f.df and loss
-        outer = (loss.df or loss.derivative)(probing.call(f.f, u), float(labels[0]))
-        return (features * (outer * probing.call(f.df, u)),)
-
-    def _few_neurons_gradient(self, at: Parameters, features: Reals, labels: Reals) -> Any:
-        f, loss = self.experiment.problem.student.activation, self.experiment.problem.loss
-        assert f.df and loss
-        fields, readout = (at.weights.dot(features[0]) + at.bias).tolist(), at.readout.tolist()
-        values = [probing.call(f.f, u) for u in fields]
-        output = float(at.readout.dot(values))
-        outer = (loss.df or loss.derivative)(output, float(labels[0]))
-        pairs = zip(readout, fields, strict=True)
-        inner = np.array([outer * weight * probing.call(f.df, u) for weight, u in pairs])
-        return Parameters(inner[:, None] * features, np.multiply(outer, values), inner)
-
     def _note(
         self, tracker: Tracker, replica: Replica, first: int, trail: Parameters, at_record: bool
     ) -> None:
@@ -229,9 +199,13 @@ class PythonEngine(Engine):
         watching = len(tracker.levels) and (tracker.passage[number] < 0).any()
         places = np.arange(0 if watching else last, last + 1)
         rows = np.tile(tracker.current[number], (len(places), 1))
-        measure(self.experiment, Parameters(*(each[places] for each in trail)), rows)
+        measure(
+            self.experiment, Parameters(*(each[places] for each in trail)), rows, len(places) == 1
+        )
         if sets:
-            every_step = watching and (tracker.stop or not self.experiment.problem.features.rank)
+            every_step = watching and (
+                tracker.stop or not self.experiment.problem.distribution.rank
+            )
             for place, row in zip(places, rows, strict=True):
                 if every_step or (at_record and place == last):
                     measure_sets(self.experiment, Parameters(*(e[place] for e in trail)), sets, row)
@@ -239,6 +213,13 @@ class PythonEngine(Engine):
         values = rows[:, 0] if tracker.kept_bits >> np.uint64(63) else np.abs(rows[:, 0])
         level = tracker.levels[tracker.passage[number] < 0].min() if watching else np.inf
         for k in np.flatnonzero((values * tracker.direction >= level) | (places == last)):
+            if len(places) > 1 and (tracker.stop or places[k] == last) and not np.isnan(rows[k, 0]):
+                measure(
+                    self.experiment,
+                    Parameters(*(e[places[k], None] for e in trail)),
+                    rows[k, None],
+                    True,
+                )
             tracker.current[number] = rows[k]
             note_arrival(tracker, number, first + int(places[k]))
             if tracker.status[number] != LIVE:
@@ -246,9 +227,58 @@ class PythonEngine(Engine):
                 return
 
 
-def _check_vector(method: str, value: Any, shape: tuple[int, ...]) -> None:
-    if np.shape(value) != shape:
-        raise SettingError(
-            f"{method} must return a vector of length {shape[0]}, "
-            f"not {type(value).__name__} of shape {np.shape(value)}"
+def _joined(memories: list[dict[str, Any]]) -> dict[str, Any]:
+    names = {name for memory in memories for name in memory}
+    return {name: np.array([memory[name] for memory in memories]) for name in sorted(names)}
+
+
+def measure(experiment: Experiment, trail: Parameters, rows: Reals, whole: bool) -> None:
+    """Fill a row for each step of the trail, but for the losses on a set.
+
+    Unless they are to be `whole`, what is costly and not the headline is left out.
+
+    Sums are not by BLAS, whose rounding of a row depends on how many there are.
+    """
+    distribution, weights = experiment.problem.distribution, trail.weights
+    arrays, norm = experiment.layout.split(rows), np.sqrt((weights * weights).sum(-1))
+    inside, outside = experiment.space.split(weights)
+    found = {"norm": norm, "overlap": inside[..., : distribution.rank]} | trail._asdict()
+    if "q" in arrays:
+        scale = np.where(norm > 0, 1 / norm, 0.0)
+        found["m1"], found["m2"] = (inside[:, 0] * scale).T
+        found["q"] = np.sqrt((outside * outside).sum(-1)) * scale
+    if "spike_overlap" in arrays:
+        found["spike_overlap"] = (inside[..., None, :] * distribution.spikes).sum(-1)
+    if "alignment" in arrays:
+        goals, signs = (
+            found["overlap" if distribution.teacher else "spike_overlap"],
+            experiment.signs,
         )
+        if not moves(experiment.rule.readout_sizes):
+            signs = signs * np.sign(trail.readout)[..., None]
+        found["alignment"] = alignment(goals, norm, signs)
+    wanted = set(arrays) if whole else {experiment.layout.headline}
+    if wanted & {"gram", "subspace_overlap"}:
+        found["gram"] = np.array([one @ one.T for one in weights])
+        if "subspace_overlap" in arrays:
+            found["subspace_overlap"] = subspace_overlap(found["overlap"], found["gram"])
+    for name in arrays.keys() & found.keys():
+        arrays[name][...] = found[name].reshape(arrays[name].shape)
+
+
+def measure_sets(
+    experiment: Experiment, at: Parameters, sets: Mapping[str, tuple[Reals, Any]], row: Reals
+) -> None:
+    """`sets` has the features and labels of "train", and of "test" if there is one."""
+    arrays, objective = experiment.layout.split(row), experiment.problem.objective
+    for name, (features, labels) in sets.items():
+        if f"{name}_loss" in arrays:
+            outputs = objective.outputs(at, features)
+            loss = objective.losses(outputs, features, labels).mean()
+            arrays[f"{name}_loss"][...] = np.inf if np.isnan(loss) else loss
+            if f"{name}_accuracy" in arrays:
+                arrays[f"{name}_accuracy"][...] = np.mean(
+                    np.heaviside(
+                        np.nan_to_num(outputs * labels, nan=-1), experiment.credit_for_zero
+                    )
+                )

@@ -1,4 +1,4 @@
-"""Gaussian features with spikes, and the frame: the few axes outside which they are isotropic."""
+"""How a sample and its label are drawn."""
 
 import math
 from typing import Any
@@ -10,6 +10,9 @@ from .._spec.arrays import Reals
 from .._spec.checks import real_array
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_RANK
+from .data import Finite, Table, has_signs, set_size
+from .space import semidefinite_root
+from .teacher import StudentNoise, Teacher, gives_signs, with_noise
 
 
 def stretch(lam: Any) -> Any:
@@ -18,20 +21,70 @@ def stretch(lam: Any) -> Any:
 
 
 @attrs.frozen(eq=False)
-class Features:
-    """a ~ N(0, I + Σₛ λₛvₛvₛᵀ). The frame's first `rank` axes are the teacher's directions."""
+class Distribution:
+    """Features a ~ N(0, I + Σₛ λₛvₛvₛᵀ), with labels from the frame's first `rank` axes.
+
+    A table takes the place of both, and has no frame. Features without labels have no teacher.
+    """
 
     rank: int
     lam: Reals
     spikes: Reals  # a row of coordinates in the frame for each
+    teacher: Teacher | None = None
+    noise: float | StudentNoise = 0.0
+    data: Finite | Table | None = None  # unless every sample is fresh
+    own_features: bool = False  # a subclass draws them in its own way
+    own_labels: bool = False
+
+    @classmethod
+    def of_table(cls, table: Table) -> "Distribution":
+        return cls(0, np.zeros(0), np.zeros((0, 0)), data=table)
+
+    @classmethod
+    def spiked(cls, lam: Any, eta: Any, rank: int | None, **rest: Any) -> "Distribution":
+        """From a model's settings. Without a teacher, `rank` is None and comes from `eta`."""
+        return cls(*_spikes(lam, eta, rank), **rest)
 
     @property
-    def axes(self) -> int:
+    def frame_axes(self) -> int:
         return self.spikes.shape[1]
 
-    def stretched(self, z: Reals, frame: Reals | None = None) -> Reals:
+    @property
+    def table(self) -> Table | None:
+        return self.data if isinstance(self.data, Table) else None
+
+    @property
+    def set_size(self) -> int | None:
+        return set_size(self.data)
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the features are known to be those of `stretched`."""
+        return not (self.table or self.own_features)
+
+    @property
+    def labels_are_signs(self) -> bool:
+        if self.table:
+            return has_signs(self.table)
+        return bool(self.teacher and not self.own_labels and gives_signs(self.teacher, self.noise))
+
+    def covariance(self) -> Reals:
+        """Within the frame."""
+        return np.eye(self.frame_axes) + self.spikes.T * self.lam @ self.spikes
+
+    def samples(self, rng: np.random.Generator, normals: Reals) -> tuple[Reals, Any]:
+        """The features and labels that rows of standard normals become."""
+        features = self.stretched(normals)
+        return features, self.labels(rng, features) if self.teacher else None
+
+    def labels(self, rng: np.random.Generator, in_frame: Reals) -> Reals:
+        """For features whose first coordinates are those on the frame."""
+        assert self.teacher
+        return with_noise(rng, self.teacher(in_frame[..., : self.rank]), self.noise)
+
+    def stretched(self, normals: Reals, frame: Reals | None = None) -> Reals:
         """Turn rows of standard normals into features, in place."""
-        return self._scaled(z, stretch(self.lam), frame)
+        return self._scaled(normals, stretch(self.lam), frame)
 
     def preconditioned(self, gradient: Reals, frame: Reals | None = None) -> Reals:
         """Multiply rows by the inverse covariance, in place."""
@@ -46,34 +99,14 @@ class Features:
             head += (factor * (head * spike).sum(-1))[..., None] * spike
         return rows
 
-    def covariance(self) -> Reals:
-        """Within the frame."""
-        return np.eye(self.axes) + self.spikes.T * self.lam @ self.spikes
 
-
-def semidefinite_root(matrix: Reals, tolerance: float) -> Reals | None:
-    """L with LLᵀ = matrix and as few columns as its rank, or None if no vectors have it as Gram's.
-
-    This is Cholesky's method with pivots. It gives equal rows the same bits.
-    """
-    left, columns = matrix.astype(float), []
-    while len(left) and left.diagonal().max() > tolerance:
-        pivot = left.diagonal().argmax()
-        columns.append(left[:, pivot] / math.sqrt(left[pivot, pivot]))
-        left -= np.outer(columns[-1], columns[-1])
-        left[pivot] = left[:, pivot] = 0
-    if np.abs(left).max(initial=0) > 1e6 * tolerance:
-        return None
-    return np.reshape(columns, (len(columns), len(matrix))).T
-
-
-def as_spikes(lam: Any, eta: Any, rank: int | None) -> Features:
-    """From a model's settings. Without a teacher, `rank` is None and comes from `eta`."""
+def _spikes(lam: Any, eta: Any, rank: int | None) -> tuple[int, Reals, Reals]:
+    """The rank, the spikes' strengths, and their coordinates."""
     strengths = np.atleast_1d(real_array("lam", lam, 0))
     if strengths.ndim > 1 or not 0 < len(strengths) <= MAX_RANK:
         raise SettingError(f"lam must be a number or a list of 1 to {MAX_RANK}, not {lam!r}")
     if eta is None and rank is None:
-        return Features(len(strengths), strengths, np.eye(len(strengths)))
+        return len(strengths), strengths, np.eye(len(strengths))
     if eta is None:
         if strengths.any():
             raise SettingError(
@@ -81,7 +114,7 @@ def as_spikes(lam: Any, eta: Any, rank: int | None) -> Features:
                 "teacher's directions"
             )
         assert rank
-        return Features(rank, np.zeros(0), np.zeros((0, rank)))
+        return rank, np.zeros(0), np.zeros((0, rank))
     overlaps = _overlap_rows(real_array("eta", eta, -1, 1), len(strengths), rank)
     outside = semidefinite_root(np.eye(len(overlaps)) - overlaps @ overlaps.T, 1e-15)
     if outside is None:
@@ -89,7 +122,7 @@ def as_spikes(lam: Any, eta: Any, rank: int | None) -> Features:
             "no orthonormal spikes have these overlaps with orthonormal directions: eta's largest "
             f"singular value is {np.linalg.norm(overlaps, 2):.6g}. Scale it down to at most 1."
         )
-    return Features(overlaps.shape[1], strengths, np.hstack([overlaps, outside]))
+    return overlaps.shape[1], strengths, np.hstack([overlaps, outside])
 
 
 def _overlap_rows(eta: Reals, spikes: int, rank: int | None) -> Reals:

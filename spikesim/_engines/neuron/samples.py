@@ -21,8 +21,20 @@ from ..._compile.simd import (
     wide,
     width,
 )
-from .memory import A1, A2, CHI, LABEL, LANES, ROW, SPARE_STREAM, STREAM, WORDS, G
-from .neuron import Neuron, spiked
+from .workspace import (
+    A1,
+    A2,
+    CHI,
+    LABEL,
+    LANES,
+    ROW,
+    SPARE_STREAM,
+    STREAM,
+    WORDS,
+    G,
+    Neuron,
+    spiked,
+)
 
 
 @inline

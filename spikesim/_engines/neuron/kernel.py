@@ -26,10 +26,9 @@ from ..._compile.simd import (
 from ..._spec.arrays import Integers, Reals
 from ..compiled import StepSizes, fill_step_sizes
 from ..tracker import LIVE, Tracker, count_up_to, next_level, oriented
-from . import memory as at
-from .memory import BLOCK, LANES
-from .neuron import Neuron, arrive_at, loss_slope, put
+from . import workspace as at
 from .samples import draw_words, fill_samples
+from .workspace import BLOCK, LANES, Neuron, arrive_at, loss_slope, put
 
 Streams = NDArray[np.uint64]
 _VACANT = -1

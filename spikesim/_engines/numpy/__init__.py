@@ -5,15 +5,16 @@ from typing import Any
 
 from ..._model.data import Finite
 from ..._training.experiment import Experiment
-from .. import dense, reduced
+from .. import network
 from ..engine import Allocation, Declaration, Engine
-from ..reduced.room import Room, room
 
 
 def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
-    yield from dense.memory(experiment, replicas)
-    d, data = experiment.model.d, experiment.problem.data
-    batch = min(experiment.rule.batch, experiment.layout.set_size or experiment.rule.batch)
+    yield from network.DENSE.memory(experiment, replicas)
+    d, data = experiment.model.d, experiment.problem.distribution.data
+    batch = min(
+        experiment.rule.batch, experiment.problem.distribution.set_size or experiment.rule.batch
+    )
     yield Allocation("a dense batch", batch * d, "`d` or `batch`")
     if isinstance(data, Finite):
         yield Allocation(
@@ -22,26 +23,25 @@ def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]
 
 
 def _build_dense(experiment: Experiment, setting: Any) -> Engine:
-    from .engine import PythonDenseEngine
+    from ..python.engines import NumPyDenseEngine
 
-    return PythonDenseEngine(experiment)
+    return NumPyDenseEngine(experiment)
 
 
-def _least_room(experiment: Experiment) -> Room:
-    return room(experiment, 2, keeps_samples=True)
+def _why_slower(experiment: Experiment) -> str | None:
+    return network.why_short_is_slower(experiment, network.short_vectors(experiment, 2))
 
 
 def _reduced_refusal(experiment: Experiment) -> str | None:
     if not (experiment.rule.own_code and experiment.rule.equivariant):
-        return reduced.ENGINE.refusal(experiment) or "the compiled engine runs it"
-    too_large = reduced.why_too_large(experiment, _least_room(experiment))
-    return reduced.why_not_isotropic(experiment) or too_large
+        return network.REDUCED.refusal(experiment) or "the compiled engine runs it"
+    return network.why_not_short(experiment, network.short_vectors(experiment, 2))
 
 
 def _build_reduced(experiment: Experiment, setting: Any) -> Engine:
-    from .short import PythonReducedEngine
+    from ..python.engines import NumPyReducedEngine
 
-    return PythonReducedEngine(experiment)
+    return NumPyReducedEngine(experiment)
 
 
 DENSE = Declaration(
@@ -49,14 +49,14 @@ DENSE = Declaration(
     lambda experiment: None,
     _build_dense,
     _dense_memory,
-    dense.state_size,
+    network.DENSE.state_size,
     uses_vectors=True,
 )
 REDUCED = Declaration(
     "reduced",
     _reduced_refusal,
     _build_reduced,
-    reduced.ENGINE.memory,
-    reduced.ENGINE.state_size,
-    why_slower=lambda experiment: reduced.why_slower(experiment, _least_room(experiment)),
+    network.REDUCED.memory,
+    network.REDUCED.state_size,
+    why_slower=_why_slower,
 )

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from ..._compile.abi import Function
+from ..._compile.draws import STREAM_WORDS
 from ..._compile.jit import inline
-from ..._compile.simd import Lanes, fma
+from ..._compile.simd import WIDTH, Lanes, fma
 from ..._spec.arrays import Reals
 from ..tracker import Tracker, arrive
 
@@ -49,3 +50,17 @@ def put(row: Reals, m1: float, m2: float, q: float) -> None:
 def arrive_at(tracker: Tracker, replica: int, step: int, m1: float, m2: float, q: float) -> None:
     put(tracker.current[replica], m1 if math.isfinite(m1 + m2 + q) else math.nan, m2, q)
     arrive(tracker, replica, step)
+
+
+LANES = 32  # replicas that advance side by side
+BLOCK = 256  # samples, over all lanes, that are drawn at once
+
+# One entry for each lane.
+M1, M2, Q, LEVEL, U, F, DF, MOVE1, MOVE2, MOVE3, WEIGHTS, STREAM = range(0, 12 * LANES, LANES)
+SPARE_STREAM = STREAM + STREAM_WORDS * LANES
+
+# One entry for each sample of a block, with room for a look at the sample after the last.
+ROW = BLOCK + LANES + WIDTH
+_BLOCK_START = SPARE_STREAM + STREAM_WORDS * LANES
+A1, A2, G, CHI, LABEL, STEP_SIZE, WORDS = range(_BLOCK_START, _BLOCK_START + 7 * ROW, ROW)
+SIZE = WORDS + 6 * ROW

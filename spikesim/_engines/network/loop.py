@@ -1,0 +1,90 @@
+"""The loop over steps, and the tracker's part in it."""
+
+import math
+
+from ..._compile.jit import Kernel, outline
+from ..._compile.records import record_at
+from ..._compile.simd import every, load, shifted
+from ..._spec.arrays import Integers
+from ..compiled import StepSizes, fill_step_sizes
+from ..tracker import LARGEST, LIVE, Tracker, arrive, count_up_to, next_level, oriented
+from .measuring import measure, watch_headline
+from .vectors import copy_words
+from .workspace import SIZES_AT_ONCE, Workspace, kinds, routine
+
+Schedules = tuple[StepSizes, StepSizes, StepSizes]  # of the weights, the readout and the bias
+_workspace_at = record_at(Workspace)
+
+
+@routine
+def take_step(work: Workspace) -> None:
+    """Each engine has its own. It leaves the parameters' sum of squares in `size`."""
+
+
+@routine
+def run_until(work: Workspace, pause: int, watching: bool) -> None:
+    """Take steps until that one, or until a replica diverges or is beyond its entry in `levels`."""
+    like, work.clock.pause = kinds(work)[0], pause
+    while work.clock.step < pause:
+        take_step(work)
+        work.clock.step += 1
+        if not every(load(like, work.neurons.size, 0) < LARGEST):
+            break
+        if watching:
+            watch_headline(like, work)
+            reached = oriented(
+                load(like, work.row.values, 0), work.clock.direction, work.clock.kept_bits
+            )
+            if not every(reached < load(like, work.clock.levels, 0)):
+                work.clock.beyond = True
+                break
+    if work.clock.ahead:  # the next sample was drawn too soon
+        copy_words(work, work.streams.saved, work.streams.words)
+        work.clock.ahead = False
+
+
+@outline
+def _note(work: Workspace, tracker: Tracker, group: Integers, whole: bool) -> bool:
+    """Tell the tracker where the replicas are. Return whether all go on."""
+    measure(work, whole)
+    going = True
+    for lane in range(len(group)):
+        replica = group[lane]
+        for column in range(tracker.current.shape[1]):
+            tracker.current[replica, column] = work.row.values[column * work.clock.lanes + lane]
+        if not work.neurons.size[lane] < LARGEST:
+            tracker.current[replica, 0] = math.nan
+        arrive(tracker, replica, work.clock.step)
+        going &= tracker.status[replica] == LIVE
+    return going
+
+
+@Kernel
+def advance(
+    packed: int, tracker: Tracker, schedules: Schedules, group: Integers, stop: int
+) -> None:
+    """Take replicas from one step to `stop`, or until one ends. A stop of 0 notes the start."""
+    work, block = _workspace_at(packed), -1
+    work.clock.step = tracker.steps_done[group[0]]
+    work.clock.direction, work.clock.kept_bits = tracker.direction, tracker.kept_bits
+    if stop == 0:
+        _note(work, tracker, group, stop == 0)
+    while work.clock.step < stop:
+        if block != work.clock.step & -SIZES_AT_ONCE:
+            block = work.clock.step & -SIZES_AT_ONCE
+            for which in range(3):
+                sizes = shifted(work.rule.sizes, which * SIZES_AT_ONCE)
+                if which == 0 or work.rule.trains_readout | work.rule.trains_bias:
+                    fill_step_sizes(schedules[which], block, SIZES_AT_ONCE, sizes)
+        watching, work.clock.beyond = False, False
+        for lane in range(work.clock.lanes):
+            level = next_level(tracker, group[min(lane, len(group) - 1)])
+            work.clock.levels[lane], watching = level, watching | (level < math.inf)
+        record = tracker.record_steps[count_up_to(tracker.record_steps, work.clock.step)]
+        run_until(work, min(min(record, stop), block + SIZES_AT_ONCE), watching)
+        eventful = work.clock.beyond > 0 or work.clock.step == min(record, stop)
+        for lane in range(len(group)):
+            eventful |= not work.neurons.size[lane] < LARGEST
+        whole = work.clock.step == record or (work.clock.beyond > 0 and tracker.stop)
+        if eventful and not _note(work, tracker, group, whole):
+            return

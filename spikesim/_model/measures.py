@@ -1,0 +1,115 @@
+"""How near neurons are to what they should find, and which measure sums a task up."""
+
+import contextlib
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._spec.arrays import Reals
+from .problem import Problem
+
+_GRID = np.arange(-128, 129) / 16
+_DENSITY = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
+_KNOWN_UP_TO = 4.0  # a teacher's function of several directions is known to work this far out
+_BACKGROUNDS = 16  # pairs of values of the other directions
+DEPENDENT = 1e-13  # a unit neuron whose squared distance from the others' span is less adds nothing
+
+
+def alignment(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
+    """For each goal the best cosine with any neuron, and then the least of those.
+
+    The last axes are the neuron and the goal. A cosine is taken times its entry of `signs`, or in
+    absolute value where that is 0.
+    """
+    cosine = overlap / np.where(norm > 0, norm, np.inf)[..., None]
+    return np.where(signs == 0, np.abs(cosine), signs * cosine).max(-2).min(-1).clip(-1, 1)
+
+
+def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
+    """The cosine of the largest principal angle between the directions and the neurons' span."""
+    finite = np.isfinite(gram).all((-2, -1))
+    overlap, gram = (np.where(finite[..., None, None], each, 0) for each in (overlap, gram))
+    norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
+    scale = 1 / np.where(norm > 0, norm, np.inf)
+    squares, turn = np.linalg.eigh(scale * gram * scale.mT)
+    lengths = np.sqrt(np.where(squares > DEPENDENT, squares, np.inf))
+    on_basis = turn.mT @ (scale * overlap) / lengths[..., None]
+    least = np.linalg.eigvalsh(on_basis.mT @ on_basis)[..., 0]
+    return np.where(finite, np.sqrt(least.clip(0, 1)), np.nan)
+
+
+def headline_name(problem: Problem) -> str:
+    """For Gaussian features. Any rotation of quadratic neurons fits as well as they do."""
+    teacher = problem.distribution.teacher
+    if not teacher or teacher.rank == 1:
+        return "alignment"
+    is_committee = teacher.readout is not None
+    if is_committee and not any(map(_is_quadratic, (teacher.link, problem.student.activation))):
+        return "alignment"
+    return "subspace_overlap"
+
+
+def _is_quadratic(function: Any) -> bool:
+    values = function(_GRID[::8])
+    return bool(np.abs(np.diff(values, 3)).max() <= 1e-9 * np.abs(values).max())
+
+
+@functools.lru_cache(16)
+def counted_signs(problem: Problem, trains_readout: bool, trains_bias: bool) -> Reals:
+    """For each neuron and goal: 1 if it gains more along the goal, −1 if opposite, 0 if the same.
+
+    The gain is the neuron's covariance with the labels, as the loss sees them. The sign is that
+    for a positive readout. A readout that is trained can take either sign, so only the gain's size
+    counts then.
+    """
+    distribution, student = problem.distribution, problem.student
+    if not distribution.teacher:  # an autoencoder, whose goals are the spikes
+        return np.zeros((student.width, len(distribution.lam)))
+    bias = np.array(student.bias)[:, None] * (not trains_bias)
+    signs = np.zeros((student.width, distribution.rank))
+    deviations = np.sqrt(distribution.covariance().diagonal())
+    with np.errstate(all="ignore"):
+        for direction in range(distribution.rank):
+            fields = deviations[direction] * _GRID
+            outputs = _even_and_odd(student.activation(fields + bias))
+            labels = _even_and_odd(_labels_along(problem, direction, fields))
+            signs[:, direction] = _sign_of_covariance(outputs[1], labels[1])
+            if trains_readout:
+                signs[:, direction] *= _sign_of_covariance(outputs[0], labels[0])
+    return signs
+
+
+def _labels_along(problem: Problem, direction: int, fields: Reals) -> Reals:
+    """How much the loss wants of the output there: a row for each value of the other directions."""
+    teacher = problem.distribution.teacher
+    assert teacher
+    if teacher.readout is not None:
+        labels = teacher.readout[direction] * teacher.link(fields[None])
+    else:
+        others = np.random.default_rng(0).standard_normal((_BACKGROUNDS, 1, teacher.rank))
+        z = np.repeat(np.concatenate([others, -others]), len(fields), axis=1)
+        z[..., direction] = fields
+        labels = teacher(z.clip(-_KNOWN_UP_TO, _KNOWN_UP_TO))
+    with contextlib.suppress(ArithmeticError, ValueError):  # a loss may be meant for some labels
+        labels = -problem.objective.loss.derivative((labels @ _DENSITY).mean(), labels)
+    return labels if len(labels) == 1 else (labels[:_BACKGROUNDS] + labels[_BACKGROUNDS:]) / 2
+
+
+def _even_and_odd(rows: Reals) -> tuple[Reals, Reals]:
+    """The parts of centred functions on the grid. One that is only rounding is 0."""
+    rows = np.where(np.isfinite(rows), rows, 0.0)
+    rounding = 1e-16 * (rows * rows @ _DENSITY)
+    odd = (rows - rows[:, ::-1]) / 2
+    even = rows - odd - (rows @ _DENSITY)[:, None]
+    even, odd = (part * (part * part @ _DENSITY > rounding)[:, None] for part in (even, odd))
+    return even, odd
+
+
+def _sign_of_covariance(outputs: Reals, labels: Reals) -> Reals:
+    """For each row of outputs. It is 0 within the error of the grid, and of the labels' rows."""
+    covariances = outputs * _DENSITY @ labels.T
+    largest = np.sqrt((outputs * outputs @ _DENSITY) * (labels * labels @ _DENSITY).max())
+    mean = covariances.sum(1) / len(labels)
+    spread = 4 * covariances.std(1) / np.sqrt(len(labels)) if len(labels) > 1 else 0.0
+    return np.sign(mean) * (np.abs(mean) > 1e-3 * largest + spread)

@@ -1,0 +1,155 @@
+"""A student, and what it minimises: its loss and the gradient of that, in NumPy."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import attrs
+import numpy as np
+
+from .._spec.arrays import Reals
+from .._spec.errors import SettingError
+from . import probing
+from .activation import Activation
+from .losses import Loss
+
+_FEW_NEURONS = 16  # up to here, numbers are quicker than arrays
+
+
+class Parameters(NamedTuple):
+    """A student's. The weights have a row for each neuron, on d axes or on the first few."""
+
+    weights: Reals
+    readout: Reals
+    bias: Reals
+
+
+@attrs.frozen(eq=False)
+class Student:
+    """Σⱼ readoutⱼ·f(wⱼ·a + biasⱼ), with the law of the readout and bias at the start."""
+
+    activation: Activation
+    readout: tuple[float, ...] = (1.0,)
+    bias: tuple[float, ...] = (0.0,)
+    readout_std: float = 0.0
+    bias_std: float = 0.0
+    has_readout: bool = False  # if not, the readout stays 1 and the bias 0
+    trains_all: bool = False  # the readout and bias too, unless an optimizer says otherwise
+
+    @property
+    def width(self) -> int:
+        return len(self.readout)
+
+    def draw_readout_and_bias(self, rng: np.random.Generator) -> tuple[Reals, Reals]:
+        readout, bias = np.array(self.readout), np.array(self.bias)
+        for values, std in (readout, self.readout_std), (bias, self.bias_std):
+            if std:
+                values += std * rng.standard_normal(self.width)
+        return readout, bias
+
+
+@attrs.frozen(eq=False)
+class Objective:
+    """The loss of the student's output against a label."""
+
+    labelled: ClassVar[bool] = True
+
+    student: Student
+    loss: Any  # a `Loss`, if the objective is `labelled`
+
+    def outputs(self, at: Parameters, features: Reals) -> Reals:
+        return self.student.activation(features @ at.weights.T + at.bias) @ at.readout
+
+    def losses(self, outputs: Reals, features: Reals, labels: Any) -> Reals:
+        """One for each sample."""
+        return self.loss(outputs, labels)
+
+    def mean_loss(self, at: Parameters, features: Reals, labels: Any) -> float:
+        return float(np.mean(self.losses(self.outputs(at, features), features, labels)))
+
+    def gradient(self, at: Parameters, features: Reals, labels: Any) -> Parameters:
+        """Of the mean loss."""
+        activation, u = self.student.activation, features @ at.weights.T + at.bias
+        values = activation(u)
+        outer = self.loss.derivative(values @ at.readout, labels) / len(u)
+        inner = outer[:, None] * activation.derivative(u) * at.readout
+        return Parameters(inner.T @ features, outer @ values, inner.sum(0))
+
+    def quickest_gradient(self, batch: int) -> Callable[[Parameters, Reals, Any], Parameters]:
+        """`gradient`, or its equal in plain numbers, which are quicker than very small arrays."""
+        student = self.student
+        if batch > 1 or student.width > _FEW_NEURONS or not student.activation.df:
+            return self.gradient
+        if type(self).gradient is not Objective.gradient:
+            return self.gradient
+        return self._few_neurons_gradient if student.has_readout else self._one_neuron_gradient
+
+    def _one_neuron_gradient(self, at: Parameters, features: Reals, labels: Reals) -> Any:
+        f: Any = self.student.activation
+        u = float(features[0].dot(at.weights[0]))
+        outer = (self.loss.df or self.loss.derivative)(probing.call(f.f, u), float(labels[0]))
+        return (features * (outer * probing.call(f.df, u)),)
+
+    def _few_neurons_gradient(self, at: Parameters, features: Reals, labels: Reals) -> Parameters:
+        f: Any = self.student.activation
+        fields, readout = (at.weights.dot(features[0]) + at.bias).tolist(), at.readout.tolist()
+        values = [probing.call(f.f, u) for u in fields]
+        output = float(at.readout.dot(values))
+        outer = (self.loss.df or self.loss.derivative)(output, float(labels[0]))
+        pairs = zip(readout, fields, strict=True)
+        inner = np.array([outer * weight * probing.call(f.df, u) for weight, u in pairs])
+        return Parameters(inner[:, None] * features, np.multiply(outer, values), inner)
+
+
+@attrs.frozen(eq=False)
+class Reconstruction(Objective):
+    """‖target − Σⱼ wⱼ·f(wⱼ·a)‖². The target is a itself, unless a sample brings another."""
+
+    labelled: ClassVar[bool] = False
+
+    loss: Loss | None = None
+
+    def outputs(self, at: Parameters, features: Reals) -> Reals:
+        return self.student.activation(features @ at.weights.T) @ at.weights
+
+    def losses(self, outputs: Reals, features: Reals, labels: Any) -> Reals:
+        return ((_targets(features, labels) - outputs) ** 2).sum(-1)
+
+    def gradient(self, at: Parameters, features: Reals, labels: Any) -> Parameters:
+        activation, u = self.student.activation, features @ at.weights.T
+        values = activation(u)
+        errors = 2 / len(u) * (values @ at.weights - _targets(features, labels))
+        inner = errors @ at.weights.T * activation.derivative(u)
+        return Parameters(values.T @ errors + inner.T @ features, 0 * at.readout, 0 * at.bias)
+
+
+def _targets(features: Reals, given: Any) -> Reals:
+    if given is not None and np.shape(given) != features.shape:
+        raise SettingError(
+            f"sample must return the features and the targets to rebuild, both of shape "
+            f"{features.shape}, but the targets have the shape {np.shape(given)}. To rebuild the "
+            "features themselves, return None for the targets."
+        )
+    return features if given is None else given
+
+
+@attrs.frozen(eq=False)
+class OwnObjective(Objective):
+    """The `mean_loss` and `gradient` that a subclass defines for its single neuron."""
+
+    model: Any
+
+    def mean_loss(self, at: Parameters, features: Reals, labels: Any) -> float:
+        return self.model.mean_loss(at.weights[0].copy(), features, labels)
+
+    def gradient(self, at: Parameters, features: Reals, labels: Any) -> Parameters:
+        gradient = self.model.gradient(at.weights[0].copy(), features, labels)
+        check_vector("gradient", gradient, at.weights.shape[1])
+        return at._replace(weights=np.array(gradient, float)[None])
+
+
+def check_vector(method: str, value: Any, length: int) -> None:
+    if np.shape(value) != (length,):
+        raise SettingError(
+            f"{method} must return a vector of length {length}, "
+            f"not {type(value).__name__} of shape {np.shape(value)}"
+        )

@@ -1,0 +1,112 @@
+"""What a replica has cost: its distinct samples, with this task's labels, others' or none."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._spec.arrays import Arrays, Integers
+from .._storage import Checkpoint
+from .._training.earlier import FromRun, Transfer
+from .._training.experiment import Experiment
+from .._training.held_out import shared_rows
+from .._training.initializers import unlabelled_samples
+
+
+class Supply(NamedTuple):
+    """How the steps of a stage take their samples."""
+
+    batch: int
+    labelled: bool
+    set_size: int | None  # unless every sample is fresh
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Supply":
+        problem = experiment.problem
+        return cls(experiment.rule.batch, problem.objective.labelled, problem.distribution.set_size)
+
+    @classmethod
+    def stored(cls, settings: dict[str, Any]) -> "Supply":
+        labelled = settings.get("loss") != "reconstruction"
+        return cls(settings["batch"], labelled, settings.get("set_size"))
+
+    def drawn(self, steps: Integers) -> Integers:
+        """How many samples these many steps take, counting those that are met again."""
+        if self.set_size is None:
+            return steps * self.batch
+        epochs, within = divmod(steps, -(-self.set_size // self.batch))
+        return epochs * self.set_size + within * self.batch
+
+    def distinct(self, steps: Integers, state: Arrays) -> Arrays:
+        """Each replica's samples, in rows, after these many steps: labelled and, if any, not.
+
+        `reused_samples` of those spent before step 0 are in this stage's own training set.
+        """
+        nothing = np.zeros(1, np.int64)
+        new = self.drawn(steps) + nothing[:, None]
+        if self.set_size is not None:
+            new = np.minimum(new, self.set_size - state.get("reused_samples", nothing)[:, None])
+        found = {"samples": state.get("prior_samples", nothing)[:, None] + new * self.labelled}
+        if not self.labelled or "prior_unlabelled_samples" in state:
+            prior = state.get("prior_unlabelled_samples", nothing)
+            found["unlabelled_samples"] = prior[:, None] + new * (not self.labelled)
+        return found
+
+
+class PriorCosts:
+    """What a stage's replicas have spent before step 0: on their starts, and in earlier training."""
+
+    def __init__(self, experiment: Experiment, own: Checkpoint, earlier: Checkpoint | None) -> None:
+        self._initializer, self._earlier = experiment.initializer, earlier
+        self._supply, self._related = Supply.of(experiment), isinstance(self._initializer, Transfer)
+        self._same_task, self._shared = False, 0
+        if earlier:
+            # Results of formats 1 and 2 know their task by its name alone.
+            both = [c.notes.get("task") for c in (earlier, own)]
+            if not all(both):
+                both = [c.settings.get("teacher") for c in (earlier, own)]
+            self._same_task = both[0] == both[1] and not self._related
+            if table := experiment.problem.distribution.table:
+                self._compare_tables(table, own, earlier)
+
+    def _compare_tables(self, table: Any, own: Checkpoint, earlier: Checkpoint) -> None:
+        if self._same_task and earlier.settings.get("training_set") == own.settings["training_set"]:
+            self._shared = len(table.train_features)
+        elif (then := Supply.stored(earlier.settings)).set_size:
+            common, self._shared = shared_rows(table, earlier.notes, self._supply.labelled)
+            self._shared *= then.labelled == self._supply.labelled
+            # Without a row in common nothing tells, and more rows of one task are the likelier.
+            goes_on = isinstance(self._initializer, FromRun)
+            self._same_task = self._shared == common if common else goes_on
+
+    def of(self, replica: int) -> dict[str, int]:
+        supply, size = self._supply, self._supply.set_size
+        labelled, unlabelled = (
+            self._initializer.labelled_samples,
+            unlabelled_samples(self._initializer),
+        )
+        reused = min(labelled if supply.labelled else unlabelled, size or 0)
+        spent = {"prior_samples": labelled if size is None else min(labelled, size)}
+        if self._earlier:
+            before, seen = self._used_before(replica, self._earlier)
+            if size and (self._same_task or not supply.labelled):
+                twice = max(reused + seen - size, 0)
+                spent["prior_samples"] -= twice * supply.labelled
+                reused += seen - twice
+            spent["prior_samples"] += before["samples"] * self._same_task
+            others = before.get("source_samples", 0) + before["samples"] * (not self._same_task)
+            if others or self._related:
+                spent["source_samples"] = others
+            unlabelled += before.get("unlabelled_samples", 0)
+        if unlabelled:
+            spent["prior_unlabelled_samples"] = unlabelled
+        return spent | ({} if size is None else {"reused_samples": reused})
+
+    def _used_before(self, replica: int, earlier: Checkpoint) -> tuple[dict[str, int], int]:
+        """What the earlier training had spent by its end, and how many of our rows it surely met."""
+        counts = {k: v[replica : replica + 1] for k, v in (earlier.values | earlier.state).items()}
+        supply, steps = Supply.stored(earlier.settings), counts["steps_done"]
+        used = supply.distinct(steps, counts)
+        used |= {name: counts[name] for name in ["source_samples"] if name in counts}
+        size = supply.set_size or 0
+        unmet = max(size - (counts.get("reused_samples", 0) + supply.drawn(steps)).item(), 0)
+        return {k: v.item() for k, v in used.items()}, max(min(self._shared, size) - unmet, 0)
