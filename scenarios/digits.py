@@ -25,13 +25,13 @@ width, draws = 32, 4 if QUICK else 40
 label_counts = [40, 320] if QUICK else [10, 20, 40, 80, 160, 320, 640]
 
 rng = np.random.default_rng(0)
-pixels, digit = load_digits(return_X_y=True)
+images, digit = load_digits(return_X_y=True)
 pool, held_out = np.split(rng.permutation(len(digit)), [1200])
-images, parity = (pixels - pixels[pool].mean(axis=0)) / 16, 2 * (digit % 2) - 1
+parity = 2 * (digit % 2) - 1
 
 
 def pretrained_on(rows):
-    model = Autoencoder("relu", width=width, data=Table(rows))
+    model = Autoencoder("relu", width=width, data=Table(rows, standardise=True))
     return Pretrained(Simulator(model, Uniform(), Adam(3e-3, batch=32), steps=3000, record=[]))
 
 
@@ -44,7 +44,8 @@ starts = {
 
 def fine_tune(start, labels, draw):
     known = np.random.default_rng(draw).permutation(pool)[:labels]
-    table = Table(images[known], parity[known], test=(images[held_out], parity[held_out]))
+    test = images[held_out], parity[held_out]
+    table = Table(images[known], parity[known], test=test, standardise=True)
     model = Network("relu", width=width, data=table, loss="logistic", readout=0, readout_std=0.1)
     optimizer = Adam(1e-3, batch=32, readout_step_size=1e-2, bias_step_size=1e-3)
     return Simulator(model, starts[start], optimizer, steps=1500, observers=[TestLoss()], record=[])

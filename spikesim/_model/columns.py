@@ -1,7 +1,8 @@
-"""Turn a table as users hold it into float64, or say which entry is in the way."""
+"""Read a table as users hold it: labels by index, columns by name, and entries as float64."""
 
 import numbers
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +37,12 @@ def read_labels(name: str, given: Any, features: Any, rows: int) -> Reals:
             f"{name} must be one number for each row, but the shape is {table.shape}. The student "
             "has one output: choose one column, or code two classes as -1 and +1."
         )
+    if _is_pandas(table) and _is_pandas(features):
+        table = _by_index(name, table, features.index)
     if len(table) != rows:
         raise SettingError(
             f"there are {len(table):,} {name} for {rows:,} rows of features: give one for each row"
         )
-    if _is_pandas(table) and _is_pandas(features) and not table.index.equals(features.index):  # noqa: SIM102
-        if set(table.index) == set(features.index):
-            raise SettingError(
-                f"the {name} have the features' index in another order. Pair them by index with "
-                "labels.loc[features.index], or by position with labels.to_numpy()."
-            )
     values = np.zeros((rows, 1))
     if table.ndim == 1:
         table = table.to_frame(table.name or 0) if _is_pandas(table) else table[:, None]
@@ -53,17 +50,49 @@ def read_labels(name: str, given: Any, features: Any, rows: int) -> Reals:
     return values[:, 0].copy()
 
 
-def in_order_of(test: Any, features: Any) -> Any:
-    """Named columns are matched by name."""
-    if not (hasattr(test, "columns") and hasattr(features, "columns")):
-        return test
-    own, wanted = list(test.columns), list(features.columns)
-    if odd := sorted(map(str, set(own) ^ set(wanted))):
+def _by_index(name: str, labels: Any, index: Any) -> Any:
+    if labels.index.equals(index):
+        return labels
+    by_position = "pair them by position with labels.to_numpy()"
+    if len(missing := index[~index.isin(labels.index)].tolist()):
         raise SettingError(
-            f"the column {odd[0]!r} is in only one of the features and the test features. "
-            "Give both the same columns."
+            f"the {name} have no entry with the features' index {missing[0]!r}. Keep the rows that "
+            f'both have with features.align(labels, join="inner", axis=0), or {by_position}.'
         )
-    return test if own == wanted else test[wanted]
+    # An index that counts from 0 may have been reset, and would then pair the wrong rows.
+    reset = _counts(index) or (_counts(labels.index) and len(labels) == len(index))
+    if reset or not labels.index.is_unique:
+        raise SettingError(
+            f"the {name} and the features differ in their index, and "
+            f"{'one may have been reset' if reset else 'it repeats'}. Pair them by index with "
+            f"labels.loc[features.index], or {by_position}."
+        )
+    return labels.loc[index]
+
+
+def _counts(index: Any) -> bool:
+    return list(map(str, index)) == list(map(str, range(len(index))))
+
+
+def names_of(features: Any) -> list[str] | None:
+    return list(map(str, features.columns)) if hasattr(features, "columns") else None
+
+
+def order_of(own: Sequence[str] | None, wanted: Sequence[str] | None, tables: str) -> Any:
+    """What puts columns of these names in the wanted order. Without names, they go by position."""
+    if own is None or wanted is None or own == wanted:
+        return slice(None)
+    if odd := sorted(set(own) ^ set(wanted)):
+        if _counts(own) or _counts(wanted):
+            return slice(None)
+        raise SettingError(
+            f"the column {odd[0]!r} is in only one of {tables}. Give both the same columns, or "
+            "pair them by position with .to_numpy()."
+        )
+    places = {name: place for place, name in enumerate(own)}
+    if len(places) < max(len(own), len(wanted)):
+        raise SettingError(f"a column's name repeats in {tables}: give each column its own")
+    return [places[name] for name in wanted]
 
 
 def _is_pandas(table: Any) -> bool:

@@ -1,21 +1,24 @@
 """Training sets that are met again and again: drawn once, or the user's own."""
 
 import hashlib
+import json
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from .._spec.arrays import Reals
-from .._spec.checks import checked, real, whole
+from .._spec.arrays import Flags, Integers, Reals
+from .._spec.checks import checked, flag, real, whole
 from .._spec.description import describe
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_SET_SIZE
 from .._spec.notation import bind, parse
 from .._spec.part import built_in
-from . import columns
+from . import columns, matching
 
 ROW_PADDING = 16  # stored rows end in zeros up to a multiple of this, for kernels to read in place
 
@@ -46,42 +49,100 @@ class Rows(NamedTuple):
         )
 
 
+class Contents(NamedTuple):
+    """All that a `Table` is made of."""
+
+    rows: Rows  # as given, but in this order: for training, held out, and left out of both
+    places: Integers  # of each, among those given
+    trained: int
+    held: int
+    names: list[str] | None
+    settings: dict[str, Any]  # as results describe them
+
+    @property
+    def train(self) -> Rows:
+        return self.rows.taken(slice(self.trained))
+
+    @property
+    def test(self) -> Rows:
+        return self.rows.taken(slice(self.trained, self.trained + self.held))
+
+    @property
+    def is_old(self) -> bool:
+        """Whether it is as files of format 2 have it: split blindly, with no row left out."""
+        return "standardise" not in self.settings
+
+    def divided(self, train: Flags, test: Flags) -> "Contents":
+        order = np.lexsort((self.places, ~test, ~train))
+        rows = self.rows if (np.diff(order) == 1).all() else self.rows.taken(order)
+        sizes = int(train.sum()), int(test.sum())
+        return Contents(rows, self.places[order], *sizes, self.names, self.settings)
+
+
 @built_in("table")
 @attrs.frozen(init=False, eq=False, repr=False)
 class Table:
-    """Your own samples, which are trained on in reshuffled epochs. Nothing is centred or scaled.
+    """Your own samples, which are trained on in reshuffled epochs.
 
     Args:
         features: A row for each sample: an array, a DataFrame, or the path of a .npy file.
-        labels: A number for each row, likewise. An `Autoencoder` needs none.
-        test: The share of the rows to hold out, or a pair (features, labels) of further rows. The
-            share is drawn at random, and is the same for all seeds and replicas.
+        labels: A number for each row, likewise. Those in pandas are paired with a DataFrame's rows
+            by index. An `Autoencoder` needs none.
+        test: The share of the rows to hold out. It is drawn at random from each class, keeps equal
+            rows together, and is the same for all seeds and replicas. Or a pair (features, labels)
+            of rows to hold out, which are then left out of training.
+        standardise: Whether to shift and scale each column by the mean and the deviation of its
+            training rows. A constant column is only shifted.
 
-    The split is in `train_features`, `train_labels`, `test_features` and `test_labels`.
+    The rows as the model sees them are in `train_features`, `train_labels`, `test_features` and
+    `test_labels`.
     """
 
+    _contents: Contents
     _train: Rows
     _test: Rows
-    _described: dict[str, Any]
     _digest: str
-    _without: dict[tuple[str, ...], "Table"]
+    _cache: dict[Any, Any]
 
-    def __init__(self, features: Any, labels: Any = None, *, test: Any = 0.0) -> None:
-        rows, described = _read(features, labels, "")
+    def __init__(
+        self, features: Any, labels: Any = None, *, test: Any = 0.0, standardise: bool = False
+    ) -> None:
+        rows, settings = _read(features, labels, "")
+        names, count = columns.names_of(features), len(rows.padded)
         if isinstance(test, tuple | list):
-            if len(test) != 2:
-                raise SettingError("test must be a share, or a pair (features, labels)")
-            held, own = _read(columns.in_order_of(test[0], features), test[1], "test ")
-            _check_alike(rows, held)
-            described["test"] = list(own.values())
+            given, settings["test"] = _read_test(test, rows, names)
+            seen = matching.occurring(rows.features, given.features, given.features[:0])
+            if seen.all():
+                raise SettingError(
+                    "every row is a test row too, so none is left to train on. Give other rows as "
+                    "test, or use TrainLoss()."
+                )
+            both = None if labels is None else np.append(rows.labels, given.labels)  # type: ignore[arg-type]
+            rows = Rows(np.vstack([rows.padded, given.padded]), rows.d, both)
+            held = np.arange(len(rows.padded)) >= count
+            train = np.pad(~seen, (0, len(given.padded)))
         else:
-            described["test"] = share = real("test", test, 0, 1)
-            rows, held = _split(rows, share)
-        for array in rows.padded, rows.labels, held.padded, held.labels:
+            settings["test"] = real("test", test, 0, 1)
+            held = _share_of(rows, settings["test"])
+            train = ~held
+        settings["standardise"] = flag("standardise", standardise)
+        undivided = Contents(rows, np.arange(len(rows.padded)), 0, 0, names, settings)
+        self._fill(undivided.divided(train, held))
+
+    def _fill(self, contents: Contents) -> "Table":
+        train, test = contents.train, contents.test
+        if contents.settings.get("standardise"):
+            mean, deviation = matching.moments(train.features)
+            train, test = (rows._replace(padded=rows.padded.copy()) for rows in (train, test))
+            for features in train.features, test.features:
+                features -= mean
+                features /= deviation
+        arrays = train.padded, train.labels, test.padded, test.labels
+        for array in arrays:
             if array is not None:
                 array.flags.writeable = False
-        digest = _digest(rows.padded, rows.labels, held.padded, held.labels, np.array(rows.d))
-        self.__attrs_init__(rows, held, described, digest, {})
+        self.__attrs_init__(contents, train, test, _digest(*arrays, np.array(train.d)), {})
+        return self
 
     @property
     def train_features(self) -> Reals:
@@ -141,7 +202,12 @@ def _read(features: Any, labels: Any, prefix: str) -> tuple[Rows, dict[str, Any]
     return Rows(padded, d, values), described
 
 
-def _check_alike(rows: Rows, held: Rows) -> None:
+def _read_test(test: Any, rows: Rows, names: list[str] | None) -> tuple[Rows, list[Any]]:
+    if len(test) != 2:
+        raise SettingError("test must be a share, or a pair (features, labels)")
+    order = columns.order_of(columns.names_of(test[0]), names, "the features and the test features")
+    features = test[0].iloc[:, order] if hasattr(test[0], "iloc") and names else test[0]
+    held, described = _read(features, test[1], "test ")
     if held.d != rows.d:
         raise SettingError(
             f"the test features have {held.d} columns, and the features {rows.d}: "
@@ -149,57 +215,101 @@ def _check_alike(rows: Rows, held: Rows) -> None:
         )
     if (held.labels is None) != (rows.labels is None):
         raise SettingError("give labels for both the training rows and the test rows, or neither")
+    return held, list(described.values())
 
 
-def _split(rows: Rows, share: float) -> tuple[Rows, Rows]:
-    count = len(rows.padded)
-    held = round(share * count)
-    if not share:
-        return rows, rows.taken(slice(0))
-    if not 0 < held < count:
-        raise SettingError(
-            f"test={share:g} of {count:,} rows leaves none to {'train' if held else 'test'} on. "
-            "Choose another share."
-        )
+def _random_order(count: int) -> Integers:
     # Raw words, since NumPy does not promise to keep its shuffles.
-    order = np.argsort(np.random.Philox(key=0).random_raw(count), kind="stable")
-    return rows.taken(np.sort(order[held:])), rows.taken(np.sort(order[:held]))
+    return np.argsort(np.random.Philox(key=0).random_raw(count), kind="stable")
+
+
+def _share_of(rows: Rows, share: float) -> Flags:
+    """Which rows to hold out: that share of each class, in whole groups of equal rows."""
+    count = len(rows.padded)
+    if not share:
+        return np.zeros(count, bool)
+    hashes = matching.row_hashes(rows.features, float)
+    _, firsts, groups, sizes = np.unique(hashes, True, True, True)
+    order = _random_order(count)
+    order = groups[order[firsts[groups[order]] == order]]  # of the groups, by their first rows
+    classes = _classes(rows)[firsts[order]]
+    members = np.split(order[classes.argsort(kind="stable")], np.bincount(classes).cumsum()[:-1])
+    held, owed = np.zeros(len(sizes), bool), 0.0
+    for own in sorted(members, key=len):  # the larger classes make up for rounding in the smaller
+        totals = np.append(0, sizes[own].cumsum())
+        owed += share * totals[-1]
+        taken = max(min(max(np.abs(totals - owed).argmin(), 1), len(own) - 1), 0)
+        held[own[:taken]], owed = True, owed - totals[taken]
+    if not (0 < round(share * count) < count and held.any()):
+        distinct = f", {len(sizes):,} of them distinct," * (len(sizes) < count)
+        raise SettingError(
+            f"test={share:g} of {count:,} rows{distinct} leaves none to "
+            f"{'train' if share > 0.5 else 'test'} on. Choose another share, or give more rows."
+        )
+    return held[groups]
+
+
+def _classes(rows: Rows) -> Integers:
+    """Each row's class. Labels that take many values are no classes."""
+    if rows.labels is not None:
+        values, classes = np.unique(rows.labels, return_inverse=True)
+        if len(values) <= max(2, len(classes) / 10):
+            return classes
+    return np.zeros(len(rows.padded), int)
 
 
 @describe.register
 def _describe(table: Table, depth: int = 0) -> dict[str, Any]:
-    return {"is": "value", "name": "table", "settings": table._described}
+    return {"is": "value", "name": "table", "settings": table._contents.settings}
 
 
 def rows_of(table: Table) -> tuple[Rows, Rows]:
-    """The training rows, and those held out."""
+    """The training rows and those held out, as the model sees them."""
     return table._train, table._test
 
 
-def without_held_out(table: Table, later: list[Table]) -> Table:
-    """The table without the training rows that any of these others holds out."""
-    later = [other for other in later if other != table and len(other._test.padded)]
-    key = tuple(other._digest for other in later)
-    if later and key not in table._without:
-        held = {row for other in later for row in _identities(other._test)}
-        kept = np.array([row not in held for row in _identities(table._train)])
-        if not kept.any():
-            raise SettingError(
-                "a later stage holds out every row of this stage's table, so none is left to "
-                "train on. Give the earlier stage other rows."
-            )
-        train, test = table._train.taken(kept), table._test
-        pair = (test.features, test.labels) if len(test.padded) else 0.0
-        table._without[key] = (
-            table if kept.all() else Table(train.features, train.labels, test=pair)
-        )
-    return table._without.get(key, table)
+def contents_of(table: Table) -> Contents:
+    return table._contents
 
 
-def _identities(rows: Rows) -> list[bytes]:
-    """In single precision, so that a row is known again in a copy of either precision."""
-    with np.errstate(over="ignore"):
-        return [hashlib.sha1(row.astype(np.float32) + 0).digest() for row in rows.features]
+def table_from(contents: Contents) -> Table:
+    return Table.__new__(Table)._fill(contents)
+
+
+def cached(table: Table, key: Any, compute: Callable[[], Any]) -> Any:
+    """What follows from a table is kept with it, since each cell of a sweep asks again."""
+    if key not in table._cache:
+        table._cache[key] = compute()
+    return table._cache[key]
+
+
+def as_stored(table: Table, description: dict[str, Any]) -> Table:
+    """The table with the split that it has in a result of this description."""
+    contents, settings = table._contents, dict(table._contents.settings)
+    if "standardise" in description["settings"] or settings.pop("standardise", True):
+        return table
+    count, test = len(contents.places), settings["test"]
+    if isinstance(test, list):
+        held = contents.places >= settings["features"]["shape"][0]
+    else:
+        held = np.isin(contents.places, _random_order(count)[: round(test * count)])
+    old = contents._replace(settings=settings)
+    return cached(table, "old", lambda: table_from(old.divided(~held, held)))
+
+
+def save_table(table: Table, file: Path) -> Path:
+    """For another process, as a .npz file."""
+    (padded, d, labels), places, *rest = table._contents
+    arrays: dict[str, Any] = {} if labels is None else {"labels": labels}
+    np.savez(file, padded=padded, places=places, rest=json.dumps([d, *rest]), **arrays)
+    return file
+
+
+def load_table(file: Path) -> Table:
+    with np.load(file, allow_pickle=False) as saved:
+        d, *rest = json.loads(saved["rest"].item())
+        rows = Rows(saved["padded"], d, saved.get("labels"))
+        return table_from(Contents(rows, saved["places"], *rest))
 
 
 def as_data(name: str, value: Any) -> Finite | Table:

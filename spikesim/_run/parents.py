@@ -12,6 +12,7 @@ from .._storage import Checkpoint, read
 from .._storage.cells import checkpoint_of, without_padding
 from .._storage.disk import resolve
 from .._training.earlier import FromRun, is_whole_run
+from .._training.held_out import check_unseen, table_notes
 from .stages import Stage
 
 
@@ -59,6 +60,7 @@ def read_parent(stages: list[Stage]) -> Checkpoint:
     if saved and saved.has_state:
         parent.state = saved.grid.cells[0].state
     identity = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}
+    parent.notes |= table_notes(None, parent.notes)  # before its own parent's note is replaced
     parent.notes["parent"] = json.dumps(({"path": start.result} if saved else {}) | identity)
     return parent
 
@@ -92,6 +94,8 @@ def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, cou
         raise SettingError(
             f"FromRun: the earlier run has d = {parent.settings['d']}, and this one {d}"
         )
+    if count:
+        check_unseen([stage.experiment.model for stage in stages], parent.notes)
     if held < count:
         raise SettingError(
             f"FromRun: the earlier run has {held} replicas, fewer than {count}. "

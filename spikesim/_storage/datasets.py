@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .checkpoint import Checkpoint, Grid, Variable, blank
 from .names import attributes, is_present
 
-TEXTS = ("engine", "seed", "experiment", "error", "parent")  # notes that a sweep has as variables
+TEXTS = ("engine", "seed", "experiment", "error", "parent", "trained_on")  # a sweep's variables
 SUMMED_UP = ("plugins", "headline", "approximation")  # and those that it joins in an attribute
 _PADDED = "-1 beyond the cell's last record"
 _UNNUMBERED = re.compile(r"step|record|level|.*_index\d*")

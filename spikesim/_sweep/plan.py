@@ -1,5 +1,6 @@
 """Everything that is settled before computing: the experiments, the seeds, and what is missing."""
 
+import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ from .._run.simulator import Simulator
 from .._spec.errors import SettingError, warn
 from .._storage import Checkpoint, Grid, Saved, to_dataset
 from .._storage.checkpoint import versions
+from .._training.held_out import with_stored_tables
 from . import axes as ax
 from . import checks
 from .axes import Address, Axes, cell_seed
@@ -132,6 +134,8 @@ class Plan:
 
 
 def _on_stored_engine(simulator: Simulator, stored: Checkpoint) -> Simulator:
+    if text := stored.notes.get("experiment"):
+        simulator = with_stored_tables(simulator, json.loads(text))
     return stages.on_stored_engine(simulator, stored) if stored.has_begun else simulator
 
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import attrs
 
+from .._model.data import save_table
 from .._run.cores import usable_cores
 from .._spec.errors import SettingError, notify
-from .parcels import Parcel, saved_table
+from .parcels import Parcel
 from .piece import Outcome, Piece, advance
 
 _RECOUNT_SECONDS = 2.0
@@ -80,7 +81,7 @@ class _Processes(Workers):
         parcel = piece.simulator
         for name in parcel.tables.keys() - self._tables.keys():
             file = Path(self._folder.name, f"{len(self._tables)}.npz")
-            self._tables[name] = saved_table(parcel.tables[name], file)
+            self._tables[name] = save_table(parcel.tables[name], file)
         files = {name: self._tables[name] for name in parcel.tables}
         return super().submit(attrs.evolve(piece, simulator=Parcel(parcel.pickled, files)))
 

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
+from .._model.data import Table, contents_of
+from .._model.problem import problem_of, replaced_members
 from .._spec.arrays import Reals
 
 _FIRST_BLOCK = 48
@@ -109,19 +112,35 @@ def _top_of_band(band: Reals, count: int) -> Reals:
 
 
 def top_components(
-    chunks: Iterator[Reals], rng: np.random.Generator, n: int, d: int, count: int
+    model: Any, chunks: Iterator[Reals], rng: np.random.Generator, n: int, count: int
 ) -> Reals:
-    """The top eigenvectors of the second moments of n feature vectors, as rows, up to sign."""
+    """The top principal components of n of the model's feature vectors, as rows, up to sign."""
+    d, centre = model.d, n > 1 and _mean_is_unknown(model)
     if d <= n:
-        moments = np.zeros((d, d))
+        moments, total, origin = np.zeros((d, d)), np.zeros(d), None
         for chunk in chunks:
+            if centre:  # about a point near the mean, so that a large mean costs no digits
+                origin = chunk.mean(0) if origin is None else origin
+                chunk = chunk - origin
+                total += chunk.sum(0)
             moments += chunk.T @ chunk
+        if centre:
+            moments -= np.outer(total, total / n)
         return _top_eigenvectors(lambda x: moments @ x, d, count, rng)
     data, filled = np.empty((n, d)), 0
     for chunk in chunks:
         data[filled : filled + len(chunk)] = chunk
         filled += len(chunk)
+    if centre:
+        data -= data.mean(0)
     return _top_eigenvectors(lambda x: data.T @ (data @ x), d, count, rng)
+
+
+def _mean_is_unknown(model: Any) -> bool:
+    """That of the built-in Gaussian features is 0, and the paper does not estimate it."""
+    if isinstance(table := problem_of(model).data, Table):
+        return not contents_of(table).is_old
+    return bool({"features", "sample"} & set(replaced_members(model)))
 
 
 def _top_eigenvectors(
@@ -132,4 +151,6 @@ def _top_eigenvectors(
     from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import
 
     operator = LinearOperator((d, d), matvec=times, dtype=float)
-    return eigsh(operator, k=count, which="LA", v0=rng.standard_normal(d))[1].T[::-1].copy()
+    # With repeated eigenvalues it draws further starts, from `rng`.
+    found = eigsh(operator, k=count, which="LA", v0=rng.standard_normal(d), rng=rng)
+    return found[1].T[::-1].copy()

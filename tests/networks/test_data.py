@@ -112,7 +112,7 @@ def test_gradient_descent_on_a_linear_student_ends_at_least_squares():
 
 
 def test_a_linear_autoencoder_finds_the_subspace_of_pca():
-    features = X * [3, 1, 2, 1, 0.5]
+    features = (X - X.mean(0)) * [3, 1, 2, 1, 0.5]
     model = Autoencoder("linear", width=2, data=Table(features))
     top = np.linalg.svd(features)[2][:2]
     ds = trained(model, SGD(0.01, batch=60), 3000)
@@ -180,7 +180,7 @@ FRAME = pd.DataFrame(X, columns=list("abcde"))
         (np.asfortranarray(X), Y[:, None]),
         (X.tolist(), Y.tolist()),
         (FRAME, pd.Series(Y)),
-        (FRAME.convert_dtypes().set_axis(range(5, 65)), pd.DataFrame({"y": Y})),
+        (FRAME.convert_dtypes().set_axis(range(5, 65)), pd.DataFrame({"y": Y}, range(5, 65))),
         (FRAME.astype(object), pd.Series(Y).astype("category")),
         (X.astype(">f8"), np.ma.masked_array(Y)),
     ],
@@ -189,7 +189,7 @@ def test_a_table_as_users_hold_it_is_the_clean_one(features, labels):
     held, clean = Table(features, labels, test=0.2), Table(X, Y, test=0.2)
     assert held == clean
     first, second = (trained(Network("tanh", data=t), SGD(0.1, batch=7), 5) for t in (held, clean))
-    xr.testing.assert_identical(first, second)
+    xr.testing.assert_equal(first, second)
 
 
 def test_booleans_files_and_columns_in_another_order(tmp_path):
@@ -197,7 +197,8 @@ def test_booleans_files_and_columns_in_another_order(tmp_path):
     assert Table(mixed) == Table(np.column_stack([1.0 * (X[:, 0] > 0), 2 * X[:, 1]]))
     np.save(tmp_path / "x.npy", X)
     assert Table(tmp_path / "x.npy", Y) == Table(X, Y) != Table(X, -Y)
-    assert Table(FRAME, Y, test=(FRAME[list("edcba")], Y)) == Table(X, Y, test=(X, Y))
+    reordered = Table(FRAME[:40], Y[:40], test=(FRAME[40:][list("edcba")], Y[40:]))
+    assert reordered == Table(X[:40], Y[:40], test=(X[40:], Y[40:]))
 
 
 def test_a_table_is_a_copy():
@@ -221,7 +222,7 @@ def with_entry(value):
         (lambda: Table(X, np.where(np.arange(60) == 3, np.inf, Y)), "infinite value in row 3"),
         (lambda: Table(X, Y[:-1]), "59 labels for 60 rows"),
         (lambda: Table(X, np.eye(60, 3)), "one number for each row"),
-        (lambda: Table(FRAME, pd.Series(Y)[::-1]), "index in another order"),
+        (lambda: Table(FRAME, pd.Series(Y)[::-1]), "may have been reset.*labels.loc"),
         (lambda: Table(X[:, 0]), r"reshape\(-1, 1\)"),
         (lambda: Table(__file__), "pandas.read_csv"),
         (lambda: Table(X, test=0.001), "leaves none to test"),

@@ -1,3 +1,4 @@
+import attrs
 import literal
 import numpy as np
 import pytest
@@ -5,7 +6,7 @@ from scipy import stats
 from scipy.linalg import eigh_tridiagonal
 from support import small
 
-from spikesim import PCA, Model
+from spikesim import PCA, SGD, Autoencoder, Model, Simulator, Table, Weights
 from spikesim._training import pca
 from spikesim.testing import assert_same_law
 
@@ -40,6 +41,38 @@ def test_dense_pca_is_the_top_singular_vector_of_its_data(d, n):
     data = model.features(np.random.default_rng(0), n)
     found = PCA(n, "random").vector(model, np.random.default_rng(0))
     assert abs(found @ np.linalg.svd(data)[2][0]) == pytest.approx(1, abs=1e-10)
+
+
+def start_of(model, samples, components=1):
+    start = PCA(samples, "random", components=components)
+    sim = Simulator(model, start, SGD(0.1), steps=0, observers=[Weights()])
+    return sim.run(seed=0).weights_final.values[0]
+
+
+@pytest.mark.parametrize(("n", "d"), [(200, 6), (20, 50), (3000, 400)])
+def test_a_tables_rows_are_centred(n, d):
+    rows = np.random.default_rng(0).standard_normal((n, d)) * np.append([5, 3], np.ones(d - 2))
+    top = np.linalg.eigh(np.cov(rows.T))[1].T[::-1][:2]
+    found = start_of(Autoencoder("linear", width=2, data=Table(rows + 1e6)), n, 2)
+    np.testing.assert_allclose(np.abs(found @ top.T), np.eye(2), atol=1e-7)
+
+
+def test_a_subclasses_features_are_centred():
+    @attrs.frozen
+    class Shifted(Model):
+        def features(self, rng, count):
+            return super().features(rng, count) + 10 * np.eye(self.d)[-1]
+
+    plain = Model("relu", 8, 3.0, 0.5)
+    rows = plain.features(np.random.default_rng(0), 500)
+    found = PCA(500, "random").vector(Shifted("relu", 8, 3.0, 0.5), np.random.default_rng(0))
+    assert abs(found @ np.linalg.eigh(np.cov(rows.T))[1][:, -1]) == pytest.approx(1, abs=1e-10)
+
+
+def test_repeated_eigenvalues_give_one_result_for_one_seed():
+    rows = np.vstack([np.eye(400), -np.eye(400)])
+    model = Autoencoder("linear", width=3, data=Table(rows))
+    np.testing.assert_array_equal(start_of(model, 800, 3), start_of(model, 800, 3))
 
 
 @pytest.mark.validation

@@ -1,0 +1,289 @@
+"""How a table is read, split and scaled, and that its held-out rows never reach training.
+
+version2/table.nc and version2/table-unfinished.nc are `old_experiment` from seed 1, in format 2.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import large_steps
+
+from spikesim import (
+    PCA,
+    Adam,
+    Autoencoder,
+    FromRun,
+    Network,
+    Pretrained,
+    Simulator,
+    SpikesimError,
+    Table,
+    TestLoss,
+    Uniform,
+    Weights,
+    load,
+    sweep,
+)
+from spikesim._model.data import load_table, save_table
+from spikesim._training import held_out
+
+pytestmark = large_steps
+OLD = Path(__file__).parents[1] / "storage" / "version2"
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((200, 60))
+Y = RNG.choice([-1.0, 1.0], 200)  # coin flips: only a network that has met a row knows its label
+RAW = X * RNG.uniform(0.5, 20, 60) + RNG.uniform(-50, 50, 60)
+FRAME = pd.DataFrame(X).add_prefix("x")
+BACKWARDS = FRAME.columns[::-1]
+
+
+def scaled(rows):
+    return (rows - rows.mean(0)) / rows.std(0)
+
+
+def stage(table, start=None, steps=300):
+    model = Network("relu", width=16, data=table, loss="logistic", readout=0, readout_std=0.3)
+    optimizer = Adam(0.01, batch=50, readout_step_size=0.01, bias_step_size=0.01)
+    observers = [Weights(), TestLoss()] if len(table.test_features) else [Weights()]
+    start = start or Uniform()
+    return Simulator(model, start, optimizer, steps=steps, observers=observers, record=[])
+
+
+def is_chance(simulator):
+    accuracy = simulator.run(seed=0).test_accuracy_final.item()
+    distinct = len(np.unique(simulator.model.data.test_features, axis=0))
+    return abs(accuracy - 0.5) < 3 * 0.5 / distinct**0.5
+
+
+def outputs(ds, rows):
+    end = ds.isel(replica=0)
+    hidden = np.maximum(rows @ end.weights_final.values.T + end.bias_final.values, 0)
+    return hidden @ end.readout_final.values
+
+
+def test_rows_that_were_trained_on_are_far_above_chance():
+    assert np.mean(np.sign(outputs(stage(Table(X, Y)).run(seed=0), X)) == Y) > 0.95
+
+
+TABLES = {
+    "copies given as test": lambda: Table(X, Y, test=(X[:80], Y[:80])),
+    "in single precision": lambda: Table(X, Y, test=(X[:80].astype("f4"), Y[:80])),
+    "scaled on their own": lambda: Table(scaled(RAW), Y, test=(scaled(RAW[:80]), Y[:80])),
+    "each row three times": lambda: Table(np.tile(X, (3, 1)), np.tile(Y, 3), test=0.3),
+}
+SHARING_ROWS = {
+    "same rows": lambda: (Table(X, Y), Table(X, Y, test=0.3)),
+    "another share": lambda: (Table(X, Y, test=0.02), Table(X, Y, test=0.4)),
+    "single precision": lambda: (Table(X.astype("f4"), Y), Table(X, Y, test=0.3)),
+    "names": lambda: (Table(FRAME, Y), Table(FRAME[BACKWARDS], Y, test=0.3)),
+    "scaled by the user": lambda: (
+        Table(scaled(RAW), Y),
+        Table(scaled(RAW[:120]), Y[:120], test=0.5),
+    ),
+    "scaled, in part": lambda: (
+        Table(scaled(RAW[20:]).astype("f4"), Y[20:]),
+        Table(scaled(RAW[:150]), Y[:150], test=0.4),
+    ),
+    "each part scaled": lambda: (
+        Table(scaled(RAW), Y),
+        Table(scaled(RAW[80:]), Y[80:], test=(scaled(RAW[:80]), Y[:80])),
+    ),
+    "standardised": lambda: (
+        Table(RAW, Y, standardise=True),
+        Table(RAW[:120], Y[:120], test=0.5, standardise=True),
+    ),
+    "one of each": lambda: (Table(scaled(RAW), Y), Table(RAW, Y, test=0.3, standardise=True)),
+}
+
+
+@pytest.mark.parametrize("case", TABLES)
+def test_copies_of_held_out_rows_are_not_trained_on(case):
+    assert is_chance(stage(TABLES[case]()))
+
+
+@pytest.mark.parametrize("case", SHARING_ROWS)
+def test_an_earlier_stage_leaves_out_what_a_later_one_holds_out(case):
+    first, last = SHARING_ROWS[case]()
+    assert is_chance(stage(last, Pretrained(stage(first)), steps=0))
+
+
+def test_so_does_a_stage_before_that():
+    middle = stage(Table(X[:5], Y[:5]), Pretrained(stage(Table(X, Y))), steps=1)
+    assert is_chance(stage(Table(2 * X, Y, test=0.3), Pretrained(middle), steps=0))
+
+
+def test_no_start_depends_on_the_held_out_rows():
+    def start(test):
+        first = Autoencoder(
+            "relu", width=16, data=Table(np.vstack([X[:150], test]), standardise=True)
+        )
+        encoder = Simulator(first, PCA(150, "random", components=3), Adam(0.01), steps=5)
+        table = Table(X[:50], Y[:50], test=(test, Y[150:]), standardise=True)
+        return stage(table, Pretrained(encoder, "labels"), steps=0).run(seed=0).weights_final
+
+    np.testing.assert_array_equal(start(X[150:]), start(RAW[150:]))
+
+
+@pytest.mark.parametrize("case", SHARING_ROWS)
+def test_a_parent_that_trained_on_held_out_rows_is_refused(case):
+    first, last = SHARING_ROWS[case]()
+    with pytest.raises(SpikesimError, match=r"trained on \d+ of the rows held out.*Pretrained"):
+        stage(last, FromRun(stage(first, steps=1).run(seed=0))).run()
+
+
+def test_a_parents_own_stages_and_parents_count(tmp_path):
+    first, few = stage(Table(X[:100], Y[:100]), steps=1), Table(X[100:120], Y[100:120])
+    first.run(seed=0, out=tmp_path / "first.nc")
+    seen, unseen = (Table(X[rows], Y[rows], test=0.3) for rows in (slice(50), slice(150, 200)))
+    for start in Pretrained(first), FromRun(tmp_path / "first.nc"):
+        stage(few, start, 1).run(out=tmp_path / "parent.nc", if_exists="overwrite")
+        parent = FromRun(tmp_path / "parent.nc")
+        for child in stage(seen, parent), stage(seen, Pretrained(stage(few, parent))):
+            with pytest.raises(SpikesimError, match="trained on 15 of the rows"):
+                child.run()
+        assert stage(unseen, parent, 1).run().status == "completed"
+
+
+def test_each_cell_of_a_sweep_knows_its_own_rows(tmp_path):
+    def build(rows):
+        return stage(Table(X[:rows], Y[:rows]), steps=1)
+
+    sweep(build, {"rows": [100, 200]}, seed=0, out=tmp_path / "sweep.nc")
+    parents, table = load(tmp_path / "sweep.nc"), Table(X[100:], Y[100:], test=0.3)
+
+    def child(rows):
+        return stage(table, FromRun(parents.sel(rows=rows)), 1)
+
+    with pytest.warns(match="trained on 30 of the rows"):
+        ds = sweep(child, {"rows": [100, 200]})
+    assert ds.status.values.ravel().tolist() == ["completed", "failed"]
+
+
+@pytest.mark.parametrize(
+    "prepared", [lambda rows: rows, scaled, np.sign, lambda rows: scaled(rows > 0)]
+)
+def test_other_rows_are_not_mistaken_for_copies(prepared):
+    first = stage(Table(prepared(X[:120]), Y[:120]), steps=3)
+    last = Table(prepared(X[120:]), Y[120:], test=0.5)
+    for start in Pretrained(first), FromRun(first.run(seed=0)):
+        assert stage(last, start, 0).run(seed=0).status == "completed"
+    assert held_out.without_held_out(first, [stage(last).model]) is first
+
+
+def test_a_long_table_has_a_short_sketch_and_needs_the_same_test_rows():
+    rows = np.random.default_rng(1).standard_normal((100_000, 5))
+    labels, given = np.sign(rows[:, 0]), (X[:, :5], Y)
+    parent = stage(Table(rows, labels, test=given), steps=1).run(seed=0)
+    assert len(parent.trained_on) < rows.nbytes / 8
+    assert stage(Table(rows[:9], labels[:9], test=given), FromRun(parent), 1).run().steps_done == 1
+    with pytest.raises(SpikesimError, match="too many rows to tell"):
+        stage(Table(*given, test=0.5), FromRun(parent)).run()
+
+
+@pytest.mark.parametrize("start", [Pretrained, lambda first: FromRun(first.run(seed=0))])
+@pytest.mark.parametrize(
+    "standardise", [(False, False), (True, True), (True, False), (False, True)]
+)
+def test_carried_neurons_respond_to_a_row_as_before(start, standardise, tmp_path):
+    frame = pd.DataFrame(RAW, columns=FRAME.columns)
+    test = frame[150:], Y[150:]
+    first = Table(frame[:100], Y[:100], test=test, standardise=standardise[0])
+    last = Table(frame[100:120][BACKWARDS], Y[100:120], test=test, standardise=standardise[1])
+    earlier = stage(first, steps=20)
+    ds = stage(last, start(earlier), 0).run(seed=0, out=tmp_path / "run.nc")
+    before = load(tmp_path / "run.nc", stage=0) if start is Pretrained else earlier.run(seed=0)
+    np.testing.assert_allclose(
+        outputs(ds, last.test_features), outputs(before, first.test_features)
+    )
+
+
+def test_other_columns_are_refused():
+    first, last = stage(Table(FRAME, Y), steps=1), Table(FRAME.rename(columns={"x3": "age"}), Y)
+    for start in Pretrained(first), FromRun(first.run(seed=0)):
+        with pytest.raises(SpikesimError, match="column 'age' is in only one"):
+            stage(last, start).run()
+
+
+def test_labels_are_paired_by_index_or_refused():
+    labels, some = pd.Series(Y), RNG.permutation(200)[:150]
+    assert Table(FRAME.iloc[some], labels) == Table(X[some], Y[some])
+    assert Table(FRAME.iloc[some], labels[np.sort(some)]) == Table(X[some], Y[some])
+    with pytest.raises(SpikesimError, match=r"no entry with the features' index 98.*align"):
+        Table(FRAME.drop(index=1), labels.drop(index=98))
+    with pytest.raises(SpikesimError, match="may have been reset"):
+        Table(FRAME.iloc[some].reset_index(drop=True), labels)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.integers(0, 999), st.integers(2, 100), st.floats(0.05, 0.9), st.integers(1, 3))
+def test_a_split_takes_its_share_of_each_class_and_keeps_copies_together(seed, rare, share, copies):
+    labels = np.random.default_rng(seed).permutation(np.where(np.arange(200) < rare, 1.0, -1.0))
+    table = Table(np.tile(X[:, :2], (copies, 1)), np.tile(labels, copies), test=share)
+    train, test = set(table.train_features[:, 0]), set(table.test_features[:, 0])
+    assert not train & test and len(train | test) == 200
+    assert len(table.test_labels) == copies * len(test) and abs(len(test) - 200 * share) < 0.501
+    held = (table.test_labels == 1).sum() / copies
+    assert 0 < held < rare and abs(held - share * rare) <= 1
+
+
+def test_standardising_uses_the_training_rows_and_spares_constant_columns(tmp_path):
+    rows = np.column_stack([RAW[:, :3], np.full(200, 0.1), np.zeros(200)])
+    plain, table = (Table(rows, Y, test=0.3, standardise=s) for s in (False, True))
+    mean, deviation = plain.train_features.mean(0), plain.train_features.std(0)
+    deviation[3:] = 1
+    for name in "train_features", "test_features":
+        expected = (getattr(plain, name) - mean) / deviation
+        np.testing.assert_allclose(getattr(table, name), expected, atol=1e-12)
+    np.save(tmp_path / "x.npy", rows)
+    np.save(tmp_path / "y.npy", Y)
+    text = f"table:features={tmp_path}/x.npy,labels={tmp_path}/y.npy,test=0.3,standardise=true"
+    simulator = stage(Network("relu", data=text).data)
+    assert Simulator.from_json(simulator.to_json()).model.data == table
+    assert load_table(save_table(table, tmp_path / "table.npz")) == table
+
+
+ROWS = (np.arange(200) ** 2 % 211 - 105).reshape(40, 5)[np.arange(50) % 40] / 64  # some twice
+SIGNS = np.where(ROWS[:, 0] > 0.5, 1.0, -1.0)
+
+
+def old_experiment():
+    def of(table, start):
+        return attrs.evolve(stage(table, start, 40), record=[10, 20, 30])
+
+    first = of(Table(ROWS, SIGNS, test=(ROWS[:5], SIGNS[:5])), Uniform())
+    return of(Table(ROWS, SIGNS, test=0.2), Pretrained(first))
+
+
+def test_an_unfinished_run_of_format_2_goes_on_with_its_own_split(tmp_path):
+    path = shutil.copy(OLD / "table-unfinished.nc", tmp_path)
+    assert (load(path).status == "unfinished").all()
+    ds, saved = old_experiment().run(1, out=path, if_exists="resume"), load(OLD / "table.nc")
+    assert ds.training_set == saved.training_set != str(old_experiment().model.data)
+    assert load(path, stage=0).training_set == load(OLD / "table.nc", stage=0).training_set
+    np.testing.assert_allclose(ds.test_loss, saved.test_loss, atol=1e-9)
+
+
+def test_a_description_of_format_2_is_rebuilt_with_its_own_split(tmp_path):
+    saved = load(OLD / "table.nc")
+    described = json.loads(saved.experiment)
+    described["settings"]["initializer"] = {"is": "initializer", "name": "uniform", "settings": {}}
+    table = described["settings"]["model"]["settings"]["data"]["settings"]
+    for name, values in ("features", ROWS), ("labels", SIGNS):
+        table[name]["path"] = str(tmp_path / f"{name}.npy")
+        np.save(table[name]["path"], values)
+    assert str(Simulator.from_json(json.dumps(described)).model.data) == saved.training_set
+
+
+def test_a_parent_of_format_2_serves_only_where_no_rows_are_held_out():
+    parent = FromRun(OLD / "table.nc")
+    child = stage(Table(ROWS[:9], SIGNS[:9]), parent, 1).run()
+    for start in parent, FromRun(child):
+        with pytest.raises(SpikesimError, match="does not say which rows"):
+            stage(Table(ROWS, SIGNS, test=0.2), start).run()
