@@ -8,31 +8,22 @@ import io
 import os
 import signal
 import sys
+import types
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from .._spec.errors import SpikesimError, in_one_line
+from .._spec.errors import PluginError, SpikesimError, in_one_line
 from .._version import __version__
-from . import analyze, merge, plot, plugins, resume, run, show
+from .commands import COMMANDS
 from .flags import Parser
-
-_COMMANDS = {
-    "run": (run, "run an experiment"),
-    "show": (show, "describe a saved result"),
-    "plot": (plot, "draw saved results"),
-    "resume": (resume, "finish or extend a saved run"),
-    "merge": (merge, "join the results of several jobs"),
-    "analyze": (analyze, "say what theory predicts for a model"),
-    "plugins": (plugins, "list the activations and parts that are known"),
-}
 
 
 def _add_plugin_flag(parser: argparse.ArgumentParser, dest: str) -> None:
     purpose = "a Python file with hooks; may be repeated"
-    parser.add_argument(
-        "--plugin", dest=dest, action="append", default=[], metavar="FILE", help=purpose
-    )
+    options: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE"}
+    parser.add_argument("--plugin", dest=dest, help=purpose, **options)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,11 +34,32 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"spikesim {__version__}")
     _add_plugin_flag(parser, "first_plugin")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, (module, purpose) in _COMMANDS.items():
+    for name, (purpose, add_flags, execute) in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
-        module.add_arguments(command)
+        command.set_defaults(execute=execute)
+        if add_flags:
+            add_flags(command)
         _add_plugin_flag(command, "plugin")
     return parser
+
+
+def _register_file(file: str) -> None:
+    from .._plugins.registry import register
+
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise PluginError(f"the plugin file {file} does not exist")
+    # A name of its own, so that a file called random.py does not hide the real module.
+    name = f"_spikesim_plugin_{len(sys.modules)}"
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(path)
+    sys.path.append(str(path.resolve().parent))  # for its own helper modules
+    try:
+        # Compiled afresh: cached bytecode can outlive a quick edit.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        raise PluginError(f"the plugin {file} failed to load: {in_one_line(error)}") from error
+    register(module, file)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
@@ -75,8 +87,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             if "xarray" not in sys.modules:  # a process of our own, not a caller's
                 _hold_back_garbage_collection()
             for file in arguments.first_plugin + arguments.plugin:
-                plugins.register_file(file)
-            _COMMANDS[arguments.command][0].execute(arguments)
+                _register_file(file)
+            arguments.execute(arguments)
         sys.stdout.flush()
     except (SpikesimError, ValueError) as error:  # a plugin's own checks raise plain ValueErrors
         notes = [note for note in getattr(error, "__notes__", []) if "`dataset`" not in note]

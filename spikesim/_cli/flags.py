@@ -1,14 +1,16 @@
-"""Flags that several commands share. Their values are checked by the classes that they build."""
+"""The flags that describe an experiment, and the parts that they build and that check them."""
 
 import argparse
 import contextlib
 import re
+import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._spec.errors import SettingError
 
 if TYPE_CHECKING:
+    from .._run.simulator import Simulator
     from .._training.optimizers import Optimizer
 
 
@@ -34,7 +36,7 @@ def number(text: str) -> int | float:
     return value
 
 
-def numbers(text: str) -> Any:
+def _numbers(text: str) -> Any:
     """One, or a list in brackets. Without them, 1,5 might be meant as 1.5."""
     return _literal(text) if text.lstrip().startswith("[") else number(text)
 
@@ -53,7 +55,7 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def value_from(flag: str, text: str | None, *classes: type) -> Any:
+def _value_from(flag: str, text: str | None, *classes: type) -> Any:
     """A literal, or one of the classes written as `name:key=value`."""
     from .._spec.checks import one_of
     from .._spec.notation import bind, parse, parse_value
@@ -68,7 +70,7 @@ def value_from(flag: str, text: str | None, *classes: type) -> Any:
     return cls(**bind(name, cls, values))
 
 
-def joined(values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+def _joined(values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """A part's settings, from its own `key=value` and from flags."""
     for name in values.keys() & flags.keys():
         if values[name] != flags[name]:
@@ -82,8 +84,9 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
     examples = "such as hermite3, leaky_relu:slope=0.2 or hermite:2=1,3=0.5"
     add("--activation", required=required, metavar="NAME", help=examples)
     add("-d", "--d", type=number, help="dimension; a table has its own")
-    add("--lam", type=numbers, help="spike strength (default 0), or several as [3,2]")
-    add("--eta", type=numbers, help="overlap of the spike with the target, or [[0.7,0],[0,0.7]]")
+    add("--lam", type=_numbers, help="spike strength (default 0), or several as [3,2]")
+    add("--eta", type=_numbers, help="overlap of the spike with the target, or [[0.7,0],[0,0.7]]")
+    add("--basis", metavar="NAME", help="random (default), or axes: a sparse problem for adam")
     add("--noise", metavar="STD", help="label noise: a number, or student_noise:std=1,dof=5")
     add("--teacher", metavar="NAME", help="the labels' activation (default: the student's)")
     add("--loss", metavar="NAME", help="square (default), or such as huber:threshold=1")
@@ -93,7 +96,7 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
         "--data",
         metavar="SET",
         help="a network's training set: finite:samples=400, or "
-        "table:features=X.npy,labels=Y.npy,test=0.2",
+        "table:features=X.npy,labels=Y.npy,test=0.2,standardise=true",
     )
     add(
         "--model",
@@ -109,13 +112,14 @@ def model_from(arguments: argparse.Namespace) -> Any:
     from .._plugins.registry import build_part
     from .._spec.notation import parse
 
-    flags = given(arguments, "activation", "d", "lam", "eta", "teacher", "loss", "width", "data")
+    flags = given(arguments, "activation", "d", "lam", "eta", "basis", "teacher", "loss")
+    flags |= given(arguments, "width", "data")
     if arguments.noise is not None:
-        flags["noise"] = value_from("--noise", arguments.noise, StudentNoise)
+        flags["noise"] = _value_from("--noise", arguments.noise, StudentNoise)
     name, values = parse(arguments.model or "model")
     if arguments.rank is not None:
         flags["teacher"] = Teacher(arguments.teacher or arguments.activation, arguments.rank)
-    values = joined(values, flags)
+    values = _joined(values, flags)
     if not values.keys() & {"d", "data"}:
         raise SettingError("give -d, the dimension of the features")
     if not arguments.model and given(arguments, "width", "rank", "data"):
@@ -132,8 +136,8 @@ def add_optimizer_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--delta", metavar="SIZE", help="d times the step size, in place of --step-size")
     add("--batch", type=number, help="samples in a step (default 1)")
-    add("--readout-step-size", metavar="SIZE", help="trains a network's readout")
-    add("--bias-step-size", metavar="SIZE", help="trains a network's bias")
+    add("--readout-step-size", metavar="SIZE", help="of a network's readout; 0 fixes it")
+    add("--bias-step-size", metavar="SIZE", help="of a network's bias; 0 fixes it")
     add(
         "--optimizer",
         metavar="PART",
@@ -150,7 +154,112 @@ def optimizer_from(arguments: argparse.Namespace, required: bool = False) -> "Op
         return None
     name, values = parse(arguments.optimizer or "spherical_sgd")
     flags = {key: parse_value(text) for key, text in sizes.items()} | given(arguments, "batch")
-    return build_part("optimizer", name, joined(values, flags))
+    return build_part("optimizer", name, _joined(values, flags))
+
+
+def add_experiment_flags(parser: argparse.ArgumentParser, inherits: bool = False) -> None:
+    add_model_flags(parser, required=not inherits)
+    add_optimizer_flags(parser)
+    add = parser.add_argument_group("experiment").add_argument
+    add("--steps", required=True, type=number, help="such as 1.5e6")
+    add(
+        "--init",
+        "--initializer",
+        default="uniform",
+        metavar="PART",
+        help="uniform (default), pca:samples=10000, fixed:m1=0.25,m2=-0.75, "
+        "fixed:x=X.npy,target=V.npy, fixed_overlaps:overlap=[[0.5],[0.1]], "
+        "transfer:overlap=0.5,zeta=0.25, pretrained:sign=labels or from_run:result=FILE",
+    )
+    add(
+        "--source",
+        metavar="FLAGS",
+        help='the earlier stage of --init transfer or pretrained, as in "--delta 0.1 --steps 1e5". '
+        "It takes from this stage what both must share, and the activation",
+    )
+    add(
+        "--observer",
+        action="append",
+        default=[],
+        metavar="PART",
+        help="such as first_passage:level=0.9,stop=true or population_loss; may be repeated",
+    )
+    add("--record", metavar="WHEN", help="every:n=1000, log_spaced:count=50 or a list, [10,100]")
+    add("--engine", metavar="NAME", help="auto (default), reduced, dense, diffusion[:tolerance=X]")
+
+
+def _earlier_stage(arguments: argparse.Namespace, model: Any, start: str) -> "Simulator":
+    import attrs
+
+    from .._spec.notation import parse
+
+    parser = Parser(prog="spikesim run")
+    add_experiment_flags(parser, inherits=True)
+    own = parser.parse_args(shlex.split(arguments.source))
+    kind, settings = parse(own.model or "")
+    shared = {"d": model.d, "activation": arguments.activation}
+    shared["basis"] = getattr(model, "basis", None)
+    if "width" in attrs.fields_dict(type(model)):
+        shared["width"] = model.width
+        if kind != "autoencoder" and not (own.teacher or "").startswith("teacher:"):
+            shared["rank"] = getattr(getattr(model, "teacher", None), "rank", None)
+    if start == "pretrained":
+        shared |= {"lam": model.lam, "eta": model.eta}
+    for name, value in shared.items():
+        if getattr(own, name) is None and name not in settings:
+            setattr(own, name, value)
+    return simulator_from(own)
+
+
+def _initializer_from(arguments: argparse.Namespace, model: Any) -> Any:
+    from .._plugins.registry import build_part
+    from .._spec.notation import bind, parse
+    from .._storage.vectors import read_vector
+    from .._training.initializers import Fixed
+
+    name, values = parse(arguments.init)
+    if arguments.source is not None:
+        if name not in ("transfer", "pretrained"):
+            raise SettingError("--source needs --init transfer:overlap=... or --init pretrained")
+        stage = _earlier_stage(arguments, model, name)
+        values["source" if name == "transfer" else "simulator"] = stage
+    if name == "fixed" and "x" in values:
+        bind(name, Fixed.from_vector, values)
+        return Fixed.from_vector(**{key: read_vector(str(file)) for key, file in values.items()})
+    try:
+        return build_part("initializer", name, values)
+    except SettingError as error:
+        if name == "pretrained" and arguments.source is None:
+            error.add_note("Here, give the earlier stage's flags as --source.")
+        raise
+
+
+def simulator_from(arguments: argparse.Namespace) -> "Simulator":
+    from .._engines.choice import Diffusion
+    from .._run.simulator import Simulator
+    from .._training.schedules import Every, LogSpaced
+
+    model = model_from(arguments)
+    optimizer = optimizer_from(arguments, required=True)
+    assert optimizer
+    record = _value_from("--record", arguments.record, Every, LogSpaced)
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", arguments.record or ""):
+        raise SettingError(
+            f"--record {arguments.record} may be one step or several: write "
+            f"{arguments.record.replace(',', '')} or [{arguments.record}]"
+        )
+    if isinstance(record, int | float):
+        record = [record]
+    engine = arguments.engine or "auto"
+    return Simulator(
+        model,
+        _initializer_from(arguments, model),
+        optimizer,
+        steps=arguments.steps,
+        observers=arguments.observer,
+        record=record,
+        engine=_value_from("--engine", engine, Diffusion) if ":" in engine else engine,
+    )
 
 
 RUNNING = ("threads", "max_seconds", "progress")

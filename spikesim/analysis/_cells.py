@@ -1,35 +1,37 @@
-"""What the text and the picture of a sweep both read from it."""
+"""A sweep's dimensions, and its cells in words."""
 
-import warnings
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from .._storage.names import headline_of
-from ._passages import has_started
+from .._spec.checks import one_of
+from .._spec.errors import SettingError
 
 
-def as_text(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def grid_dimensions(ds: xr.Dataset) -> list[str]:
+    return [str(name) for name in ds.status.dims if name != "replica"]
 
 
-def where(array: xr.DataArray | xr.Dataset, dims: list[str], index: Any) -> str:
-    return ", ".join(
-        f"{k}={as_text(array[k].values[i].item())}" for k, i in zip(dims, index, strict=True)
-    )
+def dimension(name: str, value: Any, ds: xr.Dataset) -> str:
+    """The grid dimension that an argument names."""
+    if not (known := grid_dimensions(ds)):
+        raise SettingError(f"{name}={value!r} needs a sweep, and this result is a single run")
+    return one_of(name, value, *known)
 
 
-def scales_with_d(ds: xr.Dataset) -> bool:
-    """Whether a power law in d can be asked for."""
-    return "passed" in ds and ds.sizes.get("d", 0) > 2 and ds.d.dtype.kind in "iuf"
+def as_text(value: Any, digits: int = 6) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
-def median_final(ds: xr.Dataset) -> xr.DataArray:
-    """Over the replicas that did not diverge, in cells where all that began have ended."""
-    ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
-    finals = ds[f"{headline_of(ds)}_final"].where(ds.status != "diverged")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a cell without any has the median NaN
-        median = finals.median("replica")
-    pending = (ds.status == "failed") | ((ds.status == "unfinished") & has_started(ds))
-    return median.where(~pending.any("replica"))
+def cell_name(array: xr.DataArray | xr.Dataset, dims: Any, index: Any) -> str:
+    pairs = zip(dims, index, strict=True)
+    return ", ".join(f"{name}={as_text(array[name].values.item(i))}" for name, i in pairs)
+
+
+def places(where: xr.DataArray) -> str:
+    """The first few cells at which something is true, to go into a sentence."""
+    found = np.argwhere(where.values)
+    first = "; ".join(cell_name(where, where.dims, index) for index in found[:3])
+    more = f" and {len(found) - 3} more" if len(found) > 3 else ""
+    return f" for {first}{more}" if where.dims else ""

@@ -1,10 +1,8 @@
 """Plots of results. Each draws on the axes that it is given, or on new ones, and returns them."""
 
-from ._flow import flow
-from ._neurons import neurons, overlap_matrix
-from ._portrait import phase_portrait
+from ._runs import neurons, overlap_matrix, trajectories
 from ._sweeps import passage_times, recovery_curve, recovery_map, scaling
-from ._trajectories import trajectories
+from ._theory import flow, phase_portrait
 
 __all__ = [
     "flow",

@@ -1,4 +1,4 @@
-"""What all plots share: their axes, their text, and a sweep's dimension as an axis."""
+"""What plots share: their axes, their text, their marks, and a sweep's dimension as an axis."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import NDArray
 
+DIVERGED = "replicas diverged"
 _FOR_TEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "$%&#_{}"}
     | {sign: f"${sign}$" for sign in "<>|"}
@@ -27,9 +28,8 @@ def axes(ax: Axes | None) -> Axes:
 
 def literal(text: object) -> str:
     """Text from a file or a name, which matplotlib is to show as it is, also through TeX."""
-    return str(text).translate(
-        _FOR_TEX if matplotlib.rcParams["text.usetex"] else {ord("$"): r"\$"}
-    )
+    escapes = _FOR_TEX if matplotlib.rcParams["text.usetex"] else {ord("$"): r"\$"}
+    return str(text).translate(escapes)
 
 
 def meaning(values: xr.DataArray) -> str:
@@ -41,6 +41,13 @@ def mark_approximate(ax: Axes, ds: xr.Dataset) -> None:
     note = "approximate (diffusion engine)"
     if ds.attrs.get("approximation") and all(text.get_text() != note for text in ax.texts):
         ax.text(0.99, 0.01, note, transform=ax.transAxes, ha="right", va="bottom", size="small")
+
+
+def mark_diverged(ax: Axes, x: Any, y: Any, **style: Any) -> None:
+    """Put a cross on these points, with one entry in the legend."""
+    if np.size(x):
+        label = "_" * any(line.get_label() == DIVERGED for line in ax.lines) + DIVERGED
+        ax.plot(x, y, "x", color="red", label=label, zorder=7, clip_on=False, **style)
 
 
 def _is_numeric(values: xr.DataArray) -> bool:
@@ -77,9 +84,8 @@ def set_axis(ax: Axes, which: str, values: xr.DataArray) -> None:
     axis = getattr(ax, f"{which}axis")
     axis.set_label_text(", ".join(dict.fromkeys([meaning(values), literal(values.name)])))
     if not _is_numeric(values):
-        slant = (
-            {"rotation": 30, "ha": "right"} if which == "x" and len(str(values.values)) > 60 else {}
-        )
+        crowded = which == "x" and len(str(values.values)) > 60
+        slant = {"rotation": 30, "ha": "right"} if crowded else {}
         axis.set_ticks(positions(values), [literal(v) for v in values.values], **slant)
     elif _is_logarithmic(values):
         ax.set(**{f"{which}scale": "log"})

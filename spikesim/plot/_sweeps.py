@@ -1,6 +1,7 @@
-"""Recovery and passage times over a sweep's grid."""
+"""A sweep: recovery, its times or the final values over the grid."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,23 +10,28 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from .._spec.checks import one_of, real
-from .._spec.errors import SettingError
-from .._spec.notation import spell_value
-from ..analysis import passage_quantile, recovery_probability
-from ..analysis._exponent import points_and_fit
+from .._spec.errors import SettingError, SpikesimWarning
+from .._storage.names import headline_of
+from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
+from ..analysis._cells import as_text, cell_name, grid_dimensions
+from ..analysis._outcomes import median_final
+from ..analysis._tuning import scales_with_d
 from ._axes import (
+    DIVERGED,
     axes,
     edges,
     literal,
     mark_approximate,
+    mark_diverged,
     meaning,
     ordered,
     positions,
     set_axis,
     thin_labels,
 )
+from ._runs import trajectories
 
-_MOST_CURVES = 20
+_MOST_CURVES, _MOST_CURVES_IN_OVERVIEW = 20, 8
 _CENSORED = "more than this"
 _AT_EDGE = "best step size at the grid's edge"
 _OPEN = "interval with no upper end"
@@ -48,7 +54,7 @@ def recovery_curve(
     Args:
         ds: A sweep with a `FirstPassage`.
         x: By default the longest dimension. There is a curve for each combination of the others.
-        within: Count only passages within this many labelled samples.
+        within: Count only recoveries within this many labelled samples.
         label: For the legend. It may hold mathematics, as matplotlib's labels do.
         ax: The axes to draw on, by default new ones.
         **line: Styles the lines, as in matplotlib's `plot`.
@@ -60,6 +66,7 @@ def recovery_curve(
         style: dict[str, Any] = {"marker": "o", "markersize": 3.5} | line
         (drawn,) = ax.plot(at, known.estimate, label=name, **style)
         ax.fill_between(at, known.low, known.high, color=drawn.get_color(), alpha=0.2, linewidth=0)
+        _mark_diverged(ax, curve, x, known.estimate.values)
     ax.set_ylim(-0.03, 1.03)
     return _finished(ax, found, x)
 
@@ -76,7 +83,7 @@ def passage_times(
 ) -> Axes:
     """`analysis.passage_quantile` against the dimension `x`, with its 95% interval.
 
-    Where too few replicas passed, a triangle marks the least that the quantile can be.
+    Where too few replicas recovered, a triangle marks the least that the quantile can be.
 
     Args:
         ds: A sweep with a `FirstPassage`.
@@ -121,10 +128,11 @@ def scaling(
         ax: The axes to draw on, by default new ones.
         **line: Styles the lines, as in matplotlib's `plot`.
     """
-    points, fit = points_and_fit(ds, probability, against, over)
+    fit = scaling_exponent(ds, probability, against=against, over=over)
+    with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # the fit gave them
+        points = samples_to_recover(ds, probability, over=over)
     if not isinstance(predicted, xr.DataArray):
-        expected = math.inf if predicted is None else float(predicted)
-        predicted = xr.DataArray(expected if expected == math.inf else real("predicted", expected))
+        predicted = xr.DataArray(math.nan if predicted is None else real("predicted", predicted))
     if not set(predicted.dims) <= set(fit.dims):
         raise SettingError(f"predicted may vary only over {list(fit.dims)}, not {predicted.dims}")
     fitted = {f"{name}_of_fit": fit[name] for name in fit.data_vars}
@@ -164,7 +172,7 @@ def recovery_map(
         ds: A sweep over two dimensions, with a `FirstPassage`.
         x: The dimension across.
         y: The dimension upwards.
-        within: Count only passages within this many labelled samples.
+        within: Count only recoveries within this many labelled samples.
         ax: The axes to draw on, by default new ones.
         **mesh: Goes to matplotlib's `pcolormesh`.
     """
@@ -182,28 +190,72 @@ def recovery_map(
     return _heat_map(found, x, y, axes(ax), **{"vmin": 0, "vmax": 1} | mesh)
 
 
-def draw_values(found: xr.Dataset, dims: list[str], ax: Axes) -> None:
-    """An `estimate` without an interval, over one dimension or two."""
+def overview(ds: xr.Dataset, ax: Axes) -> None:
+    """For `spikesim plot`: the scaling with d, else the chance of recovery, or the final value."""
+    chosen = {name: 0 for name in grid_dimensions(ds) if ds.sizes[name] == 1}
+    if "level" in ds.dims and "level" not in ds.status.dims:
+        chosen["level"] = ds.sizes["level"] - 1
+    # At most two dimensions can be seen, besides a step size that is minimised over.
+    swept = [name for name in ("step_size", "delta") if ds.sizes.get(name, 0) > 1]
+    tuned = swept[:1] if scales_with_d(ds) else []
+    free = [name for name in grid_dimensions(ds) if name not in (*chosen, *tuned)]
+    free.sort(key=lambda name: (not (name == "d" and scales_with_d(ds)), -ds.sizes[name]))
+    chosen |= dict.fromkeys(free[2:], 0)
+    title, ds, free = cell_name(ds, list(chosen), chosen.values()), ds.isel(chosen), free[:2]
+    few_curves = len(free) < 2 or ds.sizes[free[1]] <= _MOST_CURVES_IN_OVERVIEW
+
+    if not free:
+        trajectories(ds, ax=ax)
+    elif "passed" not in ds:
+        _draw_finals(ds, free, ax)
+    elif scales_with_d(ds) and few_curves and _has_scaling(ds):
+        scaling(ds, ax=ax)
+    else:
+        if len(grid_dimensions(ds)) > 2:
+            title = ", ".join(filter(None, [title, cell_name(ds, free[1:], [0])]))
+            ds = ds.isel({free[1]: 0})
+        shortest = sorted(ds.sizes[name] for name in grid_dimensions(ds))[:-1]
+        (recovery_map if shortest and shortest[0] > 4 else recovery_curve)(ds, ax=ax)
+    ax.set_title(literal(title), fontsize="medium")
+
+
+def _has_scaling(ds: xr.Dataset) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # as the plot will
+            needed = samples_to_recover(ds).estimate
+    except SettingError:  # it cannot be tuned
+        return False
+    return bool(needed.notnull().any() and not needed.isin([0, np.inf]).any())
+
+
+def _draw_finals(ds: xr.Dataset, dims: list[str], ax: Axes) -> None:
+    found, x = median_final(ds, headline_of(ds)), dims[0]
     if len(dims) == 2 and found.sizes[dims[1]] > 4:
-        _heat_map(found, dims[0], dims[1], ax)
+        _heat_map(found, x, dims[1], ax)
         return
-    for name, curve in _curves(found, dims[0], None):
-        ax.plot(positions(curve[dims[0]]), curve.estimate, marker="o", label=name)
-    _finished(ax, found, dims[0])
+    for name, curve in _curves(found, x, None):
+        ax.plot(positions(curve[x]), curve.estimate, marker="o", label=name)
+        _mark_diverged(ax, curve, x, curve.estimate.values)
+    _finished(ax, found, x)
 
 
 def _heat_map(found: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
     found = ordered(ordered(found, x), y)
     values, borders = found.estimate.transpose(y, x).values, (edges(found[x]), edges(found[y]))
-    ax.figure.colorbar(
-        ax.pcolormesh(*borders, values, **mesh), ax=ax, label=meaning(found.estimate)
-    )
+    drawn = ax.pcolormesh(*borders, values, **mesh)
+    ax.figure.colorbar(drawn, ax=ax, label=meaning(found.estimate))
+    if np.isinf(values).any():
+        ax.pcolormesh(*borders, np.where(np.isinf(values), 1, np.nan), cmap="gray", vmin=1, vmax=2)
+        ax.fill([], [], color="black", label="median diverged")
     if np.isnan(values).any():
         (left, right), (bottom, top) = (along[[0, -1]] for along in borders)
         style: dict[str, Any] = {"hatch": "//", "facecolor": "white", "edgecolor": "grey"}
         # It shows through the cells that have no colour.
         ax.fill_between([left, right], bottom, top, zorder=0, label="not known", **style)
-        ax.legend(fontsize="small")
+    rows, columns = np.nonzero(found.diverged.transpose(y, x).values)
+    mark_diverged(ax, positions(found[x])[columns], positions(found[y])[rows])
+    if ax.get_legend_handles_labels()[1]:
+        ax.legend(fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     set_axis(ax, "x", found[x])
     set_axis(ax, "y", found[y])
     mark_approximate(ax, found)
@@ -229,16 +281,14 @@ def _curves(
         )
     for index in np.ndindex(*lengths):
         curve = ordered(found.isel(dict(zip(others, index, strict=True))), x)
-        words = [f"{name} = {_short(curve[name].item())}" for name in others]
+        words = [f"{name} = {as_text(curve[name].item(), 4)}" for name in others]
         yield ", ".join(filter(None, [label, *map(literal, words)])) or None, curve
 
 
 def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> Any:
     """Draw estimates that may be censored, and return their colour."""
-    at, estimate, low, high = (
-        positions(curve[x]),
-        *(curve[k].values for k in ("estimate", "low", "high")),
-    )
+    at = positions(curve[x])
+    estimate, low, high = (curve[name].values for name in ("estimate", "low", "high"))
     seen, beyond = np.isfinite(estimate), estimate == np.inf
     style: dict[str, Any] = {"marker": "o", "markersize": 4} | line
     (drawn,) = ax.plot(at, np.where(seen, estimate, np.nan), **style)
@@ -254,7 +304,16 @@ def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> Any:
     if "at_edge" in curve and (edge := curve.at_edge.values).any():
         ax.plot(at[edge], estimate[edge], "o", color=colour, markerfacecolor="white", zorder=3)
         _explain(ax, _AT_EDGE)
+    _mark_diverged(ax, curve, x, np.where(beyond, low, estimate))
     return colour
+
+
+def _mark_diverged(ax: Axes, curve: xr.Dataset, x: str, heights: Any) -> None:
+    """The cross for an infinite value goes on the edge of the axes."""
+    at, some = positions(curve[x]), curve.diverged.values > 0
+    inside, outside = some & np.isfinite(heights), some & np.isinf(heights)
+    mark_diverged(ax, at[inside], heights[inside])
+    mark_diverged(ax, at[outside], 1.0 * (heights[outside] > 0), transform=ax.get_xaxis_transform())
 
 
 def _explain(ax: Axes, text: str) -> None:
@@ -267,11 +326,8 @@ def _finished(ax: Axes, found: xr.Dataset, x: str) -> Axes:
     set_axis(ax, "x", found[x])
     ax.set_ylabel(meaning(found.estimate))
     mark_approximate(ax, found)
-    entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in _KEYS)
+    last = {*_KEYS, DIVERGED}
+    entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in last)
     if entries:
         ax.legend(*zip(*entries, strict=True), fontsize="small")
     return ax
-
-
-def _short(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else spell_value(value)

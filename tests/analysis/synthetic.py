@@ -5,7 +5,7 @@ import xarray as xr
 
 
 def result(times, budget=10**15, batch=1, prior=0, reached=None, **grid):
-    """A run or sweep that followed these true passage times for `budget` steps.
+    """A run or sweep that followed these true times of held passages for `budget` steps.
 
     `reached` is how far each replica had got when it was interrupted, or -1 if it had not begun.
     """
@@ -23,6 +23,7 @@ def result(times, budget=10**15, batch=1, prior=0, reached=None, **grid):
         "status": np.select([passed, limit == budget], ["stopped", "completed"], "unfinished"),
     }
     coordinates = grid | {"replica": np.arange(times.shape[-1]), "level": 0.9, "batch": batch}
+    coordinates |= {"passage_hold": 1, "passage_direction": "rise", "passage_sign": "counts"}
     return xr.Dataset({name: (dims, values) for name, values in variables.items()}, coordinates)
 
 

@@ -31,7 +31,7 @@ from spikesim import (
     sweep,
 )
 from spikesim.analysis import passage_quantile, recovery_probability, samples_to_recover
-from spikesim.analysis._passages import passages
+from spikesim.analysis._recovery import recoveries
 
 NOISY = Simulator(Model("tanh", 10, noise=1.0), Fixed(0.3), SphericalSGD(0.04), steps=400)
 
@@ -88,7 +88,7 @@ OJA = Simulator(
     Uniform(),
     SphericalSGD(0.002, batch=2),
     steps=400,
-    observers=[FirstPassage(0.6)],
+    observers=[FirstPassage(0.6, stop=True)],
 )
 WHOLE_RUNS = {
     "hold": attrs.evolve(NOISY, observers=[FirstPassage(0.6, hold=25)]),
@@ -111,7 +111,7 @@ def test_a_longer_run_never_passes_below_the_floor_of_a_shorter_one(name):
     for unit in "step", "samples", "unlabelled_samples":
         if f"passage_{unit}" in whole:
             truth = whole[f"passage_{unit}"].values[later]
-            floor = passages(cut, "steps" if unit == "step" else unit).floor[later]
+            floor = recoveries(cut, "steps" if unit == "step" else unit).floor[later]
             assert (floor <= truth).all()
             assert (floor >= 0.8 * truth).any()  # nor is it idly low
 
@@ -156,19 +156,6 @@ def test_from_run_keeps_the_samples_of_the_source_task():
     assert child.prior_samples.values.tolist() == [200] * 3
 
 
-def test_passers_that_did_not_stay_are_told_of_and_hold_leaves_them_out():
-    def run(**options):
-        sim = attrs.evolve(NOISY, observers=[FirstPassage(0.85, **options)], steps=5000, record=[])
-        return sim.run(50, 0)
-
-    touched = run()
-    fell = int((touched.passed & (touched.m1_final < 0.85)).sum())
-    for statistic in recovery_probability, passage_quantile, samples_to_recover:
-        with pytest.warns(SpikesimWarning, match=f"{fell} of the 50 .* did not stay.*hold"):
-            statistic(touched)
-    assert recovery_probability(run(hold=1000)).estimate == 0
-
-
 def test_a_fall_that_lasts_is_not_taken_for_one_that_did_not():
     def build(kind):
         watch = {
@@ -180,7 +167,7 @@ def test_a_fall_that_lasts_is_not_taken_for_one_that_did_not():
         return Simulator(*parts, steps=3000, observers=[PopulationLoss(), watch])
 
     ds = sweep(build, {"kind": ["loss", "absolute", "below"]}, replicas=8, seed=0)
-    assert (recovery_probability(ds).estimate == 1).all()  # a warning would be an error
+    assert (recovery_probability(ds).estimate == 1).all()
 
 
 @large_steps

@@ -103,11 +103,11 @@ def test_real_cells_whose_levels_differ():
 
     ds = sweep(build, {"kind": list(watched)}, replicas=21, seed=0, common_seed=True)
     run = build("two").run(21, 0)
-    found, share = recovery_probability(ds).estimate, run.passed.mean("replica")
+    found, share = recovery_probability(ds).estimate, (run.m1_final >= run.level).mean("replica")
     assert 0 < share.sel(level=0.5) < 1
     np.testing.assert_array_equal(found.sel(level=0.5), [np.nan, share[1], share[1]])
     np.testing.assert_array_equal(found.sel(level=0.4), [np.nan, np.nan, share[0]])
-    unlabelled = run.sel(level=0.5, drop=True).drop_vars("batch")
+    unlabelled = run.sel(level=0.5).drop_vars("batch")
     assert recovery_probability(unlabelled).estimate == share[1]
     median = run.passage_samples.fillna(np.inf).median("replica")
     np.testing.assert_array_equal(passage_quantile(run, unit="samples").estimate, median)

@@ -197,7 +197,7 @@ def test_sgd_follows_theorem_4_2():
             Transfer(0.7, zeta),
             SphericalSGD(delta=gain * start),
             steps=round(20 * d / start**2),
-            observers=[FirstPassage(0.9, stop=True)],
+            observers=[FirstPassage(0.9, stop=True, hold=d)],
             record=[],
         )
 

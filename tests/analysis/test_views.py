@@ -7,9 +7,18 @@ from analysis.synthetic import power_law, result
 from matplotlib.figure import Figure
 from support import large_steps, small
 
-from spikesim import FirstPassage, Model, SphericalSGD, SpikesimError, analysis, merge, plot, sweep
-from spikesim._report.sweep import describe
-from spikesim.plot._overview import draw
+from spikesim import (
+    FirstPassage,
+    Model,
+    SphericalSGD,
+    SpikesimError,
+    analysis,
+    merge,
+    plot,
+    summary,
+    sweep,
+)
+from spikesim.plot._sweeps import overview
 
 
 @pytest.fixture
@@ -81,7 +90,7 @@ def test_refused(call, message):
 def build(d=20, delta=0.2, watch=0.6, name="a"):
     if name == "$broken$":
         raise ValueError("no [such] name")
-    observers = [FirstPassage(watch, stop=True)] if watch else []
+    observers = [FirstPassage(watch, stop=True, hold=5)] if watch else []
     optimizer = SphericalSGD(delta=delta)
     return small(model=Model("tanh", d), optimizer=optimizer, steps=40 * d, observers=observers)
 
@@ -89,7 +98,7 @@ def build(d=20, delta=0.2, watch=0.6, name="a"):
 @large_steps
 def test_show_tells_of_each_cell():
     ds = sweep(build, {"d": [10, 20, 40], "name": ["a", "$broken$"]}, replicas=5, seed=0)
-    lines = [" ".join(line.split()) for line in describe(ds)]
+    lines = [" ".join(line.split()) for line in summary(ds).splitlines()]
     assert "replicas 15 failed, 15 stopped" in lines
     assert "failed d=10, name=$broken$: ValueError: no [such] name" in lines
     cell = ds.sel(d=20, name="a")
@@ -116,8 +125,8 @@ def test_show_tells_of_each_cell():
 )
 def test_any_sweep_can_be_shown_and_drawn(ax, grid, shown):
     ds = sweep(build, grid, replicas=3, seed=0)
-    assert f"{ds.error.size} cells of 3 replicas" in describe(ds)[0]
-    draw(ds, ax)
+    assert f"{ds.error.size} cells of 3 replicas" in summary(ds)
+    overview(ds, ax)
     assert any(shown in each.get_ylabel() for each in ax.figure.axes)
 
 
@@ -130,5 +139,5 @@ def test_looking_at_a_result_leaves_it_as_it_was(ax):
     analysis.recovery_probability(ds)
     analysis.passage_quantile(ds)
     plot.recovery_curve(ds, ax=ax)
-    describe(ds)
+    summary(ds)
     xr.testing.assert_identical(ds, before)

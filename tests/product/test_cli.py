@@ -107,12 +107,6 @@ def test_numbers_as_people_type_them(cli, flags):
     assert Simulator.from_json(load("run.nc").experiment) == small()
 
 
-@pytest.mark.filterwarnings("default::spikesim.SpikesimWarning")
-def test_a_list_that_might_be_one_number_is_spelt_out(capsys):
-    assert main(shlex.split(SIZED + "--record 1,150")) == 0
-    assert "is read as the steps [1, 150]" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     "save",
     [
@@ -189,7 +183,7 @@ def test_show_into_a_pipe_without_greek_letters(cli):
 def test_show_leaves_out_the_rows_that_pad_a_shorter_run(cli):
     sim = small(observers=[FirstPassage(0.31)])
     xr.concat([sim.run(10, 0), sim.run(4, 1)], "run", join="outer").isel(run=1).to_netcdf("cut.nc")
-    assert "4 completed\n" in (shown := cli("show cut.nc")) and "passed by 4 of 4" in shown
+    assert "4 completed\n" in (shown := cli("show cut.nc")) and "recovered by 4 of 4" in shown
 
 
 def test_starts_from_files(cli):
@@ -222,6 +216,7 @@ def test_starts_from_files(cli):
         (RUN + "--delta piecewise:0=0.1,1e3=0.01,1000=0.02", "two values for step 1,000"),
         (RUN + "--delta 0,05", "Write a number as"),
         (RUN + "--delta fast", "delta must be a finite number"),
+        (SIZED + "--record 1,150", "write 1150 or [1,150]"),
         (SIZED + "--record 10,000", "Write a number as 10000"),
         (SIZED + "--steps 10,000", "Write a number as 10000"),
         (SIZED + "--lam 1,5 --width 2", "Write a number as"),
@@ -249,10 +244,8 @@ def test_show_counts_every_replica_and_admits_the_oracle(cli):
         + "--init pca:samples=9 --replicas 9 --seed 0 --observer first_passage:level=0.9 -o run.nc"
     )
     ds, shown = load("run.nc"), cli("show run.nc")
-    assert 4 < ds.passed.sum() < 9 and "oracle" in shown
-    assert (
-        f"by {ds.passed.sum().item()} of 9, median step {np.sort(ds.passage_step)[4]:.0f}" in shown
-    )
+    stayed = (ds.m1_final >= 0.9).sum().item()
+    assert 0 < stayed < 9 and "oracle" in shown and f"recovered by {stayed} of 9" in shown
 
 
 def test_stop_and_resume(cli):

@@ -24,7 +24,7 @@ def drawn(ds, *arguments, **options):
 
 def test_stopped_replicas_are_held_at_their_final_value():
     ds = small(steps=400, observers=[FirstPassage(0.8, stop=True), SpikeOverlap()]).run(21, seed=0)
-    assert (ds.status == "stopped").all() and ds.m1[:, -1].isnull().all()
+    assert (ds.status == "stopped").all() and (ds.steps_done < 400).all()
     ax = drawn(ds, band=1)
     assert ax.lines[0].get_ydata()[-1] == np.median(ds.m1_final)
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == ds.m1_final.max()
@@ -36,7 +36,7 @@ def test_unfinished_and_diverged_replicas_are_not_passed_off_as_results():
     ds = small(steps=10**9, record=[1, 2]).run(4, seed=0, hooks=[StopAfter(1)])
     assert list(np.isnan(drawn(ds).lines[0].get_ydata())) == [False, False, False, True]
     ds.status[0] = "diverged"
-    assert "without 1 of 4" in drawn(ds, label="$a$").get_legend().get_texts()[0].get_text()
+    assert "1 of 4 diverged" in drawn(ds, label="$a$").get_legend().get_texts()[0].get_text()
     with pytest.raises(SpikesimError, match="Did you mean 'm1'"):
         drawn(ds, "m_1")
 

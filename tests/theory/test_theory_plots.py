@@ -15,8 +15,7 @@ from spikesim import (
     SpikesimError,
     theory,
 )
-from spikesim.plot._flow import flow
-from spikesim.plot._portrait import phase_portrait
+from spikesim.plot._theory import flow, phase_portrait
 
 PAPER = Model("hermite3", d=1000, lam=1.0, eta=0.45)
 

@@ -1,0 +1,221 @@
+"""Each command's own flags, and what it does."""
+
+import argparse
+import contextlib
+import json
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._spec.errors import SettingError, SpikesimWarning, StorageError
+from . import flags
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_experiment_flags(parser)
+    add = flags.add_running_flags(parser)
+    add("--replicas", type=flags.number, help="independent runs (default 1)")
+    add("--seed", type=flags.number, help="default: a fresh one, which the result holds")
+    add("-o", "--out", metavar="FILE", help="the NetCDF file to save")
+    add("--if-exists", metavar="ACTION", help="error (default), overwrite or resume")
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    options = flags.given(arguments, "replicas", "seed", "out", "if_exists", *flags.RUNNING)
+    _print_result(flags.simulator_from(arguments).run(**options), arguments.out)
+
+
+def _add_resume_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="FILE")
+    add = flags.add_running_flags(parser)
+    add("--steps", type=flags.number, help="extend the run to this many steps in all")
+    add("--replicas", type=flags.number, help="add replicas, up to this many in all")
+
+
+def _resume(arguments: argparse.Namespace) -> None:
+    from .._run.simulator import resume
+
+    options = flags.given(arguments, "steps", "replicas", *flags.RUNNING)
+    _print_result(resume(arguments.path, **options), arguments.path)
+
+
+def _add_merge_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="FILE", help="the shards of a sweep, or runs")
+    add("-o", "--out", required=True, metavar="FILE", help="where to save the merged result")
+    add("--if-exists", default="error", choices=["error", "overwrite"], help="for that file")
+
+
+def _merge(arguments: argparse.Namespace) -> None:
+    from .._sweep import merge
+
+    merged = merge(arguments.paths, arguments.out, if_exists=arguments.if_exists)
+    _print_result(merged, arguments.out)
+
+
+def _add_show_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="FILE")
+
+
+def _show(arguments: argparse.Namespace) -> None:
+    for index, path in enumerate(arguments.paths):
+        print(end="\n" * bool(index))
+        _print_result(None, path)
+
+
+def _print_result(ds: Any, path: str | None) -> None:
+    """The Dataset if there is one, unless only its file can tell of its earlier stages."""
+    from .._report.summary import earlier_stages, summary
+
+    from_file = ds is None or (path and ("record" in ds.dims or earlier_stages(ds)))
+    text = summary(path if from_file else ds)  # type: ignore[arg-type]
+    print(path or "not saved (-o FILE saves it)", text, sep="\n")
+
+
+def _add_plot_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="FILE", help="runs to draw together, or one sweep")
+    add("-o", "--out", metavar="IMAGE", help="such as a .png or .pdf (default: FILE as .png)")
+    add("--variable", metavar="NAME", help="such as overlap (default: the result's headline)")
+    add("--x", default="step", metavar="AXIS", help="step (default), time, samples or epoch")
+    add("--matrix", action="store_true", help="draw a network's final overlaps as a picture")
+    add("--replica", type=int, help="whose neurons to draw (default: the first)")
+    add("--log-x", action="store_true", help="a logarithmic x axis")
+    add("--flow", action="store_true", help="add the population flow")
+    add("--portrait", action="store_true", help="draw the paths on the model's phase portrait")
+    add("--if-exists", default="error", choices=["error", "overwrite"], help="for the image")
+
+
+def _plot(arguments: argparse.Namespace) -> None:
+    from matplotlib.figure import Figure
+
+    from .._report.summary import expecting_whole
+    from .._storage import read
+    from .._storage.disk import resolve
+
+    image = resolve(arguments.out or Path(arguments.paths[0]).with_suffix(".png"))
+    if image.exists() and arguments.if_exists == "error":
+        raise StorageError(f"{image} exists. Choose another -o, or add --if-exists overwrite.")
+    figure = Figure(figsize=(6.4, 4.4), layout="constrained")
+    with contextlib.ExitStack() as stack:
+        results = {}
+        for label, path in _labelled(arguments.paths).items():
+            saved = read(resolve(path))
+            results[label] = saved.dataset
+            if not saved.has_state:  # so spikesim did not write it
+                stack.enter_context(expecting_whole(path))
+        _draw(results, figure.subplots(), arguments)
+    try:
+        figure.savefig(image, dpi=200, format=image.suffix[1:] or "png")
+    except OSError as error:
+        raise StorageError(f"cannot write {image}: {error.strerror}") from error
+    print(image)
+
+
+def _labelled(paths: list[str]) -> dict[str, str]:
+    """By the files' stems, unless two share one."""
+    from ..plot._axes import literal
+
+    by_stem = {literal(Path(path).stem): path for path in paths}
+    return by_stem if len(by_stem) == len(set(paths)) else {literal(path): path for path in paths}
+
+
+def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Namespace) -> None:
+    from .. import plot
+    from .._run.simulator import Simulator
+
+    first = next(iter(results.values()))
+    if any("record" in ds.dims for ds in results.values()):
+        from ..plot._sweeps import overview
+
+        if len(results) > 1 or arguments.flow or arguments.portrait:
+            raise SettingError("a sweep is drawn alone, and without --flow or --portrait")
+        overview(first, ax)
+    elif arguments.matrix or "neuron" in getattr(first.get(arguments.variable or ""), "dims", ()):
+        if len(results) > 1 or arguments.portrait or (arguments.matrix and arguments.flow):
+            raise SettingError(
+                "neurons are drawn for one file, without --portrait, and a matrix without --flow"
+            )
+        chosen = {"variable": arguments.variable or "overlap", "replica": arguments.replica}
+        if arguments.matrix:
+            plot.overlap_matrix(first, ax=ax, **chosen)
+        else:
+            plot.neurons(first, x=arguments.x, ax=ax, **chosen)
+            if arguments.flow:
+                plot.flow(first, x=arguments.x, ax=ax, **chosen)
+    elif arguments.portrait:
+        models = {Simulator.from_json(ds.attrs["experiment"]).model for ds in results.values()}
+        if len(models) > 1:
+            raise SettingError("--portrait shows one model, but these files hold several")
+        model: Any = models.pop()
+        plot.phase_portrait(model, results, ax=ax)
+    else:
+        for label, ds in results.items():
+            plot.trajectories(ds, arguments.variable, x=arguments.x, label=label, ax=ax)
+        for ds in results.values() if arguments.flow else ():
+            plot.flow(ds, ax=ax, x=arguments.x, variable=arguments.variable)
+        ax.legend()
+    if arguments.log_x:
+        ax.set_xscale("log")
+
+
+def _add_analyze_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_model_flags(parser)
+    flags.add_optimizer_flags(parser)
+    add = parser.add_argument_group("report").add_argument
+    add(
+        "--init",
+        action="append",
+        metavar="PART",
+        help="a start, such as fixed:m1=0.2; may be repeated "
+        "(default: uniform and, with a spike, pca on 10d samples)",
+    )
+    add("--steps", type=flags.number, help="judge recovery within this many steps")
+    add("--level", type=flags.number, help="the m1 or alignment to reach (default 0.9)")
+    add("--json", action="store_true", help="print JSON, for scripts")
+
+
+def _analyze(arguments: argparse.Namespace) -> None:
+    from ..theory import analyze
+
+    model, optimizer = flags.model_from(arguments), flags.optimizer_from(arguments)
+    asked = flags.given(arguments, "steps", "level", "batch")
+    report = analyze(model, arguments.init, optimizer, **asked)
+    print(json.dumps(dict(report), indent=2, allow_nan=False) if arguments.json else report)
+
+
+def _plugins(arguments: argparse.Namespace) -> None:
+    from .._plugins.registry import HOOKS_BY_KIND, KINDS, registry
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SpikesimWarning)  # the list below says the same
+        known = registry()
+    rows = [("KIND", "NAME", "PROVIDER", "VERSION")]
+    for entry in sorted(known.entries, key=lambda entry: KINDS.index(entry.kind)):
+        rows.append((entry.kind, entry.name, *entry.provider))
+    for key, provider in known.providers.items():
+        for hook in known.manager.get_hookcallers(known.manager.get_plugin(key)) or ():
+            if hook.name not in HOOKS_BY_KIND.values():
+                rows.append(("listener", hook.name, *provider))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    for provider, reason in known.failures:
+        print(f"failed to load: {provider.name} {provider.version}: {reason}")
+    for clash in known.clashes:
+        print(f"clash: {clash}")
+
+
+COMMANDS = {
+    "run": ("run an experiment", _add_run_flags, _run),
+    "show": ("describe a saved result", _add_show_flags, _show),
+    "plot": ("draw saved results", _add_plot_flags, _plot),
+    "resume": ("finish or extend a saved run", _add_resume_flags, _resume),
+    "merge": ("join the results of several jobs", _add_merge_flags, _merge),
+    "analyze": ("say what theory predicts for a model", _add_analyze_flags, _analyze),
+    "plugins": ("list the activations and parts that are known", None, _plugins),
+}

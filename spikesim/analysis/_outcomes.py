@@ -1,0 +1,98 @@
+"""How replicas ended, and quantiles over them in which those that diverged count as the worst."""
+
+import functools
+import operator
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .._storage.names import is_present
+
+_BLOWN_UP = 1e16  # a step of order 1 is lost in the rounding of a weight this large
+_HUGE = 1e300
+
+
+def has_diverged(ds: xr.Dataset) -> xr.DataArray:
+    """Also where the weights blew up short of overflow, which an older file's status omits."""
+    return (ds.status == "diverged") | _blown_up(ds, "_final")
+
+
+def _blown_up(ds: xr.Dataset, suffix: str = "") -> Any:
+    names = (f"{name}{suffix}" for name in ("norm", "readout", "bias"))
+    large = (abs(ds[name]) > _BLOWN_UP for name in names if name in ds.data_vars)
+    each = (flags.any("neuron") if "neuron" in flags.dims else flags for flags in large)
+    return functools.reduce(operator.or_, each, False)
+
+
+def has_begun(ds: xr.Dataset) -> xr.DataArray:
+    """Leaving out the others biases nothing. Leaving out the slow ones would."""
+    finals = [v for k, v in ds.data_vars.items() if str(k).endswith("_final")]
+    scalars = (final.notnull() for final in finals if final.dims == ds.status.dims)
+    started = functools.reduce(operator.or_, scalars, ds.steps_done > 0)
+    return is_present(ds) & ((ds.status != "unfinished") | started)
+
+
+def is_pending(ds: xr.Dataset) -> xr.DataArray:
+    return ds.status.isin(["unfinished", "failed"]) & ~has_diverged(ds)
+
+
+def ignores_sign(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """For each cell: whether the variable's absolute value is what measures it."""
+    return xr.DataArray(ds.get("target_sign", "")).isin(["ignored"]) & (name == "m1")
+
+
+def spelt(ds: xr.Dataset, name: str) -> str:
+    """What `ranked_finals` gives, for a heading."""
+    ignored = ignores_sign(ds, name)
+    return f"|{name}|" if ignored.all() else name + f" (|{name}| if even)" * bool(ignored.any())
+
+
+def ranked_finals(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """The final values, with an infinity on the bad side for the replicas that diverged."""
+    return _ranked(ds, name, ds[f"{name}_final"], has_diverged(ds))
+
+
+def ranked_records(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """The same for a run's records. A stopped replica keeps its last value, also in older files."""
+    values = ds[name].transpose("replica", "step")
+    last_record = np.maximum((ds.step <= ds.steps_done).sum("step") - 1, 0)
+    last = ds.get(f"{name}_final", values.isel(step=last_record, drop=True))
+    values = values.fillna(last.where((ds.status == "stopped") & (ds.step > ds.steps_done)))
+    lost = has_diverged(ds) & ((ds.step >= ds.steps_done) | _blown_up(ds))
+    return _ranked(ds, name, values, lost)
+
+
+def _ranked(ds: xr.Dataset, name: str, values: xr.DataArray, lost: Any) -> xr.DataArray:
+    values = values.where(~ignores_sign(ds, name), abs(values))
+    return values.where(~lost, np.inf if _high_is_bad(ds, name) else -np.inf)
+
+
+def _high_is_bad(ds: xr.Dataset, name: str) -> bool:
+    if re.search("loss|error|norm|^q$", name):
+        return True
+    if re.search("overlap|alignment|accuracy|^m[12]$", name) or name not in ds:
+        return False
+    # Of a user's own variable, all that is known is which way training moves it.
+    change = ds[name].where(~has_diverged(ds)).diff("step" if "step" in ds.dims else "record")
+    return bool(change.sum() <= 0)
+
+
+def over_replicas(ranked: xr.DataArray, q: Any, skipna: bool = True) -> xr.DataArray:
+    """Quantiles, which are infinite where they rest on a replica that diverged."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of an empty cell
+        # Interpolating towards an infinity itself would give NaN.
+        found = ranked.clip(-_HUGE, _HUGE).quantile(q, "replica", skipna=skipna)
+    return found.where(~(abs(found) > 1e-30 * _HUGE), np.copysign(np.inf, found))
+
+
+def median_final(ds: xr.Dataset, name: str) -> xr.Dataset:
+    """The `estimate`, in cells where all that began have ended, and how many `diverged`."""
+    ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
+    known = ~(is_pending(ds) & has_begun(ds)).any("replica")
+    median = over_replicas(ranked_finals(ds, name), 0.5).drop_vars("quantile").where(known)
+    median.attrs = {"long_name": f"median final {spelt(ds, name)}"}
+    counts = {"diverged": has_diverged(ds).sum("replica"), "replicas": has_begun(ds).sum("replica")}
+    return xr.Dataset({"estimate": median} | counts, attrs=ds.attrs)

@@ -1,0 +1,207 @@
+"""One run: the spread of a variable over replicas, or the neurons of one replica."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from .._spec.checks import one_of, real
+from .._spec.errors import SettingError
+from .._storage.names import headline_of, is_present
+from ..analysis._outcomes import has_diverged, ignores_sign, over_replicas, ranked_records
+from ._axes import axes, mark_approximate, mark_diverged, meaning
+
+_CLOCKS = ("step", "time", "samples", "unlabelled_samples", "epoch")
+_SYMBOLS = {"m1": "$m_1$", "m2": "$m_2$", "q": "$q$"}
+_MOST_IN_LEGEND = 10
+_MOST_NUMBERED = 80  # cells of a matrix
+
+
+def one_run(ds: xr.Dataset) -> xr.Dataset:
+    """A run over (replica, step), without the padding of a sweep or of xr.concat."""
+    if not isinstance(ds, xr.Dataset) or not {"status", "steps_done", "time"} <= set(ds.variables):
+        raise SettingError(
+            "expected the whole Dataset of a run, with its status and steps_done, not this "
+            f"{type(ds).__name__}. Read a file with spikesim.load."
+        )
+    if "record" in ds.dims and ds.step.dims == ("record",):  # one cell of a sweep
+        ds = ds.isel(record=ds.step.values >= 0).swap_dims(record="step")
+    if "step" not in ds.dims or set(ds.status.dims) - {"replica"}:
+        raise SettingError(
+            f"this plot shows one run, but this has the dimensions {tuple(ds.dims)}: "
+            "select one cell with .sel"
+        )
+    ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
+    return ds.isel(step=ds.time.notnull().values, replica=is_present(ds).values)
+
+
+def clock(ds: xr.Dataset | xr.DataArray, x: str) -> xr.DataArray:
+    known = [name for name in _CLOCKS if name in ds.coords]
+    return ds[one_of("x", x, *known)]
+
+
+def trajectories(
+    ds: xr.Dataset,
+    variable: str | None = None,
+    *,
+    x: str = "step",
+    band: float = 0.8,
+    paths: int = 0,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """The median over replicas, in a band that holds the fraction `band` of them.
+
+    Stopped replicas keep their last value, and the curve ends where an unfinished replica does.
+    Diverged ones count as the worst from then on, and the label says how many there are. The band
+    leaves the axes where it holds one, and a cross ends the curve once half have diverged. `m1`
+    is drawn as its absolute value if the model cannot tell its sign.
+
+    Args:
+        ds: A run, or one cell of a sweep.
+        variable: One with a number for each record. By default the headline, such as `m1`.
+        x: "step", "time", "samples", "unlabelled_samples" or "epoch".
+        band: The fraction of the replicas that the band holds.
+        paths: The number of single replicas to add.
+        label: For the legend. It may hold mathematics, as matplotlib's labels do.
+        ax: The axes to draw on, by default new ones.
+        **line: Styles the median's line, as in matplotlib's `plot`.
+    """
+    ds = one_run(ds)
+    recorded = [str(name) for name, v in ds.data_vars.items() if set(v.dims) == {"replica", "step"}]
+    if variable in ds.data_vars and "neuron" in ds[variable].dims:
+        raise SettingError(f"{variable} has a value for each neuron: draw it with plot.neurons")
+    variable = one_of("variable", variable or headline_of(ds), *recorded)
+    position = clock(ds, x)
+    band = real("band", band, 0, 1)
+    values, diverged = ranked_records(ds, variable), has_diverged(ds)
+    if diverged.any():
+        label = f"{label or 'median'} ({diverged.sum().item():,} of {diverged.size:,} diverged)"
+
+    ax, levels = axes(ax), [(1 - band) / 2, 0.5, (1 + band) / 2]
+    low, median, high = over_replicas(values, levels, skipna=False).values
+    style: dict[str, Any] = {"marker": "o"} if len(position) == 1 else {}
+    (curve,) = ax.plot(position, median, label=label, **style | line)
+    _draw_band(ax, position.values, np.array([low, high]), curve.get_color())
+    if np.isinf(median).any():
+        last = np.flatnonzero(np.isfinite(median))[-1:]
+        mark_diverged(ax, position.values[last], median[last])
+    for path in values.values[:paths]:
+        ax.plot(position, path, color=curve.get_color(), alpha=0.4, linewidth=0.5)
+    name = _SYMBOLS.get(variable, meaning(ds[variable]))
+    if variable == "m1":
+        name = f"{meaning(ds.m1)}, {'$|m_1|$' if ignores_sign(ds, variable) else name}"
+    ax.set(xlabel=meaning(position), ylabel=name)
+    mark_approximate(ax, ds)
+    if diverged.any():
+        ax.legend()
+    return ax
+
+
+def _draw_band(ax: Axes, x: Any, ends: Any, colour: Any) -> None:
+    """An infinite end goes far beyond the axes, whose limits follow the finite ones alone."""
+    finite, limits = np.isfinite(ends), ax.dataLim.frozen()
+    far = 1e3 * max(np.abs(ends[finite]).max(initial=0), 1)
+    ax.fill_between(x, *ends.clip(-far, far), color=colour, alpha=0.2, linewidth=0)
+    ax.dataLim = limits
+    ax.update_datalim(np.column_stack([np.tile(x, 2), ends.ravel()]))
+    ax.update_datalim(np.column_stack([x, x]), updatey=False)
+
+
+def one_replica(ds: xr.Dataset, variable: str, replica: int | None, ranks: set[int]) -> Any:
+    ds = one_run(ds)
+    shaped = (str(k) for k, v in ds.data_vars.items() if v.ndim - 2 in ranks and "step" in v.dims)
+    if not (known := [name for name in shaped if "neuron" in ds[name].dims]):
+        raise SettingError("this result has no such variable over neurons: use plot.trajectories")
+    values = ds[one_of("variable", variable, *known)]
+    if replica is not None and replica not in ds.replica.values:
+        raise SettingError(f"there is no replica {replica} among the {ds.sizes['replica']} here")
+    values = values.isel(replica=0) if replica is None else values.sel(replica=replica)
+    for name in set(values.dims) - {"step"}:  # a sweep pads a narrow network to its widest
+        values = values.dropna(name, how="all")
+    return values.transpose("step", "neuron", ...)
+
+
+def neurons(
+    ds: xr.Dataset,
+    variable: str = "overlap",
+    *,
+    replica: int | None = None,
+    x: str = "step",
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """A line for each neuron of one replica, with a colour for each direction or spike.
+
+    Args:
+        ds: A network's run, or one cell of a sweep.
+        variable: One over neurons, such as "overlap", "spike_overlap", "norm" or "readout".
+        replica: By default the first.
+        x: "step", "time", "samples", "unlabelled_samples" or "epoch".
+        ax: The axes to draw on, by default new ones.
+        **line: Styles the lines, as in matplotlib's `plot`.
+    """
+    values = one_replica(ds, variable, replica, {1, 2})
+    position, by, ax = clock(values, x), values.dims[-1], axes(ax)
+    for index, key in enumerate(values[by].values):
+        style: dict[str, Any] = {"color": f"C{index % 10}", "linewidth": 1.2} | line
+        drawn = ax.plot(position, values.isel({by: index}), **style)
+        if 1 < values.sizes[by] <= _MOST_IN_LEGEND and "label" not in line:
+            drawn[0].set_label(f"{by} {key}".replace("_", " "))
+    ax.set(xlabel=meaning(position), ylabel=meaning(values))
+    if _diverged(ds, values):
+        ax.set_title(f"replica {values.replica.item()} diverged")
+    if ax.get_legend_handles_labels()[1]:
+        ax.legend()
+    return ax
+
+
+def overlap_matrix(
+    ds: xr.Dataset,
+    variable: str = "overlap",
+    *,
+    replica: int | None = None,
+    step: int | None = None,
+    ax: Axes | None = None,
+    **image: Any,
+) -> Axes:
+    """The overlaps of one replica's neurons at one step, as a picture with a row for each.
+
+    Args:
+        ds: A network's run, or one cell of a sweep.
+        variable: "overlap", "spike_overlap", "gram" or "weights".
+        replica: By default the first.
+        step: A recorded step. By default the one at which the replica ended.
+        ax: The axes to draw on, by default new ones.
+        **image: Goes to matplotlib's `imshow`.
+    """
+    values = one_replica(ds, variable, replica, {2})
+    if step is None:
+        end = one_run(ds).sel(replica=values.replica.item())
+        step, final = int(end.steps_done), end.get(f"{variable}_final", values.isel(step=-1))
+        matrix = final.transpose(*values.dims[1:]).values[: values.shape[1], : values.shape[2]]
+    elif step in values.step.values:
+        matrix = values.sel(step=step).values
+    else:
+        raise SettingError(f"step {step} was not recorded: choose one of ds.step")
+    if not matrix.size or np.isnan(matrix).any():
+        raise SettingError(f"this replica has no values at step {step:,}: choose another of either")
+    reach, ax = np.abs(matrix).max() or 1.0, axes(ax)
+    style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "aspect": "auto"}
+    ax.figure.colorbar(ax.imshow(matrix, **style | image), ax=ax, label=meaning(values))
+    for (row, column), value in np.ndenumerate(matrix) if matrix.size <= _MOST_NUMBERED else ():
+        colour = "white" if abs(value) > 0.6 * reach else "black"
+        ax.text(column, row, f"${round(value, 2) + 0:.2f}$", ha="center", va="center", color=colour)
+    for axis in ax.xaxis, ax.yaxis:
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    across = str(values.dims[-1]).replace("_", " ")
+    title = f"replica {values.replica.item()}{' (diverged)' * _diverged(ds, values)}, step {step:,}"
+    ax.set(xlabel=across, ylabel="neuron", title=title)
+    return ax
+
+
+def _diverged(ds: xr.Dataset, values: xr.DataArray) -> bool:
+    return bool(has_diverged(one_run(ds)).sel(replica=values.replica.item()))
