@@ -6,10 +6,8 @@ import time
 import numpy as np
 
 from spikesim import (
-    PCA,
     SGD,
     Activation,
-    FirstPassage,
     FixedOverlaps,
     Model,
     Network,
@@ -17,7 +15,7 @@ from spikesim import (
     Teacher,
     theory,
 )
-from spikesim.theory._cautions import cautions
+from spikesim.theory._neuron.step_size import cautions
 
 
 def seconds(function, *arguments):
@@ -51,7 +49,7 @@ def main(argv=None):
     m1, m2 = np.meshgrid(*[np.linspace(-1, 1, options.side)] * 2)
     m1[np.hypot(m1, m2) > 1] = np.nan
     starts = np.tile([0.4, 0.8, 0.2**0.5], (100, 1))
-    run = SphericalSGD(1e-7), PCA(10_000), FirstPassage(0.9), 10**6, starts
+    run = SphericalSGD(1e-7), 10**6, starts
     theory.fixed_points(Model("linear", 10, 1, 0.5))  # so that no row pays for importing SciPy
 
     plateau()

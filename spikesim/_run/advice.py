@@ -14,7 +14,7 @@ from .._spec.arrays import Flags, Integers
 from .._spec.errors import SpikesimError
 from .._spec.update_rule import moves
 from .._storage import Writer
-from ..theory._cautions import cautions
+from ..theory._neuron.step_size import cautions
 from .ensemble import Ensemble
 
 
@@ -23,9 +23,8 @@ def before_training(ensemble: Ensemble, started: Integers) -> list[str]:
     starts = starts[np.isfinite(starts[:, 0])]
     if not len(starts):
         return []
-    parts = experiment.model, experiment.optimizer, experiment.initializer
     flat = moves(experiment.rule.sizes) and _without_slope(experiment.model)
-    return flat or cautions(*parts, experiment.passage, ensemble.steps, starts)
+    return flat or cautions(experiment.model, experiment.optimizer, ensemble.steps, starts)
 
 
 def _without_slope(model: Any) -> list[str]:

@@ -10,13 +10,12 @@ from numpy.typing import ArrayLike
 from .. import theory
 from .._model.data import Table
 from .._model.network import labels_are_signs
-from .._model.neuron import Model
 from .._model.problem import problem_of
 from .._spec.errors import SettingError
 from .._spec.part import built_in
-from ..theory._flow import is_papers_setting
-from ..theory._network import population
-from ..theory._network.state import gaussian_problem, state_of
+from ..theory._any_model import is_papers_setting
+from ..theory._network.means import scores
+from ..theory._state import STATE_VARIABLES, gaussian_problem, state_of
 from .observers import Observer, arrays_wanted
 
 
@@ -55,6 +54,8 @@ class PopulationLoss(Observer):
 class TestLoss(Observer):
     """Records `test_loss` and, where the labels are ±1, `test_accuracy`.
 
+    An output of exactly 0 counts as half right, as a tossed coin would be.
+
     They are over a `Table`'s held-out rows, and for any other model over fresh data. There
     they are computed as `PopulationLoss` is, with `test_loss_error` and `test_accuracy_error`.
     """
@@ -90,15 +91,15 @@ def _table_of(model: Any) -> Table | None:
 
 
 def _scores(prefix: str, model: Any, records: Any, accuracy: bool) -> dict[str, Any]:
+    arrays = {name: getattr(records, name) for name in STATE_VARIABLES if hasattr(records, name)}
     with np.errstate(all="ignore"):  # a replica may be blowing up
-        arrays = attrs.asdict(records) if isinstance(model, Model) else vars(records)
         problem, states = problem_of(model), state_of(model, arrays)
     if not is_papers_setting(model, None):
-        found = population.scores(problem, states, accuracy)
+        found = scores(problem, states, accuracy)
     else:
         # Record by record, since a plugin's optimizer may keep to the sphere without saying so.
         unit = np.abs(records.norm - 1) <= 1e-12
-        found = population.scores(problem, states, accuracy) if accuracy or not unit.all() else {}
+        found = scores(problem, states, accuracy) if accuracy or not unit.all() else {}
         on_sphere = theory.population_loss(model, np.where(unit, records.m1, np.nan), records.m2)
         found["loss"] = np.where(unit, on_sphere, found.get("loss", np.nan))
         if (error := found.pop("loss_error", None)) is not None and not unit.all():

@@ -1,19 +1,18 @@
-"""Starts drawn without a run, which is how theory learns where an initializer starts."""
+"""How theory learns where an initializer starts: by draws without a run, and in the limit."""
 
 from typing import Any
 
 import numpy as np
 
 from .._model.data import Table
-from .._model.neuron import Model
-from .._model.problem import Parameters, changed_law
+from .._model.problem import Problem, changed_law
 from .._plugins.blame import blame
-from ..theory._law import NoAnswerError
-from ..theory._starts import draw_starts
-from . import geometry
-from .earlier import FromRun, earlier_stage
+from .._spec.arrays import Reals
+from ..theory import NoAnswerError, pca_overlap
+from ..theory._state import Limit, State, draw_starts, limit_overlaps
+from .earlier import FromRun, Transfer, earlier_stage, task_overlap
 from .experiment import Experiment
-from .initializers import Initializer, needs_vectors
+from .initializers import PCA, Fixed, FixedOverlaps, Initializer, Uniform, needs_vectors
 from .optimizers import SGD
 from .starts import draw_start
 
@@ -22,27 +21,78 @@ _MOST_VALUES = 10**9  # of all the starts together, where they are vectors
 
 @draw_starts.register
 def _draw_starts(
-    initializer: Initializer, model: Any, count: int, optimizer: Any = None
-) -> Parameters:
+    initializer: Initializer, model: Any, count: int, optimizer: Any = None, seed: int = 0
+) -> State:
     experiment = Experiment(model, initializer, optimizer or SGD(1.0))
     problem, as_vectors = experiment.problem, needs_vectors(initializer)
-    width, name = problem.student.width, type(initializer).__name__
+    name = type(initializer).__name__
     if changed_law(model) or isinstance(problem.data, Table):
         raise NoAnswerError("theory draws starts for the built-in Gaussian features only")
     if earlier_stage(initializer) or isinstance(initializer, FromRun):
         raise NoAnswerError(
             f"theory cannot tell where this {name} starts, since that takes the earlier training. "
-            "Run it with steps=0, and pass the overlaps that it records."
+            "Run it with steps=0, and pass its overlaps, or a record of a run with Gram(), such as "
+            "ds.isel(replica=0, step=0)."
         )
-    if as_vectors and count * width * model.d > _MOST_VALUES:
+    if as_vectors and count * problem.student.width * model.d > _MOST_VALUES:
         raise NoAnswerError(f"{name} draws whole vectors, which takes too long at this d")
-    axes = 2 if isinstance(model, Model) else problem.features.axes
-    rng, drawn = np.random.default_rng(0), []
+    rng, drawn = np.random.default_rng(seed), []
     with blame(initializer), np.errstate(all="ignore"):
-        initializer.validate(model)
         experiment.check()
         for _ in range(count):
             weights, readout, bias = draw_start(experiment, rng, as_vectors, None, None)
-            short = np.hstack([weights[:, :axes], geometry.compressed(weights[:, axes:])])
-            drawn.append((geometry.widened(short, axes + width), readout, bias))
-    return Parameters(*map(np.array, zip(*drawn, strict=True)))
+            inside, rest = np.split(weights, [problem.features.axes], 1)
+            drawn.append((inside, rest @ rest.T, readout, bias))
+    return State(*map(np.array, zip(*drawn, strict=True)))
+
+
+def _no_overlaps(problem: Problem) -> Reals:
+    return np.zeros((problem.student.width, problem.features.axes))
+
+
+def _independent(inside: Reals, norm: float = 1.0, certain: bool = True) -> Limit:
+    """Neurons of this length, whose parts outside the frame are orthogonal in the limit."""
+    gram = inside @ inside.T
+    np.fill_diagonal(gram, norm**2)
+    return Limit(inside, gram, certain)
+
+
+@limit_overlaps.register
+def _uniform_limit(start: Uniform, problem: Problem) -> Limit | None:
+    return _independent(_no_overlaps(problem), start.norm, certain=False)
+
+
+@limit_overlaps.register
+def _fixed_limit(start: Fixed, problem: Problem) -> Limit | None:
+    inside = _no_overlaps(problem)
+    if problem.features.rank > 1:
+        np.fill_diagonal(inside, start.m1)
+        return _independent(inside)
+    # The neurons share the axis of m₂, even where no spike puts it in the frame.
+    known = np.pad(inside, [(0, 0), (0, 1)])
+    known[:, :2] = start.m1, start.m2 or 0.0
+    return _independent(known)._replace(inside=known[:, :-1])
+
+
+@limit_overlaps.register
+def _given_limit(start: FixedOverlaps, problem: Problem) -> Limit | None:
+    inside = _no_overlaps(problem)
+    inside[:, : problem.features.rank] = start.overlap
+    return Limit(inside, np.array(start.gram), True) if start.gram else _independent(inside)
+
+
+@limit_overlaps.register
+def _transfer_limit(start: Transfer, problem: Problem) -> Limit | None:
+    inside = _no_overlaps(problem)
+    np.fill_diagonal(inside[:, : problem.features.rank], task_overlap(start, problem.d))
+    return _independent(inside) if start.source is None else None
+
+
+@limit_overlaps.register
+def _pca_limit(start: PCA, problem: Problem) -> Limit | None:
+    inside, lam = _no_overlaps(problem), problem.features.lam
+    for neuron, spike in enumerate(np.argsort(-lam)[: start.components]):
+        overlap = pca_overlap(lam[spike], problem.d / start.samples)
+        inside[neuron] = overlap * problem.features.spikes[spike]
+    distinct = len(set(lam)) == len(lam)  # equal spikes are mixed at random
+    return _independent(inside, certain=start.sign == "spike" and distinct and bool(inside.any()))

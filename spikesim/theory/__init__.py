@@ -7,18 +7,10 @@ The *plain flow* is the gradient flow of the population loss Φ on the sphere: t
 its steps shrink. Only `flow` and `analyze` take networks.
 """
 
-from ._advice import smallest_eta, suggest_step_size
-from ._analyze import analyze
-from ._assumption import check_rectangle
-from ._basin import in_basin
-from ._exponents import sample_exponent
-from ._fixed_points import fixed_points
-from ._flow import flow, flow_velocity, recovery_time
-from ._hermite import hermite_coefficients, information_exponent, moment_condition
-from ._law import NoAnswerError
-from ._loss import population_gradient, population_loss
-from ._origin import linearization, trap_radius
-from ._pca import (
+from ._answers import NoAnswerError
+from ._any_model import analyze, flow
+from ._gaussian.hermite import hermite_coefficients, information_exponent, moment_condition
+from ._gaussian.pca import (
     marchenko_pastur,
     marchenko_pastur_edges,
     pca_eigenvalue,
@@ -26,6 +18,13 @@ from ._pca import (
     pca_samples,
     pca_threshold,
 )
+from ._neuron.basin import in_basin
+from ._neuron.fixed_points import fixed_points, linearization, trap_radius
+from ._neuron.flow import flow_velocity, recovery_time
+from ._neuron.forecast import smallest_eta
+from ._neuron.landscape import population_gradient, population_loss
+from ._neuron.step_size import suggest_step_size
+from ._neuron.theorems import check_rectangle, sample_exponent
 
 __all__ = [
     "NoAnswerError",

@@ -9,11 +9,11 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import special, stats
 
 from spikesim import Activation, Model, SphericalSGD, StudentNoise, theory
-from spikesim._compile.simd import address
-from spikesim._engines.diffusion import lookup
+from spikesim._engines.compile.simd import address
+from spikesim._engines.diffusion import moments
 from spikesim._engines.diffusion.engine import DiffusionEngine, noise_moments
 from spikesim._engines.diffusion.geometry import chart_at
-from spikesim._engines.diffusion.leap import span_of
+from spikesim._engines.diffusion.kernel import span_of
 from spikesim._engines.diffusion.step import step_law
 from spikesim._model.neuron import etas
 from spikesim._training.experiment import Experiment
@@ -28,7 +28,7 @@ def compiled_step_law(table, setting, centre, xi, size, scratch):
 
 def engine_moments(model, size, batch=1, centre=POINT, xi=(0.0, 0.0)):
     engine = DiffusionEngine(Experiment(model, None, SphericalSGD(size, batch=batch)), 0.02)
-    arguments = engine.table, engine.setting, tuple(centre), xi, size, np.zeros(lookup.SCRATCH)
+    arguments = engine.table, engine.setting, tuple(centre), xi, size, np.zeros(moments.SCRATCH)
     mean, covariance = compiled_step_law(*arguments)
     return np.array(mean), np.reshape(covariance, (2, 2))
 

@@ -8,7 +8,6 @@ from support import Adam, script
 from spikesim import (
     PCA,
     Activation,
-    FirstPassage,
     Fixed,
     Model,
     Piecewise,
@@ -18,13 +17,13 @@ from spikesim import (
     Uniform,
     theory,
 )
-from spikesim.theory._cautions import cautions
+from spikesim.theory._neuron.step_size import cautions
 
 
-def said(model, start, optimizer, passage=None, steps=1_500_000, replicas=20, seed=0):
+def said(model, start, optimizer, steps=1_500_000, replicas=20, seed=0):
     rng = np.random.default_rng(seed)
     overlaps = np.array([start.overlaps(model, rng) for _ in range(replicas)])
-    return cautions(model, optimizer, start, passage, steps, overlaps)
+    return cautions(model, optimizer, steps, overlaps)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +40,7 @@ def said(model, start, optimizer, passage=None, steps=1_500_000, replicas=20, se
 def test_the_paper_s_settings_are_silent_for_any_single_start(lam, eta, start):
     model, optimizer = Model("hermite3", 1000, lam, eta), SphericalSGD(1e-7)
     for seed in range(50):
-        assert said(model, start, optimizer, FirstPassage(0.9), replicas=1, seed=seed) == []
+        assert said(model, start, optimizer, replicas=1, seed=seed) == []
 
 
 def test_a_small_fifth_hermite_term_swamps_the_paper_s_step_size():
@@ -78,23 +77,6 @@ def test_a_schedule_that_shrinks_in_time_is_silent():
     assert said(model, Uniform(), optimizer, steps=2000) == []
 
 
-@pytest.mark.parametrize(
-    ("activation", "start", "passage", "warns"),
-    [
-        ("hermite2", Uniform(), FirstPassage(0.9), True),
-        ("abs", Fixed(-0.5), FirstPassage([0.5, 0.9]), True),
-        (Activation("cos", math.cos), Uniform(), FirstPassage(0.9), True),
-        ("hermite2", Uniform(), FirstPassage(0.9, absolute=True), False),
-        ("hermite2", Uniform(), None, False),
-        ("hermite2", Fixed(0.3), FirstPassage(0.9), False),
-        ("relu", Uniform(), FirstPassage(0.9), False),
-    ],
-)
-def test_the_missed_sign(activation, start, passage, warns):
-    found = said(Model(activation, 1000), start, SphericalSGD(1e-7), passage)
-    assert ["absolute=True" in message for message in found] == [True] * warns
-
-
 def test_what_theory_cannot_treat_is_silent():
     class Doubled(Model):
         def features(self, rng, count):
@@ -111,9 +93,9 @@ def test_what_theory_cannot_treat_is_silent():
 def test_polynomials_need_no_scipy():
     result = script("""
         import sys, numpy as np
-        from spikesim import FirstPassage, Model, SphericalSGD, Uniform
-        from spikesim.theory._cautions import cautions
-        parts = Model("hermite4", 100, 1, 0.5), SphericalSGD(1), Uniform(), FirstPassage(0.9)
+        from spikesim import Model, SphericalSGD
+        from spikesim.theory._neuron.step_size import cautions
+        parts = Model("hermite4", 100, 1, 0.5), SphericalSGD(1)
         print(len(cautions(*parts, 10, np.array([[0, 0, 1.0]]))), "scipy" in sys.modules)
     """)
-    assert result.stdout.split() == ["2", "False"]
+    assert result.stdout.split() == ["1", "False"]

@@ -21,8 +21,8 @@ from spikesim import (
     StudentNoise,
     theory,
 )
-from spikesim.theory._law import Pair, law_of
-from spikesim.theory._quadrature import Quadrature, loss_slope
+from spikesim.theory._gaussian import quadrature
+from spikesim.theory._neuron.law import Pair, Quadrature, law_of, loss_slope
 
 PAPER = Model("hermite3", d=1000, lam=1.0, eta=0.45)
 SHIFTED = Activation("shifted", lambda x: np.maximum(x - 0.7, 0), lambda x: 1.0 * (x > 0.7))
@@ -204,10 +204,10 @@ def test_higher_moments_of_the_slope_are_available():
 
 
 @pytest.mark.parametrize("activation", ["hermite3", "relu", "tanh", SHIFTED])
-def test_a_value_does_not_depend_on_the_other_points(activation, monkeypatch):
+def test_a_value_does_not_depend_on_the_other_points(activation):
     model, (m1, m2) = Model(activation, 10, 1, 0.45), disc(60)
     together = theory.population_loss(model, np.tile(m1, 300), np.tile(m2, 300))[-len(m1) :]
-    monkeypatch.setattr("spikesim.theory._law._kept", {})
+    quadrature._kept.cache_clear()
     alone = [
         theory.population_loss(model, *point) for point in zip(m1[::-1], m2[::-1], strict=True)
     ]

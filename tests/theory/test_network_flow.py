@@ -27,7 +27,6 @@ from spikesim import (
     Pretrained,
     Simulator,
     SphericalSGD,
-    SpikesimWarning,
     Table,
     Teacher,
     Uniform,
@@ -46,9 +45,9 @@ def committee(activation="scaled_erf", d=10**4, width=2, **settings):
 
 
 def test_the_symmetric_plateau():
-    start = FixedOverlaps(np.full((2, 2), 0.2))
-    for _ in range(10):  # in stretches, since rounding would break the symmetry in one
-        rest = theory.flow(committee(), start, 100.0, SGD(delta=0.25)).isel(time=0)
+    model, start = committee(d=10**15), FixedOverlaps(np.full((2, 2), 0.2))
+    for _ in range(10):  # in stretches, since even this d's noise would break the symmetry in one
+        rest = theory.flow(model, start, 100.0, SGD(delta=0.25)).isel(time=0)
         gram = (rest.gram.values + rest.gram.values[::-1, ::-1]) / 2
         start = FixedOverlaps(np.full((2, 2), rest.overlap.mean()), gram)
     np.testing.assert_allclose(rest.gram, [[0.367720, 0.325386], [0.325386, 0.367720]], atol=5e-7)
@@ -165,11 +164,6 @@ def test_a_sampled_flow_states_its_error():
         gap, error = abs(sampled[name] - exact[name]).max(), sampled[f"{name}_error"].max()
         assert gap < error < 0.02
         assert exact[f"{name}_error"].max() < 1e-6
-
-
-def test_a_start_whose_chance_overlaps_decide_is_warned_of():
-    with pytest.warns(SpikesimWarning, match="depends on the overlaps of order 1/sqrt"):
-        theory.flow(committee(), Uniform(), [1.0, 100.0], SGD(delta=0.25))
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,23 @@ def test_the_accuracy_is_that_of_real_samples(model):
     assert error.any() == (model.width > 1)
 
 
+@pytest.mark.parametrize(
+    "model", [APPROXIMATE["logistic"], Network("tanh", D, teacher="sign", lam=2.0, eta=0.6)]
+)
+def test_a_student_whose_output_is_zero_is_right_half_of_the_time(model):
+    weights, readout, bias = students(model, 2)
+    readout[0], weights[1] = 0, 0
+    found = TestLoss().observe(model, records(model, weights, readout, bias))
+    assert found["test_accuracy"] == pytest.approx(0.5, abs=1e-12)
+
+
+def test_a_relu_that_is_silent_on_one_class_gets_half_of_that_class_right():
+    model = Network("relu", D, teacher="sign", lam=2.0, eta=0.6)
+    on_target = np.eye(1, D)[None], np.ones((1, 1)), np.zeros((1, 1))
+    found = TestLoss().observe(model, records(model, *on_target))
+    assert abs(found["test_accuracy"] - 0.75) < found["test_accuracy_error"] < 0.01
+
+
 @pytest.mark.parametrize("name", EXACT | APPROXIMATE)
 def test_a_record_has_the_same_bits_in_any_company(name):
     model = (EXACT | APPROXIMATE)[name]

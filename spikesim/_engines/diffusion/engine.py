@@ -14,14 +14,16 @@ from ..._model.teacher import StudentNoise, noise_std
 from ..._spec.arrays import Arrays, Integers, Words
 from ..._spec.errors import SettingError
 from ..._training.experiment import Experiment
-from ...theory._law import NoAnswerError
+from ...theory._answers import NoAnswerError
+from ..compile import draws
+from ..compile.simd import aligned_zeros
 from ..single_neuron import memory as exact_memory
 from ..single_neuron.engine import NeuronEngine, SingleNeuronEngine
 from ..tracker import Tracker, note_arrival
-from . import kernel, lookup
+from . import kernel
 from .kernel import Memory
+from .moments import SCRATCH, table_of
 from .step import Setting
-from .table import table_of
 
 _SAMPLES_PER_LEAP = 128  # exact samples that take as long as a leap
 _WORTH_SAYING, _ALWAYS_SAID = 10**5, 10**7  # exact steps of one replica, for one reason
@@ -31,7 +33,7 @@ _REASONS = {
         "the gradients are too heavy-tailed for a leap's sum to be Gaussian. Smaller steps or a "
         "larger batch"
     ),
-    kernel.NO_ROOM: (
+    kernel.TOO_NEAR: (
         "the next record or passage level is nearer than the shortest valid leap. Fewer of them"
     ),
 }
@@ -78,7 +80,7 @@ class DiffusionEngine(NeuronEngine):
         memory = Memory(*(state[name] for name in Memory._fields))
         problem = self.table, self.setting, self.law, self.rates
         scratch = (
-            np.zeros(lookup.SCRATCH),
+            np.zeros(SCRATCH),
             aligned_zeros(exact_memory.SIZE),
             np.zeros(exact_memory.LANES, np.int64),
         )

@@ -1,5 +1,10 @@
 """Advance replicas by the longest leaps that are valid, and by exact steps where none is.
 
+The chain is linearised where the leap starts, ξ ← ξ + J·ξ + force + noise, and summed exactly by
+doubling, which is stable however stiff J is. What that leaves out of the drift is averaged over the
+leap's own Gaussian, after a third of it and at its end (Radau's nodes), and fed back as a force. So
+the fast direction's fluctuations do drive the slow one. Every passage is made by an exact step.
+
 A leap's length is settled before its noise is drawn, so the choice cannot bias the path.
 """
 
@@ -13,14 +18,215 @@ from ..._spec.arrays import Integers, Reals, Words
 from ..compiled import StepSizes, fill_step_sizes
 from ..single_neuron.kernel import advance_narrow
 from ..single_neuron.neuron import arrive_at
-from ..tracker import LIVE, Tracker, count_up_to, next_level
-from .geometry import Chart, chart_at, point_at, spectrum
-from .leap import envelope, landing, linearise, plan_leap, share_of_gap, worse
-from .step import Setting, rarity
-from .table import Table
+from ..tracker import LIVE, Tracker, count_up_to, next_level, oriented
+from .geometry import (
+    IDENTITY,
+    ZERO,
+    Chart,
+    Matrix,
+    Vector,
+    along,
+    apply,
+    chart_at,
+    cholesky,
+    dot,
+    inverse,
+    plus,
+    point_at,
+    sandwich,
+    scaled,
+    spectrum,
+    times,
+)
+from .moments import MomentTable
+from .step import Setting, rarity, step_law
+
+
+class _Span(NamedTuple):
+    """What some steps do to ξ = 0. With A = I + J, sums run over t < steps."""
+
+    steps: float
+    growth: Matrix  # A^steps − I, which keeps the digits of a tiny J
+    push: Matrix  # Σ A^(steps − 1 − t): the response to a constant force
+    ramp: Matrix  # Σ A^(steps − 1 − t)·t: to a force that grows with t
+    spread: Matrix  # the covariance
+
+
+@inline
+def _then(first: _Span, second: _Span) -> _Span:
+    carry = plus(IDENTITY, 1.0, second.growth)
+    return _Span(
+        first.steps + second.steps,
+        plus(second.growth, 1.0, times(carry, first.growth)),
+        plus(second.push, 1.0, times(carry, first.push)),
+        plus(plus(second.ramp, first.steps, second.push), 1.0, times(carry, first.ramp)),
+        plus(second.spread, 1.0, sandwich(carry, first.spread)),
+    )
+
+
+@outline
+def span_of(jacobian: Matrix, covariance: Matrix, steps: int) -> _Span:
+    total = _Span(0.0, ZERO, ZERO, ZERO, ZERO)
+    power = _Span(1.0, jacobian, IDENTITY, ZERO, covariance)
+    while steps:
+        if steps & 1:
+            total = _then(total, power)
+        power, steps = _then(power, power), steps >> 1
+    return total
+
+
+_NUDGE = 1e-5  # for differences, as a share of the distance to the nearest singularity
+_SLACK = 5.0  # tolerances by which what the leap averages over may vary within it
+
+
+class _Linearised(NamedTuple):
+    """One step from the centre of a chart."""
+
+    drift: Vector
+    jacobian: Matrix
+    covariance: Matrix
+
+
+class _Leap(NamedTuple):
+    early: Vector  # the mean after a third of it
+    mean: Vector
+    spread: Matrix  # its covariance, if that of a step stayed as it is at the start
+    step_covariance: Matrix  # averaged over the leap
+    error: float  # as a share of what the tolerance allows; about in proportion to the length
+
+
+@outline
+def _linearise(
+    table: MomentTable, setting: Setting, chart: Chart, size: float, scratch: Pointer
+) -> _Linearised:
+    nudge = _NUDGE * (chart.centre[2] if setting.others else chart.radius)
+    drift, covariance = step_law(table, setting, chart, (0.0, 0.0), size, scratch)
+    jacobian = ZERO
+    for xi in (nudge, 0.0), (-nudge, 0.0), (0.0, nudge), (0.0, -nudge):
+        change = along(step_law(table, setting, chart, xi, size, scratch)[0], -1.0, drift)
+        column = change[0] * xi[0], change[0] * xi[1], change[1] * xi[0], change[1] * xi[1]
+        jacobian = plus(jacobian, 0.5 / (nudge * nudge), column)
+    return _Linearised(drift, jacobian, covariance)
+
+
+@inline
+def _worse(first: float, second: float) -> float:
+    """The larger, where NaN counts as infinite."""
+    return math.inf if math.isnan(first + second) else max(first, second)
+
+
+@outline
+def _probe(
+    table: MomentTable,
+    setting: Setting,
+    chart: Chart,
+    start: _Linearised,
+    span: _Span,
+    size: float,
+    scratch: Pointer,
+) -> tuple[Vector, Matrix, float]:
+    """Average the drift's remainder and a step's covariance over where a span ends.
+
+    Also return the error, as `_Leap` has it. Four points integrate cubics exactly.
+    """
+    mean, root = apply(span.push, start.drift), cholesky(span.spread)
+    length = dot(mean, mean)
+    per_length, per_noise = inverse(plus(span.spread, length, IDENTITY)), inverse(start.covariance)
+    remainder, covariance = (0.0, 0.0), ZERO
+    bending, varying = 0.0, _worse(length, span.spread[0] + span.spread[3])
+    for normal in (1.0, 0.0), (-1.0, 0.0), (0.0, 1.0), (0.0, -1.0):
+        xi = along(mean, math.sqrt(2), apply(root, normal))
+        drift, noise = step_law(table, setting, chart, xi, size, scratch)
+        missed = along(along(drift, -1.0, start.drift), -1.0, apply(start.jacobian, xi))
+        remainder, covariance = along(remainder, 0.25, missed), plus(covariance, 0.25, noise)
+        shift = apply(span.push, missed)
+        bending = _worse(bending, dot(shift, apply(per_length, shift)))
+        change = spectrum(times(per_noise, plus(noise, -1.0, start.covariance)))[1]
+        varying = _worse(varying, change * change)
+    error = _worse(
+        math.sqrt(math.sqrt(bending) / setting.tolerance),
+        math.sqrt(varying) / (_SLACK * setting.tolerance),
+    )
+    return remainder, covariance, error
+
+
+@outline
+def _plan_leap(
+    table: MomentTable,
+    setting: Setting,
+    chart: Chart,
+    start: _Linearised,
+    steps: int,
+    sizes: Vector,
+    scratch: Pointer,
+) -> _Leap:
+    """`sizes` are the step sizes after a third of the steps, and at the last."""
+    third = span_of(start.jacobian, start.covariance, steps // 3)
+    whole = span_of(start.jacobian, start.covariance, steps)
+    early, early_noise, early_error = _probe(table, setting, chart, start, third, sizes[0], scratch)
+    late, late_noise, late_error = _probe(table, setting, chart, start, whole, sizes[1], scratch)
+
+    slope = scaled(1 / (whole.steps - third.steps), along(late, -1.0, early))
+    force = along(along(start.drift, 1.0, early), -third.steps, slope)
+    growing = spectrum(start.jacobian)[0] * whole.steps  # beyond e-fold the remainder is no ramp
+    return _Leap(
+        apply(third.push, start.drift),
+        along(apply(whole.push, force), 1.0, apply(whole.ramp, slope)),
+        whole.spread,
+        plus(plus(ZERO, 0.75, early_noise), 0.25, late_noise),
+        _worse(_worse(early_error, late_error), growing),
+    )
+
+
+@inline
+def _landing(start: _Linearised, leap: _Leap, steps: int, normals: Vector) -> Vector:
+    spread = span_of(start.jacobian, leap.step_covariance, steps).spread
+    return along(leap.mean, 1.0, apply(cholesky(spread), normals))
+
+
+_SIGMAS = 5.0  # Brownian motion strays so far, in one direction, with probability 6e-7
+_ROUNDING = 1e-15  # a few units in the last place
+
+
+@inline
+def _envelope(
+    early: Vector, end: Vector, spread: Matrix, relaxations: float
+) -> tuple[float, float, float]:
+    """Bounds on a leap's whole path: the least and the most ξ₁, and the most |ξ₂|.
+
+    `early` is the mean after a third of it. Each relaxation time is a fresh chance to stray.
+    """
+    sigmas = math.sqrt(_SIGMAS**2 + 2 * math.log1p(relaxations))
+    first = abs(3 * early[0] - end[0]) / 2 + sigmas * math.sqrt(spread[0])
+    second = abs(3 * early[1] - end[1]) / 2 + sigmas * math.sqrt(spread[3])
+    return min(end[0], 0.0) - first, max(end[0], 0.0) + first, abs(end[1]) + second
+
+
+@outline
+def _share_of_gap(
+    chart: Chart, bounds: tuple[float, float, float], tracker: Tracker, level: float, shortest: int
+) -> float:
+    """How much of the way to the level a path within these bounds can go.
+
+    Exact steps that are lost in the rounding of m₁ would never get there, so a leap may always
+    go as far as the rounding errors of the `shortest` leap's steps.
+    """
+    direction, kept = tracker.direction, tracker.kept_bits
+    least, most, sideways = bounds
+    m1 = lowest = highest = chart.centre[0]
+    pole = -chart.radius / m1  # the ξ₁ at which |m₁| = 1
+    for first in least, most, min(max(pole, least), most):
+        for second in 0.0, sideways:
+            reached = point_at(chart, (first, second))[0]
+            lowest, highest = min(lowest, reached), max(highest, reached)
+    now = top = oriented(m1, direction, kept)
+    for reached in lowest, highest, min(max(0.0, lowest), highest):
+        top = max(top, oriented(reached, direction, kept))
+    return (top - now) / max(level - now, _ROUNDING * shortest * abs(level))
+
 
 # What came of trying to leap. The first three are the reasons for exact steps.
-LARGE_STEPS, HEAVY_TAILS, NO_ROOM, LEAPT = range(4)
+LARGE_STEPS, HEAVY_TAILS, TOO_NEAR, _LEAPT = range(4)
 
 _FEWEST_STEPS = 32  # in a leap
 _EDGEWORTH = 0.023  # a sum of n steps is this times kurtosis/n from normal, in Kolmogorov distance
@@ -50,7 +256,7 @@ def _size_at(rates: StepSizes, step: int, scratch: Pointer) -> float:
 
 
 @inline
-def _room(rates: StepSizes, tracker: Tracker, step: int) -> int:
+def _steps_to_next_stop(rates: StepSizes, tracker: Tracker, step: int) -> int:
     """The steps until the next record or change of schedule."""
     end = tracker.record_steps[count_up_to(tracker.record_steps, step)]
     piece = count_up_to(rates.starts, step)
@@ -58,7 +264,7 @@ def _room(rates: StepSizes, tracker: Tracker, step: int) -> int:
 
 
 @inline
-def _at_quiet_pole(table: Table, setting: Setting, chart: Chart) -> bool:
+def _at_quiet_pole(table: MomentTable, setting: Setting, chart: Chart) -> bool:
     quiet = table.quiet_north if chart.centre[0] > 0 else table.quiet_south
     return quiet and setting.noise2 == 0 and chart.radius < _RESTING_RADIUS
 
@@ -73,24 +279,24 @@ def _normals(words: Pointer) -> tuple[float, float]:
 
 @outline
 def _try_leap(
-    table: Table,
+    table: MomentTable,
     setting: Setting,
     rates: StepSizes,
     tracker: Tracker,
     memory: Memory,
     replica: int,
-    room: int,
+    longest: int,
     scratch: Pointer,
 ) -> int:
-    if room < _FEWEST_STEPS:
-        return NO_ROOM
+    if longest < _FEWEST_STEPS:
+        return TOO_NEAR
     step, overlaps = tracker.steps_done[replica], tracker.current[replica]
     chart = chart_at((overlaps[0], overlaps[1], overlaps[2]))
     size = _size_at(rates, step, scratch)
-    start = linearise(table, setting, chart, size, scratch)
+    start = _linearise(table, setting, chart, size, scratch)
     if _at_quiet_pole(table, setting, chart) and not start.drift[0] * chart.centre[0] > 0:
-        arrive_at(tracker, replica, step + room, *chart.centre)
-        return LEAPT
+        arrive_at(tracker, replica, step + longest, *chart.centre)
+        return _LEAPT
 
     fastest = spectrum(start.jacobian)[1]
     needed = _EDGEWORTH / setting.tolerance * rarity(table, setting, chart, size, scratch)
@@ -98,38 +304,38 @@ def _try_leap(
         return LARGE_STEPS
     if not fastest * _LEAPS_IN_MEMORY * needed < 1:
         return HEAVY_TAILS
-    if needed >= room:
-        return NO_ROOM
+    if needed >= longest:
+        return TOO_NEAR
 
     shortest = max(int(needed) + 1, _FEWEST_STEPS)
     wanted, level = memory.next_leap[replica], next_level(tracker, replica)
     while True:
-        steps = room if wanted >= room else max(int(wanted), shortest)
+        steps = longest if wanted >= longest else max(int(wanted), shortest)
         sizes = (
             _size_at(rates, step + steps // 3, scratch),
             _size_at(rates, step + steps - 1, scratch),
         )
-        leap = plan_leap(table, setting, chart, start, steps, sizes, scratch)
-        strain = leap.strain
-        if level < math.inf and strain < math.inf:
-            bounds = envelope(leap.early, leap.mean, leap.spread, fastest * steps)
-            strain = worse(strain, share_of_gap(chart, bounds, tracker, level, shortest))
-        if strain < 1:
+        leap = _plan_leap(table, setting, chart, start, steps, sizes, scratch)
+        error = leap.error
+        if level < math.inf and error < math.inf:
+            bounds = _envelope(leap.early, leap.mean, leap.spread, fastest * steps)
+            error = _worse(error, _share_of_gap(chart, bounds, tracker, level, shortest))
+        if error < 1:
             break
         if steps == shortest:
             memory.next_leap[replica] = 0.0
-            if leap.strain < 1:
-                return NO_ROOM
+            if leap.error < 1:
+                return TOO_NEAR
             return HEAVY_TAILS if shortest > _FEWEST_STEPS else LARGE_STEPS
-        wanted = steps * max((_AIM / strain) ** 2, 0.1)
+        wanted = steps * max((_AIM / error) ** 2, 0.1)
 
-    grown = steps * min(_AIM / strain, _MOST_GROWTH)
-    memory.next_leap[replica] = max(grown, wanted) if steps == room else grown
+    grown = steps * min(_AIM / error, _MOST_GROWTH)
+    memory.next_leap[replica] = max(grown, wanted) if steps == longest else grown
     memory.leaps[replica] += 1
     normals = _normals(address(memory.leap_stream[replica]))
-    m1, m2, q = point_at(chart, landing(start, leap, steps, normals))
+    m1, m2, q = point_at(chart, _landing(start, leap, steps, normals))
     arrive_at(tracker, replica, step + steps, m1, m2, abs(q))
-    return LEAPT
+    return _LEAPT
 
 
 @Kernel
@@ -144,13 +350,13 @@ def advance(arguments: Lanes) -> int:
             step = tracker.steps_done[replica]
             if step >= ends[member]:
                 break
-            room = _room(rates, tracker, step)
+            longest = _steps_to_next_stop(rates, tracker, step)
             outcome = _try_leap(
-                table, setting, rates, tracker, memory, replica, room, address(scratch)
+                table, setting, rates, tracker, memory, replica, longest, address(scratch)
             )
             spent += 1
-            if outcome != LEAPT:
-                stop, alone = step + min(room, max(_BURST // law.batch, 1)), members[member:][:1]
+            if outcome != _LEAPT:
+                stop, alone = step + min(longest, max(_BURST // law.batch, 1)), members[member:][:1]
                 _exact_steps(
                     (law, rates, tracker, memory.streams, alone, stop, exact_scratch, lane_owners)
                 )

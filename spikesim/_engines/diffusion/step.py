@@ -31,8 +31,7 @@ from .geometry import (
     scaled,
     tangent_part,
 )
-from .lookup import look_up
-from .table import Table
+from .moments import MomentTable, look_up
 
 
 class Setting(NamedTuple):
@@ -67,7 +66,7 @@ class Step(NamedTuple):
 
 
 @inline
-def _read(table: Table, here: Chart, found: Pointer) -> float:
+def _read(table: MomentTable, here: Chart, found: Pointer) -> float:
     return look_up(table, here.centre[0], here.radius, here.f[2], found)
 
 
@@ -141,7 +140,7 @@ def _coordinate(chart: Chart, axis: Point, xi: float, here: Chart) -> tuple[Vect
 
 @outline
 def step_law(
-    table: Table, setting: Setting, chart: Chart, xi: Vector, size: float, scratch: Pointer
+    table: MomentTable, setting: Setting, chart: Chart, xi: Vector, size: float, scratch: Pointer
 ) -> tuple[Vector, Matrix]:
     """The mean and covariance of the change in ξ over one step from ξ."""
     here = chart_at(point_at(chart, xi))
@@ -164,7 +163,9 @@ def step_law(
 
 
 @outline
-def rarity(table: Table, setting: Setting, here: Chart, size: float, scratch: Pointer) -> float:
+def rarity(
+    table: MomentTable, setting: Setting, here: Chart, size: float, scratch: Pointer
+) -> float:
     """About how many steps it takes to meet the rare samples that carry a step's variance.
 
     For V that is its kurtosis. W is quadratic in L, whose eighth moment may be infinite, so it

@@ -5,37 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from ..._model.neuron import Model
+from ..._model.problem import problem_of
 from ..._spec.arrays import Reals
 from ..._spec.description import label
 from ..._spec.display import brief
 from ..._spec.errors import SettingError
 from ..._spec.limits import MAX_STEPS
 from ..._spec.update_rule import elapsed_time
-from .._forecast import Question, spread_of
-from .._hermite import is_even
-from .._starts import as_start, draw_starts
-from .._text import count, row, typically
-from .flow import Flow
-from .integration import steps_at
-from .population import scores
-from .state import State, arrays_of
+from .._answers import Analysis, Question, Report, count, row, spread_of, typically
+from .._gaussian.hermite import sign_blind
+from .._state import arrays_of, as_initializer, full_layout
+from .flow import Flow, steps_at
+from .means import scores
 
 _DRAWS, _SAMPLED_DRAWS = 16, 8
 _TIME = 1000.0  # to which the flow is followed, unless the steps are given
 _LOOKS = 400  # spread evenly over six decades, so that a passage is dated to 3.5%
 
 
-def outlook(model: Any, starts: list[Any], question: Question) -> dict[str, Any]:
-    optimizer, steps = question.optimizer, question.steps
+def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
+    model, optimizer, steps = flow.model, question.optimizer, question.steps
     if steps is not None and optimizer is None:
         raise SettingError("steps mean nothing without a step size: give an optimizer too")
-    flow = Flow(model, optimizer, finite_step=True)
     total = elapsed_time(flow.rule.clock, np.array([MAX_STEPS if steps is None else steps]))[0]
     time = min(_TIME, total / 2) if steps is None else total
     last = steps_at(flow.rule, np.array([time]))[0] if steps is None else steps
     looks = np.append(0, last * np.geomspace(1e-6, 1, _LOOKS))
-    return {
+    facts = {
         "model": brief(model),
         "optimizer": optimizer and brief(optimizer),
         "method": flow.equations.method,
@@ -45,30 +41,28 @@ def outlook(model: Any, starts: list[Any], question: Question) -> dict[str, Any]
         "time": float(time),
         "starts": [_from(flow, start, looks, question) for start in starts],
     }
+    return Analysis(facts, _as_text(facts))
 
 
 def _headline(model: Any) -> str:
-    """What must reach the level. A `Model` at −v₀ has recovered only if that is as good as v₀."""
-    if not isinstance(model, Model):
-        return "alignment"
-    return (
-        "|m1|" if is_even(model.activation) or is_even(model.teacher or model.activation) else "m1"
-    )
+    """What must reach the level. A neuron at −v₀ has recovered only if that is as good as v₀."""
+    name, problem = full_layout(model).headline, problem_of(model)
+    if (
+        name == "m1"
+        and problem.teacher
+        and sign_blind(problem.student.activation, problem.teacher.link)
+    ):
+        return "|m1|"
+    return name
 
 
 def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str, Any]:
-    start = as_start(given)
-    if isinstance(start, tuple):
-        raise SettingError("here a start must be an initializer, such as Fixed or FixedOverlaps")
-    start.validate(flow.model)
+    start = as_initializer(flow.model, given)
     draws = _SAMPLED_DRAWS if flow.equations.sampled else _DRAWS
-    drawn = draw_starts(start, flow.model, draws, question.optimizer)
-    inside, rest = np.split(drawn.weights, [flow.problem.features.axes], -1)
-    firsts = State(inside, rest @ rest.mT, drawn.readout, drawn.bias)
     passages, finals, losses = np.empty((3, draws))
     name = _headline(flow.model)
-    for index in range(draws):
-        states = flow.path(firsts.take(index), 1e-6).at(looks)
+    for index, first in enumerate(flow.drawn_starts(start, draws)):
+        states = flow.path(first, 1e-6).at(looks)
         arrays = arrays_of(flow.model, states)
         headline = np.abs(arrays["m1"]) if name == "|m1|" else arrays[name]
         passages[index] = looks[headline >= question.level].min(initial=math.inf)
@@ -90,7 +84,7 @@ def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str,
     }
 
 
-def as_text(report: dict[str, Any]) -> str:
+def _as_text(report: Report) -> str:
     until = f"time {report['time']:,.6g}"
     until += f" ({count(report['steps'])} steps)" if report["optimizer"] else ""
     lines = [

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._spec.arrays import Reals
-from .._spec.checks import real, whole
-from .._spec.errors import SettingError
-from .._spec.limits import MAX_D
-from ._law import as_reals
+from ..._spec.arrays import Reals
+from ..._spec.checks import real, whole
+from ..._spec.errors import SettingError
+from ..._spec.limits import MAX_D
+from .._answers import as_reals
 
 
 def _positive(name: str, values: ArrayLike, *, or_zero: bool = True) -> Reals:

@@ -1,15 +1,23 @@
-"""Find what a quadrature must know about a function: its growth, its bandwidth and its kinks."""
+"""Rules for the mean of a function of a Gaussian, and how to find the rule that it needs.
 
+Polynomials get Gauss–Hermite nodes, which are exact; smooth functions an even grid, which converges
+exponentially; all others Gauss–Legendre panels that end at the kinks.
+"""
+
+import functools
+import json
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.polynomial import chebyshev
+from numpy.polynomial import chebyshev, hermite_e, legendre
 
-from .._model.activation import Activation, formula_of
-from .._spec.arrays import Reals
-from .._spec.errors import SpikesimError, in_one_line
-from ._law import NoAnswerError, remembered
+from ..._model.activation import Activation, formula_of
+from ..._spec.arrays import Reals
+from ..._spec.description import describe
+from ..._spec.errors import SpikesimError, in_one_line
+from .._answers import NoAnswerError
 
 _FARTHEST = 36  # standard deviations; the Gaussian density underflows soon after
 _NEGLIGIBLE = 1e-15
@@ -18,6 +26,64 @@ _MOST_NODES = 600  # of an even grid; a function that needs more is cheaper in p
 _MOST_EDGES = 64
 _FIT_NODES = chebyshev.chebpts2(17)
 _FIT = np.linalg.inv(chebyshev.chebvander(_FIT_NODES, 16))
+
+
+Rule = tuple[Reals, Reals]  # nodes and weights
+
+
+def density(x: Reals) -> Reals:
+    return np.exp(-(np.minimum(np.abs(x), 40) ** 2) / 2) / math.sqrt(2 * math.pi)
+
+
+@functools.cache
+def _legendre() -> Rule:
+    return legendre.leggauss(10)
+
+
+@functools.cache
+def gauss_hermite(degree: int) -> Rule:
+    """Nodes and weights for N(0, 1) that are exact up to this degree."""
+    x, weights = hermite_e.hermegauss(degree // 2 + 1)
+    return x, weights / weights.sum()
+
+
+def panels(cuts: Reals) -> Rule:
+    """Nodes and weights for N(0, 1) between sorted cuts, along the last axis."""
+    nodes, weights = _legendre()
+    half = np.diff(cuts)[..., None] / 2
+    x = cuts[..., :-1, None] + half * (1 + nodes)
+    shape = (*cuts.shape[:-1], -1)
+    return x.reshape(shape), (half * weights * density(x)).reshape(shape)
+
+
+def even_grid(reach: float, step: float) -> Rule:
+    count = math.ceil(reach / step)
+    x = step * (np.arange(-count, count) + 0.5)
+    return x, step * density(x)
+
+
+def even_cuts(reach: float, width: float) -> Reals:
+    return np.linspace(-reach, reach, math.ceil(2 * reach / width) + 1)
+
+
+def identity(function: Any) -> str:
+    """A cache key that changes when the function does."""
+    return json.dumps(describe(function), sort_keys=True)
+
+
+Value = TypeVar("Value")
+
+
+@functools.lru_cache(512)
+def _kept(key: Hashable) -> list[Any]:
+    return []
+
+
+def remembered(key: Hashable, compute: Callable[[], Value]) -> Value:
+    """`compute()`, or what it gave for this key before. The function itself is not kept."""
+    if not (found := _kept(key)):
+        found.append(compute())
+    return found[0]
 
 
 class Profile(NamedTuple):
@@ -52,7 +118,7 @@ def _profile(activation: Activation, std: float, factors: int) -> Profile:
         return Profile(8.5 + factors / 4, None, std * math.hypot(1, left))
     reach = _reach(activation, std, factors)
     x = _grid(reach)
-    values, density = evaluate(activation, std * x), np.exp(-x * x / 2)
+    values, bell = evaluate(activation, std * x), np.exp(-x * x / 2)
     if not np.isfinite(values).all():
         raise NoAnswerError(
             f"activation {str(activation)!r} cannot be integrated: it is not finite at "
@@ -60,12 +126,12 @@ def _profile(activation: Activation, std: float, factors: int) -> Profile:
         )
     bandwidth = 9.0  # of the density itself
     for power in sorted({1, 2, factors}):
-        weighted = (values * density ** (1 / power)) ** power
+        weighted = (values * bell ** (1 / power)) ** power
         spectrum = np.abs(np.fft.rfft(weighted))
         heard = np.flatnonzero(spectrum > 1e-13 * np.abs(weighted).sum())
         bandwidth = max(bandwidth, (heard.max(initial=0) + 2) * math.pi / reach)
     step = 2 * math.pi / bandwidth
-    size = math.sqrt(np.square(values * np.sqrt(density)).sum() / density.sum())
+    size = math.sqrt(np.square(values * np.sqrt(bell)).sum() / bell.sum())
     return Profile(reach, step if 2 * reach / step < _MOST_NODES else None, size)
 
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._spec.arrays import Reals
-from .expansions import Expander, Expansion
+from .hermite import Expander, Expansion
+from .quadrature import density
 
 # Each is the mean of sign(x + ε), for a normal ε of this variance.
 STEPS = {"sign": 0.0, "erf": 0.5, "scaled_erf": 1.0}
@@ -43,13 +44,13 @@ def has_closed_form(f: Expander, g: Expander) -> bool:
     )
 
 
-def product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, Reals]:
+def pair_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, Reals]:
     """E f(u)g(v) and a bound on its error. A series is cut off at this degree."""
     if closed := _closed_form(f, g):
         value = closed(f, g, covariance, slopes=False).value
         return value, np.zeros_like(value)
-    last = min(f.function.degree, g.function.degree)
-    degree, rho = degree if last == math.inf else int(last), _correlation(f, g, covariance)
+    degree, ends = _last_term(f, g, degree)
+    rho = _correlation(f, g, covariance)
     first: Expansion = f.expansion(degree)
     second: Expansion = g.expansion(degree)
     value = np.zeros_like(rho)
@@ -57,7 +58,7 @@ def product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, 
         value = value * rho + _outer(first.coefficients[..., n], second.coefficients[..., n])
     error = _outer(first.error, np.sqrt(second.mean_square))
     error = error + _outer(np.sqrt(first.mean_square), second.error)
-    if last < math.inf:
+    if ends:
         return value, error
     cut_off = np.abs(rho) ** (degree + 1) * np.sqrt(_outer(first.tail, second.tail))
     if f is g:
@@ -66,12 +67,11 @@ def product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, 
     return value, error + cut_off
 
 
-def slopes(f: Units, g: Units, covariance: Reals, degree: int) -> Slopes:
+def pair_slopes(f: Units, g: Units, covariance: Reals, degree: int) -> Slopes:
     """Every series is cut off alike, so that a student equal to its teacher is at rest."""
     if closed := _closed_form(f, g):
         return closed(f, g, covariance, slopes=True)
-    last = min(f.function.degree, g.function.degree)
-    degree, rho = degree if last == math.inf else int(last), _correlation(f, g, covariance)
+    degree, rho = _last_term(f, g, degree)[0], _correlation(f, g, covariance)
     a, b = f.expansion(degree).coefficients, g.expansion(degree).coefficients
     da, roots = f.expansion(degree + 1, True).coefficients, np.sqrt(np.arange(1, degree + 2))
     powers = np.vander(rho.ravel(), degree + 1, increasing=True).reshape(*rho.shape, -1)
@@ -87,6 +87,12 @@ def slopes(f: Units, g: Units, covariance: Reals, degree: int) -> Slopes:
     )
 
 
+def _last_term(f: Units, g: Units, degree: int) -> tuple[int, bool]:
+    """Its degree, and whether the series ends there by itself."""
+    last = min(f.function.degree, g.function.degree)
+    return (degree, False) if last == math.inf else (int(last), True)
+
+
 def _closed_form(f: Units, g: Units) -> Any:
     kinds = {f.function.kind, g.function.kind}
     return _two_steps if kinds <= STEPS.keys() else _two_hinges if kinds == {"hinge"} else None
@@ -98,10 +104,6 @@ def _outer(first: Reals, second: Reals) -> Reals:
 
 def _correlation(f: Units, g: Units, covariance: Reals) -> Reals:
     return (covariance / np.sqrt(_outer(f.variance, g.variance))).clip(-1, 1)
-
-
-def _density(x: Reals) -> Reals:
-    return np.exp(-(np.minimum(np.abs(x), 40) ** 2) / 2) / math.sqrt(2 * math.pi)
 
 
 def _sine(rho: Reals) -> Reals:
@@ -137,8 +139,8 @@ def _two_steps(f: Units, g: Units, covariance: Reals, slopes: bool) -> Slopes:
         return Slopes(value, *[np.zeros_like(value)] * 3)
     sine = _sine(rho)
     given = (k - rho * h) / sine  # v's mean where u is 0, in deviations
-    slope = 2 * _density(h) * erf(given / math.sqrt(2))
-    peak = 4 * _density(h) * _density(given) / sine
+    slope = 2 * density(h) * erf(given / math.sqrt(2))
+    peak = 4 * density(h) * density(given) / sine
     return Slopes(value, slope / np.sqrt(first), -(h * slope + rho * peak) / first, peak / scale)
 
 
@@ -156,9 +158,9 @@ def _two_hinges(f: Units, g: Units, covariance: Reals, slopes: bool) -> Slopes:
             h, k = side * mean[..., :, None] / std, other_side * g.mean[..., None, :] / other_std
             rho = side * other_side * correlation
             given, chance = (k - rho * h) / sine, _both_positive(h, k, rho)
-            on_kink = _density(h) * ndtr(given)
-            slope = k * chance + _density(k) * ndtr((h - rho * k) / sine) + rho * on_kink
-            curvature = sine * (_density(h) * _density(given) + given * on_kink)
+            on_kink = density(h) * ndtr(given)
+            slope = k * chance + density(k) * ndtr((h - rho * k) / sine) + rho * on_kink
+            curvature = sine * (density(h) * density(given) + given * on_kink)
             total += (weight * other_weight) * np.array(
                 [
                     (h * slope + curvature + rho * chance) * (std * other_std),

@@ -1,4 +1,4 @@
-"""Which starts the plain flow takes to the optimum."""
+"""The flow from many starts at once: which reach the optimum, and when they pass a level."""
 
 import math
 from typing import Any
@@ -6,19 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._model.neuron import Model
-from .._spec.arrays import Flags, Reals
-from ._fixed_points import FixedPoint, fixed_points_of
-from ._landscape import Landscape
-from ._law import NoAnswerError, Points
-from ._loss import landscape_of
-from ._roots import clustered
-
-Indices = NDArray[np.int_]
+from ..._model.neuron import Model
+from ..._spec.arrays import Flags, Reals
+from ..._spec.limits import MAX_STEPS
+from ..._spec.update_rule import FROZEN, Pieces, elapsed_time, size_at
+from .._answers import NoAnswerError
+from .fixed_points import FixedPoint, clustered, fixed_points_of
+from .flow import Path, Point
+from .landscape import Landscape, landscape_of
+from .law import Points
 
 _ARRIVED = 1e-3  # the distance from a stable point at which a path belongs to it
 _MOST_ROUNDS = 2000
 _CHUNK = 2**13
+_MOST_PASSAGE_ROUNDS = 5000
+_GAMMA = 1 / (2 + math.sqrt(2))
+
+
+_Indices = NDArray[np.int_]
 
 
 def in_basin(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
@@ -44,7 +49,7 @@ def basin_of(landscape: Landscape, m1: Reals, m2: Reals) -> Flags:
     return destinations(landscape, m1, m2) >= 0
 
 
-def destinations(landscape: Landscape, m1: Reals, m2: Reals) -> Indices:
+def destinations(landscape: Landscape, m1: Reals, m2: Reals) -> _Indices:
     """Which optimum each point flows to, counted from the largest m₁ down, or −1 for none."""
     rests = fixed_points_of(landscape)
     if landscape.law.one_dimensional:
@@ -56,7 +61,7 @@ def destinations(landscape: Landscape, m1: Reals, m2: Reals) -> Indices:
     return found
 
 
-def _between_rests(rests: list[FixedPoint], m1: Reals) -> Indices:
+def _between_rests(rests: list[FixedPoint], m1: Reals) -> _Indices:
     """In one dimension a minimum attracts everything up to the next fixed points."""
     places = np.array([rest.m1 for rest in rests])
     found = np.full(len(m1), -1)
@@ -66,13 +71,13 @@ def _between_rests(rests: list[FixedPoint], m1: Reals) -> Indices:
     return found
 
 
-def _follow(landscape: Landscape, rests: list[FixedPoint], m1: Reals, m2: Reals) -> Indices:
+def _follow(landscape: Landscape, rests: list[FixedPoint], m1: Reals, m2: Reals) -> _Indices:
     """Integrate all points side by side, each until its destination is known."""
     optima = np.array([(rest.m1, rest.m2) for rest in rests if rest.optimal])
     # The loss only falls, so below that of every other fixed point an optimum is certain.
     lowest_other = min(rest.loss for rest in rests if not rest.optimal)
     certain = lowest_other - max(1e-6 * (lowest_other - rests[0].loss), landscape.resolution)
-    slow_line, paths = SlowLine(landscape), Paths(landscape, m1, m2)
+    slow_line, paths = _SlowLine(landscape), _Paths(landscape, m1, m2)
     found, members = np.full(len(m1), -1), np.arange(len(m1))
     for _ in range(_MOST_ROUNDS):
         state = paths.state
@@ -103,7 +108,70 @@ def _at_rest(rests: list[FixedPoint], state: Reals) -> Flags:
     return found
 
 
-class SlowLine:
+def passage_times(
+    landscape: Landscape,
+    starts: Reals,
+    level: float | Reals,
+    d: int,
+    sizes: Pieces = FROZEN,
+    batch: int = 1,
+) -> Reals:
+    """For each column (m₁, m₂), to about 1%, or infinity. Step sizes add their drift."""
+    begins, strengths = _staircase(sizes, d / (2 * batch))
+    ends, chance = np.append(begins[1:], math.inf), 1 / math.sqrt(d)
+    columns = np.vstack([starts, np.broadcast_to(level, starts.shape[1])])
+    columns[1] *= not landscape.law.one_dimensional
+    distinct, places = np.unique(columns, axis=1, return_inverse=True)
+    starts, levels = distinct[:2], distinct[2]
+    # The plain flow would never leave the rim, as SGD does at once.
+    inside = starts * np.minimum(1, (1 - 1e-6) / np.maximum(np.hypot(*starts), 0.5))
+    patience = begins[-1] + Path(landscape, (chance / 10, 0)).patience()
+    origin_rests = landscape.origin_rests
+    reached = np.abs if landscape.law.sign_blind else np.positive
+
+    found = np.where(reached(starts[0]) >= levels, 0, math.inf)
+    members = np.flatnonzero(found)
+    tolerance = 5e-4 if len(levels) > 1 else 1e-5  # drawn starts scatter far more than that
+    paths = _Paths(landscape, inside[0, members], inside[1, members], tolerance, chance)
+    for _ in range(_MOST_PASSAGE_ROUNDS):
+        if not len(members):
+            return found[places.ravel()]
+        began, before = paths.time, reached(paths.state[0])
+        piece = np.searchsorted(begins, began, "right") - 1
+        paths.strength = strengths[piece]
+        paths.step = np.minimum(paths.step, ends[piece] * (1 + 1e-12) - began)
+        paths.advance(1)
+        after = reached(paths.state[0])
+        won = after >= levels[members]
+        part = (levels[members] - before)[won] / (after - before)[won]
+        found[members[won]] = began[won] + part * (paths.time - began)[won]
+        erased = origin_rests & (np.hypot(*paths.state[:2]) < chance / 100) & (after < before)
+        going = ~(won | erased | paths.stalled | (paths.time > patience))
+        members = members[going]
+        paths.keep(going)
+    m1, m2 = starts[:, members[0]]
+    raise NoAnswerError(f"the flow from (m1, m2) = ({m1:.6g}, {m2:.6g}) does not settle")
+
+
+def _staircase(sizes: Pieces, per_size: float) -> tuple[Reals, Reals]:
+    """The times at which the drift's strength changes, and its values. A decay goes in tenths."""
+    steps = {start for start, _, _ in sizes}
+    for start, _, power in sizes:
+        growth = np.arange(100) * 0.1 / power if power else np.empty(0)
+        steps |= set(map(int, start * np.exp(growth[growth < math.log(MAX_STEPS / max(start, 1))])))
+    first = sorted(steps)
+    middles = [(a + b - 1) // 2 for a, b in zip(first, [*first[1:], first[-1] + 1], strict=True)]
+    strengths = [per_size * size_at(sizes, step) for step in middles]
+    return elapsed_time(sizes, np.array(first)), np.array(strengths)
+
+
+def median_passer(starts: Reals, times: Reals) -> Point:
+    """Of the starts that reach the level, the one that takes the median time."""
+    m1, m2 = starts[:, np.argsort(times)[(np.isfinite(times).sum() - 1) // 2]].tolist()
+    return m1, m2
+
+
+class _SlowLine:
     """A short cut along the line orthogonal to the spike.
 
     Where the flow crawls along it, only its direction matters. Explicit steps there would be as
@@ -119,7 +187,7 @@ class SlowLine:
         slow = np.abs(beta) * law.eta2 < 0.02 * law.lam * pull
         straight = np.abs(beta) * (1 + law.lam) * law.eta1**2 < 0.1 * law.eta2 * pull
         self.crawls = slow & straight & (np.abs(places) < 0.99)
-        origin_rests = abs(landscape.slopes(landscape.at(0.0, 0.0))[1]) <= landscape.resolution
+        origin_rests = landscape.origin_rests
         # From each place: where the crawl ends, and whether that is a fixed point.
         self.exits, self.rests = np.arange(len(places)), self.crawls & (heading == 0)
         for way in 1, -1:
@@ -149,10 +217,7 @@ class SlowLine:
         return resting
 
 
-_GAMMA = 1 / (2 + math.sqrt(2))
-
-
-class Paths:
+class _Paths:
     """Many paths side by side, each with its own step size, on unit vectors (m₁, m₂, q).
 
     A spike makes the flow stiff, and SciPy's stiff solvers take one path at a time. This is

@@ -1,0 +1,1 @@
+"""Means of functions of Gaussian variables, and the limits of PCA."""

@@ -1,0 +1,196 @@
+"""All that theory needs to know of a student: from a result's variables, or from an initializer."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._model.data import Table
+from .._model.layout import Layout, layout_of
+from .._model.problem import Problem, changed_law, problem_of
+from .._plugins.registry import as_part
+from .._spec.arrays import Reals
+from .._spec.errors import SettingError
+from .._spec.part import kind_of
+from ._answers import NoAnswerError
+
+# The variables of a record that a `State` is made from.
+STATE_VARIABLES = "m1", "m2", "q", "norm", "overlap", "spike_overlap", "gram", "readout", "bias"
+A_RECORD = "a record of a run, such as ds.isel(replica=0, step=0); a network's needs Gram()"
+
+
+class State(NamedTuple):
+    """Its arrays may have leading axes, for many students at once.
+
+    A mean gradient has the same form, with gⱼ·wₗ as its `outside`.
+    """
+
+    inside: Reals  # each neuron's coordinates in the frame
+    outside: Reals  # wⱼ·wₗ for their parts outside the frame
+    readout: Reals
+    bias: Reals
+
+    @property
+    def gram(self) -> Reals:
+        return self.inside @ self.inside.mT + self.outside
+
+    @property
+    def norm(self) -> Reals:
+        return np.sqrt(np.maximum((self.inside**2).sum(-1) + diagonal(self.outside), 0))
+
+    def take(self, index: Any) -> "State":
+        return State(*(np.ascontiguousarray(part[index]) for part in self))
+
+    def is_symmetric(self, rank: int) -> bool:
+        """Whether two neurons are alike, or a neuron or a direction has no overlap at all.
+
+        The flow may keep such a symmetry for ever, where a run soon breaks it.
+        """
+        overlap = np.abs(self.inside[:, :rank]).round(12)
+        neurons = np.column_stack([overlap, np.abs(self.readout), np.abs(self.bias)])
+        alike = len(np.unique(neurons, axis=0)) < len(neurons)
+        return alike or not (overlap.any(0).all() and overlap.any(1).all())
+
+    def on_sphere(self, radius: Any = 1.0) -> "State":
+        norm = (self.norm / radius)[..., None]
+        return self._replace(inside=self.inside / norm, outside=self.outside / (norm * norm.mT))
+
+
+def diagonal(matrices: Reals) -> Reals:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def gaussian_problem(model: Any) -> Problem:
+    """The model taken apart, or a refusal if its data are not the built-in Gaussian ones."""
+    if kind_of(model) != "model" or isinstance(model, type):
+        raise SettingError(f"model must be a Model, a Network or an Autoencoder, not {model!r}")
+    if reason := changed_law(model):
+        raise NoAnswerError(f"theory holds for the built-in Gaussian law only, and {reason}")
+    if isinstance((problem := problem_of(model)).data, Table):
+        raise NoAnswerError("theory needs Gaussian features, and a Table brings its own")
+    return problem
+
+
+def full_layout(model: Any) -> Layout:
+    """What a run of the model records with `Gram()`."""
+    return layout_of(model, False, {"gram": True})
+
+
+def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
+    """From the variables of a result, `gram` among them for a network."""
+    if "m1" in arrays:
+        m1, m2, q, norm = (np.asarray(arrays[name], float) for name in ("m1", "m2", "q", "norm"))
+        inside, one = np.stack([norm * m1, norm * m2], -1), np.ones((*norm.shape, 1))
+        return State(inside[..., None, :], (norm * q)[..., None, None] ** 2, one, 0 * one)
+    features, inside = problem_of(model).features, np.ascontiguousarray(arrays["overlap"], float)
+    along, across = np.split(features.spikes, [features.rank], axis=1)
+    if across.size:
+        beyond = (arrays["spike_overlap"] - inside @ along.T) @ np.linalg.pinv(across).T
+        inside = np.concatenate([inside, beyond], -1)
+    one = np.ones(inside.shape[:-1])
+    readout, bias = one * arrays.get("readout", 1.0), one * arrays.get("bias", 0.0)
+    return State(inside, arrays["gram"] - inside @ inside.mT, readout, bias)
+
+
+def arrays_of(model: Any, state: State) -> dict[str, Reals]:
+    """The variables that a run would record."""
+    problem, norm = problem_of(model), state.norm
+    scale = np.divide(1, norm, out=np.zeros_like(norm), where=norm > 0)[..., None]
+    if "m1" in full_layout(model).offsets():
+        m1, m2 = np.moveaxis((state.inside * scale)[..., 0, :], -1, 0)
+        q = (np.sqrt(np.maximum(state.outside, 0)) * scale)[..., 0, 0]
+        return {"m1": m1, "m2": m2, "q": q, "norm": norm[..., 0]}
+    found = {"overlap": state.inside[..., : problem.features.rank]}
+    if len(problem.features.lam):
+        found["spike_overlap"] = state.inside @ problem.features.spikes.T
+    cosines = np.abs(found["overlap" if problem.teacher else "spike_overlap"]) * scale
+    found |= {"alignment": np.minimum(cosines.max(-2).min(-1), 1), "norm": norm, "gram": state.gram}
+    return found | ({"readout": state.readout, "bias": state.bias} if problem.loss else {})
+
+
+def is_record(start: Any) -> bool:
+    return hasattr(start, "data_vars")
+
+
+def recorded_state(model: Any, record: Any) -> State:
+    """From one record of a Dataset, which a user has chosen."""
+    student, layout = problem_of(model).student, full_layout(model)
+    shapes = {array.name: array.shape for array in layout.arrays if array.name in STATE_VARIABLES}
+    arrays: dict[str, Any] = {"norm": np.ones(shapes["norm"])}
+    if not (student.readout_std or student.bias_std):
+        arrays |= {"readout": student.readout, "bias": student.bias}
+    arrays |= {name: variable.values for name, variable in record.data_vars.items()}
+    if student.width == 1:
+        arrays.setdefault("gram", arrays["norm"][..., None] ** 2)
+    for name, shape in shapes.items():
+        if name not in arrays or np.shape(arrays[name]) != shape:
+            has = f"has the shape {np.shape(arrays[name])}" if name in arrays else "is missing"
+            raise SettingError(
+                f"the start's {name} {has}, and this model needs the shape {shape}: pass {A_RECORD}"
+            )
+        if not np.isfinite(arrays[name]).all():
+            raise SettingError(f"the start's {name} is not finite: pass a record that was reached")
+    state = state_of(model, {name: arrays[name] for name in shapes})
+    if np.linalg.eigvalsh(state.outside)[0] < -1e-6 * state.norm.max() ** 2:
+        raise SettingError("no vectors have the start's overlaps: is it a record of this model?")
+    return state
+
+
+def unit_neurons(start: State) -> State:
+    if np.abs(start.norm - 1).max() > 1e-6:
+        raise SettingError(
+            "this flow keeps each neuron at length 1, and the start gives another length. "
+            "Start with unit neurons, or pass SGD as the optimizer."
+        )
+    return start
+
+
+class Limit(NamedTuple):
+    """Where an initializer starts as d grows, without the overlaps of order 1/√d that it draws."""
+
+    inside: Reals
+    gram: Reals
+    certain: bool  # if not, chance picks the neurons' directions, their order or their signs
+
+
+@functools.singledispatch
+def limit_overlaps(initializer: Any, problem: Problem) -> Limit | None:
+    """None if it is not known. The layer of the initializers registers theirs."""
+    return None
+
+
+@functools.singledispatch
+def draw_starts(
+    initializer: Any, model: Any, count: int, optimizer: Any = None, seed: int = 0
+) -> State:
+    """Starts as a run draws them, along the first axis. The initializers' layer registers how."""
+    raise SettingError(f"start must be a spikesim.Initializer, not {initializer!r}")
+
+
+def as_initializer(model: Any, start: Any) -> Any:
+    if not (isinstance(start, str) or kind_of(start)):
+        raise SettingError(
+            f"here a start must be an initializer, such as Fixed or FixedOverlaps, not {start!r}"
+        )
+    start = as_part("start", start, "initializer")
+    start.validate(model)
+    return start
+
+
+def limit_of(model: Any, initializer: Any) -> Limit | None:
+    # A subclass may draw other starts than its base does.
+    lineage = type(initializer).__mro__
+    owner = next(cls for cls in lineage if vars(cls).keys() & {"overlaps", "vector"})
+    known = owner in limit_overlaps.registry
+    return limit_overlaps(initializer, problem_of(model)) if known else None
+
+
+def limit_gram(model: Any, initializer: Any) -> Reals:
+    """For a result that did not record it."""
+    if limit := limit_of(model, initializer):
+        return limit.gram
+    raise NoAnswerError(
+        "the flow needs the neurons' overlaps with each other at the start: add Gram() to the "
+        "observers"
+    )
