@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ._model import builtin_activations, losses
+from ._model import activation, losses
 from ._model.network import Autoencoder, Network
 from ._model.neuron import Model
 from ._training.earlier import FromRun, Pretrained, Transfer
@@ -12,23 +12,10 @@ from ._training.optimizers import SGD, Adam, SphericalSGD
 from ._training.population import PopulationLoss, TestLoss
 from .hookspecs import hookimpl
 
-# No plugin may take a name that was built in as soon as its kind was. Later ones are not listed
-# here, so that they step aside for a plugin that had the name first.
-_FIRST_NAMES = {
-    "activation": "linear square abs relu leaky_relu tanh erf sigmoid softplus gelu "
-    + " ".join(f"hermite{degree}" for degree in range(1, 9)),
-    "loss": "square correlation absolute huber logistic hinge",
-    "model": "model",
-    "initializer": "uniform fixed pca transfer from_run",
-    "optimizer": "spherical_sgd",
-    "observer": "first_passage population_loss spike_overlap",
-}
-RESERVED = {(kind, name) for kind, names in _FIRST_NAMES.items() for name in names.split()}
-
 
 @hookimpl
 def spikesim_activations() -> list[Any]:
-    return builtin_activations.built_in()
+    return activation.built_in()
 
 
 @hookimpl

@@ -87,7 +87,7 @@ def assert_same_law(
 
 
 def check_plugin(plugin: Any) -> None:
-    """The module's or object's hooks are well formed, and offer no name twice or of a built-in."""
+    """The module's or object's hooks are well formed, and offer no name twice."""
     fresh = Registry()
     fresh.load_built_in()
     try:

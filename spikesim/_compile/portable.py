@@ -1,15 +1,16 @@
 """Prepare a user's plain function, and the helpers that it calls, for numba."""
 
-import contextlib
+import dis
 import functools
 import math
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
+from .._spec.fingerprint import names_in, rebound, variables
 from . import elementary
 from .jit import OPTIONS, inline
 
@@ -36,45 +37,24 @@ def _stand_ins() -> dict[int, Any]:
     return {id(known): own for known, own in [*pairs, (np.where, _where), (np.clip, _clip)]}
 
 
-def is_plain(value: Any) -> bool:
+def _is_plain(value: Any) -> bool:
     if not isinstance(value, types.FunctionType):
         return False
     return (value.__module__ or "").partition(".")[0] not in ("numpy", "scipy", "numba")
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+def _members(module: types.ModuleType, names: Collection[str]) -> dict[str, Any]:
+    return {name: vars(module)[name] for name in sorted(names) if name in vars(module)}
 
 
-def _globals(function: Any) -> dict[str, Any]:
-    scope = function.__globals__
-    return {name: scope[name] for name in _names(function.__code__) if name in scope}
-
-
-def captured(function: Any) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        value = None
-        with contextlib.suppress(ValueError):  # a variable that is not yet assigned
-            value = cell.cell_contents
-        yield value
-
-
-def _members(module: types.ModuleType, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: vars(module)[name] for name in names if name in vars(module)}
-
-
-def identity(value: Any, names: tuple[str, ...] = (), seen: tuple[int, ...] = ()) -> Any:
+def identity(value: Any, names: Collection[str] = (), seen: tuple[int, ...] = ()) -> Any:
     """A key that changes whenever anything that numba would freeze into the code does."""
     if id(value) in seen:
         return seen.index(id(value))
     seen = (*seen, id(value))
-    if is_plain(value):
-        names = tuple(_names(value.__code__))
-        reached = (*_globals(value).values(), *captured(value), value.__defaults__)
-        return value.__code__, identity(reached, names, seen)
+    if _is_plain(value):
+        reached = (*variables(value).values(), value.__defaults__)
+        return value.__code__, identity(reached, names_in(value), seen)
     if isinstance(value, types.ModuleType):
         return value.__name__, identity(tuple(_members(value, names).values()), names, seen)
     if isinstance(value, tuple):
@@ -99,7 +79,7 @@ class _Same:
         return id(self.value)
 
 
-def portable(value: Any, in_lanes: bool, names: tuple[str, ...] = (), depth: int = 0) -> Any:
+def portable(value: Any, in_lanes: bool, names: Collection[str] = (), depth: int = 0) -> Any:
     """A copy of the value that compiled code can use. The original is left as it is."""
     if depth > 16:
         raise RecursionError("it calls itself")
@@ -116,13 +96,61 @@ def portable(value: Any, in_lanes: bool, names: tuple[str, ...] = (), depth: int
         }
         vars(module).update(ported)
         return module if any(ported[name] is not members[name] for name in members) else value
-    if not is_plain(value):
+    if not _is_plain(value):
         return value
-    port = functools.partial(
-        portable, in_lanes=in_lanes, names=tuple(_names(value.__code__)), depth=depth + 1
-    )
-    scope = {name: port(item) for name, item in _globals(value).items()}
-    cells = tuple(types.CellType(port(item)) for item in captured(value))
-    scope["__name__"] = __name__
-    copy = types.FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells)
+    copy = rebound(value, lambda item: portable(item, in_lanes, names_in(value), depth + 1), {})
+    copy.__module__ = copy.__globals__["__name__"] = __name__
     return numba.njit(forceinline=True, boundscheck=True, **OPTIONS)(copy)
+
+
+class Member(NamedTuple):
+    """A function, as its family and its own numbers."""
+
+    family: Any  # takes the function's arguments, and then the numbers
+    numbers: tuple[float, ...]
+
+
+def _kind(value: Any, has_powers: bool) -> str | None:
+    """What turns the float64 back into the value, or None for one that is better left constant."""
+    is_whole = isinstance(value, int | np.int64) and not isinstance(value, bool)
+    if not (isinstance(value, float) or (is_whole and abs(value) < 2**53)):
+        return None
+    if has_powers and 2 * value % 1 == 0:  # such a power is far quicker as a constant
+        return None
+    return "int" if is_whole else "float"
+
+
+def split(function: Any, arguments: int) -> Member:
+    """Make arguments of the numbers that it has captured, so that a family compiles once."""
+    if not _is_plain(function) or function.__code__.co_argcount < arguments:
+        return Member(function, ())
+    code, numbers = function.__code__, []
+    constants: dict[str, Any] = {}
+    words = [instruction.argrepr for instruction in dis.get_instructions(code)]
+    has_powers = any(word.startswith("**") or "pow" in word for word in words)
+
+    def passed(value: Any) -> str:
+        if kind := _kind(value, has_powers):
+            numbers.append(float(value))
+            return f"{kind}(_number{len(numbers) - 1}_)"
+        constants[name := f"_constant{len(constants)}_"] = value
+        return name
+
+    given = [f"_argument{k}_" for k in range(arguments)]
+    defaults = (function.__defaults__ or ())[::-1][: code.co_argcount - arguments][::-1]
+    call = ", ".join([*given, *map(passed, defaults)])
+    scope = variables(function)
+    lines = [f"    {name} = {passed(scope.get(name))}" for name in code.co_freevars]
+    if not numbers:
+        return Member(function, ())
+    # Python has no other way to give a code object a closure that numba will read at run time.
+    lines = [
+        f"def family({', '.join(given + [f'_number{k}_' for k in range(len(numbers))])}):",
+        *lines,
+        f"    def member(): return [{', '.join(code.co_freevars)}]",
+        f"    return member({call})",
+    ]
+    outer = compile("\n".join(lines), "<family>", "exec").co_consts[0]
+    inner = (code if isinstance(each, types.CodeType) else each for each in outer.co_consts)
+    family = outer.replace(co_consts=tuple(inner))
+    return Member(types.FunctionType(family, function.__globals__ | constants), tuple(numbers))

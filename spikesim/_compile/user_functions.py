@@ -16,13 +16,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from .._model import probing
-from .._model.activation import Activation
-from .._model.functions import Link, known_points
+from .._model.teacher import Link
 from .._spec.part import kind_of
 from .abi import SIGNATURE, Function
-from .families import Member, split
 from .jit import OPTIONS, inline
-from .portable import identity, portable
+from .portable import Member, identity, portable, split
 from .simd import Pointer
 
 _REALS = ctypes.POINTER(ctypes.c_double)
@@ -37,14 +35,11 @@ _families: dict[Any, Any] = {}  # a numba cfunc, or the reason why there can be 
 
 def compile_function(function: Any) -> Function | str:
     """Its address and numbers, or the reason why it cannot be compiled."""
-    key = identity((function.f, function.df)), _points(function).shape, kind_of(function)
+    key = identity((function.f, function.df)), function.points.shape, kind_of(function)
     with _lock:
         if key not in _known:
-            # Checks again, since the functions may read variables that have changed since.
-            if isinstance(function, Activation):
-                Activation(function.name, function.f, function.df)
             whole = [Member(function.f, ()), Member(function.df, ())]
-            parted = [split(each.family, len(_points(function))) for each in whole]
+            parted = [split(each.family, len(function.points)) for each in whole]
             for (f, df), in_lanes in (parted, True), (whole, True), (whole, False):
                 _known[key] = _attempt(function, f, df, in_lanes)
                 if isinstance(_known[key], Function):
@@ -52,13 +47,8 @@ def compile_function(function: Any) -> Function | str:
         return _known[key]
 
 
-def _points(function: Any) -> Any:
-    """Where it is known to work: a row for each argument."""
-    return probing.GRID[None] if isinstance(function, Activation) else known_points(function)
-
-
 def _attempt(function: Any, f: Member, df: Member, in_lanes: bool) -> Function | str:
-    key = identity((f.family, df.family)), _points(function).shape, kind_of(function), in_lanes
+    key = identity((f.family, df.family)), function.points.shape, kind_of(function), in_lanes
     if key not in _families:
         try:
             with warnings.catch_warnings():
@@ -73,7 +63,7 @@ def _attempt(function: Any, f: Member, df: Member, in_lanes: bool) -> Function |
 
 
 def _compile(function: Any, f: Member, df: Member, in_lanes: bool) -> Any:
-    others = _strided(len(_points(function)) - 1)
+    others = _strided(len(function.points) - 1)
     value = _total(portable(f.family, in_lanes)), _strided(len(f.numbers))
     if isinstance(function, Link):
         fill_both = _nothing
@@ -184,7 +174,7 @@ def evaluate_at(address: int, parameters: Any, x: Any, wanted: bool = True) -> t
 
 
 def _matches_python(compiled: Function, function: Any) -> bool:
-    points = _points(function)
+    points = function.points
     values, slopes = evaluate_at(*compiled, points, bool(function.df))
     with np.errstate(all="ignore"):
         same = probing.agree(values, function(*points))
@@ -197,7 +187,7 @@ class PythonCallback:
     """Evaluates a function in Python for a kernel. An exception waits in `error`."""
 
     def __init__(self, function: Any) -> None:
-        self.function, self._arguments = function, len(_points(function))
+        self.function, self._arguments = function, len(function.points)
         self.error: BaseException | None = None
         self._callback = _CALLBACK(self._block)
         self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0

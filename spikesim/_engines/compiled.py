@@ -11,7 +11,7 @@ from .._compile.jit import inline
 from .._compile.simd import Pointer
 from .._compile.user_functions import PythonCallback, compile_function
 from .._model.activation import formula_of
-from .._plugins.blame import blame, source_of
+from .._plugins.registry import blame, source_of
 from .._spec.arrays import Arrays, Integers, Reals
 from .._spec.update_rule import Pieces
 from .._training.experiment import Experiment

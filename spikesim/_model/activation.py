@@ -1,4 +1,4 @@
-"""The `Activation` class."""
+"""Activations: the class, and the built-in ones in NumPy. The engines hold them in lanes too."""
 
 import functools
 import math
@@ -7,21 +7,22 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._plugins.registry import build_part
 from .._spec.arrays import Reals
-from .._spec.checks import flag, plain_params, real, whole
-from .._spec.description import describe
-from .._spec.errors import SettingError, notify
+from .._spec.checks import flag, real, whole
+from .._spec.errors import SettingError
 from .._spec.limits import MAX_DEGREE
-from .._spec.notation import parse, spell
+from .._spec.notation import parse, parse_value
 from . import probing
+from .functions import Formula, Function, native
 
 
 @attrs.frozen(eq=False, repr=False)
-class Activation:
+class Activation(Function):
     """A function of one number, used as the student or as the teacher.
+
+    It keeps its own copy of the variables that `f` and `df` read, as they are when it is made.
 
     Args:
         name: What results call it.
@@ -36,38 +37,15 @@ class Activation:
 
     _kind: ClassVar[str] = "activation"
 
-    name: str
-    f: Callable[[Any], Any]
-    df: Callable[[Any], Any] | None = None
-    params: dict[str, Any] = attrs.field(default=None, converter=plain_params)
-    # The engines' own formula for this function, and its numbers.
-    _formula: tuple[str, tuple[float, ...]] | None = attrs.field(default=None, init=False)
-    _takes_arrays: tuple[bool, bool] = attrs.field(default=(True, True), init=False)
-    _provider: tuple[str, str] | None = attrs.field(default=None, init=False)
-    _fingerprint: str = attrs.field(default="", init=False)
+    def _examine(self, label: str) -> tuple[Reals, str, bool]:
+        is_coarse = probing.check_slopes(label, self.f, self.df)
+        return probing.GRID[None], probing.activation_digest(label, self.f), is_coarse
 
-    def __init_subclass__(cls) -> None:
-        if {"__call__", "derivative"} & set(vars(cls)):
-            raise SettingError(
-                f"{cls.__name__}: the engines compile f and df, and would ignore this subclass's "
-                "methods. Write Activation(name, f, df) instead."
-            )
-
-    def __attrs_post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name.strip():
-            raise SettingError(
-                f"an activation's name must be text, not {self.name!r}: write Activation('name', f)"
-            )
-        if not callable(self.f) or not (self.df is None or callable(self.df)):
-            raise SettingError(f"activation {self.name!r}: f and df must be functions of a number")
-        label = f"activation {self.name!r}"
-        if probing.check_slopes(label, self.f, self.df):
-            probing.notify_of_rounding(label)
-        both = (
-            bool(f and probing.takes_arrays(f, probing.probe(label, f))) for f in (self.f, self.df)
-        )
-        object.__setattr__(self, "_takes_arrays", tuple(both))
-        object.__setattr__(self, "_fingerprint", probing.fingerprint(label, self.f))
+    def _description(self) -> dict[str, Any]:
+        found = super()._description()
+        if self.formula is None:
+            return found | {"derivative": "given" if self.df else "finite differences"}
+        return found | ({"coefficients": list(self.coefficients)} if self.coefficients else {})
 
     @classmethod
     def polynomial(cls, coefficients: Iterable[float], *, name: str | None = None) -> "Activation":
@@ -84,7 +62,7 @@ class Activation:
         slopes = [power * term for power, term in enumerate(terms)][1:] or [0.0]
         f, df = functools.partial(_horner, terms), functools.partial(_horner, slopes)
         falling = [0.0] * (len(terms) == 1) + terms[::-1]  # the engines begin at degree 1
-        return native(name, f, df, "polynomial", len(falling) - 1, *falling)
+        return _native(name, f, df, "polynomial", len(falling) - 1, *falling)
 
     @classmethod
     def hermite(
@@ -109,58 +87,16 @@ class Activation:
     @property
     def coefficients(self) -> tuple[float, ...] | None:
         """A polynomial's coefficients, lowest power first. None unless built as a polynomial."""
-        if self._formula is None or self._formula[0] != "polynomial":
+        if self.formula is None or self.formula[0] != "polynomial":
             return None
-        rising = self._formula[1][:0:-1]
+        rising = self.formula[1][:0:-1]
         return rising if rising[-1] else rising[:1]
 
-    def __call__(self, x: ArrayLike) -> Reals:
-        """f on an array."""
-        return self._apply(self.f, self._takes_arrays[0], x)
 
-    def derivative(self, x: ArrayLike) -> Reals:
-        """f′ on an array."""
-        if self.df is None:
-            return probing.derived_slopes(self, self.f, np.asarray(x, float))
-        return self._apply(self.df, self._takes_arrays[1], x)
-
-    @staticmethod
-    def _apply(function: Callable[[Any], Any], takes_arrays: bool, x: ArrayLike) -> Reals:
-        x = np.asarray(x, float)
-        if takes_arrays:
-            # A copy, since `x *= 2` is harmless in a function that was written for numbers.
-            with np.errstate(over="ignore"):
-                return np.asarray(function(x.flatten()), float).reshape(x.shape)
-        return probing.pointwise(function, x)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Activation) and describe(self) == describe(other)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    def __str__(self) -> str:
-        return spell(self.name, self.params)
-
-    def __repr__(self) -> str:
-        return f"<Activation {self}>"
-
-
-def native(
-    name: str,
-    f: Callable[[Any], Any],
-    df: Callable[[Any], Any],
-    formula: str,
-    *numbers: float,
-    params: Mapping[str, Any] | None = None,
+def _native(
+    name: str, f: Any, df: Any, formula: str, *numbers: float, params: Mapping | None = None
 ) -> Activation:
-    """An activation that the engines know by a formula. Tests check it, so start-up need not."""
-    values = {"name": name, "f": f, "df": df, "params": plain_params(params)}
-    values["_formula"] = (formula, tuple(map(float, numbers)))
-    activation = object.__new__(Activation)
-    for field in attrs.fields(Activation):
-        object.__setattr__(activation, field.name, values.get(field.name, field.default))
-    return activation
+    return native(Activation, name, f, df, (formula, tuple(map(float, numbers))), params)
 
 
 def _by_rising_power(polynomial: Any) -> Iterable[Any]:
@@ -205,34 +141,109 @@ def as_activation(name: str, value: Any) -> Activation:
     raise SettingError(f"{name} must be a registered name or an Activation, not {value!r}.{hint}")
 
 
-def formula_of(function: Any) -> tuple[str, tuple[float, ...]] | None:
+def formula_of(function: Function) -> Formula | None:
     """The name of the engines' own formula for a function, and its numbers, if they have one."""
-    return function._formula
+    function.check_unchanged()  # the engines and theory all ask this before they use it
+    return function.formula
 
 
-@functools.cache
-def _tell_of_change(label: str, fingerprint: str) -> None:
-    notify(
-        f"{label} reads a variable that has changed since it was built. It runs with its present "
-        f"values, which results describe by the new fingerprint {fingerprint}"
-    )
+def _hinge_slope(left: float, x: Any) -> Any:
+    return np.where(x > 0, 1.0, left)[()]
 
 
-@describe.register
-def _describe(activation: Activation, depth: int = 0) -> dict[str, Any]:
-    found: dict[str, Any] = {
-        "is": "activation",
-        "name": activation.name,
-        "params": activation.params,
-    }
-    if activation.coefficients:
-        found["coefficients"] = list(activation.coefficients)
-    elif activation._formula is None:
-        label = f"activation {str(activation)!r}"
-        found["fingerprint"] = probing.fingerprint(label, activation.f)
-        if found["fingerprint"] != activation._fingerprint:
-            if activation.params:  # which would now be false
-                raise probing.changed_values(label)
-            _tell_of_change(label, found["fingerprint"])
-        found["derivative"] = "given" if activation.df else "finite differences"
-    return found
+def _hinge(left: float, x: Any) -> Any:
+    return _hinge_slope(left, x) * x
+
+
+def _hinged(name: str, left: float, params: dict[str, float] | None = None) -> Activation:
+    f, df = functools.partial(_hinge, left), functools.partial(_hinge_slope, left)
+    return _native(name, f, df, "hinge", left, params=params)
+
+
+def leaky_relu(slope: float = 0.1) -> Activation:
+    """x above 0, and slope·x below."""
+    slope = real("slope", slope)
+    return _hinged("leaky_relu", slope, {"slope": slope})
+
+
+def _special() -> Any:
+    import scipy.special  # slow to import, and most runs never get here
+
+    return scipy.special
+
+
+def _tanh_slope(x: Any) -> Any:
+    return 1 - np.tanh(x) ** 2
+
+
+def _erf(x: Any) -> Any:
+    return _special().erf(x)
+
+
+def _erf_slope(x: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * np.exp(-x * x)
+
+
+def _gelu(x: Any) -> Any:
+    return x * _special().ndtr(x)
+
+
+def _gelu_slope(x: Any) -> Any:
+    return _special().ndtr(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def _sigmoid(x: Any) -> Any:
+    return _special().expit(x)
+
+
+def _sigmoid_slope(x: Any) -> Any:
+    return _sigmoid(x) * _sigmoid(-x)
+
+
+def _softplus(x: Any) -> Any:
+    return np.logaddexp(0, x)
+
+
+def _scaled_erf(x: Any) -> Any:
+    return _erf(x * math.sqrt(0.5))
+
+
+def _scaled_erf_slope(x: Any) -> Any:
+    return math.sqrt(2 / math.pi) * np.exp(-x * x / 2)
+
+
+def _flat(x: Any) -> Any:
+    return 0.0 * x
+
+
+def polynomial(coefficients: Any) -> Activation:
+    """`Activation.polynomial` by name: polynomial:coefficients=[0,-3,0,1]."""
+    return Activation.polynomial(coefficients)
+
+
+def hermite(coefficients: Any = None, normalize: bool = False, **weights: float) -> Activation:
+    """`Activation.hermite` by name: hermite:3=1,5=0.01."""
+    if (coefficients is None) == (not weights):
+        raise SettingError("give each degree its weight, as in hermite:3=1,5=0.01")
+    by_degree = {parse_value(degree): weight for degree, weight in weights.items()}
+    return Activation.hermite(by_degree or coefficients, normalize)
+
+
+def built_in() -> list[Activation | Callable[..., Activation]]:
+    return [
+        *(Activation.hermite({k: 1}, name=f"hermite{k}") for k in range(1, 9)),
+        Activation.polynomial([0, 1], name="linear"),
+        Activation.polynomial([0, 0, 1], name="square"),
+        _hinged("abs", -1.0),
+        _hinged("relu", 0.0),
+        leaky_relu,
+        _native("tanh", np.tanh, _tanh_slope, "tanh"),
+        _native("erf", _erf, _erf_slope, "erf"),
+        _native("sigmoid", _sigmoid, _sigmoid_slope, "sigmoid"),
+        _native("softplus", _softplus, _sigmoid, "softplus"),
+        _native("gelu", _gelu, _gelu_slope, "gelu"),
+        _native("scaled_erf", _scaled_erf, _scaled_erf_slope, "scaled_erf"),
+        _native("sign", np.sign, _flat, "sign"),
+        polynomial,
+        hermite,
+    ]

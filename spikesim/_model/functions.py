@@ -1,27 +1,41 @@
-"""Users' functions of several numbers: losses, and teachers of several directions."""
+"""What activations, losses and teachers' functions have in common."""
 
-import hashlib
-import inspect
-import math
+import functools
+import io
+import pickle
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
 import attrs
+import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._plugins.registry import BUILT_IN, Provider
 from .._spec.arrays import Reals
 from .._spec.checks import plain_params
 from .._spec.description import describe
-from .._spec.errors import SettingError, in_one_line
+from .._spec.errors import SettingError, notify
+from .._spec.fingerprint import fingerprint, snapshot
 from .._spec.notation import spell
-from .._spec.part import kind_of
 from . import probing
+
+Formula = tuple[str, tuple[float, ...]]
+
+
+def refuse_overrides(cls: type, base: type, remedy: str) -> None:
+    """The engines read the fields of `base`, and would never call a subclass's methods."""
+    names = {"__call__", *(name for name in dir(base) if not name.startswith("_"))}
+    for own in cls.__mro__[: cls.__mro__.index(base)]:
+        for name in vars(own).keys() & names:
+            member = vars(own)[name]
+            if callable(member) or isinstance(member, property | functools.cached_property):
+                raise SettingError(f"the engines would ignore {cls.__name__}.{name}. {remedy}")
 
 
 @attrs.frozen(eq=False, repr=False)
-class Multivariate:
-    """`df` is the slope in the first argument."""
+class Function:
+    """A named function of numbers. `df` is its slope in the first of them."""
 
     _kind: ClassVar[str]
 
@@ -29,64 +43,105 @@ class Multivariate:
     f: Callable[..., Any]
     df: Callable[..., Any] | None = None
     params: dict[str, Any] = attrs.field(default=None, converter=plain_params)
-    _formula: tuple[str, tuple[float, ...]] | None = attrs.field(default=None, init=False)
-    _provider: tuple[str, str] | None = attrs.field(default=None, init=False)
-    # Where f is known to work: a row for each argument.
-    _points: Any = attrs.field(default=None, init=False)
+    # The engines' own formula for it, and that formula's numbers.
+    formula: Formula | None = attrs.field(default=None, init=False)
+    provider: Provider | None = attrs.field(default=None, init=False)  # if it was built by name
+    # Where it is known to work: a row for each argument.
+    points: Any = attrs.field(default=None, init=False)
     _takes_arrays: tuple[bool, bool] = attrs.field(default=(True, True), init=False)
-    _fingerprint: str = attrs.field(default="", init=False)
+    _fingerprints: Any = attrs.field(default=None, init=False)
+    # To notice a change by: some of its values, and the numbers that it reads through classes.
+    _values: Any = attrs.field(default=None, init=False)
+    _numbers: Any = attrs.field(default=None, init=False)
 
-    @classmethod
-    def _native(cls, name: str, f: Any, df: Any, params: Mapping[str, float]) -> Self:
-        """One that the engines know by its name. Tests check it, so start-up need not."""
-        own = {"name": name, "f": f, "df": df, "params": dict(params)}
-        own["_formula"] = f"{name}_{cls._kind}", tuple(params.values())
-        function = object.__new__(cls)
-        for field in attrs.fields(cls):
-            object.__setattr__(function, field.name, own.get(field.name, field.default))
-        return function
+    def __init_subclass__(cls) -> None:
+        base = next(each for each in cls.__mro__ if each.__module__.startswith("spikesim."))
+        refuse_overrides(cls, base, f"Write {base.__name__}(name, f, df) instead.")
 
-    def _examine(self, points: Reals) -> None:
-        object.__setattr__(self, "_points", points)
-        takes = (bool(f and _takes_arrays(f, points)) for f in (self.f, self.df))
-        object.__setattr__(self, "_takes_arrays", tuple(takes))
-        object.__setattr__(self, "_fingerprint", self._values_digest())
-
-    def _values_digest(self) -> str:
-        """Saved results hold it, so it must never change."""
-        try:
-            with np.errstate(all="ignore"):
-                values = probing.pointwise(self.f, *self._points)
-        except Exception as error:
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
             raise SettingError(
-                f"{kind_of(self)} {self.name!r} fails ({in_one_line(error)}). It must take "
-                f"{len(self._points)} real numbers, and return one."
-            ) from error
-        if np.isnan(values).any():
-            place = ", ".join(f"{x:.6g}" for x in self._points[:, np.isnan(values).argmax()])
-            raise SettingError(
-                f"{kind_of(self)} {self.name!r} returns NaN at ({place}). Define it everywhere."
+                f"the {self._kind}'s name must be text, not {self.name!r}: write "
+                f"{type(self).__name__}('name', f)"
             )
-        digits = 10 - math.floor(math.log10(min(float(np.median(np.abs(values))), 1e100) or 1))
-        text = " ".join(f"{round(value, digits) + 0.0:.8e}" for value in values.tolist())
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        label = f"{self._kind} {self.name!r}"
+        if not callable(self.f) or not (self.df is None or callable(self.df)):
+            raise SettingError(f"{label}: f and df must be functions")
+        copies: dict[int, Any] = {}
+        f, df = snapshot(self.f, copies), snapshot(self.df, copies)
+        code = fingerprint({"f": f, "df": df})
+        self._set(f=f, df=df)
+        points, digest, is_coarse = self._examine(label)
+        if is_coarse:
+            notify(f"{label} is good to only about seven digits, as in float32, and so is a step")
+        takes_arrays = tuple(bool(each and probing.takes_arrays(each, points)) for each in (f, df))
+        self._set(points=points, _takes_arrays=takes_arrays)
+        self._set(_values=self._sample(), _fingerprints={"fingerprint": digest, "code": code})
+        if any(isinstance(each, type) for each in copies.values()):
+            self._set(_numbers={name: text for name, text in code.items() if text[0] == "="})
+
+    def _examine(self, label: str) -> tuple[Reals, str, bool]:
+        """Refuse a faulty one. Return its points, its values' digest, and if they are coarse."""
+        raise NotImplementedError
+
+    def _set(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def _sample(self) -> Reals:
+        return probing.near_and_far([self.f, self.df] if self.df else [self.f], self.points)
+
+    def replaced(self, **fields: Any) -> Self:
+        # A copy, which is not examined again.
+        copy = object.__new__(type(self))
+        own = {field.name: getattr(self, field.name) for field in attrs.fields(type(self))}
+        copy._set(**own | getattr(self, "__dict__", {}) | fields)
+        return copy
 
     def __call__(self, *arguments: ArrayLike) -> Reals:
         """f on arrays that broadcast together."""
-        return _apply(self.f, self._takes_arrays[0], arguments)
+        return _apply(self.f, self._takes_arrays[0], _broadcast(arguments))
 
     def derivative(self, *arguments: ArrayLike) -> Reals:
         """The slope in the first argument, on arrays that broadcast together."""
         if self.df:
-            return _apply(self.df, self._takes_arrays[1], arguments)
-        x, *rest = np.broadcast_arrays(*(np.asarray(each, float) for each in arguments))
-        return probing.derived_slopes(self, self.f, x, *rest)
+            return _apply(self.df, self._takes_arrays[1], _broadcast(arguments))
+        return probing.derived_slopes(self, self.f, *_broadcast(arguments))
+
+    def check_unchanged(self) -> None:
+        if self.formula:
+            return
+        now = fingerprint({"f": self.f, "df": self.df}) if self._numbers else {}
+        same_numbers = all(now.get(name) == text for name, text in (self._numbers or {}).items())
+        if not (same_numbers and np.allclose(self._sample(), self._values, 1e-9, 1e-12)):
+            raise SettingError(
+                f"the values of {self._kind} {str(self)!r} have changed since it was built: it is "
+                "random, or reads something that could not be copied, such as an attribute of a "
+                "class. Keep that value in a plain variable, or build it again."
+            )
+
+    def _description(self) -> dict[str, Any]:
+        self.check_unchanged()
+        found = {"is": self._kind, "name": self.name, "params": self.params}
+        if self.formula and self.provider not in (None, BUILT_IN):  # under a plugin's name
+            return found | {"code": fingerprint({"the formula": self.formula})}
+        return found | (self._fingerprints or {})
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and describe(self) == describe(other)
+        return isinstance(other, Function) and self._description() == other._description()
 
     def __hash__(self) -> int:
         return hash(self.name)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Plain pickle finds a function by its name, which is the original's and not the copy's."""
+        if self.formula:
+            return object.__reduce_ex__(self, protocol)
+        _ByValue(stream := io.BytesIO()).dump(self)
+        return pickle.loads, (stream.getvalue(),)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
     def __str__(self) -> str:
         return spell(self.name, self.params)
@@ -95,73 +150,37 @@ class Multivariate:
         return f"<{type(self).__name__} {self}>"
 
 
-def _apply(f: Callable[..., Any], takes_arrays: bool, arguments: Any) -> Reals:
-    arrays = np.broadcast_arrays(*(np.asarray(each, float) for each in arguments))
+describe.register(Function, lambda function, depth=0: function._description())
+
+
+class _ByValue(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, Function):
+            return object.__reduce_ex__(thing, pickle.HIGHEST_PROTOCOL)
+        return super().reducer_override(thing)
+
+
+def _broadcast(arguments: tuple[ArrayLike, ...]) -> Any:
+    arrays = [np.asarray(each, float) for each in arguments]
+    return np.broadcast_arrays(*arrays) if arrays[1:] else arrays
+
+
+def _apply(f: Callable[..., Any], takes_arrays: bool, arrays: list[Reals]) -> Reals:
     if not takes_arrays:
         return probing.pointwise(f, *arrays)
     # Copies, since `x *= 2` is harmless in a function that was written for numbers.
-    return np.asarray(f(*(each.flatten() for each in arrays)), float).reshape(arrays[0].shape)
+    with np.errstate(over="ignore"):
+        return np.asarray(f(*[each.flatten() for each in arrays]), float).reshape(arrays[0].shape)
 
 
-def _takes_arrays(f: Callable[..., Any], points: Reals) -> bool:
-    try:
-        with np.errstate(all="ignore"):
-            values = probing.pointwise(f, *points)
-    except Exception:
-        return False
-    return probing.takes_arrays(f, values, points)
+Kind = TypeVar("Kind", bound=Function)
 
 
-def native(cls: Any, name: str, f: Any, df: Any, **params: float) -> Any:
-    return cls._native(name, f, df, params)
-
-
-def known_points(function: Multivariate) -> Reals:
-    """Where a user's function was tried: a row for each argument."""
-    return function._points
-
-
-def check_unchanged(function: Multivariate) -> None:
-    """A function may read a variable, as one made in a loop does, that has changed since."""
-    if not function._formula and function._values_digest() != function._fingerprint:
-        raise probing.changed_values(f"{kind_of(function)} {str(function)!r}")
-
-
-@describe.register
-def _describe(function: Multivariate, depth: int = 0) -> dict[str, Any]:
-    found = {"is": kind_of(function), "name": function.name, "params": function.params}
-    check_unchanged(function)
-    return found | ({} if function._formula else {"fingerprint": function._fingerprint})
-
-
-@attrs.frozen(eq=False, repr=False)
-class Link(Multivariate):
-    """A teacher's function, with an argument for each direction."""
-
-    _kind: ClassVar[str] = "teacher function"
-
-    rank: int = attrs.field(kw_only=True)
-
-    def __attrs_post_init__(self) -> None:
-        self._examine(scattered(self.rank))
-        if self.name.startswith("<"):  # labels must tell one lambda from another
-            object.__setattr__(self, "name", f"function#{self._fingerprint[:6]}")
-
-
-def scattered(rank: int) -> Reals:
-    """Fixed points of a size that teachers meet, with a row for each direction."""
-    ticks = np.arange(1, len(probing.GRID) + 1)
-    return 8 * (np.outer(np.sqrt(np.arange(rank) * math.pi + 2), ticks * ticks) % 1) - 4
-
-
-def count_arguments(f: Callable[..., Any]) -> int | None:
-    """How many it needs, if that can be told."""
-    if isinstance(f, np.ufunc):
-        return f.nin
-    try:
-        parameters = inspect.signature(f).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
-        return None
-    return sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
+def native(
+    cls: type[Kind], name: str, f: Any, df: Any, formula: Formula, params: Mapping | None = None
+) -> Kind:
+    """One that the engines know by a formula. Tests check it, so start-up need not."""
+    function = object.__new__(cls)
+    function._set(**{field.name: field.default for field in attrs.fields(cls)})
+    function._set(name=name, f=f, df=df, formula=formula, params=plain_params(params))
+    return function

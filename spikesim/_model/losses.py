@@ -1,6 +1,5 @@
 """Losses: the `Loss` class, and the built-in ones in NumPy. The engines hold them in lanes too."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -8,20 +7,20 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from .._plugins.registry import build_part
+from .._plugins.registry import build, build_part, registry
+from .._spec.arrays import Reals
 from .._spec.checks import real
 from .._spec.errors import SettingError
 from .._spec.notation import parse
 from . import probing
-from .activation import formula_of
-from .functions import Multivariate, native
+from .functions import Function, native
 
 _LABELS = (1.0, -1.0, 0.37, -0.61, 2.9, -4.3)
 NEED_SIGNS = ("logistic", "hinge")  # these take the labels −1 and +1 only
 
 
 @attrs.frozen(eq=False, repr=False)
-class Loss(Multivariate):
+class Loss(Function):
     """A loss ℓ = f(output, label), which is compiled into the engines as an activation is.
 
     Args:
@@ -37,42 +36,42 @@ class Loss(Multivariate):
 
     _kind: ClassVar[str] = "loss"
 
-    def __attrs_post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name.strip():
-            raise SettingError(
-                f"a loss's name must be text, not {self.name!r}: write Loss('name', f)"
-            )
-        if not callable(self.f) or not (self.df is None or callable(self.df)):
-            raise SettingError(f"loss {self.name!r}: f and df must be functions of (output, label)")
-        labels = [label for label in _LABELS if self._works_at(label)] or _LABELS[:1]
-        self._examine(np.array([probing.GRID, np.resize(labels, len(probing.GRID))]))
-        coarse = False
-        for label in labels:
-            f = functools.partial(_at_label, self.f, label)
-            df = functools.partial(_at_label, self.df, label) if self.df else None
-            coarse |= probing.check_slopes(f"loss {self.name!r}, at the label {label:g}", f, df)
-        if coarse:
-            probing.notify_of_rounding(f"loss {self.name!r}")
+    def _examine(self, label: str) -> tuple[Reals, str, bool]:
+        labels = [each for each in _LABELS if self._works_at(each)] or _LABELS[:1]
+        points = np.array([probing.GRID, np.resize(labels, len(probing.GRID))])
+        digest, is_coarse = probing.values_digest(label, self.f, points), False
+        for each in labels:
+            f = functools.partial(_at_label, self.f, each)
+            df = functools.partial(_at_label, self.df, each) if self.df else None
+            is_coarse |= probing.check_slopes(f"{label}, at the label {each:g}", f, df)
+        return points, digest, is_coarse
 
     def _works_at(self, label: float) -> bool:
         """A loss may be meant for some labels only, such as positive ones."""
-        with contextlib.suppress(SettingError):
-            return probing.probe("", functools.partial(_at_label, self.f, label)) is not None
-        return False
+        try:
+            probing.probe("", functools.partial(_at_label, self.f, label))
+        except SettingError:
+            return False
+        return True
 
 
 def _at_label(f: Any, label: float, output: float) -> Any:
     return f(output, label)
 
 
+class BuiltInLoss(str):
+    """The name of a built-in loss, which keeps that meaning if a plugin takes the name."""
+
+
 def as_loss(name: str, value: Any) -> str | Loss:
     """A built-in loss as its name, and any other as the `Loss`."""
     if isinstance(value, str):
-        value = build_part("loss", *parse(value))
+        is_built_in = isinstance(value, BuiltInLoss)
+        value = loss_of(value) if is_built_in else build_part("loss", *parse(value))
     if not isinstance(value, Loss):
         hint = " Wrap a function as Loss('name', f)." if callable(value) else ""
         raise SettingError(f"{name} must be a registered name or a Loss, not {value!r}.{hint}")
-    return str(value) if formula_of(value) else value
+    return BuiltInLoss(value) if value.formula else value
 
 
 def loss_of(setting: str | Loss) -> Loss:
@@ -81,7 +80,12 @@ def loss_of(setting: str | Loss) -> Loss:
 
 @functools.lru_cache(64)
 def _built_in_loss(text: str) -> Loss:
-    return build_part("loss", *parse(text))
+    name, values = parse(text)
+    return build(registry().find("loss", name, built_in=True), values)
+
+
+def _native(name: str, f: Any, df: Any, **params: float) -> Loss:
+    return native(Loss, name, f, df, (f"{name}_loss", tuple(params.values())), params)
 
 
 def _square(output: Any, label: Any) -> Any:
@@ -121,7 +125,7 @@ def huber(threshold: float = 1.0) -> Loss:
     """r²/2 for a residual r within the threshold, and linear beyond it."""
     threshold = real("threshold", threshold, 0, above=True)
     f, df = (functools.partial(each, threshold) for each in (_huber, _huber_slope))
-    return native(Loss, "huber", f, df, threshold=threshold)
+    return _native("huber", f, df, threshold=threshold)
 
 
 def _logistic(output: Any, label: Any) -> Any:
@@ -142,10 +146,10 @@ def _hinge_slope(output: Any, label: Any) -> Any:
 
 def built_in() -> list[Loss | Callable[..., Loss]]:
     return [
-        native(Loss, "square", _square, _square_slope),
-        native(Loss, "correlation", _correlation, _correlation_slope),
-        native(Loss, "absolute", _absolute, _absolute_slope),
+        _native("square", _square, _square_slope),
+        _native("correlation", _correlation, _correlation_slope),
+        _native("absolute", _absolute, _absolute_slope),
         huber,
-        native(Loss, "logistic", _logistic, _logistic_slope),
-        native(Loss, "hinge", _hinge, _hinge_slope),
+        _native("logistic", _logistic, _logistic_slope),
+        _native("hinge", _hinge, _hinge_slope),
     ]

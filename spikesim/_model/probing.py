@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import math
+import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from .._spec.arrays import Flags, Reals
-from .._spec.errors import SettingError, in_one_line, notify
-from .overflow import without_overflow
+from .._spec.errors import SettingError, in_one_line
+from .._spec.fingerprint import digest, rebound
 
-Function = Callable[[Any], Any]
+Plain = Callable[..., Any]  # a function of numbers
 
 # Nearest to 0 first, so that a fault is reported where it matters most. The offset keeps the
 # points off round numbers, where kinks and removable singularities lie.
@@ -22,38 +22,86 @@ GRID = np.array(sorted(np.linspace(-8, 8, 257) + math.e / 100, key=abs))
 GRID.flags.writeable = False
 _FAR = [side * 8.1 * 1.2**power for power in range(1, 13) for side in (1, -1)]
 
+_IN_NUMPY: dict[Any, Any] = {
+    math.exp: np.exp,
+    math.exp2: np.exp2,
+    math.expm1: np.expm1,
+    math.cosh: np.cosh,
+    math.sinh: np.sinh,
+    math.pow: np.float_power,
+}
+_MATH = types.SimpleNamespace(**vars(math) | {f.__name__: g for f, g in _IN_NUMPY.items()})
 
-def call(f: Callable[..., Any], *x: float) -> float:
+
+def call(f: Plain, *x: float) -> float:
     """f(x) as a float. After an overflow it goes on with infinity, as compiled code does."""
     try:
         return float(f(*x))
     except OverflowError:
         with np.errstate(all="ignore"):
-            return float(without_overflow(f)(*map(np.float64, x)))
+            return float(_without_overflow(f)(*map(np.float64, x)))
 
 
-def pointwise(f: Callable[..., Any], *arguments: Reals) -> Reals:
+def _without_overflow(thing: Any, depth: int = 0) -> Any:
+    """A copy of a function, which reads NumPy's functions where it had those of `math`."""
+    if thing is math:
+        return _MATH
+    if isinstance(thing, types.BuiltinFunctionType):
+        return _IN_NUMPY.get(thing, thing)
+    if depth > 4 or isinstance(thing, type) or not callable(thing):
+        return thing
+    inner = functools.partial(_without_overflow, depth=depth + 1)
+    if isinstance(thing, functools.partial):
+        return functools.partial(inner(thing.func), *map(inner, thing.args), **thing.keywords)
+    if isinstance(thing, types.MethodType):
+        return types.MethodType(inner(thing.__func__), thing.__self__)
+    if isinstance(thing, types.FunctionType):
+        return rebound(thing, inner, {})
+    return thing if depth else inner(thing.__call__)
+
+
+def pointwise(f: Plain, *arguments: Reals) -> Reals:
     points = zip(*(each.ravel().tolist() for each in arguments), strict=True)
     return np.array([call(f, *point) for point in points]).reshape(arguments[0].shape)
 
 
-def probe(label: str, f: Function) -> Reals:
-    """The values on the grid, or a refusal that says where the function fails."""
+def probe(label: str, f: Plain, points: Reals = GRID[None]) -> Reals:
+    """The values at the points, or a refusal that says where the function fails.
+
+    Here and below, `points` has a row for each argument.
+    """
+
+    def refusal(fault: str, point: list[float], cause: str = "") -> SettingError:
+        place = ", ".join(f"{x:.6g}" for x in point)
+        return SettingError(
+            f"{label} {fault} at {f'({place})' if point[1:] else f'x = {place}'}{cause}. It must "
+            f"return a real number for any {len(point)} real argument(s)."
+        )
+
     values = []
     with np.errstate(all="ignore"):
-        for x in GRID.tolist():
+        for point in points.T.tolist():
             try:
-                values.append(call(f, x))
+                values.append(call(f, *point))
             except Exception as error:
-                raise SettingError(
-                    f"{label} fails at x = {x:.6g} ({in_one_line(error)}). "
-                    "It must return a real number for every real x."
-                ) from error
+                raise refusal("fails", point, f" ({in_one_line(error)})") from error
             if math.isnan(values[-1]):
-                raise SettingError(
-                    f"{label} returns NaN at x = {x:.6g}. It must be defined for every real x."
-                )
+                raise refusal("returns NaN", point)
     return np.array(values)
+
+
+def near_and_far(functions: list[Plain], points: Reals) -> Reals:
+    """Values at a few of the points, and at multiples of them. A failure is infinite."""
+    spread = np.hstack([points[:, ::8], *(scale * points[:, -21::3] for scale in (2, 5, 30))])
+    values = np.full((len(functions), spread.shape[1]), np.inf)
+    with np.errstate(all="ignore"):
+        for row, f in zip(values, functions, strict=True):
+            for index, point in enumerate(spread.T.tolist()):
+                try:  # noqa: SIM105 (this is quicker)
+                    row[index] = f(*point)
+                except Exception:
+                    pass
+    return np.nan_to_num(values, nan=1e300, posinf=1e300, neginf=-1e300)
 
 
 def _typical(values: Reals) -> float:
@@ -67,8 +115,8 @@ def agree(found: Reals, expected: Reals, tolerance: float = 1e-9) -> Flags:
     return close | ~np.isfinite(expected)
 
 
-def takes_arrays(f: Callable[..., Any], values: Reals, points: Reals = GRID[None]) -> bool:
-    """`points` has a row for each argument.
+def takes_arrays(f: Plain, points: Reals) -> bool:
+    """Whether it gives on arrays what it gives point by point.
 
     A function that accepts arrays may still mean something else by them, as np.max([x, 0]) does.
     And np.vectorize takes the type of all its results from the first, so many points come first.
@@ -80,13 +128,12 @@ def takes_arrays(f: Callable[..., Any], values: Reals, points: Reals = GRID[None
 
     with contextlib.suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        values = pointwise(f, *points)
         return all(map(agrees_from, [*range(0, len(GRID), 15), -2, -1]))
     return False
 
 
-def derived_slopes(
-    on_arrays: Callable[..., Any], f: Callable[..., Any], x: Reals, *rest: Reals
-) -> Reals:
+def derived_slopes(on_arrays: Plain, f: Plain, x: Reals, *rest: Reals) -> Reals:
     """In x, with any other arguments held."""
     flat, others = x.ravel(), [each.ravel() for each in rest]
     values = on_arrays(flat, *others)
@@ -98,7 +145,7 @@ def derived_slopes(
     return slopes.reshape(x.shape)
 
 
-def check_slopes(label: str, f: Function, df: Function | None) -> bool:
+def check_slopes(label: str, f: Plain, df: Plain | None) -> bool:
     """Refuse a wrong df, or an f too coarse to derive one from. Return whether f is that coarse."""
     values, coarse = probe(label, f), _is_coarse(f)
     if df is None:
@@ -127,7 +174,7 @@ def check_slopes(label: str, f: Function, df: Function | None) -> bool:
     return coarse
 
 
-def _is_coarse(f: Function) -> bool:
+def _is_coarse(f: Plain) -> bool:
     """Sixth differences leave nothing of a smooth function but 30 times its rounding."""
     with np.errstate(all="ignore"):
         near = pointwise(f, GRID[:64:2, None] + 1.01 * STEP * np.arange(7))
@@ -135,11 +182,8 @@ def _is_coarse(f: Function) -> bool:
         return bool(rounding > 1e-9 * np.abs(near).mean())
 
 
-def fingerprint(label: str, function: Function) -> str:
-    """A hash of the values, rounded so that another machine's math library gives the same.
-
-    Saved results hold it, so it must never change. In it, any overflow counts as infinity.
-    """
+def activation_digest(label: str, function: Plain) -> str:
+    """Of the values on the grid and beyond it. In it, any overflow counts as infinity."""
 
     def f(x: float) -> float:
         try:
@@ -147,33 +191,29 @@ def fingerprint(label: str, function: Function) -> str:
         except OverflowError:
             return math.inf
 
-    values = probe(label, f)
-    digits = 10 - math.floor(math.log10(min(_typical(values), 1e100) or 1))
-    far = []
+    values, far = probe(label, f), []
     for x in _FAR:
         with contextlib.suppress(Exception), np.errstate(all="ignore"):  # a table may end sooner
-            far.append(call(f, x))
-    text = " ".join(f"{round(value, digits) + 0.0:.8e}" for value in [*values.tolist(), *far])
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+            far.append(f(x))
+    return _rounded_digest([*values.tolist(), *far], _typical(values))
 
 
-def changed_values(label: str) -> SettingError:
-    return SettingError(
-        f"the values of {label} have changed since it was built: it reads a variable that has, as "
-        "a function made in a loop does. Bind the value in the function itself, as in "
-        "`lambda x, beta=beta: ...`, or build it again."
-    )
+def values_digest(label: str, f: Plain, points: Reals) -> str:
+    values = probe(label, f, points)
+    return _rounded_digest(values.tolist(), float(np.median(np.abs(values))))
 
 
-def notify_of_rounding(label: str) -> None:
-    notify(f"{label} is good to only about seven digits, as in float32, and so is each step")
+def _rounded_digest(values: list[float], size: float) -> str:
+    """Another machine's math library gives the same. Saved results are compared by it."""
+    digits = 10 - math.floor(math.log10(min(size, 1e100) or 1))
+    return digest(" ".join(f"{round(value, digits) + 0.0:.8e}" for value in values))
 
 
 # NumPy and numba both run these differences. They are good to about 1e-10, up to a kink or jump.
 STEP = 2.0**-17  # balances truncation against rounding, and adds to x almost exactly
 
 
-def central_slope(f: Callable[..., Any], x: Any, value: Any, *rest: Any) -> tuple[Any, Any]:
+def central_slope(f: Plain, x: Any, value: Any, *rest: Any) -> tuple[Any, Any]:
     """The slope at x, and whether a kink or jump within reach spoils it."""
     ahead, behind = f(x + STEP, *rest), f(x - STEP, *rest)
     slope = (ahead - behind) * (0.5 / STEP)

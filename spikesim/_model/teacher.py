@@ -1,8 +1,9 @@
 """Where labels come from: the teacher, and the noise on them."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -13,8 +14,9 @@ from .._spec.errors import SettingError
 from .._spec.limits import MAX_RANK
 from .._spec.notation import bind, parse, spell
 from .._spec.part import built_in
+from . import probing
 from .activation import Activation, as_activation
-from .functions import Link, count_arguments, scattered
+from .functions import Function, refuse_overrides
 from .losses import NEED_SIGNS
 
 
@@ -30,6 +32,9 @@ class StudentNoise:
 
     std: float = checked(real, 0)
     dof: float = checked(real, 2, above=True)
+
+    def __init_subclass__(cls) -> None:
+        refuse_overrides(cls, StudentNoise, "For other noise, replace the model's `labels`.")
 
 
 def as_noise(name: str, value: Any) -> float | StudentNoise:
@@ -49,6 +54,28 @@ def with_noise(rng: np.random.Generator, clean: Reals, noise: float | StudentNoi
         scale = noise.std * math.sqrt(1 - 2 / noise.dof)
         return clean + scale * rng.standard_t(noise.dof, len(clean))
     return clean + noise * rng.standard_normal(len(clean)) if noise else clean
+
+
+@attrs.frozen(eq=False, repr=False)
+class Link(Function):
+    """A teacher's function, with an argument for each direction."""
+
+    _kind: ClassVar[str] = "teacher function"
+
+    rank: int = attrs.field(kw_only=True)
+
+    def _examine(self, label: str) -> tuple[Reals, str, bool]:
+        points = _scattered(self.rank)
+        digest = probing.values_digest(label, self.f, points)
+        if self.name.startswith("<"):  # labels must tell one lambda from another
+            object.__setattr__(self, "name", f"function#{digest[:6]}")
+        return points, digest, False
+
+
+def _scattered(rank: int) -> Reals:
+    """Fixed points of a size that teachers meet, with a row for each direction."""
+    ticks = np.arange(1, len(probing.GRID) + 1)
+    return 8 * (np.outer(np.sqrt(np.arange(rank) * math.pi + 2), ticks * ticks) % 1) - 4
 
 
 @built_in("teacher")
@@ -71,6 +98,9 @@ class Teacher:
     link: Any
     rank: int
     readout: tuple[float, ...] | None
+
+    def __init_subclass__(cls) -> None:
+        refuse_overrides(cls, Teacher, "Give Teacher a function of the directions instead.")
 
     def __init__(
         self,
@@ -105,7 +135,7 @@ class Teacher:
 
 
 def _as_link(f: Any, rank: int | None) -> Link:
-    needed = f.rank if isinstance(f, Link) else count_arguments(f)
+    needed = f.rank if isinstance(f, Link) else _count_arguments(f)
     if not (needed or rank):
         raise SettingError("a teacher's function needs an argument for each direction: give `rank`")
     if needed and rank and needed != rank:
@@ -115,6 +145,19 @@ def _as_link(f: Any, rank: int | None) -> Link:
         )
     rank = whole("a teacher's number of arguments", needed or rank, 1, MAX_RANK)
     return f if isinstance(f, Link) else Link(getattr(f, "__name__", "<"), f, rank=rank)
+
+
+def _count_arguments(f: Callable[..., Any]) -> int | None:
+    """How many it needs, if that can be told."""
+    if isinstance(f, np.ufunc):
+        return f.nin
+    try:
+        parameters = inspect.signature(f).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return None
+    return sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
 
 
 def as_teacher(name: str, value: Any) -> Teacher:
@@ -128,7 +171,7 @@ def gives_signs(teacher: Teacher, noise: float | StudentNoise) -> bool:
     if noise.std if isinstance(noise, StudentNoise) else noise:
         return False
     with np.errstate(all="ignore"):
-        return bool((np.abs(teacher(scattered(teacher.rank).T)) == 1).all())
+        return bool((np.abs(teacher(_scattered(teacher.rank).T)) == 1).all())
 
 
 def check_labels(loss: Any, teacher: Callable[[], Teacher], noise: float | StudentNoise) -> None:

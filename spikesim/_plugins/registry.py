@@ -1,22 +1,25 @@
-"""Which activations and parts exist, by name, and who provides them."""
+"""Which activations and parts exist, by name, and who provides each or is to blame for it."""
 
-import copy
+import contextlib
 import dataclasses
 import importlib.metadata
+import inspect
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
+import pluggy
 
+from .. import hookspecs
 from .._spec.checks import nearest_match, plain_params
-from .._spec.errors import PluginError, SettingError, in_one_line, warn
+from .._spec.errors import PluginError, SettingError, SpikesimError, in_one_line, warn
 from .._spec.notation import bind, parse
 from .._spec.part import Part, is_built_in, kind_of, needs_attrs, registered_name, settings
 from .._version import __version__
 from . import built_in_plugins
-from .manager import admit, name_of, new_manager
 
+HOOKS = [name for name in vars(hookspecs) if name.startswith("spikesim_")]
 HOOKS_BY_KIND = {
     "activation": "spikesim_activations",
     "loss": "spikesim_losses",
@@ -27,8 +30,6 @@ HOOKS_BY_KIND = {
 }
 KINDS = tuple(HOOKS_BY_KIND)
 _FUNCTIONS = ("activation", "loss")  # kinds whose entries are objects, or functions that build one
-
-_PROVIDER = "_provider"  # the field in which a function that was built by name keeps it
 
 
 class Provider(NamedTuple):
@@ -46,6 +47,49 @@ class Entry(NamedTuple):
     provider: Provider
 
 
+def new_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("spikesim")
+    manager.add_hookspecs(hookspecs)
+    return manager
+
+
+def name_of(plugin: Any) -> str:
+    return getattr(plugin, "__name__", None) or type(plugin).__qualname__
+
+
+def admit(manager: pluggy.PluginManager, plugin: Any, name: str) -> None:
+    """Register a plugin, unless one of its hooks would never be called, as pluggy allows."""
+    marked = 0
+    for attribute in dir(plugin):
+        options = manager.parse_hookimpl_opts(plugin, attribute)
+        if options is None:
+            if attribute.startswith("spikesim_") and inspect.isroutine(getattr(plugin, attribute)):
+                raise PluginError(f"plugin {name!r}: {attribute} lacks @spikesim.hookimpl")
+            continue
+        marked += 1
+        hook = options.get("specname") or attribute
+        if hook not in HOOKS and not options.get("optionalhook"):
+            raise PluginError(
+                f"plugin {name!r}: there is no hook {hook!r}.{nearest_match(hook, HOOKS)}"
+            )
+    if not marked:
+        raise PluginError(
+            f"plugin {name!r} has no hooks: it must be a module or an object whose functions "
+            "are marked @spikesim.hookimpl"
+        )
+    try:
+        manager.register(plugin, name)
+    except pluggy.PluginValidationError as error:
+        manager.unregister(name=name)
+        raise PluginError(f"plugin {name!r}: {in_one_line(error)}") from error
+
+
+def _hooks_of(plugin: Any) -> list[Any]:
+    """Reloading a module replaces these."""
+    members = getattr(plugin, "__dict__", {}).values()
+    return [m for m in members if inspect.isfunction(m) and hasattr(m, "spikesim_impl")]
+
+
 class Registry:
     def __init__(self) -> None:
         self.manager = new_manager()
@@ -54,12 +98,11 @@ class Registry:
         self.failures: list[tuple[Provider, str]] = []
         self.clashes: list[str] = []
         self.installed: set[str] = set()
-        self._reserved: set[tuple[str, str]] = set()  # the other built-ins step aside
+        self._admitted: dict[str, tuple[Any, list[Any]]] = {}  # each plugin, and its hooks then
 
     def load_built_in(self) -> None:
         for load in built_in_plugins:
-            self.add(plugin := load(), "spikesim", BUILT_IN)
-            self._reserved |= plugin.RESERVED
+            self.add(load(), "spikesim", BUILT_IN)
 
     def load_installed(self) -> None:
         """pluggy's own loader stops at the first failure and skips a second plugin of one name."""
@@ -83,11 +126,12 @@ class Registry:
         """Add a plugin whole or not at all. Return a message for each name already taken."""
         admit(self.manager, plugin, key)
         try:
-            offered = [entry for kind in KINDS for entry in self._offers(plugin, kind, provider)]
-        except Exception as error:
+            offered = self._offers(plugin, key, KINDS, provider)
+        except PluginError:
             self.manager.unregister(name=key)
-            raise PluginError(f"plugin {key!r}: {in_one_line(error)}") from error
+            raise
         self.providers[key] = provider
+        self._admitted[key] = plugin, _hooks_of(plugin)
         clashes = []
         for entry in offered:
             self.entries.append(entry)
@@ -96,36 +140,66 @@ class Registry:
         return clashes
 
     def remove(self, key: str) -> None:
-        provider = self.providers.pop(key)
+        provider, _ = self.providers.pop(key), self._admitted.pop(key)
         self.manager.unregister(name=key)
         self.entries = [entry for entry in self.entries if entry.provider is not provider]
 
-    def _offers(self, plugin: Any, kind: str, provider: Provider) -> Iterator[Entry]:
-        hook = HOOKS_BY_KIND[kind]
-        others = [other for other in self.manager.get_plugins() if other is not plugin]
-        for values in self.manager.subset_hook_caller(hook, others)():
-            if not isinstance(values, list | tuple):
-                raise PluginError(f"{hook} must return a list, not {values!r}")
-            for value in values:
-                yield Entry(kind, _entry_name(kind, value), value, provider)
+    def refresh(self, kind: str = "", name: str = "") -> None:
+        """Ask again each plugin that was reloaded, or whose hook may now give another `name`."""
+        with _lock:
+            offering = [entry.provider for entry in self._named(kind, name)]
+            for key, (plugin, hooks) in list(self._admitted.items()):
+                provider = self.providers[key]
+                if provider is BUILT_IN:
+                    continue
+                asked = name and (not offering or any(each is provider for each in offering))
+                if asked or hooks != _hooks_of(plugin):
+                    self._ask_again(key, kind if hooks == _hooks_of(plugin) else None)
 
-    def _named(self, kind: str, name: str) -> list[Entry]:
+    def _ask_again(self, key: str, kind: str | None) -> None:
+        provider, (plugin, hooks) = self.providers[key], self._admitted.pop(key)
+        try:  # while it is out of `_admitted`, its hooks may themselves look names up
+            if not kind:
+                self.manager.unregister(name=key)
+                admit(self.manager, plugin, key)
+            kinds = [kind] if kind else KINDS
+            offered = self._offers(plugin, key, kinds, provider)
+            kept = [e for e in self.entries if e.provider is not provider or e.kind not in kinds]
+            self.entries, hooks = kept + offered, _hooks_of(plugin)
+        finally:
+            self._admitted[key] = plugin, hooks
+
+    def _offers(
+        self, plugin: Any, key: str, kinds: Sequence[str], provider: Provider
+    ) -> list[Entry]:
+        others = [other for other in self.manager.get_plugins() if other is not plugin]
+        found = []
+        try:
+            for kind in kinds:
+                hook = HOOKS_BY_KIND[kind]
+                for values in self.manager.subset_hook_caller(hook, others)():
+                    if not isinstance(values, list | tuple):
+                        raise PluginError(f"{hook} must return a list, not {values!r}")
+                    found += [Entry(kind, _entry_name(kind, v), v, provider) for v in values]
+        except Exception as error:
+            raise PluginError(f"plugin {key!r}: {in_one_line(error)}") from error
+        return found
+
+    def _named(self, kind: str, name: str, built_in: bool = False) -> list[Entry]:
+        """A plugin's entry takes the place of a built-in one, unless that one is asked for."""
         found = [entry for entry in self.entries if entry[:2] == (kind, name)]
-        if (kind, name) in self._reserved:
-            return found
-        return [entry for entry in found if entry.provider is not BUILT_IN] or found
+        return [entry for entry in found if (entry.provider is BUILT_IN) == built_in] or found
 
     def stored(self, kind: str, name: str, built_in: bool) -> Entry | None:
         """What a name in a stored experiment means, whoever else has that name by now."""
-        named = (entry for entry in self.entries if entry[:2] == (kind, name))
-        own = next((entry for entry in named if (entry.provider is BUILT_IN) == built_in), None)
-        if built_in:
-            return own or self.find(kind, name)
-        return own and (own if (kind, name) in self._reserved else self.find(kind, name))
+        self.refresh()
+        is_offered = any(entry.provider is not BUILT_IN for entry in self._named(kind, name))
+        return self.find(kind, name, built_in) if built_in or is_offered else None
 
-    def find(self, kind: str, name: str) -> Entry:
-        found = self._named(kind, name)
-        if len(found) > 1 and found[0].provider is not BUILT_IN:
+    def find(self, kind: str, name: str, built_in: bool = False) -> Entry:
+        self.refresh(kind, name)
+        found = self._named(kind, name, built_in)
+        if len(found) > 1:
             raise PluginError(_clash(found))
         if found:
             return found[0]
@@ -156,8 +230,7 @@ def _a(kind: str) -> str:
 
 def _clash(rivals: list[Entry]) -> str:
     names = " and ".join(repr(entry.provider.name) for entry in rivals)
-    kept = " The built-in one keeps the name." if rivals[0].provider is BUILT_IN else ""
-    return f"the {rivals[0].kind} {rivals[0].name!r} is provided by {names}: rename one.{kept}"
+    return f"the {rivals[0].kind} {rivals[0].name!r} is provided by {names}: rename one."
 
 
 _lock = threading.RLock()
@@ -221,9 +294,8 @@ def build(entry: Entry, values: Mapping[str, Any]) -> Any:
             f"{entry.kind} {entry.name!r} takes no parameters, but got {dict(values)}"
         )
     else:
-        function = copy.copy(entry.value)
-    object.__setattr__(function, _PROVIDER, entry.provider)
-    return function
+        function = entry.value
+    return function.replaced(provider=entry.provider)
 
 
 def _family_member(entry: Entry, params: dict[str, Any]) -> Any:
@@ -233,15 +305,12 @@ def _family_member(entry: Entry, params: dict[str, Any]) -> Any:
         member = entry.value(**params)
         if kind_of(member) != entry.kind:
             raise PluginError(f"it must return {_a(entry.kind)}, not {member!r}")
-        member = copy.copy(member)
         # Saved under the family's name and arguments, a member can be built again.
-        object.__setattr__(member, "name", entry.name)
-        object.__setattr__(member, "params", plain_params(params | member.params))
+        return member.replaced(name=entry.name, params=plain_params(params | member.params))
     except Exception as error:
         raise PluginError(
             f"{entry.kind} {entry.name!r} from {entry.provider.name!r}: {in_one_line(error)}"
         ) from error
-    return member
 
 
 def build_part(kind: str, name: str, values: Mapping[str, Any]) -> Any:
@@ -263,9 +332,10 @@ def as_part(name: str, value: Any, kind: str) -> Any:
 
 def provider_of(value: Any) -> Provider | None:
     """Who registered this activation, or this part's class."""
-    if kind_of(value) in _FUNCTIONS and (provider := getattr(value, _PROVIDER)):
-        return Provider(*provider)
-    owned = (e.provider for e in registry().entries if e.value is value or e.value is type(value))
+    if kind_of(value) in _FUNCTIONS and value.provider:
+        return value.provider
+    (known := registry()).refresh()
+    owned = (e.provider for e in known.entries if e.value is value or e.value is type(value))
     return next(owned, None)
 
 
@@ -280,3 +350,26 @@ def plugin_versions(value: Any) -> dict[str, str]:
     for item in settings(value).values() if composed else value if type(value) is tuple else ():
         found |= plugin_versions(item)
     return found
+
+
+def source_of(part: Any) -> str:
+    """A part or an activation, and its plugin if it has one."""
+    name = type(part).__name__ if isinstance(part, Part) else repr(str(part))
+    provider = provider_of(part)
+    plugin = f" from plugin {provider.name!r}" if provider and provider != BUILT_IN else ""
+    return f"{kind_of(part)} {name}{plugin}"
+
+
+def blamed(part: Any, error: Exception) -> SpikesimError:
+    kind = SettingError if isinstance(error, ValueError) else SpikesimError
+    return kind(f"{source_of(part)} failed: {in_one_line(error)}")
+
+
+@contextlib.contextmanager
+def blame(part: Any) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, SpikesimError) and provider_of(part) == BUILT_IN:
+            raise  # our own messages already name what to change
+        raise blamed(part, error) from error

@@ -9,7 +9,7 @@ from .._engines.tracker import DIVERGED
 from .._model.activation import formula_of
 from .._model.probing import GRID
 from .._model.problem import changed_law
-from .._plugins.blame import source_of
+from .._plugins.registry import source_of
 from .._spec.arrays import Flags, Integers
 from .._spec.errors import SpikesimError
 from .._spec.update_rule import moves

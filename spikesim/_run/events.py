@@ -8,8 +8,7 @@ from typing import Any
 
 import attrs
 
-from .._plugins.manager import admit, name_of, new_manager
-from .._plugins.registry import registry
+from .._plugins.registry import admit, name_of, new_manager, registry
 from .._spec.errors import SpikesimError, in_one_line
 from ..hookspecs import hookimpl
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._engines import part_state
 from .._engines.tracker import STOPPED
-from .._plugins.blame import blame
+from .._plugins.registry import blame
 from .._spec.arrays import Integers, Reals
 from .._spec.errors import SettingError
 from .._storage import Variable

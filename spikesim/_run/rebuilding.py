@@ -6,6 +6,7 @@ import numpy as np
 
 from .._model.activation import Activation
 from .._model.data import Table, as_stored
+from .._model.losses import BuiltInLoss
 from .._plugins.registry import build, registry
 from .._spec.description import built_in_class, describe, differences
 from .._spec.errors import SettingError
@@ -42,6 +43,8 @@ def rebuild(data: Any, simulator_class: type) -> Any:
         if kind == "value" and (changed := list(differences(data, describe(built), data["name"]))):
             raise SettingError(f"{'; '.join(changed)}. Restore the files that it was run with.")
         return built
+    if kind == "model" and isinstance(values.get("loss"), str):
+        values["loss"] = BuiltInLoss(values["loss"])
     return _registered(kind, data["name"], "custom" not in data, values)
 
 
@@ -55,10 +58,9 @@ def _registered(kind: str, name: str, built_in: bool, values: dict[str, Any]) ->
 def _rebuild_function(data: dict[str, Any]) -> Any:
     kind, name = data["is"], data["name"]
     if "coefficients" in data:
-        activation = Activation.polynomial(data["coefficients"], name=name)
-        object.__setattr__(activation, "params", data["params"])
-        return activation
-    function = _registered(kind, name, "fingerprint" not in data, data["params"])
+        polynomial = Activation.polynomial(data["coefficients"], name=name)
+        return polynomial.replaced(params=data["params"])
+    function = _registered(kind, name, not {"fingerprint", "code"} & set(data), data["params"])
     if changed := list(differences(data, describe(function), f"{kind} {name!r}")):
         raise SettingError(f"{'; '.join(changed)}. Restore the plugin that it was run with.")
     return function

@@ -11,7 +11,7 @@ from .._engines.diffusion import Diffusion
 from .._model.network import Autoencoder, Network
 from .._model.neuron import Model
 from .._model.problem import changed_law, space_of
-from .._plugins.blame import blame, source_of
+from .._plugins.registry import blame, source_of
 from .._plugins.registry import as_part
 from .._spec.checks import checked, whole
 from .._spec.description import describe

@@ -9,7 +9,7 @@ import numpy as np
 from .._compile import streams
 from .._compile.streams import Purpose
 from .._engines.engine import Engine, Start
-from .._plugins.blame import blame
+from .._plugins.registry import blame
 from .._storage import Checkpoint
 from .._training.earlier import End, FromRun
 from .._training.held_out import table_notes

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import hashlib
 import inspect
 import json
 import logging
@@ -15,6 +14,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from .fingerprint import changes, digest, fingerprint
 from .migration import optional_settings
 from .notation import spell
 from .part import (
@@ -41,13 +41,6 @@ class Unsaved:
     digest: str
 
 
-def digest(*pieces: Any) -> str:
-    total = hashlib.sha256()
-    for piece in pieces:
-        total.update(piece.tobytes() if isinstance(piece, np.ndarray) else str(piece).encode())
-    return total.hexdigest()[:16]
-
-
 @functools.singledispatch
 def describe(value: Any, depth: int = 0) -> Any:
     """Plain JSON data. Every object becomes a mapping whose "is" says what it was."""
@@ -68,8 +61,22 @@ def describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _LISTED_UP_TO:
         return {"is": "array", "values": value.tolist()}
     name = str(getattr(value, "__name__", type(value).__name__))
-    contents = json.dumps(describe(_contents(value), depth + 1))
-    return {"is": "opaque", "name": name, "digest": digest(contents)}
+    found = {"is": "opaque", "name": name, "digest": _digest(describe(_contents(value), depth + 1))}
+    if hasattr(type(value), "__array__"):
+        return found
+    public = (name for name in dir(type(value)) if not name.startswith("_"))
+    return found | {"code": fingerprint({name: value}, public)}
+
+
+def _digest(data: Any) -> str:
+    """Labels hold it, so it leaves out the code, whose digests depend on the version of Python."""
+    return digest(json.dumps(_without_code(data)))
+
+
+def _without_code(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {k: _without_code(v) for k, v in data.items() if k != "code" or "is" not in data}
+    return list(map(_without_code, data)) if isinstance(data, list) else data
 
 
 def _contents(value: Any) -> Any:
@@ -100,7 +107,11 @@ def _describe_part(part: Any, depth: int) -> dict[str, Any]:
     if kind == "simulator" or is_built_in(part):
         return found
     private = {k: describe(v, depth) for k, v in held(part).items() if k not in own}
-    return found | {"custom": constants(type(part)) | private}
+    base = next(cls for cls in type(part).__mro__ if cls.__module__.startswith("spikesim."))
+    methods = {name for name in dir(base) if name[:2] != "__"} - {"validate", "long_names"}
+    custom = constants(type(part)) | private
+    code = {k: v for k, v in fingerprint({name: type(part)}, methods).items() if k not in custom}
+    return found | {"custom": custom, "code": code}
 
 
 def built_in_class(kind: str, name: str) -> type | None:
@@ -121,7 +132,7 @@ def label_of(data: Any, leave_out: tuple[str, ...] = ()) -> Any:
     if "params" in data:
         return spell(data["name"], data["params"])
     if "settings" not in data:
-        return f"{data.get('name', data['is'])}#{digest(json.dumps(data))[:6]}"
+        return f"{data.get('name', data['is'])}#{_digest(data)[:6]}"
     values = data["settings"]
     if data["is"] == "simulator":
         keys = "model", "initializer", "optimizer", "steps"
@@ -141,6 +152,9 @@ def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
             inner = where if key in ("settings", "custom") else f"{where}.{key}".lstrip(".")
             if key in ("fingerprint", "digest") and stored.get(key) != now.get(key):
                 yield f"the values of {where} have changed"
+            elif key == "code" and "is" in stored:
+                if key in stored and key in now:  # formats 1 and 2 did not store it
+                    yield from (f"in {where}, {each}" for each in changes(stored[key], now[key]))
             elif key == "path" and stored.get("is") == "data":
                 continue  # a table may move
             else:

@@ -26,7 +26,7 @@ def build_all(
                 f"{type(simulator).__name__}. Return the Simulator itself, without running it."
             )
         check(simulator)
-        simulators[address], as_built[address] = simulator, describe(simulator.model)
+        simulators[address], as_built[address] = simulator, describe(simulator)
     _check_captured_variables(axes, simulators, as_built)
     if errors:
         address, first = next(iter(errors.items()))
@@ -44,7 +44,7 @@ def _check_captured_variables(
     """A function reads its variables when it runs, by when a later cell may have changed them."""
     for address, simulator in simulators.items():
         try:
-            changed = next(differences(as_built[address], describe(simulator.model), "model"), None)
+            changed = next(differences(as_built[address], describe(simulator)), None)
         except SettingError as error:
             raise SettingError(f"in the cell {ax.spelt(axes, address)}, {error}") from None
         if changed:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._model.data import Table
 from .._model.problem import Problem, changed_law
-from .._plugins.blame import blame
+from .._plugins.registry import blame
 from .._spec.arrays import Reals
 from ..theory import NoAnswerError, pca_overlap
 from ..theory._state import Limit, State, draw_starts, limit_overlaps

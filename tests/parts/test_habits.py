@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import functools
-import math
 from pathlib import Path
 
 import attrs
@@ -14,7 +13,6 @@ from matplotlib.figure import Figure
 from support import Adam, python, small
 
 from spikesim import (
-    Activation,
     FirstPassage,
     FromRun,
     Initializer,
@@ -121,21 +119,6 @@ def test_a_parent_is_neither_overwritten_nor_swapped(tmp_path):
     small().run(seed=2, out=path, if_exists="overwrite")
     with pytest.raises(SpikesimError, match="no longer the run"):
         children([5, 6], tmp_path / "sweep.nc", "resume")
-
-
-def test_a_sweep_notices_functions_that_share_a_variable():
-    shared = {}
-
-    def build(beta):
-        shared["beta"] = beta
-        return small(model=Model(Activation("t", lambda x: math.tanh(shared["beta"] * x)), 20))
-
-    with pytest.raises(SpikesimError, match=r"beta=1, the values of model.activation have changed"):
-        sweep(build, {"beta": [1, 2]})
-
-    looped = [Activation("t", lambda x: math.tanh(b * x), params={"b": b}) for b in (2, 1)]  # noqa: B023
-    with pytest.raises(SpikesimError, match="'t:b=2' have changed since it was built"):
-        sweep(lambda f: small(model=Model(f, 20)), {"f": looped})
 
 
 @pytest.fixture(scope="module")

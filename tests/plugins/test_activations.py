@@ -1,6 +1,7 @@
 """Someone else's activation runs like a built-in."""
 
 import math
+import pickle
 import types
 
 import attrs
@@ -9,8 +10,19 @@ import pytest
 from scipy import interpolate, special
 from support import large_steps, small
 
-from spikesim import Activation, Model, SpikesimError, SpikesimWarning, load, testing
-from spikesim._compile.user_functions import compile_function, evaluate_at
+from spikesim import (
+    Activation,
+    Loss,
+    Model,
+    SpikesimError,
+    SpikesimWarning,
+    StudentNoise,
+    Teacher,
+    load,
+    testing,
+)
+from spikesim._engines.compile.user_functions import compile_function, evaluate_at
+from spikesim._spec.description import describe
 
 SCALE = 1.0
 CONFIG = types.ModuleType("config")
@@ -116,15 +128,20 @@ def test_an_exception_in_python_is_reported_and_loses_nothing(tmp_path):
 
 def test_a_changed_variable_never_runs_stale_code(monkeypatch):
     table = np.ones(1)
-    activation = Activation("scaled", lambda x: math.tanh(SCALE * CONFIG.scale * table[0] * x))
-    finals = [path_of(activation)[0, -1].item()]
+
+    def f(x):
+        return math.tanh(SCALE * CONFIG.scale * table[0] * x)
+
+    first = Activation("scaled", f)
+    finals = [path_of(first)[0, -1].item()]
     for change in (
         lambda: monkeypatch.setitem(globals(), "SCALE", 2.0),
         lambda: monkeypatch.setattr(CONFIG, "scale", 0.25),
         lambda: table.fill(2.0),
     ):
         change()
-        finals.append(path_of(activation)[0, -1].item())
+        finals.append(path_of(Activation("scaled", f))[0, -1].item())
+        assert path_of(first)[0, -1] == finals[0]
     assert len(set(finals[:3])) == 3 and finals[3] == finals[0]
 
 
@@ -133,16 +150,9 @@ def test_the_same_function_is_compiled_once():
     assert first is second is not compile_function(Activation("f", leaky(0.3)))
 
 
-def test_a_derivative_that_a_changed_variable_made_wrong_is_refused(monkeypatch):
-    activation = Activation("scaled", lambda x: SCALE * x, lambda x: 1.0)
-    monkeypatch.setitem(globals(), "SCALE", 3.0)
-    with pytest.raises(SpikesimError, match="df is not the derivative"):
-        path_of(activation)
-
-
 def test_the_fingerprint_sees_tiny_and_distant_changes_but_not_rounding():
     def same(f, g):
-        return Activation("f", f) == Activation("f", g)
+        return len({describe(Activation("f", each))["fingerprint"] for each in (f, g)}) == 1
 
     assert same(math.tanh, lambda x: math.sinh(x) / math.cosh(x))
     assert not same(lambda x: 1e-20 * x, lambda x: 2e-20 * x)
@@ -164,9 +174,32 @@ def test_a_staircase_is_said_to_have_no_gradient():
         path_of(Activation("stairs", lambda x: math.floor(100 * x) / 100))
 
 
-def test_a_subclass_whose_methods_would_be_ignored_is_refused():
-    with pytest.raises(SpikesimError, match="would ignore"):
-        type("Surrogate", (Activation,), {"derivative": lambda self, x: x})
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [
+        *((Activation, name) for name in ("__call__", "derivative", "f", "df", "coefficients")),
+        *((Loss, name) for name in ("__call__", "derivative", "f")),
+        (Teacher, "__call__"),
+        (Teacher, "link"),
+        (StudentNoise, "std"),
+    ],
+)
+def test_a_subclass_whose_methods_would_be_ignored_is_refused(base, name):
+    method = {name: lambda self, x: x}
+    for bases, members in ((base,), method), ((type("Mixin", (), method), base), {}):
+        with pytest.raises(SpikesimError, match=f"would ignore Own.{name}"):
+            type("Own", bases, members)
+
+
+def test_a_subclass_may_hand_its_own_method_to_the_constructor():
+    class Cube(Activation):
+        def __init__(self):
+            super().__init__("cube", self.value)
+
+        def value(self, x):
+            return x**3
+
+    assert pickle.loads(pickle.dumps(Cube())).derivative(2) == pytest.approx(12)
 
 
 def test_a_family_compiles_once_and_each_member_keeps_its_own_numbers():

@@ -7,7 +7,7 @@ from support import ROOT, small
 
 import spikesim
 from spikesim import Every, FirstPassage, SpikesimError, hookimpl, load, resume
-from spikesim._plugins.manager import HOOKS
+from spikesim._plugins.registry import HOOKS
 
 LONG = small(steps=300_000, record=Every(10_000))
 

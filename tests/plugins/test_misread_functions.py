@@ -62,18 +62,6 @@ def test_vectorize_does_not_round_to_the_type_of_its_first_result():
     np.testing.assert_allclose(own.m1, built_in.m1, atol=1e-8)
 
 
-def test_a_function_made_in_a_loop_does_not_run_under_its_old_name():
-    made = []
-    for s in 0.1, 0.5:
-        made.append(Activation(f"leaky{s}", lambda x: max(x, s * x), None, {"s": s}))  # noqa: B023
-    first, last = made
-    with pytest.raises(SpikesimError, match=r"'leaky0.1:s=0.1' have changed since it was built"):
-        small(model=Model(first, 20)).run()
-    with pytest.raises(SpikesimError, match="have changed since"):
-        theory.population_loss(Model(first, 20), 0.5)
-    assert small(model=Model(last, 20)).run().status == "completed"
-
-
 def single(f):
     return lambda *x: 0.3 * float(f(*map(np.float32, x)))
 
@@ -120,7 +108,7 @@ def test_an_overflow_on_the_way_is_not_an_infinite_value(f):
     np.testing.assert_allclose(Activation("swish", f)(x), x * special.expit(100 * x), atol=1e-15)
 
 
-def test_a_function_that_overflows_keeps_its_released_fingerprint():
+def test_a_function_that_overflows_keeps_the_fingerprint_that_saved_files_hold():
     swish = Activation("swish", lambda x: x / (1 + math.exp(-100 * x)))
     model = json.loads(small(model=Model(swish, 3)).to_json())["settings"]["model"]
     assert model["settings"]["activation"]["fingerprint"] == "79f22375a5d865c6"

@@ -1,13 +1,26 @@
+import importlib
 import json
 import math
+import sys
 import textwrap
 
+import attrs
 import pytest
 import xarray as xr
 from support import ROOT, Adam, AverageWeights, python, script, small
 
 import spikesim
-from spikesim import Activation, Fixed, Model, Simulator, SpikesimError, SpikesimWarning, hookimpl
+from spikesim import (
+    Activation,
+    Fixed,
+    Loss,
+    Model,
+    Simulator,
+    SpikesimError,
+    SpikesimWarning,
+    hookimpl,
+    theory,
+)
 
 pytestmark = pytest.mark.usefixtures("fresh_registry")
 
@@ -80,7 +93,6 @@ def offering(*values, hook="spikesim_activations", marked=True):
         (offering(hook="spikesim_activation"), "'Offer'.*Did you mean 'spikesim_activations'"),
         (offering(marked=False), "'Offer'.*lacks @spikesim.hookimpl"),
         (offering(lambda: Activation("hole", lambda x: math.nan)), "'Offer'.*'hole' returns NaN"),
-        (offering(Activation("relu", abs)), "'relu' is provided by 'spikesim' and 'Offer'"),
         (offering(wave), "'wave' is provided by 'Everything' and 'Offer'"),
         (
             offering(Tilted, hook="spikesim_optimizers"),
@@ -103,6 +115,62 @@ def test_a_familys_nan_names_its_plugin():
     spikesim.register(Everything())
     with pytest.raises(SpikesimError, match=r"'wave' from 'Everything'.*NaN"):
         Model("wave:phase=nan", 9)
+
+
+def test_a_plugin_takes_a_built_ins_name_but_not_its_saved_runs(tmp_path):
+    sim = small(model=Model("relu", 9), steps=10)
+    sim.run(seed=0, out=tmp_path / "run.nc")
+    spikesim.register(offering(Activation("relu", abs)), "one")
+    spikesim.register(offering(Loss("square", math.hypot), hook="spikesim_losses"), "other")
+    assert Model("relu", 9).activation(-2) == 2 and Model("relu", 9).loss(3, 4) == 5
+    assert attrs.evolve(sim.model, d=5).loss == "square"
+    resumed = spikesim.resume(tmp_path / "run.nc", steps=20)
+    assert resumed.m1_final == attrs.evolve(sim, steps=20).run(seed=0).m1_final
+
+
+EDITED = """
+from spikesim import Activation, Loss, Model, Optimizer, hookimpl
+LINE = Activation("line", lambda x: {0} * x)
+def renamed():
+    return Model("{1}", 2).activation
+class Scaled(Optimizer):
+    def update(self, x, gradient, step_size, state):
+        return x - {0} * step_size * gradient
+@hookimpl
+def spikesim_activations():
+    return [LINE, renamed, Activation("line{0}", abs)]
+@hookimpl
+def spikesim_losses():
+    return [Loss("gap", lambda output, label: {0} * (output - label))]
+@hookimpl
+def spikesim_optimizers():
+    return [Scaled]
+"""
+
+
+def test_names_follow_a_module_that_is_reloaded(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (path := tmp_path / "edited.py").write_text(EDITED.format(2, "tanh"))
+    spikesim.register(module := importlib.import_module("edited"))
+    for gain, built_in in (2, "tanh"), (3, "erf"):
+        model = Model("line", 9, loss="gap")
+        assert model.activation(1) == model.loss(1, 0) == gain
+        assert type(small(optimizer="scaled:step_size=0.1").optimizer) is module.Scaled
+        assert theory.population_loss(Model("line", 9), 0.0) == pytest.approx(2 * gain**2)
+        own, known = (theory.population_loss(Model(f, 9), 0.5) for f in ("renamed", built_in))
+        assert own == known and Model(f"line{gain}", 9).activation(-1) == 1
+        path.write_text(EDITED.format(3, "erf"))
+        importlib.reload(module)
+    with pytest.raises(SpikesimError, match="unknown activation 'line2'"):
+        Model("line2", 9)
+
+
+def test_a_hook_is_asked_again_for_what_it_reads_from_elsewhere():
+    elsewhere = {"own": Activation("own", abs)}
+    spikesim.register(offering(lambda: elsewhere["own"]))
+    elsewhere["own"] = Activation("own", math.sin)
+    assert Model("own", 9).activation(-1) == math.sin(-1)
 
 
 def install(site, name, body):

@@ -9,7 +9,7 @@ from ..._compile import streams
 from ..._model.data import Finite, Table
 from ..._model.problem import changed_law
 from ..._model.space import widened
-from ..._plugins.blame import blame
+from ..._plugins.registry import blame
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.errors import SettingError
 from ..._training import drawing

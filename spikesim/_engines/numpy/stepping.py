@@ -11,7 +11,7 @@ from ..._compile import streams
 from ..._model.measures import alignment, subspace_overlap
 from ..._model.objective import Parameters, check_vector
 from ..._model.space import reflected
-from ..._plugins.blame import blame, blamed
+from ..._plugins.registry import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves, size_at
 from ..._training.experiment import Experiment

@@ -1,0 +1,497 @@
+"""What a user's code does and reads: as digests, to compare, and as a copy, to keep.
+
+Both work from bytecode. Source may be missing, as on a worker, or edited since it was imported.
+"""
+
+import contextlib
+import dis
+import enum
+import functools
+import hashlib
+import importlib.metadata
+import inspect
+import io
+import itertools
+import numbers
+import os
+import pickle
+import re
+import sys
+import sysconfig
+import weakref
+from argparse import Namespace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import PurePath
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from .part import held, kind_of
+
+# A variable, then the attributes and keys read from it: ("config", ".rates", "[beta").
+Path = tuple[str, ...]
+
+_PYTHON = "python{}.{}".format(*sys.version_info)
+_DEEPEST = 32
+# These depend on the layout of the source, or on where its variables live.
+_IDLE = {"NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PUSH_NULL", "MAKE_CELL", "COPY_FREE_VARS"}
+_FILLING = re.compile(r"\.(add|append.*|clear|extend|insert|pop.*|put|setdefault|update|write)")
+_OPERATOR = re.compile("__(call|getitem|iter|next|len|neg|r?(add|sub|mul|matmul|truediv|pow))__")
+_CONSTRUCTORS = {"__init__", "__post_init__", "__attrs_post_init__"}
+
+
+def digest(*pieces: Any) -> str:
+    total = hashlib.sha256()
+    for piece in pieces:
+        is_array = isinstance(piece, np.ndarray)
+        total.update(piece.ravel().view(np.uint8) if is_array else str(piece).encode())
+    return total.hexdigest()[:16]
+
+
+@functools.cache
+def _is_library(module: str) -> bool:
+    """Whether a module is Python's, spikesim's, or installed and no plugin."""
+    package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
+    if package == "spikesim" or not file:
+        return package == "spikesim" or package in sys.stdlib_module_names
+    folders = {"site-packages", "dist-packages"}.intersection(PurePath(file).parts)
+    installed = folders or PurePath(file).is_relative_to(sysconfig.get_path("stdlib"))
+    return bool(installed) and package not in _plugin_packages()
+
+
+@functools.cache
+def _plugin_packages() -> set[str]:
+    points = importlib.metadata.entry_points(group="spikesim")
+    return {"__main__", *(point.module.partition(".")[0] for point in points)}
+
+
+def _home(thing: Any) -> str:
+    """The module in which a function or class was written, or a module's own name."""
+    if isinstance(thing, FunctionType):  # a decorator overwrites `__module__`
+        return thing.__globals__.get("__name__") or ""
+    return thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+
+
+def variables(function: FunctionType) -> dict[str, Any]:
+    """The globals and captured variables that a function reads, with their values now."""
+    scope = function.__globals__
+    found = {p[0]: scope[p[0]] for p in _read(function.__code__).paths if p[0] in scope}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it is not yet assigned
+            found[name] = cell.cell_contents
+    return found
+
+
+def names_in(function: FunctionType) -> frozenset[str]:
+    """Every name and text in a function, and so each attribute that it may read."""
+    return _read(function.__code__).names
+
+
+class _Reading(NamedTuple):
+    digest: str  # of its names and constants, then the version of Python, then of its bytecode
+    paths: list[Path]
+    names: frozenset[str]
+    assigned: set[str]  # the `_last_name` of what it assigns to
+    filled: set[str]  # and of what it may change in place
+    imports: list[str]
+
+
+def _instructions(code: CodeType, outer: set[str]) -> list[tuple[str, Any, Any]]:
+    """Each one's operation, argument and place. A local variable is "(name"."""
+    listed: list[tuple[str, Any, Any]] = []
+    index, nested = {}, []
+    count = code.co_argcount + code.co_kwonlyargcount
+    listed += [("ARGUMENT", f"({name}", None) for name in code.co_varnames[:count]]
+    for each in dis.get_instructions(code):
+        index[each.offset] = len(listed)
+        name, value = each.opname.replace("METHOD", "ATTR"), each.argval
+        place = each.positions and (each.positions.lineno, each.positions.col_offset)
+        if name in _IDLE:
+            continue
+        if each.opcode in dis.haslocal or each.opcode in dis.hasfree:
+            # Newer Pythons fuse two of these if they are on one line.
+            verbs = re.findall("LOAD|STORE|DELETE", name)
+            for verb, one in zip(verbs, np.atleast_1d(value).tolist(), strict=False):
+                is_outer = one in outer and "DEREF" in name
+                listed.append((f"{verb}_VARIABLE", one if is_outer else f"({one}", place))
+            continue
+        if each.opcode in dis.hasconst or name == "LOAD_SMALL_INT":
+            value = code.co_consts[each.arg or 0] if name == "KW_NAMES" else value
+            name = "RETURN_CONST" if name == "RETURN_CONST" else "LOAD_CONST"
+            if isinstance(value, CodeType):
+                nested += _instructions(value, outer.intersection(value.co_freevars))
+                value = None
+        elif name == "BINARY_OP":
+            name, value = ("BINARY_SUBSCR", None) if each.argrepr == "[]" else (name, each.argrepr)
+        elif each.opcode in dis.hasjrel:
+            name = f"JUMP {name}"
+        listed.append((re.sub("(?<!IMPORT)_(GLOBAL|NAME)$", "_VARIABLE", name), value, place))
+    return [(op, index[v] if op[:5] == "JUMP " else v, at) for op, v, at in listed] + nested
+
+
+def _path_at(listed: list[tuple[str, Any, Any]], start: int) -> Path:
+    path = [listed[start][1]]
+    rest = (listed[k][:2] for k in range(start + 1, len(listed)))
+    for operation, value in rest:
+        if operation in ("LOAD_ATTR", "STORE_ATTR"):
+            path.append(f".{value}")
+        elif operation != "LOAD_CONST" or not isinstance(value, str):
+            break
+        elif path[-1] == ".get":
+            return (*path[:-1], f"[{value}")
+        elif next(rest)[0] in ("BINARY_SUBSCR", "STORE_SUBSCR", "COPY"):
+            path.append(f"[{value}")
+        else:
+            break
+    return tuple(path)
+
+
+def _last_name(path: Path) -> str:
+    """`self.log` and `Mine.log` are both ".log". A key keeps the name before it."""
+    return _last_name(path[:-1]) + path[-1] if path[-1][0] == "[" else path[-1]
+
+
+@functools.lru_cache(1024)
+def _read(code: CodeType) -> _Reading:
+    listed = _instructions(code, set(code.co_freevars))
+    # In `table[i] = 0`, the store and the load of `table` begin at one place.
+    stores = {at for op, _, at in listed if op in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")}
+    paths, assigned, filled, words = set(), set(), set(), set[str]()
+    for start, (operation, value, place) in enumerate(listed):
+        if operation == "LOAD_VARIABLE":
+            path = _path_at(listed, start)
+            paths.add(path)
+            if place in stores:
+                assigned.add(_last_name(path))
+            elif _FILLING.fullmatch(path[-1]):
+                filled.add(_last_name(path[:-1]))
+        elif operation == "STORE_ATTR" and code.co_name not in _CONSTRUCTORS:
+            assigned.add(f".{value}")
+        elif operation == "STORE_VARIABLE" and value[0] != "(":
+            assigned.add(value)
+        if re.search("CONST|ATTR|BINARY_OP|COMPARE_OP|LOAD_VARIABLE|IMPORT", operation):
+            words.update(_plain_words(value))
+    local: dict[str, int] = {}  # by number, so that one may be renamed
+    exact = [
+        (op, local.setdefault(v, len(local)) if "CONST" not in op and str(v)[:1] == "(" else v)
+        for op, v, _ in listed
+    ]
+    exact = [(op, sorted(map(repr, v)) if isinstance(v, frozenset) else v) for op, v in exact]
+    text = f"{digest(sorted(words))} {_PYTHON} {digest(exact)}"
+    imports = [value for operation, value, _ in listed if operation == "IMPORT_NAME"]
+    return _Reading(text, sorted(paths), frozenset(words), assigned, filled, imports)
+
+
+def _plain_words(value: Any) -> Iterator[str]:
+    """The numbers and names in an argument, which every version of Python has alike."""
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, tuple | frozenset):
+        yield from itertools.chain.from_iterable(map(_plain_words, value))
+    elif not isinstance(value, bool | None) and not str(value).startswith(("(", "__")):
+        yield str(value)
+
+
+def fingerprint(things: Mapping[str, Any], methods: Iterable[str] = ()) -> dict[str, str]:
+    """A digest for each function that these things reach, and for each value that one reads.
+
+    Of a user's class it takes the given methods, and the members that any of that code names. It
+    leaves out what the code itself changes, such as a counter, a log or a cache.
+    """
+    assigned: set[str] = set()
+    filled: set[str] = set()
+    found = _Walk(things, methods, assigned, filled).found
+    # What is written is known only once all the code has been read.
+    return _Walk(things, methods, assigned, filled).found if assigned or filled else found
+
+
+def changes(stored: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
+    """Where two fingerprints differ, in words."""
+    names = [name for name in stored if name in now and not _same(stored[name], now[name])]
+    for name in names or sorted(stored.keys() ^ now.keys()):
+        old, new = stored.get(name, ""), now.get(name, "")
+        numeric = old[:1] == new[:1] == "="
+        yield f"{name} was {old[1:]} and is now {new[1:]}" if numeric else f"{name} has changed"
+
+
+def _same(stored: str, now: str) -> bool:
+    """The bytecode of two versions of Python cannot be compared."""
+    one, other = stored.split(" "), now.split(" ")
+    return one == other or (one[0] == other[0] and one[1:2] != other[1:2])
+
+
+class _Walk:
+    def __init__(
+        self, things: Mapping[str, Any], methods: Iterable[str], assigned: set, filled: set
+    ) -> None:
+        self.found: dict[str, str] = {}
+        self._names, self._assigned, self._filled = set(methods), assigned, filled
+        self._seen: dict[int, Any] = {}
+        self._opened: set[Any] = set()
+        self._waiting: list[
+            tuple[str, Any]
+        ] = []  # members of classes and modules, until code names them
+        # A part's base class may be installed without being a plugin.
+        parts = (thing for thing in things.values() if isinstance(thing, type) and kind_of(thing))
+        classes = (cls for part in parts for cls in part.__mro__)
+        self._own = {_home(cls) for cls in classes if not _home(cls).startswith("spikesim.")}
+        self._own -= {"builtins", "abc", "typing"}
+        for name, thing in things.items():
+            self._enter(name, thing, 0)
+        while due := [pair for pair in self._waiting if self._is_named(pair[0])]:
+            self._waiting = [pair for pair in self._waiting if not self._is_named(pair[0])]
+            for name, member in due:
+                if not self._is_written(f".{name}", member):
+                    self._enter(name, member, 0)
+
+    def _is_named(self, name: str) -> bool:
+        if name.startswith("__"):
+            return name in self._names or bool(_OPERATOR.fullmatch(name))
+        return name in self._names or "getattr" in self._names
+
+    def _is_users(self, thing: Any) -> bool:
+        return _home(thing) in self._own or not _is_library(_home(thing))
+
+    def _is_written(self, name: str, value: Any) -> bool:
+        if name not in self._filled:
+            return name in self._assigned
+        # `update` fills a dict, but not an optimizer.
+        return not (self._is_users(type(value)) or kind_of(value) or isinstance(value, tuple))
+
+    def _enter(self, name: str, value: Any, depth: int) -> None:
+        if token := self._token(name, value, depth):
+            self._note(name, token if token[0] == "=" else digest(token))
+
+    def _note(self, name: str, text: str) -> None:
+        numbered = (f"{name} ({k})" if k > 1 else name for k in itertools.count(1))
+        self.found[next(n for n in numbered if self.found.get(n, text) == text)] = text
+
+    def _token(self, name: str, value: Any, depth: int) -> str:
+        """Text that stands for a value in any process. Functions in it get entries of their own."""
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, int | float | None):
+            return f"={value}"
+        if isinstance(value, str | bytes | numbers.Number | enum.Enum | range | slice | np.dtype):
+            return repr(value)
+        if isinstance(value, PurePath):
+            return value.name  # its folder may move
+        if isinstance(value, ModuleType):
+            self._add_members(value)
+            return "" if self._is_users(value) else value.__name__
+        if depth > _DEEPEST:
+            return ""
+        inner = functools.partial(self._token, name, depth=depth + 1)
+        if isinstance(value, tuple):
+            self._add_members(*type(value).__mro__)
+            return str(list(map(inner, value)))
+        if hasattr(type(value), "__array__"):
+            with contextlib.suppress(Exception):  # an xarray Dataset has the method only to refuse
+                array = np.asarray(value)
+                plain = array.dtype != object
+                return digest(array.shape, array if plain else inner(array.tolist()))
+        if isinstance(value, set | frozenset):
+            return str(sorted(map(inner, value)))
+        if id(value) in self._seen:
+            return self._seen[id(value)][1]
+        self._seen[id(value)] = value, f"as {name}"  # it may hold itself
+        if (contents := self._contents(name, value, depth + 1)) is None:
+            return ""
+        self._seen[id(value)] = value, digest(inner(contents))
+        return self._seen[id(value)][1]
+
+    def _contents(self, name: str, value: Any, depth: int) -> tuple[Any, ...] | None:
+        if isinstance(value, FunctionType) and self._is_users(value):
+            self._add_function(name, value, depth)
+            return None
+        if isinstance(value, type):
+            # A part's constructor has run, and its description holds the attributes that it set.
+            self._names |= _CONSTRUCTORS - {"__init__"} if kind_of(value) else _CONSTRUCTORS
+            self._add_members(*value.__mro__)
+            return None if self._is_users(value) else (value.__name__,)
+        if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:
+            return value.__name__, value.__defaults__, inspect.getclosurevars(value).nonlocals
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, functools.partial | functools.partialmethod):
+            return value.func, value.args, value.keywords
+        if (wrapped := _wrapped(value)) is not None:
+            return (wrapped,)
+        self._add_members(*(cls := type(value)).__mro__)
+        if isinstance(value, list | deque | Mapping) and value is not os.environ:
+            with contextlib.suppress(Exception):  # it may be a file that was closed
+                return tuple(value.items() if isinstance(value, Mapping) else value)
+            return ()
+        if inspect.isroutine(value) or isinstance(value, np.ufunc):
+            return (_name_of(value),)
+        # The other objects of Python's own library, such as files and locks, are no settings.
+        is_pythons = _home(cls).partition(".")[0] in sys.stdlib_module_names
+        if (
+            is_pythons
+            and not self._is_users(cls)
+            and not isinstance(value, SimpleNamespace | Namespace)
+        ):
+            return (cls.__name__,)
+        own = {k: v for k, v in held(value).items() if not self._is_written(f".{k}", v)}
+        return cls.__name__, *sorted(item for item in own.items() if item[0][:2] != "__")
+
+    def _add_function(self, name: str, function: FunctionType, depth: int) -> None:
+        code, scope = function.__code__, variables(function)
+        reading = _read(code)
+        self._note(f"the code of {name}", reading.digest)
+        self._names |= reading.names
+        self._assigned |= {each for each in reading.assigned if each[0] != "("}
+        self._filled |= {each for each in reading.filled if each[0] != "("}
+        for module in reading.imports:
+            with contextlib.suppress(ImportError, ValueError):  # it is relative, or optional
+                self._add_members(importlib.import_module(module))
+        last_first = code.co_varnames[: code.co_argcount][::-1]
+        defaults = dict(zip(last_first, (function.__defaults__ or ())[::-1], strict=False))
+        for argument, value in (defaults | (function.__kwdefaults__ or {})).items():
+            if f"({argument}" not in reading.assigned | reading.filled:
+                self._enter(argument, value, depth)
+        for path in reading.paths:
+            if path[0] in scope and not path[0].startswith("__"):
+                self._add_path(path, scope[path[0]], depth)
+
+    def _add_path(self, path: Path, value: Any, depth: int) -> None:
+        """Only the entry that is read: `args.beta` is part of an experiment, `args.out` is not."""
+        for length in range(1, len(path) + 1):
+            if self._is_written(_last_name(path[:length]), value):
+                return
+            if length == len(path):
+                break
+            key, is_key = path[length][1:], path[length][0] == "["
+            entries: Mapping[str, Any]
+            if isinstance(value, ModuleType):
+                entries = vars(value) if self._is_users(value) else {}
+            elif isinstance(value, dict):
+                entries = value if is_key else {}
+            else:
+                entries = {} if is_key else vars(value) if isinstance(value, type) else held(value)
+            if key not in entries or (isinstance(value, type) and hasattr(entries[key], "__get__")):
+                break
+            value = entries[key]
+        self._enter(re.sub(r"\[([^.[]*)", r"['\1']", "".join(path[:length])), value, depth)
+
+    def _add_members(self, *owners: Any) -> None:
+        for owner in owners:
+            if self._is_users(owner) and owner not in self._opened:
+                self._opened.add(owner)
+                self._waiting += sorted(_members(owner).items())
+
+
+def _name_of(thing: Any) -> str:
+    return str(getattr(thing, "__name__", type(thing).__name__))
+
+
+def _wrapped(thing: Any) -> Any:
+    """The function inside a property, a cache, numba's or JAX's compiler, and the like."""
+    if isinstance(thing, property | functools.cached_property):
+        return thing.fget if isinstance(thing, property) else thing.func
+    if isinstance(thing, np.vectorize):
+        return thing.pyfunc
+    if isinstance(thing, staticmethod | classmethod):
+        return thing.__func__
+    return getattr(thing, "__dict__", {}).get("__wrapped__")
+
+
+def _members(owner: Any) -> dict[str, Any]:
+    """Those that the user wrote. attrs hides cached properties in a `__getattr__` of its own."""
+    found: dict[str, Any] = {}
+    for name, member in vars(owner).items():
+        if not (isinstance(member, FunctionType) and member.__code__.co_filename[:6] == "<attrs"):
+            found |= {} if inspect.ismemberdescriptor(member) else {name: member}
+        elif name == "__getattr__" and member.__defaults__:
+            found |= member.__defaults__[0]
+    fields = attrs.fields(owner) if attrs.has(owner) else ()
+    return found | {field.name: field.default for field in fields if not field.init}
+
+
+def rebound(function: FunctionType, change: Callable[[Any], Any], copies: dict) -> FunctionType:
+    """A copy of a function that reads `change(value)` for each of its variables and defaults.
+
+    It goes into `copies` first, since it may call itself.
+    """
+    code, scope = function.__code__, function.__globals__
+    reads_any = not names_in(function).isdisjoint(("globals", "eval"))
+    kept = scope if reads_any else scope.keys() & {"__name__", "__package__", "__builtins__"}
+    cells = {name: CellType() for name in code.co_freevars}
+    copy = FunctionType(code, {k: scope[k] for k in kept}, None, None, tuple(cells.values()))
+    copies[id(function)] = copy
+    for name, value in variables(function).items():
+        if name in cells:
+            cells[name].cell_contents = change(value)
+        else:
+            copy.__globals__[name] = change(value)
+    copy.__defaults__ = tuple(map(change, function.__defaults__ or ())) or None
+    copy.__kwdefaults__ = {k: change(v) for k, v in (function.__kwdefaults__ or {}).items()} or None
+    vars(copy).update({name: change(value) for name, value in vars(function).items()})
+    return copy
+
+
+_SHARED_FROM = 10**5  # numbers in an array of which a sweep's cells share one read-only copy
+_shared: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ()) -> Any:
+    """A function with its own copy of all that it reads. What cannot be copied stays shared."""
+    copies = {} if copies is None else copies
+    if id(value) in copies:
+        return copies[id(value)]
+    copies[-id(value)] = value  # kept alive, so that nothing else gets its address
+    if isinstance(value, FunctionType) and not _is_library(_home(value)):
+        tails = [path[1:] for path in _read(value.__code__).paths]
+        return rebound(value, lambda each: snapshot(each, copies, tails), copies)
+    if isinstance(value, ModuleType) and not _is_library(_home(value)):
+        module, paths = ModuleType(f"copy of {value.__name__}"), list(paths)
+        for name in {path[0][1:] for path in paths if path} & vars(value).keys():
+            tails = [path[1:] for path in paths if path[:1] == (f".{name}",)]
+            vars(module)[name] = snapshot(vars(value)[name], copies, tails)
+        vars(module)["__getattr__"] = functools.partial(getattr, value)
+        return module
+    if isinstance(value, MethodType):
+        return MethodType(snapshot(value.__func__, copies), snapshot(value.__self__, copies))
+    if _is_large(value):
+        if (copy := _shared.get(key := digest(value.shape, value.dtype, value))) is None:
+            copy = _shared[key] = value.copy()
+            copy.flags.writeable = False
+        return copy
+    copies[id(value)] = value
+    if not _is_atom(value):
+        with contextlib.suppress(Exception):
+            copies[id(value)] = _deep_copy(value, copies)
+    return copies[id(value)]
+
+
+def _is_large(value: Any) -> bool:
+    return type(value) is np.ndarray and value.size >= _SHARED_FROM and value.dtype != object
+
+
+def _is_atom(value: Any) -> bool:
+    """Whether `snapshot` does not look inside it."""
+    if isinstance(value, type | FunctionType | MethodType | ModuleType) or kind_of(type(value)):
+        return True
+    return _is_large(value) or not (isinstance(value, np.vectorize) or _wrapped(value) is None)
+
+
+def _deep_copy(value: Any, copies: dict) -> Any:
+    """As `copy.deepcopy`, which would leave the functions in it as they are."""
+    atoms: list[Any] = []
+
+    class Out(pickle.Pickler):
+        def persistent_id(self, thing: Any) -> int | None:
+            if thing is value or not (_is_atom(thing) or type(thing) is object):
+                return None
+            atoms.append(thing)
+            return len(atoms) - 1
+
+    class In(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Any:
+            return snapshot(atoms[index], copies)
+
+    Out(stream := io.BytesIO()).dump(value)
+    return In(io.BytesIO(stream.getvalue())).load()
