@@ -1,15 +1,23 @@
-"""The finished run that `FromRun` starts from."""
+"""The finished run that `FromRun` starts from, and whether two runs have one in common.
 
+A child's note "parent" is JSON: the parent's `path`, `seed` and `experiment`, and in `ancestors`
+the seeds of the generations before it. A merged run has several seeds, with spaces between them.
+"""
+
+import functools
+import itertools
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .._spec.arrays import Words
-from .._spec.description import Unsaved, digest
-from .._spec.errors import SettingError
+from .._spec.description import Unsaved, differences, digest, upgrade
+from .._spec.errors import SettingError, SpikesimError
 from .._storage import Checkpoint, read
-from .._storage.cells import checkpoint_of, without_padding
+from .._storage.datasets import checkpoint_of, without_padding
 from .._storage.disk import resolve
 from .._training.earlier import FromRun, is_whole_run
 from .._training.held_out import check_unseen, table_notes
@@ -61,6 +69,10 @@ def read_parent(stages: list[Stage]) -> Checkpoint:
         parent.state = saved.grid.cells[0].state
     identity = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}
     parent.notes |= table_notes(None, parent.notes)  # before its own parent's note is replaced
+    run = saved.grid.cells[0] if saved and saved.has_state else parent
+    identity: dict[str, Any] = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}
+    identity |= {"ancestors": seeds} if (seeds := _generations(run)) else {}
+    parent.state = run.state
     parent.notes["parent"] = json.dumps(({"path": start.result} if saved else {}) | identity)
     return parent
 
@@ -72,25 +84,17 @@ def entropy_of(parent: Checkpoint) -> int:
 
 def row_digests(parent: Checkpoint) -> Words:
     """For each replica, a number that stands for where it ended. It is never 0."""
-    finals = [parent.values[name] for name in sorted(parent.values) if name.endswith("_final")]
+    names = set(parent.values) - {"subspace_overlap_final"}  # which format 2's digests lack
+    finals = [parent.values[name] for name in sorted(names) if name.endswith("_final")]
     rows = np.hstack([np.reshape(values, (len(values), -1)) for values in finals])
     return np.array([int(digest(row), 16) | 1 for row in rows], np.uint64)
 
 
 def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, count: int) -> None:
     """It must have `count` finished replicas, and be what those of the child started from."""
-    d, first, held = stages[0].experiment.model.d, child.stages[0], len(parent.values["status"])
-    then, now = (
-        json.loads(c.notes.get("parent") or parent.notes["parent"]) for c in (first, parent)
-    )
-    used = first.state.get("parent_row", np.zeros(0, np.uint64))[:held]
-    moved = used.any() and ((used != 0) & (used != row_digests(parent)[: len(used)])).any()
-    if moved or any(then[name] != now[name] for name in ("seed", "experiment")):
-        raise SettingError(
-            f"{then.get('path', 'the parent')} is no longer the run that this one started from. "
-            "Restore it, or save to another path."
-        )
-    if count and parent.settings["d"] != d:
+    check_unchanged(child, lambda: parent)
+    d, held = stages[0].experiment.model.d, len(parent.values["status"])
+    if parent.settings["d"] != d:
         raise SettingError(
             f"FromRun: the earlier run has d = {parent.settings['d']}, and this one {d}"
         )
@@ -103,3 +107,83 @@ def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, cou
         )
     if not parent.ended(range(count)).all():
         raise SettingError("FromRun: the earlier run is not finished. Resume it first.")
+
+
+def recorded(child: Checkpoint) -> dict[str, Any]:
+    """What it has noted of its parent. That is nothing until a replica has begun."""
+    return json.loads(child.stages[0].notes.get("parent") or "{}")
+
+
+def check_unchanged(child: Checkpoint, read: Callable[[], Checkpoint]) -> None:
+    """The parent may have gained replicas or be gone, but no other run may be in its place."""
+    if not (then := recorded(child)):
+        return
+    changed = SettingError(
+        f"{then.get('path', 'the parent')} is no longer the run that this one started from. "
+        "Restore it, or save to another path."
+    )
+    try:
+        parent = read()
+    except FileNotFoundError:
+        return
+    except SpikesimError as error:
+        raise changed from error
+    now = row_digests(parent)
+    used = child.stages[0].state.get("parent_row", now)[: len(now)]
+    if ((used != 0) & (used != now[: len(used)])).any() or not are_same(then, recorded(parent)):
+        raise changed
+
+
+def are_same(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Two notes of a parent. Resuming may have spelt its experiment anew between them."""
+    return one["seed"] == other["seed"] and not _changes(one, other)
+
+
+def _changes(one: dict[str, Any], other: dict[str, Any]) -> str:
+    texts = one["experiment"], other["experiment"]
+    return changed_settings(*texts) if all(texts) else ""
+
+
+@functools.lru_cache(64)  # each of many pooled runs is compared with every other
+def changed_settings(*experiments: str) -> str:
+    """Between two stored experiments, whatever the engine was asked to be, and but for rounding."""
+    stored = (
+        json.loads(text, parse_float=lambda x: float(f"{float(x):.12g}")) for text in experiments
+    )
+    one, other = (upgrade(each)["settings"] | {"engine": None} for each in stored)
+    return "; ".join(differences(one, other))
+
+
+def common_past(one: Checkpoint, other: Checkpoint) -> str:
+    """Why two runs of one experiment are not independent replicas of it, if they are not."""
+    if not (recorded(one) and recorded(other)):
+        hidden = (_continues_a_run(run) and not recorded(run) for run in (one, other))
+        return "only their files say which run FromRun started from" * any(hidden)
+    for ours, theirs in zip(_generations(one), _generations(other), strict=False):
+        if shared := set(ours.split()) & set(theirs.split()):
+            return f"both go on from the replicas of one run, with the seed {min(shared)}"
+    changed = _changes(recorded(one), recorded(other))
+    return changed and f"the runs that they start from differ, where {changed}"
+
+
+def _continues_a_run(run: Checkpoint) -> bool:
+    """Whether it has results, and a first stage that starts with `FromRun`."""
+    start, earlier = {}, json.loads(run.notes.get("experiment") or "{}")
+    while isinstance(earlier, dict) and earlier.get("is") == "simulator":
+        start = earlier["settings"]["initializer"]["settings"]
+        earlier = start.get("simulator") or start.get("source")
+    return "result" in start and bool(np.any(run.values.get("steps_done", 0)))
+
+
+def _generations(child: Checkpoint) -> list[str]:
+    """The seeds of its parent, of its grandparent and so on."""
+    return [note["seed"], *note.get("ancestors", ())] if (note := recorded(child)) else []
+
+
+def pooled_note(children: list[Checkpoint]) -> str:
+    """The note "parent" of all their replicas together."""
+    if not (children := list(filter(recorded, children))):
+        return ""
+    by_generation = itertools.zip_longest(*map(_generations, children), fillvalue="")
+    seed, *ancestors = map(" ".join, by_generation)
+    return json.dumps(recorded(children[0]) | {"seed": seed, "ancestors": ancestors})

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 import xarray as xr
+from joblib import cpu_count
 
 from .._engines.choice import quicker_approximation
 from .._spec.errors import SettingError, SpikesimError, StorageError, notify, warn
@@ -17,7 +18,6 @@ from .._storage import Checkpoint, Grid, Saved, Writer, to_dataset
 from .._storage.checkpoint import versions
 from .._storage.datasets import run_dataset
 from . import advice, parents, stages
-from .cores import usable_cores
 from .driver import Driver, Supervisor
 from .ensemble import Ensemble, Index
 from .events import Events, Run
@@ -117,7 +117,7 @@ class _Session(Supervisor):
     def __init__(
         self, simulator: Any, request: Request, writer: Writer | None, signals: Signals
     ) -> None:
-        self._began, self.threads = time.monotonic(), request.threads or usable_cores()
+        self._began, self.threads = time.monotonic(), request.threads or cpu_count()
         self._request, self._writer, self._signals = request, writer, signals
         saved = writer.take_previous() if writer else None
         self._stages, checkpoint = _plan(simulator, request, saved)
@@ -126,6 +126,8 @@ class _Session(Supervisor):
         if parents.needs_parent(self._stages, checkpoint, request.replicas):
             parent = parents.read_parent(self._stages)
             parents.check_parent(self._stages, parent, checkpoint, request.replicas)
+        elif parents.parent_path(self._stages):
+            parents.check_unchanged(checkpoint, lambda: parents.read_parent(self._stages))
         self._driver = Driver(self._stages, checkpoint, range(request.replicas), parent)
 
         last, ensemble = self._stages[-1], self._driver.ensembles[-1]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._spec.arrays import Arrays, Flags
 from .._version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Variable(NamedTuple):
@@ -31,7 +31,6 @@ class Checkpoint:
     level: float | list[float] | None = None
     schedule: Arrays = attrs.Factory(dict)  # the coordinates over the records
     variables: dict[str, Variable] = attrs.Factory(dict)
-    omitted: list[str] = attrs.Factory(list)  # built-in variables that have stepped aside
     # These two have the replica as their first axis. They are empty until something is computed.
     values: Arrays = attrs.Factory(dict)
     state: Arrays = attrs.Factory(dict)
@@ -84,7 +83,6 @@ class Checkpoint:
     def put(self, first: int, replicas: int, newer: "Checkpoint") -> None:
         """Take the rows of `newer` as those from `first` on, of `replicas` in all."""
         self.notes, self.variables = self.notes | newer.notes, self.variables | newer.variables
-        self.omitted = sorted({*self.omitted, *newer.omitted})
         # Where replicas differ in what they spent before, a count is the largest.
         counts = {k: np.maximum(v, self.schedule.get(k, v)) for k, v in newer.schedule.items()}
         self.schedule = self.schedule | counts
@@ -120,6 +118,13 @@ class Grid:
         cells = [own[stage] if stage < len(own) else Checkpoint() for own in earlier]
         return attrs.evolve(self, cells=cells)
 
+    def saved_in(self, version: int) -> "Grid":
+        """Note an older format in each stage, since resuming and merging write today's."""
+        for stage in (stage for cell in self.cells for stage in cell.stages):
+            if version < FORMAT_VERSION and stage.notes.get("experiment"):
+                stage.notes.setdefault("begun_in_format", str(version))
+        return self
+
 
 def blank(name: str, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """What stands where nothing was computed."""
@@ -135,7 +140,7 @@ def _cut(numbers: range) -> slice:
 def _lengthened(
     name: str, rows: NDArray[Any], count: int, row: tuple[int, ...] = ()
 ) -> NDArray[Any]:
-    """With room for that many rows, of that shape. A sweep's Dataset pads a cell's arrays."""
+    """With at least that many rows, of that shape. A sweep's Dataset pads a cell's arrays."""
     shape = tuple(map(max, rows.shape, (count, *(row or rows.shape[1:]))))
     if shape == rows.shape:
         return rows

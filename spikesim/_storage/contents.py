@@ -1,4 +1,4 @@
-"""What a file holds beside its Datasets, and the increments that follow it. This is format 2.
+"""What a file holds beside its Datasets, and the increments that follow it.
 
 Many small arrays are packed as a few long ones, since files pay for each. JSON says which is where.
 """
@@ -14,23 +14,22 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .._spec.arrays import Arrays, Integers
-from .cells import fill_from
 from .checkpoint import Checkpoint, Grid, Variable, blank
-from .datasets import SUMMED_UP, to_dataset, variables_of
+from .datasets import SUMMED_UP, fill_from, to_dataset, variables_of
 
 CONTENTS = "contents"
 RECORDS_AT_ONCE = 250_000  # over all replicas: handling more at a time would take much memory
 
 
 def pack(contents: Any, groups: list[Arrays]) -> Arrays:
-    pieces: dict[str, list[NDArray[Any]]] = {}
+    by_key: dict[str, list[NDArray[Any]]] = {}
     layout = []
     for group in groups:
         layout.append([(name, array.dtype.name, array.shape) for name, array in group.items()])
         for name, array in group.items():
-            pieces.setdefault(f"{name}.{array.dtype.name}", []).append(array.ravel())
+            by_key.setdefault(f"{name}.{array.dtype.name}", []).append(array.ravel())
     text = zlib.compress(json.dumps([contents, layout]).encode(), 1)
-    joined = {key: np.concatenate(own) if own[1:] else own[0] for key, own in pieces.items()}
+    joined = {key: np.concatenate(own) if own[1:] else own[0] for key, own in by_key.items()}
     return joined | {CONTENTS: np.frombuffer(text, np.uint8)}
 
 
@@ -56,20 +55,19 @@ def stage_grids(grid: Grid) -> list[Grid]:
 
 
 def to_file(grid: Grid) -> tuple[list[xr.Dataset], Arrays]:
-    """The Dataset of each stage, and all else that `from_file` needs."""
+    """The Dataset of each stage, and all else that `assemble` needs."""
     grids = stage_grids(grid)
     stages = [
         {
             "variables": variables_of(stage.cells),
             "cells": [
-                [cell.settings, cell.notes, cell.level, cell.omitted, _shapes(cell)]
-                for cell in stage.cells
+                [cell.settings, cell.notes, cell.level, _shapes(cell)] for cell in stage.cells
             ],
         }
         for stage in grids
     ]
     states = [cell.state for stage in grids for cell in stage.cells]
-    axes = {name: values.tolist() for name, values in grid.axes.items()}  # more exact than labels
+    axes = {name: values.tolist() for name, values in grid.axes.items()}
     return list(map(to_dataset, grids)), pack({"axes": axes, "stages": stages}, states)
 
 
@@ -77,8 +75,10 @@ def _shapes(cell: Checkpoint) -> dict[str, tuple[int, ...]]:
     return {name: values.shape for name, values in cell.values.items()}
 
 
-def from_file(datasets: list[xr.Dataset], private: Arrays) -> Grid:
-    return assemble(datasets, *unpack(private))
+def replaced_variables(private: Arrays) -> set[str]:
+    """Format 2 let an observer's variable take a built-in one's name, and listed such names."""
+    cells = (cell for stage in unpack(private)[0].get("stages", ()) for cell in stage["cells"])
+    return {name for cell in cells if len(cell) > 4 for name in cell[3] if name in cell[4]}
 
 
 def assemble(datasets: list[xr.Dataset], contents: Any, states: list[Arrays]) -> Grid:
@@ -89,10 +89,10 @@ def assemble(datasets: list[xr.Dataset], contents: Any, states: list[Arrays]) ->
     latest: dict[int, Checkpoint] = {}
     for number, (dataset, stage) in enumerate(zip(datasets, contents["stages"], strict=True)):
         variables, count, cells = read_variables(stage["variables"]), len(stage["cells"]), []
-        for k, (settings, notes, level, omitted, shapes) in enumerate(stage["cells"]):
+        for k, (settings, notes, level, *_, shapes) in enumerate(stage["cells"]):
             own = {name: variables[name] for name in shapes} if len(shapes) > 1 else variables
             state, earlier = states[number * count + k], latest.get(k)
-            cells.append(Checkpoint(settings, notes, level, {}, own, omitted, {}, state, earlier))
+            cells.append(Checkpoint(settings, notes, level, {}, own, {}, state, earlier))
             if settings:
                 latest[k] = cells[k]
         grid = Grid(cells, last.sizes["replica"], axes, attributes)
@@ -126,7 +126,7 @@ class Increments:
                         numbers = range(rows[0], rows[-1] + 1)
                         own = attrs.evolve(stage, earlier=None).rows(numbers)
                         changed.append((own, then[numbers, 0], _reached(own)))
-                        entries.append([k, number, int(rows[0]), stage.notes, stage.omitted])
+                        entries.append([k, number, int(rows[0]), stage.notes])
                         new += (changed[-1][2] - changed[-1][1]).sum()
         # While it is written, an increment takes some four times the memory of its records.
         if new > max(RECORDS_AT_ONCE, grid.replicas * _records(grid) // 4) and not however_large:
@@ -168,12 +168,10 @@ def records_between(first: Integers, stop: Integers) -> tuple[Integers, Integers
 
 def apply_increment(grid: Grid, increment: Arrays) -> None:
     (entries, variables), groups = unpack(increment)
-    for position, (k, number, first, notes, omitted) in enumerate(entries):
+    for position, (k, number, first, notes, *_) in enumerate(entries):
         schedule, whole, state, recorded = groups[4 * position : 4 * position + 4]
         stage, own = grid.cells[k].stages[number], read_variables(variables[position])
-        stage.put(
-            first, grid.replicas, Checkpoint({}, notes, None, schedule, own, omitted, whole, state)
-        )
+        stage.put(first, grid.replicas, Checkpoint({}, notes, None, schedule, own, whole, state))
         rows, records = recorded.pop("@")
         for name, values in recorded.items():
             if name not in stage.values:

@@ -1,4 +1,4 @@
-"""Checkpoints as a Dataset. A sweep's cells differ in shape, so its Dataset is padded."""
+"""Checkpoints as a Dataset, and back. A sweep's cells differ in shape, so its Dataset is padded."""
 
 import json
 import math
@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from .._spec.arrays import Arrays
 from .checkpoint import Checkpoint, Grid, Variable, blank
-from .names import attributes, is_present
+from .names import PASSAGES, TYPES, attributes, is_present
 
-TEXTS = ("engine", "seed", "experiment", "error", "parent", "trained_on")  # a sweep's variables
-SUMMED_UP = ("plugins", "headline", "approximation")  # and those that it joins in an attribute
+TEXTS = ("engine", "seed", "experiment", "error", "parent")  # notes that a sweep has as variables
+SUMMED_UP = ("plugins", "headline", "approximation", "begun_in_format")  # its attributes
 _PADDED = "-1 beyond the cell's last record"
 _UNNUMBERED = re.compile(r"step|record|level|.*_index\d*")
 
@@ -22,21 +24,72 @@ _UNNUMBERED = re.compile(r"step|record|level|.*_index\d*")
 def to_dataset(grid: Grid) -> xr.Dataset:
     """It shares a run's arrays."""
     if grid.axes:
-        return padded_with_nan(_sweep(grid)) if "merged" in grid.attributes else _sweep(grid)
+        return as_result(padded_with_nan(_sweep(grid)))
     (run,) = grid.cells
     dataset = run_dataset(run if run.values else _filled(run, grid.replicas))
-    return dataset.assign_attrs(grid.attributes | run.notes)
+    return as_result(dataset.assign_attrs(grid.attributes | run.notes))
+
+
+def as_result(dataset: xr.Dataset) -> xr.Dataset:
+    """With what no file holds: `passed` as booleans, and grid labels that allow for rounding."""
+    if (passed := dataset.variables.get("passed")) is not None and passed.notnull().all():
+        # Or xarray would save the padding of a concatenation as True.
+        encoding = {"dtype": "int8", "_FillValue": -1}
+        flags = xr.Variable(passed.dims, passed.values.astype(bool), passed.attrs, encoding)
+        dataset = dataset.assign(passed=flags)
+    for name in dataset.status.dims[:-1] if "status" in dataset else ():
+        if name in dataset.indexes and dataset[name].dtype.kind in "if":
+            index = pd.Index(dataset[name].values)
+            index.__class__ = _GridIndex  # pandas's constructor never returns a subclass
+            dataset = dataset.assign_coords({name: (name, index, dataset[name].attrs)})
+    return dataset
+
+
+class _GridIndex(pd.Index):
+    """Also finds a label that is off by rounding, as a typed 0.3 is from 0.1 * 3."""
+
+    def get_indexer(self, target: Any, method: Any = None, *more: Any, **options: Any) -> Any:
+        found = super().get_indexer(target, method, *more, **options)
+        if method is None and (found < 0).any() and np.asarray(target).dtype.kind in "if":
+            labels = without_rounding([*self.tolist(), *np.asarray(target).tolist()])
+            free = {labels[k]: k for k in np.setdiff1d(range(len(self)), found)}
+            found = np.where(found < 0, [free.get(v, -1) for v in labels[len(self) :]], found)
+        return found
+
+    def get_loc(self, key: Any) -> Any:
+        near = self.get_indexer([key])[0] if np.isscalar(key) and self.is_unique else -1
+        return super().get_loc(key) if near < 0 else int(near)
+
+
+def without_rounding(values: list[Any]) -> list[Any]:
+    """What the numbers of one axis stand for: 0.3 for 0.1 * 3, and 0 for a linspace's 5.55e-17.
+
+    The second error is relative to the largest value. It has few bits, and stands far apart.
+    """
+    sizes = sorted({abs(value) for value in values if 0 < abs(value) < math.inf})
+    lone = len(sizes) > 1 and sizes[0] < min(1e-13 * sizes[-1], 1e-9 * sizes[1])
+    few_bits = lone and sizes[0] % (math.ulp(sizes[-1]) / 1024) == 0
+    zero = sizes[0] if few_bits and float(f"{sizes[0]:.10g}") != sizes[0] else 0
+    return [0 if abs(v) == zero else v if v % 1 == 0 else float(f"{v:.12g}") for v in values]
 
 
 def padded_with_nan(dataset: xr.Dataset) -> xr.Dataset:
-    """Absent replicas as a concatenation has them in memory. Saving makes them True and −2⁶³."""
-    if "status" not in dataset or (present := is_present(dataset)).all():
+    """NaN for the counts of absent replicas, and for `passed` wherever nothing was watched."""
+    if "status" not in dataset:
         return dataset
+    ds = dataset.reset_coords()  # or each operation would compare them all
+    known = dict.fromkeys(TYPES.keys() & ds.keys(), is_present(ds))
+    if "passed" in ds and "record" in ds.dims:
+        begun = ~ds.status.isin(["unfinished", "failed"])
+        for final in (values for name, values in ds.items() if str(name).endswith("_final")):
+            begun = begun | final.notnull().any(set(final.dims) - set(begun.dims))
+        watched = ds.get("level_watched", True) & xr.DataArray(ds.get("level", 0)).notnull()
+        known["passed"] = known["passed"] & begun & watched
     return dataset.assign(
         {
-            name: (values.dims, values.where(present).values, values.attrs)
-            for name, values in dataset.data_vars.items()
-            if values.dtype.kind in "biu" and set(present.dims) <= set(values.dims)
+            name: (ds[name].dims, ds[name].where(where).values, ds[name].attrs)
+            for name, where in known.items()
+            if set(where.dims) <= set(ds[name].dims) and not where.all()
         }
     )
 
@@ -71,8 +124,11 @@ def _numbered(data: Iterable[Any], known: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def variables_of(cells: Iterable[Checkpoint]) -> dict[str, Variable]:
-    distinct = {id(cell.variables): cell.variables for cell in cells}
-    return {name: variable for own in distinct.values() for name, variable in own.items()}
+    """A single neuron's `norm` is that of the first neuron, if other cells have several."""
+    found: dict[str, Variable] = {}
+    for own in {id(cell.variables): cell.variables for cell in cells}.values():
+        found |= {k: v for k, v in own.items() if len(v.dims) >= len(found.get(k, v).dims)}
+    return found
 
 
 def _sweep(grid: Grid) -> xr.Dataset:
@@ -84,8 +140,7 @@ def _sweep(grid: Grid) -> xr.Dataset:
     def over_grid(inner: tuple[str, ...], flat: NDArray[Any], described: Any) -> tuple[Any, ...]:
         return (*dims, *inner), flat.reshape(lengths + flat.shape[1:]), described
 
-    own = {name: labels_of(values) for name, values in grid.axes.items()}
-    own["replica"] = np.arange(grid.replicas)
+    own = grid.axes | {"replica": np.arange(grid.replicas)}
     coords: dict[str, Any] = {
         name: (name, values, attributes(name)) for name, values in own.items()
     }
@@ -99,7 +154,7 @@ def _sweep(grid: Grid) -> xr.Dataset:
             flat[...] = ""  # absent, since nothing can compute them
         for row, cell in zip(flat, cells, strict=True):
             if (values := cell.values.get(name)) is not None:
-                row[own_block(variable, cell, values.shape, levels)] = values
+                row[_own_block(variable, cell, values.shape, levels, row.ndim)] = values
         inner = tuple("record" if dim == "step" else dim for dim in inner)
         data[name] = over_grid(("replica", *inner), flat, variable.attrs)
     for name, flat in _schedules(cells, records):
@@ -124,23 +179,6 @@ def _sweep(grid: Grid) -> xr.Dataset:
         coords["level"] = over_grid((), column, attributes("level"))
     coords |= {k: (*v, attributes(k)) for k, v in _numbered(data.values(), coords).items()}
     return xr.Dataset(data, coords, grid.attributes | _summed_up(cells))
-
-
-def labels_of(axis: NDArray[Any]) -> NDArray[Any]:
-    """What `.sel` is to find. The middle of np.linspace(-0.9, 0.9, 7) is −1e-16, and means 0.
-
-    Such errors are relative to the largest value, so a value cannot be tidied by itself.
-    """
-    if axis.dtype.kind != "f" or not 0 < (scale := np.abs(axis).max()) < np.inf:
-        return axis
-    digits = 6 - math.ceil(math.log10(scale))
-    short = np.array([round(value, digits) + 0.0 for value in axis.tolist()])
-    # A value that was typed, such as 1e-16, is meant. So is one among others that are as small.
-    typed = np.array([float(f"{value:.10g}") == value for value in axis.tolist()])
-    typed |= (short == 0) & (axis % (np.spacing(scale) / 1024) != 0)  # an error has few bits
-    _, group, sizes = np.unique(short, return_inverse=True, return_counts=True)
-    meant = typed | (sizes[group] > 1) | (np.abs(short - axis) > 1e-13 * scale)
-    return np.where(meant, axis, short)
 
 
 def _largest(cells: list[Checkpoint], variables: dict[str, Variable]) -> dict[str, int]:
@@ -177,13 +215,13 @@ def _level_columns(cells: list[Checkpoint]) -> dict[float, int]:
     return {level: column for column, level in enumerate(levels)}
 
 
-def own_block(
-    variable: Variable, cell: Checkpoint, shape: Iterable[int], levels: dict[float, int]
+def _own_block(
+    variable: Variable, cell: Checkpoint, shape: Iterable[int], levels: dict[float, int], ndim: int
 ) -> tuple[Any, ...]:
     """Where a cell's own array lies in the padded one."""
     block = tuple(slice(length) for length in shape)
     if not (levels and variable.dims == ("level",)):
-        return block
+        return block + (0,) * (ndim - len(block))
     columns = [levels[level] for level in _levels(cell)]
     return block[0], columns if isinstance(cell.level, list) else columns[0]
 
@@ -201,5 +239,105 @@ def _summed_up(cells: list[Checkpoint]) -> dict[str, str]:
 
     plugins = {k: v for text in distinct("plugins") for k, v in json.loads(text).items()}
     found = {"plugins": json.dumps(plugins, sort_keys=True)}
-    joined = {note: " ".join(sorted(distinct(note))) for note in ("headline", "approximation")}
+    joined = {note: " ".join(sorted(distinct(note))) for note in SUMMED_UP[1:]}
     return found | {note: text for note, text in joined.items() if text}
+
+
+def without_padding(run: xr.Dataset) -> xr.Dataset:
+    """One run out of a concatenation, as it was before."""
+    return _with_own_types(run.isel(replica=is_present(run).values))
+
+
+def _with_own_types(dataset: xr.Dataset) -> xr.Dataset:
+    """Undo what padding does to them, even to the rows beside it."""
+    types = {
+        name: kind
+        for name, kind in TYPES.items()
+        if name in dataset and dataset[name].dtype != kind
+    }
+    return dataset.assign({name: dataset[name].fillna(0).astype(types[name]) for name in types})
+
+
+def fill_from(dataset: xr.Dataset, grid: Grid, shapes: list[dict[str, Any]]) -> None:
+    """Undo `to_dataset`: give the cells their schedules, and their values of these shapes."""
+    dims, dataset = list(grid.axes), _with_own_types(dataset)
+    flat: Arrays = {
+        str(name): variable.values.reshape(len(shapes), *variable.shape[len(dims) :])
+        for name, variable in dataset.variables.items()
+        if name not in dims and list(variable.dims[: len(dims)]) == dims
+    }
+    over_records = (*dims, "record" if dims else "step")
+    schedule = [str(name) for name, v in dataset.coords.items() if v.dims == over_records]
+    listed = dataset.level.values.tolist() if dims and "level" in dataset.dims else []
+    levels = {} if "level" in dims else {level: k for k, level in enumerate(listed)}
+    for k, (cell, own) in enumerate(zip(grid.cells, shapes, strict=True)):
+        if cell.settings:
+            cell.schedule = {name: flat[name][k][flat["step"][k] >= 0] for name in schedule}
+            cell.schedule = {
+                name: values
+                for name, values in cell.schedule.items()
+                if name in ("step", "time", "samples") or (values > 0).any()
+            }
+        for name, shape in own.items():
+            row = flat[name][k]
+            values = row[_own_block(cell.variables[name], cell, shape, levels, row.ndim)]
+            # As read, text is only as wide as the longest that occurs.
+            cell.values[name] = values.astype(cell.variables[name].dtype, copy=bool(dims))
+
+
+def checkpoint_of(dataset: xr.Dataset) -> Checkpoint:
+    """The Dataset of a run or of one cell of a sweep, which has no state to go on from."""
+    over_replicas = {str(k): v for k, v in dataset.data_vars.items() if v.dims[:1] == ("replica",)}
+    scalars = {str(k): v.values.item() for k, v in dataset.variables.items() if v.ndim == 0}
+    notes = {k: v for k, v in dataset.attrs.items() if isinstance(v, str)}
+    notes.pop("spikesim_version", None)
+    return Checkpoint(
+        {k: v for k, v in scalars.items() if k not in (*TEXTS, "level")},
+        notes | {name: scalars[name] for name in TEXTS if name in scalars},
+        dataset.level.values.tolist() if "level" in dataset.coords else None,
+        {str(k): v.values for k, v in dataset.coords.items() if v.dims == ("step",)},
+        {name: _variable(name, values, 1) for name, values in over_replicas.items()},
+        values={name: v.values for name, v in over_replicas.items()},
+    )
+
+
+def _variable(name: str, values: xr.DataArray, leading: int) -> Variable:
+    dims = tuple("step" if dim == "record" else str(dim) for dim in values.dims[leading:])
+    dtype = "U10" if name == "status" else values.dtype.str
+    return Variable(("level",) if name in PASSAGES else dims, values.attrs, dtype)
+
+
+def grid_of(dataset: xr.Dataset) -> Grid:
+    """A whole run's or sweep's Dataset, without any state. A narrow cell keeps its padding."""
+    dims, replicas = list(map(str, dataset.status.dims[:-1])), dataset.sizes["replica"]
+    if not dims:
+        run = checkpoint_of(without_padding(dataset).copy(deep=True))
+        own = {k: v for k, v in dataset.attrs.items() if k not in run.notes or k == "merged"}
+        return Grid([run], replicas, {}, own)
+    dataset = _with_own_types(dataset)
+    count, counts = dataset.status.size // replicas, is_present(dataset).values.sum(-1).ravel()
+    over_cells = {k: v for k, v in dataset.variables.items() if list(v.dims) == dims != [k]}
+    columns = {str(name): v.values.ravel().tolist() for name, v in over_cells.items()}
+    columns |= {dim: dataset[dim].broadcast_like(dataset.error).values.ravel() for dim in dims}
+    arrays = {str(k): v for k, v in dataset.data_vars.items() if "replica" in v.dims}
+    variables = {name: _variable(name, values, len(dims) + 1) for name, values in arrays.items()}
+    listed = dataset.level.values if "level" in dataset.dims and "level" not in dims else None
+    watched = dataset.get(
+        "level_watched", xr.DataArray(np.ones((count, dataset.sizes.get("level", 1)), bool))
+    )
+    shared = {name: dataset.attrs[name] for name in SUMMED_UP if name in dataset.attrs}
+    cells, shapes = [], []
+    for k, levels in enumerate(watched.values.reshape(count, -1)):
+        row = {name: column[k] for name, column in columns.items()}
+        level = row.get("level") if listed is None else listed[levels].tolist()
+        settings = {name: v for name, v in row.items() if name not in (*TEXTS, "level")}
+        notes = shared | {name: str(row[name]) for name in TEXTS if name in row}
+        cells.append(Checkpoint(settings, notes, level, {}, variables))
+        records = int((dataset.step.values.reshape(count, -1)[k] >= 0).sum())
+        sizes = {**dataset.sizes, "replica": counts[k], "record": records}
+        inner = {name: v.dims[len(dims) :] for name, v in arrays.items() if counts[k]}
+        shapes.append({name: [sizes[dim] for dim in own] for name, own in inner.items()})
+    attributes = {name: value for name, value in dataset.attrs.items() if name not in SUMMED_UP}
+    grid = Grid(cells, replicas, {dim: dataset[dim].values for dim in dims}, attributes)
+    fill_from(dataset, grid, shapes)
+    return grid

@@ -1,4 +1,4 @@
-"""Where a result and its side folder are, and how a file is put there whole or not at all."""
+"""Where a result is, its one writer's lock, and how a file is put there whole or not at all."""
 
 import contextlib
 import errno
@@ -6,11 +6,13 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._spec.errors import SettingError, StorageError
+import filelock
+
+from .._spec.errors import SettingError, StorageError, warn
 
 PathLike = str | os.PathLike[str]
 
@@ -33,9 +35,9 @@ def increment_path(path: Path, snapshot: str, number: int) -> Path:
 _RETRIES = 10 if sys.platform == "win32" else 1  # there, a reader blocks a replacement
 
 
-def _write(file: Path, pieces: Iterable[bytes]) -> None:
+def _write(file: Path, blocks: Iterable[bytes]) -> None:
     with open(file, "wb") as stream:
-        stream.writelines(pieces)
+        stream.writelines(blocks)
         stream.flush()
         os.fsync(stream.fileno())
 
@@ -62,9 +64,9 @@ def discard(file: Path) -> None:
         os.unlink(file)
 
 
-def put(target: Path, pieces: Iterable[bytes], draft: Path) -> None:
+def put(target: Path, blocks: Iterable[bytes], draft: Path) -> None:
     try:
-        _write(draft, pieces)
+        _write(draft, blocks)
         with contextlib.suppress(OSError):  # a file that is replaced keeps its permissions
             shutil.copymode(target, draft)
         _rename(draft, target)
@@ -84,3 +86,30 @@ def write_error(path: Path, error: OSError) -> StorageError:
     return StorageError(
         f"cannot write {path}: {error.strerror or error}. Choose a place where you can write{held}."
     )
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the side folder, which goes with the lock if nothing is left in it.
+
+    The system drops the lock when its holder dies, and filelock keeps it from forked workers.
+    """
+    file = side_folder(path) / "lock"
+    lock = filelock.FileLock(file, timeout=0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except (filelock.Timeout, FileNotFoundError):  # the second, as the holder deletes the folder
+        raise StorageError(
+            f"another run is writing {path}. Wait for it to end, or choose another path."
+        ) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        warn(f"cannot lock {file} ({error.strerror}): a second writer would go unseen")
+    try:
+        yield
+    finally:
+        discard(file)  # while it is held, or the next writer's lock might go
+        lock.release()
+        with contextlib.suppress(OSError):  # last, since NFS keeps an open file in its folder
+            os.rmdir(file.parent)

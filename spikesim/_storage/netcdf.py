@@ -1,26 +1,36 @@
 """Datasets and private arrays, to and from the bytes of a NETCDF4 file.
 
-The library works only in memory here. That keeps HDF5's file locks away from other readers, and
-lets a full disk be reported as one.
+h5py lays the file out as netCDF-C does, and only in memory. That keeps HDF5's file locks away from
+other readers, and lets a full disk be reported as one. netCDF-C itself crashes when another thread
+uses it, even on another file, and h5netcdf takes three times as long over a small file.
 """
 
+import functools
 import io
 import itertools
 import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from .._spec.arrays import Arrays
-from .hdf5 import Variables, as_bytes, check_library, read_group, write_group
+from .._spec.errors import SpikesimError
 
 _PRIVATE, _STAGE = "private", "stage_"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # Ends the file, with a CRC of all before it. HDF5 can crash on damaged metadata. It ignores these
 # bytes when it reads, and cuts them off when it edits.
 _SEAL = b"spikesim"
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+_ID, _IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
+_HIDDEN = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", _ID, _IDS}
+_COMPRESS_UP_TO = 4_000_000  # bytes: beyond this it would hold up a run
+
+Variables = Mapping[str, xr.Variable]
 
 
 class Unreadable(Exception):
@@ -36,15 +46,15 @@ class Snapshot(NamedTuple):
 
 
 def encode(snapshot: Snapshot) -> list[bytes]:
-    """The pieces of a file, to be written one after the other."""
+    """The bytes of a file, in blocks to be written one after the other."""
     image, ids = io.BytesIO(), itertools.count()
     with h5py.File(image, "w", libver=("v108", "v108"), track_order=True) as root:
-        write_group(root, *_stored(snapshot.datasets[-1]), ids)
+        _write_group(root, *_stored(snapshot.datasets[-1]), ids)
         groups = {f"{_STAGE}{k}": _stored(ds) for k, ds in enumerate(snapshot.datasets[:-1])}
         if snapshot.private:
             groups[_PRIVATE] = _stored_private(snapshot.private), {"snapshot": snapshot.name}
         for name, (variables, attributes) in groups.items():
-            write_group(root.create_group(name, track_order=True), variables, attributes, ids)
+            _write_group(root.create_group(name, track_order=True), variables, attributes, ids)
     content = image.getvalue()  # not a copy
     return [content, _SEAL + zlib.crc32(content).to_bytes(4, "big")]
 
@@ -54,7 +64,7 @@ def _stored(dataset: xr.Dataset) -> tuple[Variables, dict[str, Any]]:
     extra = {str(k): set(v.dims) for k, v in dataset.coords.variables.items() if v.dims != (k,)}
     variables, unattached = {}, set(extra)
     for name, variable in dataset.variables.items():
-        variables[str(name)] = stored = _as_numbers_or_characters(variable)
+        variables[str(name)] = stored = _as_numbers_or_characters(name, variable)
         own = sorted(key for key, dims in extra.items() if dims <= set(variable.dims))
         if own and name not in dataset.coords:
             stored.attrs["coordinates"] = " ".join(own)
@@ -63,13 +73,17 @@ def _stored(dataset: xr.Dataset) -> tuple[Variables, dict[str, Any]]:
     return variables, {str(name): value for name, value in dataset.attrs.items()} | listed
 
 
-def _as_numbers_or_characters(variable: xr.Variable) -> xr.Variable:
+def _as_numbers_or_characters(name: Any, variable: xr.Variable) -> xr.Variable:
     dims, values, marks = variable.dims, variable.values, dict[str, Any]()
     if values.dtype.kind in "OU":  # variable-length strings can crash a reader
-        texts = np.array([as_bytes(text) for text in values.ravel().tolist()], "S")
+        texts = np.array([_as_bytes(text) for text in values.ravel().tolist()], "S")
         dims = (*dims, f"string{texts.itemsize}")
         values = texts.view("S1").reshape(*values.shape, texts.itemsize)
         marks["_Encoding"] = "utf-8"
+    elif values.dtype.kind in "bi" and name not in dims and {"replica", "step"} & set(dims):
+        # Without a fill value, xarray would save the padding of a concatenation as True or −2⁶³.
+        values = values.view(np.int8) if values.dtype == bool else values
+        marks["_FillValue"] = np.full(1, -1, values.dtype)
     elif values.dtype == bool:
         values, marks["dtype"] = values.view(np.int8), "bool"
     elif values.dtype.kind == "f":
@@ -99,10 +113,10 @@ def decode(image: bytes) -> Snapshot:
         raise Unreadable("is damaged: its checksum does not match. Restore it from a copy")
     try:
         with h5py.File(io.BytesIO(image), "r") as root:
-            state, marks = read_group(root[_PRIVATE]) if _PRIVATE in root else ({}, {})
+            state, marks = _read_group(root[_PRIVATE]) if _PRIVATE in root else ({}, {})
             groups = {name for name in root if root.get(name, getclass=True) is h5py.Group}
             stages = [name for k in range(len(groups)) if (name := f"{_STAGE}{k}") in groups]
-            datasets = [_decoded(*read_group(root[name])) for name in (*stages, "/")]
+            datasets = [_decoded(*_read_group(root[name])) for name in (*stages, "/")]
     except (OSError, RuntimeError, KeyError) as error:
         raise Unreadable("is truncated or damaged. Copy it again, or restore it") from error
     except (TypeError, ValueError) as error:
@@ -117,6 +131,10 @@ def decode(image: bytes) -> Snapshot:
 
 def _decoded(stored: Variables, attributes: dict[str, Any]) -> xr.Dataset:
     """The Dataset as a run returns it: in memory, with plain text and no tie to a file."""
+    for variable in stored.values():
+        fill = variable.attrs.get("_FillValue")
+        if variable.dtype.kind == "i" and fill is not None and fill not in variable.values:
+            del variable.attrs["_FillValue"]  # so that integers stay integers
     dataset = xr.decode_cf(xr.Dataset(stored, attrs=attributes), decode_timedelta=False)
     variables = {}
     for name, variable in dataset.variables.items():
@@ -128,3 +146,104 @@ def _decoded(stored: Variables, attributes: dict[str, Any]) -> xr.Dataset:
         {name: variables[name] for name in dataset.coords},
         dataset.attrs,
     )
+
+
+@functools.cache
+def check_library() -> None:
+    """Wheels of h5py and netCDF4 with one release of HDF5 clash, and sound files seem damaged."""
+    try:
+        with h5py.File(io.BytesIO(), "w") as file:
+            file.create_dataset("probe", (1,), "i1").make_scale()
+    except RuntimeError as error:
+        raise SpikesimError(
+            f"h5py {h5py.__version__} cannot read or write results here, since its copy of HDF5 "
+            "clashes with that of another package, most likely netCDF4. Your files are unharmed. "
+            "Install another version of either, as by: pip install --upgrade h5py netCDF4"
+        ) from error
+
+
+def _as_bytes(text: str) -> bytes:
+    """A file name that is not UTF-8 is spelt out, so that every reader can decode it."""
+    return text.encode(errors="backslashreplace")
+
+
+def _write_group(
+    group: h5py.Group, variables: Variables, attributes: Mapping[str, Any], ids: Iterator[int]
+) -> None:
+    """The variables hold numbers or characters. `ids` numbers the whole file's dimensions."""
+    sizes = {str(k): n for variable in variables.values() for k, n in variable.sizes.items()}
+    numbers = dict(zip(sizes, ids, strict=False))
+    arrays = {name: _create(group, name, variable.values) for name, variable in variables.items()}
+    for name, size in sizes.items():
+        title = name if name in arrays else f"{_BARE_DIMENSION}{size:10d}"
+        if name not in arrays:
+            arrays[name] = group.create_dataset(name, (size,), ">f4", track_order=True)
+        arrays[name].make_scale(title)
+        _set_attributes(arrays[name], {_ID: np.int32(numbers[name])})
+    for name, variable in variables.items():
+        dims = list(map(str, variable.dims))
+        for axis, dim in enumerate(() if name in sizes else dims):
+            h5py.h5ds.attach_scale(arrays[name].id, arrays[dim].id, axis)
+        listed = {_IDS: np.array([numbers[dim] for dim in dims], np.int32)} if dims else {}
+        _set_attributes(arrays[name], listed | variable.attrs)
+    _set_attributes(group, attributes)
+
+
+def _create(group: h5py.Group, name: str, values: NDArray[Any]) -> h5py.Dataset:
+    options: dict[str, Any] = {"fletcher32": True} if values.ndim and values.size else {}
+    if values.nbytes > 4096 and (values.nbytes < _COMPRESS_UP_TO or _is_mostly_padding(values)):
+        options |= {"compression": "gzip", "compression_opts": 1, "shuffle": True}
+    return group.create_dataset(name, data=values, track_order=True, **options)
+
+
+def _is_mostly_padding(values: NDArray[Any]) -> bool:
+    """As text is, and the records of one shard."""
+    if values.dtype.kind != "f":
+        return values.dtype.kind == "S"
+    return bool(np.isnan(values.flat[::1009]).mean() > 0.6)
+
+
+def _set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
+    for name, value in attributes.items():
+        if isinstance(value, str):  # of a fixed length, since the other kind can crash a reader
+            text = _as_bytes(value)
+            kind = h5py.string_dtype("ascii" if text.isascii() else "utf-8", max(len(text), 1))
+            value = np.array(text, kind) if text else h5py.Empty(kind)
+        target.attrs[name] = value
+
+
+def _read_group(group: h5py.Group) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
+    """Its variables as they are stored, and its attributes."""
+    arrays = {name: item for name, item in group.items() if isinstance(item, h5py.Dataset)}
+    scales = {name: array for name, array in arrays.items() if array.is_scale}
+    names = {int(np.ravel(a.attrs[_ID])[0]): name for name, a in scales.items() if _ID in a.attrs}
+    variables = {}
+    for name, array in arrays.items():
+        if name in scales and _BARE_DIMENSION in _plain(array.attrs.get("NAME", "")):
+            continue
+        values = array.asstr()[...] if array.dtype == object else array[...]
+        dims = _dimensions(name, array, names)
+        variables[name] = xr.Variable(dims, values, _attributes(array))
+    return variables, _attributes(group)
+
+
+def _dimensions(name: str, array: h5py.Dataset, names: dict[int, str]) -> list[str]:
+    ids = array.attrs.get(_IDS, ())
+    if len(ids) == array.ndim and set(ids) <= set(names):
+        return [names[number] for number in ids]
+    # Not every program lists them by number, and it is slow to ask for them by name.
+    scales = (dim[0].name if len(dim) else name if array.is_scale else "" for dim in array.dims)
+    return [path.rpartition("/")[2] or f"{name}_{axis}" for axis, path in enumerate(scales)]
+
+
+def _attributes(source: Any) -> dict[str, Any]:
+    attributes = source.attrs
+    return {name: _plain(attributes[name]) for name in attributes if name not in _HIDDEN}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.flat[0]
+    if isinstance(value, h5py.Empty):
+        return ""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

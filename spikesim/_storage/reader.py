@@ -1,4 +1,4 @@
-"""Read a result: its snapshot, and the increments committed after it."""
+"""Read files: a result's snapshot with the increments after it, and a user's own vector."""
 
 import errno
 import functools
@@ -6,19 +6,21 @@ import io
 import itertools
 import os
 import time
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from .._spec.arrays import Arrays
-from .._spec.checks import whole
+from .._spec.arrays import Arrays, Reals
+from .._spec.checks import real_array, whole
 from .._spec.errors import ResultMissingError, SettingError, StorageError, in_one_line, warn
 from .._version import __version__
 from . import contents, netcdf, version1
 from .checkpoint import FORMAT_VERSION, Grid
-from .datasets import padded_with_nan, to_dataset
+from .datasets import as_result, padded_with_nan, to_dataset
 from .disk import PathLike, increment_path, resolve
 
 _ATTEMPTS = 5
@@ -29,11 +31,10 @@ class Saved:
     """A file as read. `datasets` has one for each stage."""
 
     def __init__(self, snapshot: netcdf.Snapshot) -> None:
-        self.datasets, self._private = snapshot.datasets, snapshot.private
+        datasets, self._private = snapshot.datasets, snapshot.private
+        self.datasets = [as_result(ds if self._private else padded_with_nan(ds)) for ds in datasets]
         self._edited = None if snapshot.sealed else snapshot
-        self._is_version1 = self.dataset.attrs["format_version"] == 1
-        if not self._private:
-            self.datasets = list(map(padded_with_nan, self.datasets))
+        self.version = self.dataset.attrs["format_version"]
 
     @property
     def dataset(self) -> xr.Dataset:
@@ -46,9 +47,14 @@ class Saved:
 
     @functools.cached_property
     def grid(self) -> Grid:
-        if self._is_version1:
-            return version1.from_file(self.dataset, self._private)
-        return contents.from_file(self.datasets, self._private)
+        if self.version == 1:
+            return version1.from_file(self.dataset, self._private).saved_in(1)
+        grid = contents.assemble(self.datasets, *contents.unpack(self._private))
+        return grid.saved_in(self.version)
+
+    def replaced_variables(self) -> set[str]:
+        listed = self.version == 2 and self.has_state
+        return contents.replaced_variables(self._private) if listed else set()
 
     def additions(self) -> list[str]:
         """The variables and groups that another program has added or annotated."""
@@ -59,11 +65,11 @@ class Saved:
         return [*map(str, added), *self._edited.other_groups]
 
     def catch_up(self, increments: Iterator[Arrays]) -> None:
-        if self._is_version1 and "record" not in self.dataset.dims:
+        if self.version == 1 and "record" not in self.dataset.dims:
             for increment in increments:
                 version1.apply_to_run(self.dataset, self._private, increment)
             return
-        apply = version1.apply_to_sweep if self._is_version1 else contents.apply_increment
+        apply = version1.apply_to_sweep if self.version == 1 else contents.apply_increment
         if sum(apply(self.grid, increment) is None for increment in increments):
             self.datasets = list(map(to_dataset, contents.stage_grids(self.grid)))
 
@@ -159,3 +165,28 @@ def _read_increments(path: Path, snapshot: str) -> Iterator[Arrays]:
             )
             return
         yield increment
+
+
+def read_vector(path: str) -> Reals:
+    """From a file of numpy.save, numpy.savez or numpy.savetxt. Nothing is unpickled."""
+    try:
+        arrays = _arrays(resolve(path).read_bytes())
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise StorageError(
+            f"cannot read a vector from {path} ({in_one_line(error)}). Save only its numbers, with "
+            "numpy.save or numpy.savetxt."
+        ) from error
+    if len(arrays) != 1:
+        raise StorageError(f"{path} holds {len(arrays)} arrays: save the vector alone")
+    return real_array(f"the vector in {path}", arrays[0])
+
+
+def _arrays(data: bytes) -> list[Any]:
+    if data.startswith(b"PK"):
+        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+            return list(archive.values())
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        return [np.load(io.BytesIO(data), allow_pickle=False)]
+    text = data.decode("utf-8-sig")
+    lines = [line for line in (row.partition("#")[0].strip() for row in text.splitlines()) if line]
+    return [np.loadtxt(lines, delimiter="," if "," in "".join(lines) else None)] if lines else []

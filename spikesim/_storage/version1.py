@@ -7,12 +7,9 @@ import xarray as xr
 
 from .._spec.arrays import Arrays
 from . import contents
-from .cells import checkpoint_of
 from .checkpoint import Checkpoint, Grid, Variable
+from .datasets import TEXTS, checkpoint_of
 
-# Their earlier values are not known, so a result that began without these goes on without them.
-_LATER_VARIABLES = ["norm", "unlabelled_samples"]
-_NOTES = ("engine", "seed", "experiment", "error", "parent")
 _RENAMED = {"overlaps": "current", "fate": "outcome"}
 
 
@@ -33,7 +30,7 @@ def apply_to_sweep(grid: Grid, increment: Arrays) -> None:
     for position, (k, first, facts, notes) in enumerate(listed["cells"]):
         schedule, values, state = groups[3 * position : 3 * position + 3]
         own = {name: variables[name] for name in values}
-        newer = Checkpoint({}, _notes(facts, notes), None, schedule, own, [], values, _state(state))
+        newer = Checkpoint({}, _notes(facts, notes), None, schedule, own, values, _state(state))
         grid.cells[k].put(first, grid.replicas, newer)
 
 
@@ -41,7 +38,7 @@ def from_file(dataset: xr.Dataset, private: Arrays) -> Grid:
     if contents.CONTENTS in private:
         return _sweep(dataset, *contents.unpack(private))
     run = checkpoint_of(dataset)
-    run.state, run.omitted = _state(private), _LATER_VARIABLES
+    run.state = _state(private)
     run.values["status"] = run.values["status"].astype("U10")
     run.variables["status"] = Variable((), run.variables["status"].attrs, "U10")
     return Grid([run], dataset.sizes["replica"])
@@ -60,9 +57,9 @@ def _sweep(dataset: xr.Dataset, listed: Any, states: list[Arrays]) -> Grid:
         if "engine" in axes and facts.get("experiment"):  # then the grid's value took its place
             chosen = json.loads(facts["experiment"])["settings"]["engine"]
             facts["engine"] = chosen["name"] if isinstance(chosen, dict) else chosen
-        settings = {name: value for name, value in facts.items() if name not in _NOTES}
+        settings = {name: value for name, value in facts.items() if name not in TEXTS}
         notes = _notes(facts, cell["notes"])
-        cells.append([settings, notes, cell["level"], _LATER_VARIABLES, cell["shapes"]])
+        cells.append([settings, notes, cell["level"], cell["shapes"]])
     stage = {"variables": _variables(listed["kinds"]), "cells": cells}
     listed = {"axes": {name: dataset[name].values for name in axes}, "stages": [stage]}
     return contents.assemble([dataset], listed, [*map(_state, states)])
@@ -77,7 +74,7 @@ def _variables(kinds: dict[str, Any]) -> dict[str, Any]:
 
 def _notes(facts: dict[str, Any], notes: dict[str, Any]) -> dict[str, str]:
     texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in notes.items()}
-    return texts | {name: facts[name] for name in _NOTES if name in facts}
+    return texts | {name: facts[name] for name in TEXTS if name in facts}
 
 
 def _state(private: Arrays) -> Arrays:

@@ -1,5 +1,6 @@
 """Write a result without ever changing a file in place."""
 
+import contextlib
 import io
 import itertools
 import time
@@ -16,8 +17,6 @@ from .._spec.errors import ResultExistsError, ResultMissingError, StorageError, 
 from . import contents, disk, netcdf
 from .checkpoint import Grid
 from .disk import increment_path, side_folder
-from .hdf5 import check_library
-from .lock import FolderLock
 from .reader import Saved, read
 
 FIRST_SAVE_SECONDS = 1.0
@@ -37,7 +36,6 @@ class Writer:
         self._previous: Saved | None = None
         self._additions: list[str] = []
         self._if_exists = if_exists
-        self._lock = FolderLock(side_folder(path))
         self._draft = side_folder(path) / "draft"
         self._snapshot_name = ""
         self._increments = 0
@@ -47,30 +45,26 @@ class Writer:
         self._increment_due = self._snapshot_due = time.monotonic() + FIRST_SAVE_SECONDS
 
     def __enter__(self) -> Self:
-        check_library()
-        try:
-            self._claim()
-        except StorageError:
-            raise
-        except OSError as error:
-            raise disk.write_error(self.path, error) from error
-        try:
-            if self.path.exists() and self._if_exists == "error":
-                raise ResultExistsError(
-                    f"{self.path} exists. Choose another path, or set if_exists to 'resume' or "
-                    "'overwrite'."
-                )
-            if self.path.exists() and self._if_exists == "resume":
-                self._previous = previous = read(self.path)
-                self._additions = previous.additions() if previous.has_state else []
-            self._replaces = self.path.exists() and self._if_exists == "overwrite"
-            self._put(self._draft, [b"is there room?"])
-        except BaseException:
-            self.__exit__()
-            raise
+        netcdf.check_library()
+        with contextlib.ExitStack() as held:
+            try:
+                self._check_path()
+                held.enter_context(disk.locked(self.path))
+            except StorageError:
+                raise
+            except OSError as error:
+                raise disk.write_error(self.path, error) from error
+            held.callback(disk.discard, self._draft)
+            if self.path.exists():
+                self._meet_existing_file()
+            self._put(self._draft, [b"a trial write"])
+            self._held = held.pop_all()
         return self
 
-    def _claim(self) -> None:
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def _check_path(self) -> None:
         if not self.path.parent.is_dir():
             raise ResultMissingError(
                 f"cannot write {self.path}: the folder {self.path.parent} does not exist. "
@@ -78,14 +72,22 @@ class Writer:
             )
         if self.path.exists() and not self.path.is_file():
             raise StorageError(f"cannot write {self.path}: it is a folder or device. Name a file.")
-        if not self._lock.acquire():
-            raise StorageError(
-                f"another run is writing {self.path}. Wait for it to end, or choose another path."
-            )
 
-    def __exit__(self, *_: object) -> None:
-        disk.discard(self._draft)
-        self._lock.release()
+    def _meet_existing_file(self) -> None:
+        if self._if_exists == "error":
+            raise ResultExistsError(
+                f"{self.path} exists. Choose another path, or set if_exists to 'resume' or "
+                "'overwrite'."
+            )
+        self._replaces = self._if_exists == "overwrite"
+        if self._if_exists == "resume":
+            self._previous = previous = read(self.path)
+            self._additions = previous.additions() if previous.has_state else []
+            if names := previous.replaced_variables():
+                raise StorageError(
+                    f"cannot resume {self.path}: an observer's variable has the built-in name "
+                    f"{min(names)!r} there. Rename it, and save to another path."
+                )
 
     def take_previous(self) -> Saved | None:
         """What there is to resume. It may be large, so the writer forgets it."""
@@ -171,8 +173,8 @@ class Writer:
         self._increment_due = now + max(INCREMENT_SECONDS, PATIENCE * (now - began))
         return True
 
-    def _put(self, target: Path, pieces: list[bytes]) -> None:
+    def _put(self, target: Path, blocks: list[bytes]) -> None:
         try:
-            disk.put(target, pieces, self._draft)
+            disk.put(target, blocks, self._draft)
         except OSError as error:
             raise disk.write_error(self.path, error) from error

@@ -1,48 +1,49 @@
-"""A grid's values: what identifies each, what `build` is given, and what the coordinate holds."""
+"""A grid's values and what identifies each, and the shards that share out its cells."""
 
 import hashlib
 import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._spec.checks import is_number
+from .._spec.checks import is_number, whole
 from .._spec.description import label
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_CELLS
 from .._spec.notation import spell_value
+from .._storage.datasets import without_rounding
 
 Axis = dict[str, Any]  # values by their keys
 Axes = dict[str, Axis]
 Address = frozenset[tuple[str, str]]  # a cell's names and keys, in no order
 
 
-def _tidied(value: Any) -> Any:
-    """A plain Python value. 0.1 * 3 becomes 0.3, while 1 / 3 keeps its digits for `.sel`."""
+def _plain(value: Any) -> Any:
     if hasattr(value, "shape") and hasattr(value, "item") and value.shape == ():
         value = value.item()
-    if is_number(value) and not isinstance(value, int):
-        short = float(f"{float(value):.10g}")
-        return short if abs(short - value) <= 1e-14 * abs(short) else float(value)
-    return value
+    return float(value) if is_number(value) and not isinstance(value, int) else value
 
 
 def key_of(value: Any) -> str:
-    """The text that identifies a value. Seeds come from it, so it must never change."""
-    value = _tidied(value)
-    if is_number(value):
-        if isinstance(value, float) and not value.is_integer():
-            value = float(f"{value:.12g}")
-        return str(int(value)) if isinstance(value, int) or value.is_integer() else repr(value)
+    """The text that identifies a value."""
+    if is_number(value := _plain(value)):
+        (value,) = without_rounding([value])
+        return str(int(value)) if value % 1 == 0 else repr(value)
     if isinstance(value, Mapping):
         return f"{{{','.join(f'{key_of(k)}:{key_of(v)}' for k, v in value.items())}}}"
     if isinstance(value, list | tuple | np.ndarray):
         return spell_value([key_of(item) for item in value])
     return str(label(value))
+
+
+def _keys_of(values: list[Any]) -> list[str]:
+    """Only its axis can tell that a value is a rounded 0."""
+    may_hide_zero = all(map(is_number, values)) and 0 not in values
+    return list(map(key_of, without_rounding(values) if may_hide_zero else values))
 
 
 def read_axes(grid: Any) -> Axes:
@@ -64,14 +65,17 @@ def _read_axis(name: Any, values: Any) -> Axis:
     unordered = isinstance(values, str | bytes | Mapping | Set)
     if unordered or not isinstance(values, Iterable) or getattr(values, "shape", None) == ():
         raise SettingError(f"grid[{name!r}] must be a list of values, not {values!r}")
-    values = list(itertools.islice(values, MAX_CELLS + 1))
+    values = list(map(_plain, itertools.islice(values, MAX_CELLS + 1)))
     if len(values) > MAX_CELLS:
         raise SettingError(f"grid[{name!r}] has over {MAX_CELLS:,} values, the limit: split it")
+    if all(is_number(value) and key_of(value).isdecimal() for value in values):
+        # These are counts, such as np.geomspace's 200.00000000000003, and parts need them whole.
+        values = [round(value, 0) if isinstance(value, float) else value for value in values]
     axis: Axis = {}
-    for value in map(_tidied, values):
+    for key, value in zip(_keys_of(values), values, strict=True):
         if isinstance(value, float) and math.isnan(value):
             raise SettingError(f"grid[{name!r}] holds NaN, which cannot label a cell: use None")
-        if (key := key_of(value)) in axis:
+        if key in axis:
             raise SettingError(
                 f"grid[{name!r}] holds {key} twice. Remove one or, if they do differ, list a name "
                 "for each and look it up in build."
@@ -83,19 +87,21 @@ def _read_axis(name: Any, values: Any) -> Axis:
 
 
 def stored_axes(coordinates: Mapping[str, NDArray[Any]]) -> Axes:
-    return {name: {key_of(v): v for v in held.tolist()} for name, held in coordinates.items()}
+    listed = {name: held.tolist() for name, held in coordinates.items()}
+    return {name: dict(zip(_keys_of(own), own, strict=True)) for name, own in listed.items()}
 
 
 def with_stored_digits(axes: Axes, stored: Axes) -> Axes:
     """A float that is the stored one but for rounding must give the stored experiment."""
-
-    def chosen(value: Any, earlier: Any) -> Any:
-        return earlier if isinstance(value, float) and isinstance(earlier, float) else value
-
-    return {
-        name: {key: chosen(value, stored[name].get(key)) for key, value in axis.items()}
-        for name, axis in axes.items()
-    }
+    found: Axes = {name: {} for name in axes}
+    for name, axis in axes.items():
+        keys = {value: key for key, value in stored[name].items()}
+        for key, value in axis.items():
+            key = keys.get(value, key) if is_number(value) else key
+            earlier = stored[name].get(key, value)
+            same = is_number(value) and is_number(earlier) and earlier != value
+            found[name][key] = earlier if same else value
+    return found
 
 
 def union(axes: Axes, stored: Axes) -> Axes:
@@ -132,3 +138,35 @@ def cell_seed(root: int, address: Address) -> int:
     """128 bits from the root seed and the cell's own values, whatever else is in the grid."""
     text = json.dumps([str(root), sorted(address)])
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:16], "big")
+
+
+class Shard(NamedTuple):
+    number: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+    def share(self, cell: int, cells: int, replicas: int) -> range:
+        """This shard's replicas of a cell. Cells are divided only if there are too few."""
+        blocks = min(-(-self.total // cells), replicas)
+        for block in range(blocks):
+            turn = cell * blocks + block
+            # Each round begins one further on, or one shard might get every cell of the largest d.
+            if (turn + turn // self.total) % self.total == self.number:
+                return range(replicas * block // blocks, replicas * (block + 1) // blocks)
+        return range(0)
+
+
+def as_shard(value: Any) -> Shard:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise SettingError(f"shard must be a pair (index, count), such as (0, 10), not {value!r}")
+    # A job's index comes from the environment, as text.
+    index, count = (int(x) if isinstance(x, str) and x.isdecimal() else x for x in value)
+    count = whole("the shard's count", count, 1, MAX_CELLS)
+    if whole("the shard's index", index, 0, MAX_CELLS) >= count:
+        raise SettingError(
+            f"shards count from 0, so the index must be below {count}, not {index}. "
+            f"With Slurm, use --array=0-{count - 1}."
+        )
+    return Shard(int(index), count)

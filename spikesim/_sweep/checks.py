@@ -1,4 +1,4 @@
-"""Whether a sweep's variables have room, in memory and by name. This is known before computing."""
+"""Build every cell, and refuse what cannot be run as asked. This is known before computing."""
 
 import contextlib
 import math
@@ -8,29 +8,73 @@ from typing import Any
 import numpy as np
 
 from .._run import results
+from .._run.simulator import Simulator
 from .._run.stages import Stage, check_sizes, stage_of
-from .._spec.description import label
-from .._spec.errors import SettingError
+from .._spec.description import describe, differences, label
+from .._spec.errors import SettingError, in_one_line, notify
 from .._spec.limits import MAX_DENSE_BYTES, MAX_RESULT_BYTES, check_memory
 from .._spec.part import is_built_in
 from .._storage import Checkpoint
 from .._storage.names import RESERVED_NAMES
 from .._training.observers import reads_vectors
-from .axes import Axes
+from . import axes as ax
+from .axes import Address, Axes
 
 _VALUES_BESIDE_RECORDS = 30  # a replica's outcomes and state
 _REMEDY = "Run fewer `replicas` or cells in each file."
 
 
+def build_all(
+    build: Callable[..., Simulator], axes: Axes, check: Callable[[Simulator], None]
+) -> tuple[dict[Address, Simulator], dict[Address, str]]:
+    simulators, errors, as_built = {}, {}, {}
+    for address in ax.addresses(axes):
+        try:
+            simulator = build(**ax.arguments(axes, address))
+        except Exception as error:
+            errors[address] = error
+            continue
+        if not isinstance(simulator, Simulator):
+            raise SettingError(
+                f"build must return a Simulator, but for {ax.spelt(axes, address)} it returned "
+                f"{type(simulator).__name__}. Return the Simulator itself, without running it."
+            )
+        check(simulator)
+        simulators[address], as_built[address] = simulator, describe(simulator.model)
+    _check_captured_variables(axes, simulators, as_built)
+    if errors:
+        address, first = next(iter(errors.items()))
+        reason = f"for {ax.spelt(axes, address)}: {in_one_line(first)}"
+        if not simulators:
+            raise SettingError(f"build failed for every cell, first {reason}") from first
+        # The warning comes only at the end, which may be hours away.
+        notify(f"going on without {len(errors)} cell(s). build failed {reason}")
+    return simulators, {address: in_one_line(error) for address, error in errors.items()}
+
+
+def _check_captured_variables(
+    axes: Axes, simulators: dict[Address, Simulator], as_built: dict[Address, Any]
+) -> None:
+    """A function reads its variables when it runs, by when a later cell may have changed them."""
+    for address, simulator in simulators.items():
+        try:
+            changed = next(differences(as_built[address], describe(simulator.model), "model"), None)
+        except SettingError as error:
+            raise SettingError(f"in the cell {ax.spelt(axes, address)}, {error}") from None
+        if changed:
+            raise SettingError(
+                f"in the cell {ax.spelt(axes, address)}, {changed} since it was built: it reads a "
+                "variable that building other cells changes. Bind the value in the function "
+                "itself, as in `lambda x, beta=beta: ...`."
+            )
+
+
 def check_early(simulator: Any, cells: int, replicas: int) -> None:
-    """Every cell is padded to the largest, so any one of them may show that there is no room."""
+    """Every cell is padded to the largest, so any one of them may show that the sweep is too large."""
     _check_size([stage_of(simulator)], {}, 0, cells, replicas)
 
 
-def check(
-    built: list[list[Stage]], cells: list[Checkpoint], replicas: int, axes: Axes
-) -> Callable[[Stage], set[str]]:
-    """Refuse what has no room. The function returned gives the names that a cell leaves out."""
+def check(built: list[list[Stage]], cells: list[Checkpoint], replicas: int, axes: Axes) -> None:
     last = [stages[-1] for stages in built]
     observed = _observed_sizes(last)
     records = max(len(cell.schedule.get("step", ())) for cell in cells)
@@ -40,17 +84,6 @@ def check(
     states = sum(s.engine.state_size(s.experiment) for stages in built for s in stages)
     check_memory("the cells' weights", replicas * states, MAX_DENSE_BYTES, _REMEDY)
     _check_names(axes, last, observed)
-
-    arrays = (array for stage in last for array in stage.experiment.layout.kept)
-    shaped = {array.name for array in arrays if array.shape}
-    stored = {name for cell in cells for name in cell.omitted} - shaped
-
-    def omitted(stage: Stage) -> set[str]:
-        layout = stage.experiment.layout
-        clashing = {array.name for array in layout.kept if not array.shape} & shaped
-        return stored.union(clashing, *(results.displaced(layout, name) for name in axes))
-
-    return omitted
 
 
 def _check_size(

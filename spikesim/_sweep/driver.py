@@ -15,11 +15,9 @@ from .._spec.checks import flag
 from .._spec.errors import SettingError, notify
 from .._storage import Writer
 from .._storage.disk import PathLike
-from .axes import read_axes
+from .axes import as_shard, read_axes
 from .plan import Plan
-from .reports import Reports
 from .scheduler import Scheduler
-from .shards import as_shard
 from .workers import workers_of
 
 
@@ -70,9 +68,9 @@ def sweep(
         plan = Plan(
             build, axes, request, common_seed, own, writer.take_previous() if writer else None
         )
-        reports = Reports(plan)
+        scheduler = Scheduler(plan, workers)
         with Signals() as signals, contextlib.closing(workers):
-            _compute(plan, Scheduler(plan, workers, reports), writer, signals, request.progress)
+            _compute(plan, scheduler, writer, signals, request.progress)
     dataset = plan.result()
     if signals.received:
         notify(
@@ -83,7 +81,7 @@ def sweep(
         if signals.ends_process:
             workers.abandon()
         signals.pass_on(dataset)
-    reports.give()
+    scheduler.reports.give()
     warn_if_not_replaced(writer)
     return dataset
 

@@ -1,7 +1,6 @@
 """`merge`: the results of many jobs as one."""
 
 import contextlib
-import functools
 import itertools
 import json
 import math
@@ -13,18 +12,20 @@ import attrs
 import numpy as np
 import xarray as xr
 
+from .._run import parents
 from .._spec.checks import one_of
-from .._spec.description import differences
 from .._spec.errors import SettingError, warn
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
 from .._spec.migration import upgrade
 from .._storage import Checkpoint, Grid, Variable, Writer, read, to_dataset
-from .._storage.cells import grid_of
 from .._storage.checkpoint import versions
+from .._storage.datasets import grid_of
 from .._storage.disk import PathLike, resolve
 from .._storage.names import attributes
 from . import axes as ax
 from .axes import Address, Axes
+
+_SINCE_FORMAT_3 = "basis", "passage_direction", "passage_sign", "target_sign"  # as coordinates
 
 
 def merge(
@@ -37,7 +38,8 @@ def merge(
 
     Shards give the unsharded sweep, bit for bit. Results of one experiment with different seeds
     pool their replicas, and `replica_seed` says where each came from. Runs that differ in their
-    settings become the cells of a sweep. Replicas that are there twice, by their seed, are refused.
+    settings become the cells of a sweep. Replicas that are not independent are refused: those
+    that are there twice, by their seed, and those that `FromRun` started from the same ones.
 
     Args:
         results: Paths, or Datasets: all of runs, or all of sweeps with the same grid names. Only
@@ -74,20 +76,17 @@ def _opened(result: PathLike | xr.Dataset, number: int) -> tuple[str, Grid, bool
     if isinstance(result, xr.Dataset):
         name, dataset = f"results[{number}]", result
     elif (saved := read(resolve(result))).has_state:
-        version = {"format_version": saved.dataset.attrs["format_version"]}
-        return (
-            os.fspath(result),
-            attrs.evolve(saved.grid, attributes=saved.grid.attributes | version),
-            True,
-        )
+        version = {"format_version": saved.version}
+        grid = attrs.evolve(saved.grid, attributes=saved.grid.attributes | version)
+        return os.fspath(result), grid, True
     else:
         name, dataset = os.fspath(result), saved.dataset
     dims = dataset["status"].dims if "status" in dataset else ()
     is_run = dims == ("replica",) and "step" in dataset.dims and "experiment" in dataset.attrs
     is_sweep = len(dims) > 1 and dims[-1] == "replica" and "record" in dataset.dims
-    if not (is_run or is_sweep) or "seed" not in dataset.attrs:
+    if not (is_run or is_sweep) or not {"seed", "format_version"} <= set(dataset.attrs):
         raise SettingError(f"{name} is not one whole run or sweep: give merge the originals")
-    return name, grid_of(dataset), False
+    return name, grid_of(dataset).saved_in(dataset.attrs["format_version"]), False
 
 
 class _Collection:
@@ -99,6 +98,7 @@ class _Collection:
         self._cells: dict[Any, dict[str, Checkpoint]] = {}  # by place, and then by seed
         self._names: dict[tuple[Any, str], str] = {}
         self._attributes: list[dict[str, Any]] = []
+        self._parents: dict[tuple[str, str], dict[str, Any]] = {}  # by a sweep's seed and the path
         self._replicas = 0
 
     def add(self, name: str, grid: Grid, has_state: bool) -> None:
@@ -118,6 +118,13 @@ class _Collection:
             where = f"{name}, in the cell {ax.spelt(axes, place)}," if axes else name
             if cell.notes.get("seed") or cell.values:
                 self._add_cell(where, place, cell, may_overlap)
+            if axes and "path" in (parent := parents.recorded(cell)):
+                first = self._parents.setdefault((grid.attributes["seed"], parent["path"]), parent)
+                if not parents.are_same(first, parent):
+                    raise SettingError(
+                        f"{where} started from another {parent['path']} than other cells of its "
+                        "sweep did. Run all its shards from the same parent."
+                    )
 
     def _add_cell(self, name: str, place: Any, cell: Checkpoint, may_overlap: bool) -> None:
         held, seed = self._cells.setdefault(place, {}), cell.notes.get("seed", "")
@@ -134,6 +141,11 @@ class _Collection:
                     f"{name} has the seed {min(twice)}, as {earlier} has, so their replicas are "
                     "the same. Leave one out, and give each job its own seed or shard."
                 )
+            if seed != other_seed and (shared := parents.common_past(other, cell)):
+                raise SettingError(
+                    f"{name} cannot be pooled with {earlier.rstrip(',')}: {shared}. Start each "
+                    "from a run with its own seed, or give one parent more replicas."
+                )
         self._names.setdefault((place, seed), name)
         held[seed] = _furthest(held[seed], cell) if seed in held else cell
 
@@ -147,10 +159,15 @@ class _Collection:
         if self._axes is None:
             raise SettingError("there is nothing to merge: check the pattern of the file names")
         every = [cell for held in self._cells.values() for cell in held.values()]
-        versions_differ = len({own["format_version"] for own in self._attributes}) > 1
-        self.has_state &= not versions_differ
+        if reason := changed_measure(every):
+            raise SettingError(f"{reason}. Run the older results again, or merge them apart.")
+        self.has_state &= len({own["format_version"] for own in self._attributes}) == 1
+        formats = {cell.notes.get("begun_in_format") for cell in every if cell.values}
         for cell in every:
-            _keep_what_all_have(cell, self.has_state, versions_differ)
+            if not self.has_state:
+                cell.state, cell.earlier = {}, None
+            if len(formats) > 1:
+                _make_comparable(cell, "1" in formats)
         _check_dimensions(every)
         roots = self._attributes if self._axes else [cell.notes for cell in every]
         seeds = " ".join(dict.fromkeys(s for own in roots for s in own["seed"].split()))
@@ -182,7 +199,9 @@ def _settings(run: Checkpoint) -> dict[str, Any]:
     """What may tell runs apart. Of settings that vary together, the first names the dimension."""
     optimizer = json.loads(run.notes["experiment"])["settings"]["optimizer"]["settings"]
     derived = ["step_size" if optimizer.get("delta") is not None else "delta", "steps"]
-    found = run.settings | {"engine": run.notes["engine"]}
+    found = {k: v for k, v in run.settings.items() if k not in _SINCE_FORMAT_3} | {
+        "engine": run.notes["engine"]
+    }
     found |= {"level": run.level} if isinstance(run.level, float) else {}
     ordered = sorted(found, key=lambda name: name in derived)
     return {name: "nan" if found[name] != found[name] else found[name] for name in ordered}
@@ -191,17 +210,12 @@ def _settings(run: Checkpoint) -> dict[str, Any]:
 def _difference(first: Checkpoint, second: Checkpoint) -> str:
     if not (first.notes.get("experiment") and second.notes.get("experiment")):
         return ""  # `build` failed
-    stored = ((c.notes["experiment"], c.notes["engine"]) for c in (first, second))
+    if (engine := first.notes["engine"]) != second.notes["engine"]:
+        return f"engine was {engine} and is now {second.notes['engine']}"
     pairs = zip(first.stages[::-1], second.stages[::-1], strict=False)
     same = all(np.array_equal(a.schedule["step"], b.schedule["step"]) for a, b in pairs)
-    return _changed_settings(*stored) or ("" if same else "they recorded different steps")
-
-
-@functools.lru_cache(64)  # each of many pooled runs is compared with every other
-def _changed_settings(*stored: tuple[str, str]) -> str:
-    """Each is an experiment's JSON, and the engine that ran it."""
-    one, other = (upgrade(json.loads(text))["settings"] | {"engine": name} for text, name in stored)
-    return "; ".join(differences(one, other))
+    changed = parents.changed_settings(first.notes["experiment"], second.notes["experiment"])
+    return changed or ("" if same else "they recorded different steps")
 
 
 def _progress(cell: Checkpoint, replicas: int) -> list[tuple[Any, ...]]:
@@ -245,6 +259,8 @@ def _pooled(by_seed: dict[str, Checkpoint], digits: int) -> Checkpoint:
         pooled.put(first, counts[-1], attrs.evolve(cell, values=values))
     for stage, *same in zip(pooled.stages, *(cell.stages for cell in cells), strict=False):
         stage.notes["seed"] = " ".join(each.notes.get("seed", "") for each in same)
+    if parent := parents.pooled_note(cells):
+        pooled.stages[0].notes["parent"] = parent
     for error in filter(None, (cell.notes.get("error") for cell in cells)):
         pooled.notes["error"] = error
     pooled.variables["replica_seed"] = Variable((), attributes("replica_seed"), f"U{digits}")
@@ -261,12 +277,30 @@ def _check_dimensions(cells: list[Checkpoint]) -> None:
             )
 
 
-def _keep_what_all_have(cell: Checkpoint, has_state: bool, versions_differ: bool) -> None:
-    if not has_state:
-        cell.state, cell.earlier = {}, None
-    if versions_differ:  # format 1 did not count these, and 0 would be wrong
+def is_older(cell: Checkpoint) -> bool:
+    return "begun_in_format" in cell.notes
+
+
+def changed_measure(cells: list[Checkpoint]) -> str:
+    """Why these cells' variables of one name would mean two things, if they would."""
+    aligned = [cell for cell in cells if "alignment" in cell.variables]
+    signed = (
+        cell.settings.get("target_sign") == "counts" for cell in aligned if not is_older(cell)
+    )
+    clash = any(map(is_older, aligned)) and any(signed)
+    return "alignment ignored a neuron's sign in formats 1 and 2, and counts it now" * clash
+
+
+def _make_comparable(cell: Checkpoint, with_format_1: bool) -> None:
+    """For a merge of results from several formats."""
+    if with_format_1:  # which did not count these, and 0 would be wrong
         cell.values, cell.variables = _labelled(cell.values), _labelled(cell.variables)
         cell.schedule = _labelled(cell.schedule)
+    for name, records in cell.values.items() if is_older(cell) else ():
+        if (final := cell.values.get(f"{name}_final")) is not None:  # was NaN after a stop
+            later = cell.schedule["step"] > cell.values["steps_done"][:, None]
+            rows, columns = np.nonzero(later & (cell.values["status"] == "stopped")[:, None])
+            records[rows, columns] = final[rows]
 
 
 def _labelled(held: dict[str, Any]) -> dict[str, Any]:

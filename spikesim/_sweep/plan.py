@@ -1,6 +1,8 @@
 """Everything that is settled before computing: the experiments, the seeds, and what is missing."""
 
 import json
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -9,8 +11,9 @@ from typing import Any
 import attrs
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
-from .._run import parents, stages
+from .._run import parents, results, stages
 from .._run.request import Request, fresh_seed
 from .._run.session import check_can_go_on
 from .._run.simulator import Simulator
@@ -18,12 +21,88 @@ from .._spec.errors import SettingError, warn
 from .._storage import Checkpoint, Grid, Saved, to_dataset
 from .._storage.checkpoint import versions
 from .._training.held_out import with_stored_tables
+from .._run.stages import Stage
+from .._spec.arrays import Reals
+from .._spec.description import differences
+from .._spec.errors import SettingError
+from .._storage import Checkpoint, Grid, Saved, Variable, to_dataset
+from .._storage.checkpoint import blank, versions
+from .._storage.names import attributes
 from . import axes as ax
 from . import checks
-from .axes import Address, Axes, cell_seed
-from .building import build_all
-from .job import Job, mark_failed
-from .shards import Shard
+from .axes import Address, Axes, Shard, cell_seed
+from .merging import changed_measure, is_older
+
+_VALUES_IN_A_TASK = 10**6  # so that a task is quick to send and to take in
+
+
+@attrs.define(eq=False)
+class Job:
+    """One cell that was asked for: its stages, and what has been computed of it."""
+
+    name: str  # such as "d=100, eta=0.3"
+    index: int  # in the grid that is saved
+    stages: list[Stage]
+    cell: Checkpoint
+    share: range  # the replicas to compute
+    setup_seconds: float = 0.0
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.cell.notes.get("error"))
+
+    def clear_failure(self) -> None:
+        self.cell.notes = self.cell.notes | {"error": ""}
+        if (status := self.cell.values.get("status")) is not None:
+            status[status == "failed"] = "unfinished"
+
+    def live(self, numbers: range) -> NDArray[np.intp]:
+        """Those of these replicas that have work left."""
+        return numbers.start + np.flatnonzero(~self.cell.ended(numbers))
+
+    def blocks(self) -> list[range]:
+        """The work left, in ranges whose replicas have either all begun or all not."""
+        size = 50.0
+        for stage, saved in zip(self.stages, self.cell.stages, strict=True):
+            size += stage.experiment.layout.kept_columns * len(saved.schedule["step"])
+            size += stage.engine.state_size(stage.experiment)
+        most = max(int(_VALUES_IN_A_TASK / size), 1)
+        changes = np.flatnonzero(np.diff(self.cell.begun(self.share))) + 1 + self.share.start
+        edges = [self.share.start, *changes.tolist(), self.share.stop]
+        ranges = [
+            range(first, min(first + most, stop))
+            for start, stop in itertools.pairwise(edges)
+            for first in range(start, stop, most)
+        ]
+        return [numbers for numbers in ranges if len(self.live(numbers))]
+
+    def steps(self, numbers: range) -> Reals:
+        """For these replicas, over all stages: the steps taken, and the steps left."""
+        found, needed = np.zeros(2), np.ones(len(numbers), bool)
+        for stage in reversed(self.cell.stages):
+            taken = stage.values.get("steps_done", np.zeros(numbers.stop))[numbers.start :]
+            taken = taken[: len(numbers)]
+            left = stage.settings["steps"] - taken[needed & ~stage.ended(numbers)]
+            found += taken.sum(dtype=float), left.sum(dtype=float)
+            needed = needed & ~stage.begun(numbers)
+        return found
+
+    def checkpoint(self, numbers: range) -> Checkpoint:
+        """What a worker needs to go on with these replicas."""
+        rows = self.cell.rows(numbers)
+        rows.notes = {name: text for name, text in rows.notes.items() if name != "error"}
+        return attrs.evolve(rows, earlier=None) if self.cell.begun(numbers).all() else rows
+
+
+def mark_failed(cell: Checkpoint, error: str, replicas: int, rows: int) -> None:
+    """Replicas that had ended keep their results, and the others their state for a retry."""
+    status = cell.values.get("status", blank("status", (replicas,), str))[:replicas]
+    failed = Checkpoint(
+        notes={"error": cell.notes.get("error") or error},
+        variables={"status": Variable((), attributes("status"), "U10")},
+        values={"status": np.where(cell.ended(range(replicas)), status, "failed")},
+    )
+    cell.put(0, rows, failed)
 
 
 class Plan:
@@ -49,7 +128,7 @@ class Plan:
         self._axes = axes = ax.with_stored_digits(axes, old_axes)
         all_axes, rows = ax.union(axes, old_axes), max(self.replicas, old.replicas if old else 0)
         count = math.prod(map(len, all_axes.values()))
-        simulators, errors = build_all(
+        simulators, errors = checks.build_all(
             build, axes, lambda one: checks.check_early(one, count, rows)
         )
         index = {address: k for k, address in enumerate(ax.addresses(all_axes))}
@@ -61,19 +140,21 @@ class Plan:
             address: stages.stages_of(_on_stored_engine(simulator, cells[index[address]]))
             for address, simulator in simulators.items()
         }
-        omitted = checks.check(list(built.values()), cells, rows, axes)
+        checks.check(list(built.values()), cells, rows, axes)
         self.jobs: list[Job] = []
         for address, own in built.items():
             name, k = ax.spelt(axes, address), index[address]
-            own_seed = seed if common_seed else cell_seed(seed, address)
-            new = stages.first_checkpoint(own, own_seed, rows * len(cells), omitted(own[-1]))
+            own_seed = cells[k].notes.get("seed", seed if common_seed else cell_seed(seed, address))
+            new = stages.first_checkpoint(own, int(own_seed), rows * len(cells))
             cells[k] = self._continued(own[-1], cells[k], new, name)
             share = (shard or Shard(0, 1)).share(turns[k], len(turns), self.replicas)
             self.jobs.append(Job(name, k, own, cells[k], share))
             self.jobs[-1].clear_failure()
         self._parents: dict[Any, Checkpoint] = {}
-        self._check_parents()
+        self._check_parents(cells)
         _check_settings(axes, dict(zip(built, self.jobs, strict=True)))
+        if any(map(is_older, cells)) and not all(is_older(job.cell) for job in self.jobs):
+            self._check_newer_cells(list(simulators.values()), cells)
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
             if not (cell := cells[index[address]]).ended(range(self.replicas)).all():
@@ -88,16 +169,29 @@ class Plan:
         self.grid = Grid(cells, rows, self._coordinates(all_axes), attributes)
 
     def _continued(
-        self, stage: stages.Stage, stored: Checkpoint, new: Checkpoint, name: str
+        self, stage: Stage, stored: Checkpoint, new: Checkpoint, name: str
     ) -> Checkpoint:
         """The stored cell if it has results, which must then be of the same experiment."""
-        if not stored.has_begun:
+        if not _is_settled(stored):
             return new
         if not (found := stages.changes(stored, new)):
             return stages.continued(stage, stored, new)
         if not stored.holds_work:
-            return new  # the change is the cure for its failure
+            return new  # nothing is lost, and the change may be the cure for its failure
         raise _refusal(self._path, f"in the cell {name}, {'; '.join(found)}")
+
+    def _check_newer_cells(self, as_built: list[Simulator], cells: list[Checkpoint]) -> None:
+        """They take today's defaults and measures, so those must be what the older cells have."""
+        found = [changed_measure(cells)]
+        for simulator, job in zip(as_built, self.jobs, strict=True):
+            if is_older(job.cell):
+                now = results.settings(stages.stage_of(simulator).experiment, simulator.steps)
+                found += differences(job.cell.settings, now)
+        if reason := "; ".join(dict.fromkeys(filter(None, found))):
+            raise SettingError(
+                f"cannot add cells to {self._path}, which an older spikesim began with other "
+                f"defaults: {reason}. Finish it on its own grid, or save to another path."
+            )
 
     def parent_of(self, job: Job) -> Checkpoint:
         """The run that the cell starts from. Each is read once, and serves the whole sweep."""
@@ -111,13 +205,14 @@ class Plan:
             self._parents[key] = parents.read_parent(job.stages)
         return self._parents[key]
 
-    def _check_parents(self) -> None:
-        """New cells must not start from another run than stored ones did, under the same path."""
+    def _check_parents(self, cells: list[Checkpoint]) -> None:
+        """A path must still hold the run that any stored cell started from, asked for or not."""
         for job in self.jobs:
             parents.check_spares_parent(job.stages, self._path)
-            path = parents.parent_path(job.stages)
-            if path and job.cell.stages[0].notes.get("parent") and Path(path).exists():
-                parents.check_parent(job.stages, self._read_parent(job), job.cell, 0)
+        jobs = {parents.parent_path(job.stages): job for job in self.jobs}
+        for cell in cells:
+            if (path := parents.recorded(cell).get("path")) and path in jobs:
+                parents.check_unchanged(cell, functools.partial(self._read_parent, jobs[path]))
 
     def _coordinates(self, axes: Axes) -> dict[str, Any]:
         found = {name: ax.coordinate(axis) for name, axis in axes.items()}
@@ -133,10 +228,16 @@ class Plan:
         return to_dataset(attrs.evolve(self.grid, cells=cells, replicas=self.replicas, axes=axes))
 
 
+def _is_settled(cell: Checkpoint) -> bool:
+    """Whether the file decides its engine and its defaults."""
+    return cell.has_begun or is_older(cell)
+
+
 def _on_stored_engine(simulator: Simulator, stored: Checkpoint) -> Simulator:
     if text := stored.notes.get("experiment"):
         simulator = with_stored_tables(simulator, json.loads(text))
     return stages.on_stored_engine(simulator, stored) if stored.has_begun else simulator
+    return stages.on_stored_engine(simulator, stored) if _is_settled(stored) else simulator
 
 
 def _resumable(
@@ -169,21 +270,19 @@ def _refusal(path: Path | None, reason: str) -> SettingError:
 
 
 def _check_settings(axes: Axes, jobs: dict[Address, Job]) -> None:
-    """A grid name that is also a setting takes that coordinate's place, so they should agree."""
+    """A grid name that is also a setting takes that coordinate's place, so they must agree."""
     if "level" in axes and any(isinstance(job.cell.level, list) for job in jobs.values()):
         raise SettingError(
             "the grid name 'level' is taken by FirstPassage's list of levels. Rename it."
         )
-    told = set()
     for address, job in jobs.items():
         for name, value in ax.arguments(axes, address).items():
             setting = job.cell.level if name == "level" else job.cell.settings.get(name)
-            if name not in told and _disagree(value, setting):
-                told.add(name)
-                warn(
+            if _disagree(value, setting) and not is_older(job.cell):
+                raise SettingError(
                     f"the grid name {name!r} is also a setting, but build gives the cell "
-                    f"{job.name} {name}={setting:g}. The result's {name} will be the grid's: "
-                    "rename it to keep both."
+                    f"{job.name} {name}={setting:g}, which the result could not show. Rename it, "
+                    "or list the values that are to be run."
                 )
 
 

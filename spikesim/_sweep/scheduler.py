@@ -1,6 +1,7 @@
-"""Keep the workers supplied with pieces, and take in what comes back."""
+"""Keep the workers supplied with tasks, take in what comes back, and tell the user."""
 
 import queue
+import re
 import uuid
 from collections import deque
 from collections.abc import Callable
@@ -9,34 +10,32 @@ from concurrent.futures import BrokenExecutor, CancelledError, Future
 import numpy as np
 
 from .._run import parents
-from .._spec.errors import SettingError, SpikesimError, in_one_line, notify
+from .._spec.errors import SettingError, SpikesimError, in_one_line, notify, warn
 from .._storage import Checkpoint
 from .._storage.datasets import variables_of
 from .._version import __version__
-from .job import Job, mark_failed
-from .parcels import Parcel, parcel_of
-from .piece import Outcome, Piece, abandoned
-from .plan import Plan
-from .reports import Reports
+from .plan import Job, Plan, mark_failed
+from .tasks import Outcome, Pickled, Task, abandoned, pickled
 from .workers import Workers
 
-PIECE_SECONDS = 0.4
-_SECONDS_PER_WORKER = 0.05  # many workers take longer pieces, or this process could not keep up
+TASK_SECONDS = 0.4
+_SECONDS_PER_WORKER = 0.05  # many workers take longer tasks, or this process could not keep up
 _POLL_SECONDS = 0.05
+_NUMBER = re.compile(r"\d[\d,.]*(e[-+]?\d+)?")
 _SAME_VERSION = f"Install spikesim {__version__} on every worker, then resume the sweep."
 
 Share = tuple[Job, range]
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, workers: Workers, reports: Reports) -> None:
-        self._plan, self._workers, self._reports = plan, workers, reports
+    def __init__(self, plan: Plan, workers: Workers) -> None:
+        self._plan, self._workers, self.reports = plan, workers, Reports(plan)
         self._name = uuid.uuid4().hex
-        self._waiting = deque((job, r) for job in plan.jobs for r in job.pieces())
+        self._waiting = deque((job, r) for job in plan.jobs for r in job.blocks())
         self._running: dict[Future[Outcome], Share] = {}
         self._returned: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
         self._dims = {k: v.dims for k, v in variables_of(plan.grid.cells).items()}
-        self._parcels: dict[Job, Parcel] = {}
+        self._pickled: dict[Job, Pickled] = {}
         self.total = sum(
             float(stage.simulator.steps) * len(job.share)
             for job in plan.jobs
@@ -63,18 +62,18 @@ class Scheduler:
         count = self._workers.count()
         while len(self._waiting) + len(self._running) < count and self._split_largest():
             pass
-        seconds = max(PIECE_SECONDS * self._workers.stretch, count * _SECONDS_PER_WORKER)
+        seconds = max(TASK_SECONDS * self._workers.stretch, count * _SECONDS_PER_WORKER)
         # One each at work, and one at hand.
         while self._waiting and len(self._running) < 2 * count + self._workers.backlog:
             job, numbers = self._waiting[0]
-            if piece := self._piece(job, numbers, seconds):
-                future = self._workers.submit(piece)
+            if task := self._task(job, numbers, seconds):
+                future = self._workers.submit(task)
                 self._running[future] = job, numbers
                 future.add_done_callback(self._returned.put)
             self._waiting.popleft()
 
     def _split_largest(self) -> bool:
-        """Halve the waiting piece with the most work left, for a worker that would be idle."""
+        """Halve the waiting task with the most work left, for a worker that would be idle."""
         divisible = [(job, numbers) for job, numbers in self._waiting if len(job.live(numbers)) > 1]
         if not divisible:
             return False
@@ -85,7 +84,7 @@ class Scheduler:
         self._waiting += [(job, range(numbers.start, middle)), (job, range(middle, numbers.stop))]
         return True
 
-    def _piece(self, job: Job, numbers: range, seconds: float) -> Piece | None:
+    def _task(self, job: Job, numbers: range, seconds: float) -> Task | None:
         if job.failed:
             self.left -= job.steps(numbers)[1]
             return None
@@ -93,13 +92,13 @@ class Scheduler:
         try:
             if parents.needs_parent(job.stages, checkpoint, len(numbers)):
                 parent = self._plan.parent_of(job).rows(numbers)
-            if not (self._workers.in_process or job in self._parcels):
-                self._parcels[job] = _parcel(job)
+            if not (self._workers.in_process or job in self._pickled):
+                self._pickled[job] = _pickle(job)
         except SpikesimError as error:
             self._take(job, numbers, Outcome(in_one_line(error)))
             return None
-        simulator = self._parcels.get(job) or job.stages[-1].simulator
-        return Piece(self._name, simulator, numbers, seconds, job.setup_seconds, checkpoint, parent)
+        simulator = self._pickled.get(job) or job.stages[-1].simulator
+        return Task(self._name, simulator, numbers, seconds, job.setup_seconds, checkpoint, parent)
 
     def _collect(self, must_stop: Callable[[], bool]) -> None:
         try:
@@ -133,8 +132,8 @@ class Scheduler:
                 job.cell.put(numbers.start, grid.replicas, outcome.checkpoint)
             except SettingError as problem:
                 error = str(problem)
-        self._reports.note(job, numbers, outcome.warnings)
-        self._reports.pass_on(job, outcome.notices)
+        self.reports.note(job, numbers, outcome.warnings)
+        self.reports.pass_on(job, outcome.notices)
         job.setup_seconds = outcome.setup_seconds
         after = job.steps(numbers)
         if error or job.failed:
@@ -148,7 +147,10 @@ class Scheduler:
     def _admit(self, checkpoint: Checkpoint) -> None:
         for name, variable in checkpoint.variables.items():
             known = self._dims.setdefault(name, variable.dims)
-            if name in self._plan.grid.axes or known != variable.dims:
+            neurons_aside = {
+                tuple(d for d in own if d != "neuron") for own in (known, variable.dims)
+            }
+            if name in self._plan.grid.axes or len(neurons_aside) > 1:
                 raise SettingError(
                     f"the variable {name!r} clashes with a grid name, or with another cell's "
                     "variable of other dimensions: rename it"
@@ -166,11 +168,50 @@ class Scheduler:
         self._running.clear()
 
 
-def _parcel(job: Job) -> Parcel:
+def _pickle(job: Job) -> Pickled:
     try:
-        return parcel_of(job.stages[-1].simulator)
+        return pickled(job.stages[-1].simulator)
     except Exception as error:
         raise SettingError(
             f"its Simulator cannot be sent to a worker ({in_one_line(error)}). Keep open files and "
             "locks out of its parts, or leave out `executor`."
         ) from error
+
+
+class Reports:
+    """What a sweep has to tell its user: each thing once, however many cells it concerns."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._cells: dict[str, dict[int, str]] = {}  # by the wording, which cells said what
+        self._passed_on: set[str] = set()
+
+    def pass_on(self, job: Job, notices: list[str]) -> None:
+        """At once, since they explain why the sweep is slow."""
+        for notice in notices:
+            if notice not in self._passed_on:
+                self._passed_on.add(notice)
+                notify(f"first in the cell {job.name}, {notice}")
+
+    def note(self, job: Job, numbers: range, messages: list[str]) -> None:
+        whole = len(numbers) == self._plan.replicas
+        where = job.name if whole else f"{job.name} (replicas {numbers[0]} to {numbers[-1]})"
+        for message in messages:
+            alike = self._cells.setdefault(_NUMBER.sub("#", message), {})
+            alike.setdefault(job.index, f"{where}: {message}")
+
+    def give(self) -> None:
+        plan = self._plan
+        failed = plan.unbuilt | {
+            job.name: job.cell.notes["error"] for job in plan.jobs if job.failed
+        }
+        total = len(plan.jobs) + len(plan.unbuilt)
+        if failed:
+            name, error = next(iter(failed.items()))
+            warn(
+                f"{len(failed):,} of {total:,} cells failed, first {name}: {error.rstrip('.')}. "
+                "The others are kept, `error` holds each reason, and if_exists='resume' tries "
+                "them again."
+            )
+        for cells in self._cells.values():
+            warn(f"in {len(cells):,} of {total:,} cells, first {cells[min(cells)]}")

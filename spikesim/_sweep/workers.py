@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+from joblib import cpu_count
 
-from .._model.data import save_table
-from .._run.cores import usable_cores
 from .._spec.errors import SettingError, notify
-from .parcels import Parcel
-from .piece import Outcome, Piece, advance
+from .tasks import Outcome, Pickled, Task, advance, saved_table
 
 _RECOUNT_SECONDS = 2.0
 _WAIT_SECONDS = 10.0  # for a cluster's first worker, before saying so
@@ -39,22 +37,22 @@ def _is_dasks(executor: Any, module: str, name: str) -> bool:
 
 
 class Workers:
-    stretch = 1  # of a piece's usual time
-    backlog = 0  # pieces to keep queued, beyond one for each worker
+    stretch = 1  # of a task's usual time
+    backlog = 0  # tasks to keep queued, beyond one for each worker
 
     def __init__(self, executor: Any) -> None:
         self._own = executor is None
-        self._executor: Any = executor or ThreadPoolExecutor(usable_cores(), "spikesim-sweep")
-        self._count = getattr(self._executor, "_max_workers", usable_cores())
+        self._executor: Any = executor or ThreadPoolExecutor(cpu_count(), "spikesim-sweep")
+        self._count = getattr(self._executor, "_max_workers", cpu_count())
         self._tables: dict[str, Any] = {}
         self.in_process = isinstance(self._executor, ThreadPoolExecutor)
 
     def count(self) -> int:
-        """How many pieces can run at once."""
+        """How many tasks can run at once."""
         return self._count
 
-    def submit(self, piece: Piece) -> Future[Outcome]:
-        return self._executor.submit(advance, piece)
+    def submit(self, task: Task) -> Future[Outcome]:
+        return self._executor.submit(advance, task)
 
     def restart(self) -> bool:
         """Whether it can go on after its executor broke."""
@@ -77,13 +75,13 @@ class _Processes(Workers):
         self._restarts = 0
         self._folder = tempfile.TemporaryDirectory(prefix="spikesim-", ignore_cleanup_errors=True)
 
-    def submit(self, piece: Piece) -> Future[Outcome]:
-        parcel = piece.simulator
-        for name in parcel.tables.keys() - self._tables.keys():
+    def submit(self, task: Task) -> Future[Outcome]:
+        pickled = task.simulator
+        for name in pickled.tables.keys() - self._tables.keys():
             file = Path(self._folder.name, f"{len(self._tables)}.npz")
-            self._tables[name] = save_table(parcel.tables[name], file)
-        files = {name: self._tables[name] for name in parcel.tables}
-        return super().submit(attrs.evolve(piece, simulator=Parcel(parcel.pickled, files)))
+            self._tables[name] = saved_table(pickled.tables[name], file)
+        files = {name: self._tables[name] for name in pickled.tables}
+        return super().submit(attrs.evolve(task, simulator=Pickled(pickled.content, files)))
 
     def restart(self) -> bool:
         """A pool is of no more use once a worker has died. Put a like one in its place."""
@@ -126,14 +124,14 @@ class _Cluster(Workers):
                 notify("waiting, since the Dask cluster has no worker. Is it scaled up, or queued?")
         return self._count + 1
 
-    def submit(self, piece: Piece) -> Future[Outcome]:
-        parcel = piece.simulator
-        for name in parcel.tables.keys() - self._tables.keys():
-            # As a task's result, Dask sends it to each worker once, and again if all copies die.
-            with warnings.catch_warnings(action="ignore"):  # that the task is large
-                self._tables[name] = self._client.submit(_itself, parcel.tables[name], pure=False)
-        tables = {name: self._tables[name] for name in parcel.tables}
-        bare = attrs.evolve(piece, simulator=parcel.pickled)
+    def submit(self, task: Task) -> Future[Outcome]:
+        pickled = task.simulator
+        for name in pickled.tables.keys() - self._tables.keys():
+            # As a future's result, Dask sends it to each worker once, and again if all copies die.
+            with warnings.catch_warnings(action="ignore"):  # that the call is large
+                self._tables[name] = self._client.submit(_itself, pickled.tables[name], pure=False)
+        tables = {name: self._tables[name] for name in pickled.tables}
+        bare = attrs.evolve(task, simulator=pickled.content)
         return self._executor.submit(_advance_with, bare, tables, pure=False)
 
     def close(self) -> None:
@@ -144,5 +142,5 @@ def _itself(table: Any) -> Any:
     return table
 
 
-def _advance_with(piece: Piece, tables: dict[str, Any]) -> Outcome:
-    return advance(attrs.evolve(piece, simulator=Parcel(piece.simulator, tables)))
+def _advance_with(task: Task, tables: dict[str, Any]) -> Outcome:
+    return advance(attrs.evolve(task, simulator=Pickled(task.simulator, tables)))

@@ -11,7 +11,6 @@ import xarray as xr
 from support import python, script, small
 
 from spikesim import Activation, Model, Simulator, hookimpl, load, register
-from spikesim._run import cores
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 RUN = "run --activation tanh -d 20 --init fixed:m1=0.3 --step-size 5 --steps 2e7 --progress"
@@ -24,25 +23,6 @@ def test_a_display_that_cannot_be_written_does_not_end_the_run(redirection, tmp_
     command = f"{sys.executable} -m spikesim {RUN} -o run.nc {redirection}"
     subprocess.run(command, shell=True, cwd=tmp_path, timeout=300)
     assert load(tmp_path / "run.nc").status == "completed"
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({"own": "0::/job", "job/cpu.max": "max 100000", "cpu.max": "250000 100000"}, 3),
-        ({"own": "3:cpu:/", "cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-        ({"own": "3:cpu:/", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-        ({}, 64),
-    ],
-)
-def test_a_container_s_quota_limits_the_threads(files, expected, tmp_path, monkeypatch):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(cores, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "_ALL_GROUPS", tmp_path)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    assert cores.usable_cores() == expected
 
 
 def test_a_simulator_with_a_lambda_goes_through_a_user_s_own_pool():

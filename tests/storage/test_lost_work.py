@@ -20,7 +20,6 @@ from spikesim import (
     summary,
     sweep,
 )
-from spikesim._storage import lock
 
 
 @pytest.fixture
@@ -108,8 +107,8 @@ def test_the_side_folder_goes_where_an_open_file_keeps_its_place(path, monkeypat
         if ghost.exists():
             unlink(ghost)
 
-    monkeypatch.setattr(lock.os, "unlink", renaming)
-    monkeypatch.setattr(lock.os, "close", removing)
+    monkeypatch.setattr(os, "unlink", renaming)
+    monkeypatch.setattr(os, "close", removing)
     small().run(out=path)
     assert list(path.parent.iterdir()) == [path]
 

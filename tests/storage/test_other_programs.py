@@ -11,7 +11,7 @@ import xarray as xr
 from support import network, script, small
 
 from spikesim import FirstPassage, Pretrained, SpikesimError, load, resume, sweep
-from spikesim._storage.hdf5 import check_library
+from spikesim._storage.netcdf import check_library
 
 SIM = small(observers=[FirstPassage([0.5, 0.99])], record=[50])
 

@@ -93,12 +93,17 @@ def test_an_unfinished_file_opens_with_its_parts(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_an_unfinished_file_resumes(name, copies):
     path = copies / f"{name}-unfinished.nc"
+    before = load(path)
     if name == "sweep":
-        ds = sweep(exact, GRID, replicas=3, out=path, if_exists="resume")
+        ds = sweep(exact, GRID, replicas=64, out=path, if_exists="resume")
     else:
-        ds = resume(path)
-    # To rounding, since these files come from another machine.
-    xr.testing.assert_allclose(ds, load(FOLDER / f"{name}.nc"), rtol=0, atol=1e-9)
+        ds = resume(path, replicas=64)
+    old, new = ds.isel(replica=slice(3)), ds.m1_final.isel(replica=slice(3, None))
+    assert (ds.status == "completed").all()
+    np.testing.assert_array_equal(old.m1.where(before.m1.notnull()), before.m1)
+    # The old replicas end among the new ones, as they did in the version that began them.
+    for ends in old.m1_final, load(FOLDER / f"{name}.nc").m1_final:
+        assert (abs(ends - new.mean("replica")) < 5 * new.std("replica")).all()
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -30,12 +30,12 @@ def assert_is_the_run(cell, simulator):
 
 
 class Recording(ThreadPoolExecutor):
-    """Keeps the pieces that it is given."""
+    """Keeps the tasks that it is given."""
 
     def __init__(self, workers=1):
         super().__init__(workers)
-        self.pieces = []
+        self.tasks = []
 
-    def submit(self, function, piece):
-        self.pieces.append(piece)
-        return super().submit(function, piece)
+    def submit(self, function, task):
+        self.tasks.append(task)
+        return super().submit(function, task)

@@ -33,8 +33,8 @@ if __name__ == "__main__":
     from spikesim._storage import writer
     from spikesim._sweep import scheduler
 
-    pacing._GROWTH = 1  # short slices and pieces, and a part after each, however quick the machine
-    scheduler.PIECE_SECONDS = scheduler._SECONDS_PER_WORKER = 0
+    pacing._GROWTH = 1  # short slices and tasks, and a part after each, however quick the machine
+    scheduler.TASK_SECONDS = scheduler._SECONDS_PER_WORKER = 0
     writer.FIRST_SAVE_SECONDS = writer.INCREMENT_SECONDS = writer.PATIENCE = 0
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     SIGNALS.append(signal.Signals[sys.argv[1]])

@@ -31,7 +31,7 @@ from spikesim import (
     sweep,
 )
 from spikesim._model import data
-from spikesim._sweep import parcels, workers
+from spikesim._sweep import tasks, workers
 
 pytestmark = large_steps
 distributed = pytest.importorskip("distributed")
@@ -94,12 +94,12 @@ def test_a_table_reaches_each_worker_once(kind, tmp_path):
     assert 0 < len(processes) == len(set(processes)) <= 2
 
 
-def test_a_parcel_holds_its_table_apart():
+def test_a_pickled_simulator_holds_its_table_apart():
     features = np.random.default_rng(0).standard_normal((5000, 8))
     model = Network("tanh", 8, data=Table(features, features[:, 0]))
-    parcel = parcels.parcel_of(sim := Simulator(model, Uniform(), SGD(0.01), steps=1))
-    assert len(parcel.pickled) < features.nbytes / 20
-    assert parcel.opened().to_json() == sim.to_json()
+    pickled = tasks.pickled(sim := Simulator(model, Uniform(), SGD(0.01), steps=1))
+    assert len(pickled.content) < features.nbytes / 20
+    assert pickled.loaded().to_json() == sim.to_json()
 
 
 FORKING = """

@@ -62,17 +62,17 @@ def experiment(tmp_path_factory):
     return run, fuse, whole
 
 
-def test_threads_share_out_the_replicas_of_a_cell(experiment, short_pieces):
+def test_threads_share_out_the_replicas_of_a_cell(experiment, short_tasks):
     run, _, whole = experiment
     xr.testing.assert_identical(run(None), whole)
     with Recording(8) as executor:
         xr.testing.assert_identical(run(executor), whole)
-    assert len({(piece.checkpoint.notes["seed"], piece.numbers) for piece in executor.pieces}) >= 8
-    assert any(piece.checkpoint.has_begun for piece in executor.pieces)
+    assert len({(task.checkpoint.notes["seed"], task.numbers) for task in executor.tasks}) >= 8
+    assert any(task.checkpoint.has_begun for task in executor.tasks)
 
 
 @pytest.mark.slow
-def test_processes_one_of_which_is_killed(experiment, short_pieces):
+def test_processes_one_of_which_is_killed(experiment, short_tasks):
     run, fuse, whole = experiment
     fuse.touch()
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
@@ -82,7 +82,7 @@ def test_processes_one_of_which_is_killed(experiment, short_pieces):
 
 
 @pytest.mark.slow
-def test_a_dask_cluster_one_of_whose_workers_is_killed(experiment, short_pieces):
+def test_a_dask_cluster_one_of_whose_workers_is_killed(experiment, short_tasks):
     distributed = pytest.importorskip("distributed")
     run, fuse, whole = experiment
     loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
@@ -98,19 +98,19 @@ def test_a_dask_cluster_one_of_whose_workers_is_killed(experiment, short_pieces)
 
 
 class Elsewhere(Executor):
-    """An executor that is not known to share this process. `before` precedes each piece."""
+    """An executor that is not known to share this process. `before` precedes each task."""
 
     def __init__(self, before=lambda future: None):
         self.before = before
 
-    def submit(self, function, piece):
+    def submit(self, function, task):
         self.before(future := Future())
         if not future.done():
-            future.set_result(function(piece))
+            future.set_result(function(task))
         return future
 
 
-def test_workers_need_not_see_the_parent_s_file(tmp_path, short_pieces):
+def test_workers_need_not_see_the_parent_s_file(tmp_path, short_tasks):
     parent = tmp_path / "parent.nc"
     small(optimizer=Adam(0.01), steps=10).run(3, 0, out=parent)
 
@@ -141,7 +141,7 @@ def test_what_cannot_be_pickled_fails_only_its_cell_and_only_elsewhere():
 
 
 def test_an_executor_that_goes_away_leaves_a_sweep_to_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduler, "PIECE_SECONDS", math.inf)
+    monkeypatch.setattr(scheduler, "TASK_SECONDS", math.inf)
     lives, options = [0, 0], {"seed": 0, "out": tmp_path / "s.nc", "if_exists": "resume"}
     mortal = Elsewhere(lambda future: lives.pop() if lives else future.cancel())
     mortal._max_workers = 1
@@ -169,7 +169,7 @@ def test_nothing_is_compiled_when_only_numbers_change(executor):
     assert not seen.buffer
 
 
-def test_one_progress_display_that_reaches_the_end(monkeypatch, short_pieces):
+def test_one_progress_display_that_reaches_the_end(monkeypatch, short_tasks):
     updates = []
     monkeypatch.setattr("spikesim._run.progress.Meter.update", lambda *shown: updates.append(shown))
     sweep(build, {"d": [10, 20]}, replicas=3, seed=0)

@@ -35,7 +35,7 @@ from spikesim import (
     sweep,
 )
 from spikesim._cli import main
-from spikesim._sweep.shards import Shard
+from spikesim._sweep.axes import Shard
 
 pytestmark = large_steps
 GRID = {"d": [10, 20, 30], "eta": [0.3, 0.6]}

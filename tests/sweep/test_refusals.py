@@ -50,7 +50,7 @@ def test_refused(tmp_path, builder, grid, options, message):
     with Recording() as executor, pytest.raises(ValueError, match=message) as caught:
         sweep(builder, grid, out=tmp_path / "s.nc", **{"executor": executor} | options)
     assert isinstance(caught.value, SpikesimError)
-    assert not executor.pieces
+    assert not executor.tasks
     assert not list(tmp_path.iterdir())
 
 

@@ -65,7 +65,7 @@ UNLIKE = {
 }
 
 
-def test_cells_may_differ_in_everything(tmp_path, short_pieces, tiny_slices):
+def test_cells_may_differ_in_everything(tmp_path, short_tasks, tiny_slices):
     def run(names, replicas):
         options = {"seed": 1, "out": tmp_path / "s.nc", "if_exists": "resume"}
         return sweep(lambda kind: UNLIKE[kind], {"kind": names}, replicas=replicas, **options)
@@ -83,7 +83,7 @@ def test_cells_may_differ_in_everything(tmp_path, short_pieces, tiny_slices):
     xr.testing.assert_identical(run(["bare"], 1), alone)
 
 
-def test_an_approximate_cell_marks_the_sweep(tmp_path, short_pieces, tiny_slices):
+def test_an_approximate_cell_marks_the_sweep(tmp_path, short_tasks, tiny_slices):
     def on(engine):
         model, optimizer = Model("hermite3", 1000), SphericalSGD(1e-7)
         steps = 10**5 if engine == "diffusion" else 5

@@ -31,12 +31,12 @@ def test_only_missing_cells_and_replicas_are_computed(out):
     seed = sweep(build, {"d": [10, 20]}, replicas=2, out=out).attrs["seed"]
     with Recording() as executor:
         ds = again(out, {"d": [30, 20, 10]}, replicas=3, executor=executor)
-        computed = [(piece.simulator.model.d, piece.numbers) for piece in executor.pieces]
+        computed = [(task.simulator.model.d, task.numbers) for task in executor.tasks]
         assert computed == [(30, range(3)), (20, range(2, 3)), (10, range(2, 3))]
         xr.testing.assert_identical(
             again(out, {"d": [30, 20, 10]}, replicas=3, executor=executor), ds
         )
-        assert len(executor.pieces) == 3
+        assert len(executor.tasks) == 3
     xr.testing.assert_identical(ds, sweep(build, {"d": [30, 20, 10]}, replicas=3, seed=seed))
 
 
@@ -120,7 +120,7 @@ def broken():
     BROKEN.clear()
 
 
-def test_failed_cells_are_reported_and_retried(out, broken, short_pieces, tiny_slices):
+def test_failed_cells_are_reported_and_retried(out, broken, short_tasks, tiny_slices):
     grid = {"d": [10, 20, 30]}
     whole = sweep(fragile, grid, replicas=2, seed=0)
     broken.update([10, -30])
@@ -148,7 +148,7 @@ def test_a_failure_keeps_the_replicas_that_were_stored(out, broken, fault):
     xr.testing.assert_identical(load(out).m1.isel(replica=[0, 1]), first.m1)
 
 
-def test_a_failed_cell_may_be_mended(out, broken, short_pieces, tiny_slices):
+def test_a_failed_cell_may_be_mended(out, broken, short_tasks, tiny_slices):
     broken.add(10)
     with pytest.warns(SpikesimWarning, match="failed"):
         again(out, {"d": [10]}, fragile, seed=0)
@@ -171,10 +171,10 @@ def test_a_full_disk_loses_nothing(out, monkeypatch):
     first = sweep(build, {"d": [10]}, seed=0, out=out)
     write = disk._write
 
-    def write_little(file, pieces):
-        if sum(map(len, pieces)) > 100:
+    def write_little(file, tasks):
+        if sum(map(len, tasks)) > 100:
             raise OSError(28, "No space left on device")
-        write(file, pieces)
+        write(file, tasks)
 
     monkeypatch.setattr(disk, "_write", write_little)
     with pytest.raises(SpikesimError, match="disk is full") as caught:
@@ -207,7 +207,5 @@ def test_a_sweep_that_is_ended_midway_goes_on_where_it_was(out, script, name):
     xr.testing.assert_equal(partial.twice, whole.twice.where(reached))
     with Recording() as executor:
         xr.testing.assert_identical(run(out=out, if_exists="resume", executor=executor), whole)
-    assert all(
-        piece.checkpoint.has_begun for piece in executor.pieces if piece.simulator.model.d == 20
-    )
+    assert all(task.checkpoint.has_begun for task in executor.tasks if task.simulator.model.d == 20)
     assert [file.name for file in out.parent.iterdir()] == [out.name]

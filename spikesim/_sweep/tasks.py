@@ -1,0 +1,138 @@
+"""What a worker does: advance some replicas of one cell for a short while.
+
+Tasks come back often, with the engine's state. That is what lets any executor be interrupted,
+show progress, lose a worker cheaply and share out a long cell, with no channel but its futures.
+"""
+
+import functools
+import io
+import pickle
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from .._model.data import Table
+from .._run.driver import Driver, Supervisor
+from .._run.ensemble import Ensemble, Index
+from .._run.pickling import ByValue
+from .._run.stages import stages_of
+from .._spec.errors import in_one_line
+from .._storage import Checkpoint
+from .._version import __version__
+
+_WORK_OVER_SETUP = 10
+
+abandoned: set[str] = set()  # sweeps that have ended. Only threads of their own process see this.
+
+
+class Pickled(NamedTuple):
+    """A `Simulator` on its way to another process. Tables are large, and are sent apart."""
+
+    content: bytes
+    tables: dict[str, Any]  # by name: each a Table, or a file that holds it
+
+    def loaded(self) -> Any:
+        tables = {k: _loaded(v) if isinstance(v, Path) else v for k, v in self.tables.items()}
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, name: str) -> Table:
+                return tables[name]
+
+        return Unpickler(io.BytesIO(self.content)).load()
+
+
+def pickled(simulator: Any) -> Pickled:
+    tables = {}
+
+    class Pickler(ByValue):
+        def persistent_id(self, thing: Any) -> str | None:
+            if not isinstance(thing, Table):
+                return None
+            tables[str(thing)] = thing
+            return str(thing)
+
+    Pickler(stream := io.BytesIO()).dump(simulator)
+    return Pickled(stream.getvalue(), tables)
+
+
+def saved_table(table: Table, file: Path) -> Path:
+    names = "train_features", "train_labels", "test_features", "test_labels"
+    arrays = {name: getattr(table, name) for name in names}
+    np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
+    return file
+
+
+@functools.lru_cache(4)
+def _loaded(file: Path) -> Table:
+    with np.load(file, allow_pickle=False) as saved:
+        held = saved["test_features"], saved.get("test_labels")
+        test = held if len(held[0]) else 0.0
+        return Table(saved["train_features"], saved.get("train_labels"), test=test)
+
+
+@attrs.frozen
+class Task:
+    sweep: str
+    simulator: Any  # or a Pickled one
+    numbers: range
+    seconds: float
+    setup_seconds: float  # what the cell's last task took to get going
+    checkpoint: Checkpoint
+    parent: Checkpoint | None  # of `FromRun`, whose file workers need not see
+
+
+@attrs.frozen
+class Outcome:
+    error: str = ""
+    checkpoint: Checkpoint = attrs.Factory(Checkpoint)
+    warnings: list[str] = attrs.Factory(list)
+    notices: list[str] = attrs.Factory(list)
+    setup_seconds: float = 0.0
+    version: str = __version__  # the worker's
+
+
+class _Timer(Supervisor):
+    """Ends a task when its time is up, but never before it has taken a step."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._began = task, time.monotonic()
+        self._first: tuple[int, int] | None = None
+        self._deadline, self._is_up = 0.0, False
+        self.setup_seconds = 0.0
+        self.warnings: list[str] = []
+        self.notices: list[str] = []
+
+    def must_stop(self) -> bool:
+        return self._is_up or self._task.sweep in abandoned
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    def notify(self, message: str) -> None:
+        self.notices.append(message)
+
+    def report(self, number: int, ensemble: Ensemble, new: Index) -> None:
+        now, reached = time.monotonic(), (number, ensemble.steps_taken())
+        if self._first is None:
+            self._first, self.setup_seconds = reached, now - self._began
+            # Setup that is slow twice running is not compilation, and will be paid every time.
+            recurring = min(self.setup_seconds, self._task.setup_seconds)
+            self._deadline = now + max(self._task.seconds, _WORK_OVER_SETUP * recurring)
+        moved = reached > self._first and not len(ensemble.waiting())
+        self._is_up = now > self._deadline and moved
+
+
+def advance(task: Task) -> Outcome:
+    try:
+        timer, simulator = _Timer(task), task.simulator
+        simulator = simulator.loaded() if isinstance(simulator, Pickled) else simulator
+        driver = Driver(stages_of(simulator), task.checkpoint, task.numbers, task.parent)
+        driver.run(timer)
+        checkpoint = driver.checkpoint()
+    except (Exception, SystemExit) as error:
+        return Outcome(in_one_line(error))
+    warnings = timer.warnings + driver.final_warnings
+    return Outcome("", checkpoint, warnings, timer.notices, timer.setup_seconds)
