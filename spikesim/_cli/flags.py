@@ -214,7 +214,7 @@ def _earlier_stage(arguments: argparse.Namespace, model: Any, start: str) -> "Si
 def _initializer_from(arguments: argparse.Namespace, model: Any) -> Any:
     from .._plugins.registry import build_part
     from .._spec.notation import bind, parse
-    from .._storage.vectors import read_vector
+    from .._storage.reader import read_vector
     from .._training.initializers import Fixed
 
     name, values = parse(arguments.init)

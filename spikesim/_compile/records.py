@@ -67,7 +67,7 @@ class Packed:
     """A record as kernels see it. The record itself keeps its arrays alive."""
 
     def __init__(self, record: Any) -> None:
-        paths, self._offsets = list(_leaves(record)), offsets(type(record))
+        paths, self._offsets = list(_leaves(record)), offsets(record.__class__)
         self._record, self._words = record, np.zeros(len(paths), np.int64)
         self.address = self._words.ctypes.data
         for path in paths:

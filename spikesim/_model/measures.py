@@ -28,7 +28,7 @@ def alignment(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
 
 def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
     """The cosine of the largest principal angle between the directions and the neurons' span."""
-    finite = np.isfinite(gram).all((-2, -1))
+    finite: Any = np.isfinite(gram).all((-2, -1))
     overlap, gram = (np.where(finite[..., None, None], each, 0) for each in (overlap, gram))
     norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
     scale = 1 / np.where(norm > 0, norm, np.inf)

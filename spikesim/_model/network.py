@@ -142,8 +142,8 @@ class Network(_Layer, LabelledModel):
         bias_std: The deviation of normal noise that is added to that.
         data: `Finite(samples)` or a `Table`. By default every sample is fresh.
         basis: The coordinates of an optimizer that treats them differently, as `Adam` does. In
-            "random" ones, which each replica draws, the directions are spread over all of them. With
-            "axes" the directions are the first axes, which is a sparse problem. Starts, observers
+            "random" ones, which each replica draws, the directions are spread over all of them.
+            With "axes" they are the first axes, which is a sparse problem. Starts, observers
             and `weights` always see the directions on the first axes.
 
     Example:

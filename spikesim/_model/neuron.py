@@ -52,8 +52,8 @@ def _dimension(value: float) -> int:
 class Model(LabelledModel):
     """The paper's single neuron f(a·x), on features a ~ N(0, I + λvvᵀ) with labels g(a·v₀) + ε.
 
-    It is a `Network` of width 1, with the paper's names for its overlaps. A subclass may replace any
-    of the methods, `target` and `transverse`. It then runs on the dense engine, without `theory`.
+    It is a `Network` of width 1, with the paper's names for its overlaps. A subclass may replace
+    any method, `target` and `transverse`. It then runs on the dense engine, without `theory`.
 
     Args:
         activation: f, as a name or an `Activation`.

@@ -1,6 +1,5 @@
 """Any model taken apart: a space, a distribution in it, and a student's objective."""
 
-import functools
 from typing import Any, ClassVar
 
 import attrs
@@ -97,7 +96,7 @@ def task_of(model: Any) -> str:
 
 def replaced_members(model: Any) -> list[str]:
     """Those of its built-in class that a subclass replaces."""
-    return [] if type(model) in BUILT_IN_CLASSES else overridden(model, _built_in_base(type(model)))
+    return [] if type(model) in BUILT_IN_CLASSES else overridden(model, _built_in_base(model))
 
 
 def own_draws(model: Any) -> dict[str, bool]:
@@ -110,7 +109,7 @@ def own_draws(model: Any) -> dict[str, bool]:
 def changed_law(model: Any) -> str | None:
     """Why the model's law may not be that of its built-in class, or None if it is."""
     if replaced := replaced_members(model):
-        base = _built_in_base(type(model))
+        base = _built_in_base(model)
         return f"{type(model).__name__} replaces {base.__name__}.{replaced[0]}"
     return None
 
@@ -119,7 +118,7 @@ def refuse_unused_methods(model: Any) -> None:
     """A subclass may define a method that only another kind of model has, and expect its effect."""
     if type(model) in BUILT_IN_CLASSES:
         return
-    base = _built_in_base(type(model))
+    base = _built_in_base(model)
     settings = attrs.fields_dict(type(model))
     for name in sorted(_METHODS - set(settings)):
         if hasattr(type(model), name) and not hasattr(base, name):
@@ -134,6 +133,5 @@ def refuse_unused_methods(model: Any) -> None:
             )
 
 
-@functools.lru_cache(64)
-def _built_in_base(cls: type) -> Any:
-    return next(base for base in cls.__mro__ if base in BUILT_IN_CLASSES)
+def _built_in_base(model: Any) -> Any:
+    return next(base for base in type(model).__mro__ if base in BUILT_IN_CLASSES)

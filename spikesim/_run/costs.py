@@ -53,7 +53,7 @@ class Supply(NamedTuple):
 
 
 class PriorCosts:
-    """What a stage's replicas have spent before step 0: on their starts, and in earlier training."""
+    """What a stage's replicas have spent before step 0, on starts and earlier training."""
 
     def __init__(self, experiment: Experiment, own: Checkpoint, earlier: Checkpoint | None) -> None:
         self._initializer, self._earlier = experiment.initializer, earlier
@@ -72,7 +72,7 @@ class PriorCosts:
         if self._same_task and earlier.settings.get("training_set") == own.settings["training_set"]:
             self._shared = len(table.train_features)
         elif (then := Supply.stored(earlier.settings)).set_size:
-            common, self._shared = shared_rows(table, earlier.notes, self._supply.labelled)
+            common, self._shared = shared_rows(table, earlier.notes)
             self._shared *= then.labelled == self._supply.labelled
             # Without a row in common nothing tells, and more rows of one task are the likelier.
             goes_on = isinstance(self._initializer, FromRun)
@@ -102,7 +102,7 @@ class PriorCosts:
         return spent | ({} if size is None else {"reused_samples": reused})
 
     def _used_before(self, replica: int, earlier: Checkpoint) -> tuple[dict[str, int], int]:
-        """What the earlier training had spent by its end, and how many of our rows it surely met."""
+        """What the earlier training spent in all, and how many of our rows it surely met."""
         counts = {k: v[replica : replica + 1] for k, v in (earlier.values | earlier.state).items()}
         supply, steps = Supply.stored(earlier.settings), counts["steps_done"]
         used = supply.distinct(steps, counts)

@@ -16,19 +16,14 @@ from .._training.held_out import with_stored_tables
 _WITHOUT_SPARE = 32  # words in the dense engine's streams
 
 
-def began_earlier(stored: Checkpoint) -> bool:
-    text = stored.notes.get("experiment")
-    return "begun_before_format" in stored.notes or bool(text and is_older(json.loads(text)))
-
-
 def with_former_defaults(part: Any) -> Any:
     """A part, or a whole simulator, in which each setting that was left out is as it once was."""
     if isinstance(part, tuple):
         return tuple(map(with_former_defaults, part))
-    if not (isinstance(part, Part) and attrs.has(type(part))):
+    if not (issubclass(cls := type(part), Part) and attrs.has(cls)):
         return part
     former, changes = FORMER_DEFAULTS.get(kind_of(part) or "", {}), {}
-    for field in attrs.fields(type(part)):
+    for field in attrs.fields(cls):
         value = getattr(part, field.name, None)
         if field.name in former and value == field.default:
             changes[field.name] = former[field.name]
@@ -44,7 +39,7 @@ def with_former_defaults(part: Any) -> Any:
 
 def as_stored(simulator: Any, stored: Checkpoint) -> Any:
     """The simulator that a script which made this run means today."""
-    if not began_earlier(stored):
+    if not stored.is_older:
         return simulator
     described = json.loads(stored.notes["experiment"])
     return with_former_defaults(with_stored_tables(simulator, described))
@@ -54,9 +49,10 @@ def coordinates_of(stored: Checkpoint) -> str:
     """As `Experiment.coordinates`, which only later formats note."""
     if "coordinates" in stored.notes or stored.notes.get("engine") != "dense":
         return stored.notes.get("coordinates", "")
-    if not (began_earlier(stored) and stored.notes.get("experiment")):
+    described = json.loads(stored.notes.get("experiment") or "null")
+    if not (described and (stored.is_older or is_older(described))):
         return ""
-    parts = json.loads(stored.notes["experiment"])["settings"]
+    parts = described["settings"]
     if "custom" in parts["model"] or "custom" in parts["optimizer"]:
         return "own"
     if parts["optimizer"]["name"] != "adam":

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from .._spec.arrays import Words
-from .._spec.description import Unsaved, differences, digest, upgrade
+from .._spec.description import Unsaved, differences, digest
 from .._spec.errors import SettingError, SpikesimError
+from .._spec.migration import upgrade
 from .._storage import Checkpoint, read
 from .._storage.datasets import checkpoint_of, without_padding
 from .._storage.disk import resolve
@@ -65,9 +66,6 @@ def read_parent(stages: list[Stage]) -> Checkpoint:
             "Select one cell with .sel, and keep the replica dimension."
         )
     parent = checkpoint_of(without_padding(dataset.drop_dims(["step", "record"], errors="ignore")))
-    if saved and saved.has_state:
-        parent.state = saved.grid.cells[0].state
-    identity = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}
     parent.notes |= table_notes(None, parent.notes)  # before its own parent's note is replaced
     run = saved.grid.cells[0] if saved and saved.has_state else parent
     identity: dict[str, Any] = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}

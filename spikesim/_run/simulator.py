@@ -11,8 +11,7 @@ from .._engines.diffusion import Diffusion
 from .._model.network import Autoencoder, Network
 from .._model.neuron import Model
 from .._model.problem import changed_law, space_of
-from .._plugins.registry import blame, source_of
-from .._plugins.registry import as_part
+from .._plugins.registry import as_part, blame, source_of
 from .._spec.checks import checked, whole
 from .._spec.description import describe
 from .._spec.errors import SettingError, SpikesimError, in_one_line

@@ -35,7 +35,7 @@ class Stage(NamedTuple):
 
     def going_on(self, stored: Checkpoint) -> "Stage":
         """With the measures that a stored run began with."""
-        if not migration.began_earlier(stored):
+        if not stored.is_older:
             return self
         return self._replace(experiment=attrs.evolve(self.experiment, older_format=True))
 
@@ -129,8 +129,7 @@ def continued(stage: Stage, stored: Checkpoint, new: Checkpoint) -> Checkpoint:
             values[name] = np.where(rows == "completed", "unfinished", rows)
     plugins = json.loads(stored.notes["plugins"]) | json.loads(new.notes["plugins"])
     notes = stored.notes | new.notes | {"plugins": json.dumps(plugins)}
-    if migration.began_earlier(stored):
-        notes["begun_before_format"] = "3"
+    if stored.is_older:
         stage = stage.going_on(stored)
         notes["headline"] = stage.experiment.layout.headline
         new = attrs.evolve(new, settings=results.settings(stage.experiment, stage.simulator.steps))

@@ -57,6 +57,11 @@ class Checkpoint:
         return any(np.any(stage.state.get("started", False)) for stage in self.stages)
 
     @property
+    def is_older(self) -> bool:
+        """Whether it began in an earlier format, whose defaults and measures it keeps."""
+        return "begun_in_format" in self.notes
+
+    @property
     def holds_work(self) -> bool:
         """Whether it is worth an older file's place. A cell that failed must have a result."""
         if self.notes.get("error"):

@@ -156,6 +156,7 @@ def _reached(stage: Checkpoint) -> Integers:
     if "started" not in stage.state:
         return np.zeros(len(stage.values["status"]), np.int64)
     reached = np.searchsorted(stage.schedule["step"], stage.state["steps_done"], "right")
+    reached[stage.values["status"] == "stopped"] = len(stage.schedule["step"])  # values are held
     return reached * stage.state["started"]
 
 

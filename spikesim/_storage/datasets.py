@@ -15,7 +15,8 @@ from .._spec.arrays import Arrays
 from .checkpoint import Checkpoint, Grid, Variable, blank
 from .names import PASSAGES, TYPES, attributes, is_present
 
-TEXTS = ("engine", "seed", "experiment", "error", "parent")  # notes that a sweep has as variables
+# The notes that a sweep has as variables.
+TEXTS = ("engine", "seed", "experiment", "error", "parent", "trained_on", "task", "coordinates")
 SUMMED_UP = ("plugins", "headline", "approximation", "begun_in_format")  # its attributes
 _PADDED = "-1 beyond the cell's last record"
 _UNNUMBERED = re.compile(r"step|record|level|.*_index\d*")

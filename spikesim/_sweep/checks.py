@@ -40,7 +40,7 @@ def build_all(
                 f"{type(simulator).__name__}. Return the Simulator itself, without running it."
             )
         check(simulator)
-        simulators[address], as_built[address] = simulator, describe(simulator.model)
+        simulators[address], as_built[address] = simulator, describe(simulator)
     _check_captured_variables(axes, simulators, as_built)
     if errors:
         address, first = next(iter(errors.items()))
@@ -58,7 +58,7 @@ def _check_captured_variables(
     """A function reads its variables when it runs, by when a later cell may have changed them."""
     for address, simulator in simulators.items():
         try:
-            changed = next(differences(as_built[address], describe(simulator.model), "model"), None)
+            changed = next(differences(as_built[address], describe(simulator)), None)
         except SettingError as error:
             raise SettingError(f"in the cell {ax.spelt(axes, address)}, {error}") from None
         if changed:
@@ -70,7 +70,7 @@ def _check_captured_variables(
 
 
 def check_early(simulator: Any, cells: int, replicas: int) -> None:
-    """Every cell is padded to the largest, so any one of them may show that the sweep is too large."""
+    """Every cell is padded to the largest, so any one may show that the sweep is too large."""
     _check_size([stage_of(simulator)], {}, 0, cells, replicas)
 
 

@@ -16,7 +16,6 @@ from .._run import parents
 from .._spec.checks import one_of
 from .._spec.errors import SettingError, warn
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
-from .._spec.migration import upgrade
 from .._storage import Checkpoint, Grid, Variable, Writer, read, to_dataset
 from .._storage.checkpoint import versions
 from .._storage.datasets import grid_of
@@ -277,17 +276,11 @@ def _check_dimensions(cells: list[Checkpoint]) -> None:
             )
 
 
-def is_older(cell: Checkpoint) -> bool:
-    return "begun_in_format" in cell.notes
-
-
 def changed_measure(cells: list[Checkpoint]) -> str:
     """Why these cells' variables of one name would mean two things, if they would."""
     aligned = [cell for cell in cells if "alignment" in cell.variables]
-    signed = (
-        cell.settings.get("target_sign") == "counts" for cell in aligned if not is_older(cell)
-    )
-    clash = any(map(is_older, aligned)) and any(signed)
+    signed = (cell.settings.get("target_sign") == "counts" for cell in aligned if not cell.is_older)
+    clash = any(cell.is_older for cell in aligned) and any(signed)
     return "alignment ignored a neuron's sign in formats 1 and 2, and counts it now" * clash
 
 
@@ -296,7 +289,7 @@ def _make_comparable(cell: Checkpoint, with_format_1: bool) -> None:
     if with_format_1:  # which did not count these, and 0 would be wrong
         cell.values, cell.variables = _labelled(cell.values), _labelled(cell.variables)
         cell.schedule = _labelled(cell.schedule)
-    for name, records in cell.values.items() if is_older(cell) else ():
+    for name, records in cell.values.items() if cell.is_older else ():
         if (final := cell.values.get(f"{name}_final")) is not None:  # was NaN after a stop
             later = cell.schedule["step"] > cell.values["steps_done"][:, None]
             rows, columns = np.nonzero(later & (cell.values["status"] == "stopped")[:, None])

@@ -1,6 +1,5 @@
 """Everything that is settled before computing: the experiments, the seeds, and what is missing."""
 
-import json
 import functools
 import itertools
 import math
@@ -17,10 +16,6 @@ from .._run import parents, results, stages
 from .._run.request import Request, fresh_seed
 from .._run.session import check_can_go_on
 from .._run.simulator import Simulator
-from .._spec.errors import SettingError, warn
-from .._storage import Checkpoint, Grid, Saved, to_dataset
-from .._storage.checkpoint import versions
-from .._training.held_out import with_stored_tables
 from .._run.stages import Stage
 from .._spec.arrays import Reals
 from .._spec.description import differences
@@ -31,7 +26,7 @@ from .._storage.names import attributes
 from . import axes as ax
 from . import checks
 from .axes import Address, Axes, Shard, cell_seed
-from .merging import changed_measure, is_older
+from .merging import changed_measure
 
 _VALUES_IN_A_TASK = 10**6  # so that a task is quick to send and to take in
 
@@ -153,7 +148,7 @@ class Plan:
         self._parents: dict[Any, Checkpoint] = {}
         self._check_parents(cells)
         _check_settings(axes, dict(zip(built, self.jobs, strict=True)))
-        if any(map(is_older, cells)) and not all(is_older(job.cell) for job in self.jobs):
+        if any(cell.is_older for cell in cells) and not all(job.cell.is_older for job in self.jobs):
             self._check_newer_cells(list(simulators.values()), cells)
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
@@ -184,7 +179,7 @@ class Plan:
         """They take today's defaults and measures, so those must be what the older cells have."""
         found = [changed_measure(cells)]
         for simulator, job in zip(as_built, self.jobs, strict=True):
-            if is_older(job.cell):
+            if job.cell.is_older:
                 now = results.settings(stages.stage_of(simulator).experiment, simulator.steps)
                 found += differences(job.cell.settings, now)
         if reason := "; ".join(dict.fromkeys(filter(None, found))):
@@ -230,13 +225,10 @@ class Plan:
 
 def _is_settled(cell: Checkpoint) -> bool:
     """Whether the file decides its engine and its defaults."""
-    return cell.has_begun or is_older(cell)
+    return cell.has_begun or cell.is_older
 
 
 def _on_stored_engine(simulator: Simulator, stored: Checkpoint) -> Simulator:
-    if text := stored.notes.get("experiment"):
-        simulator = with_stored_tables(simulator, json.loads(text))
-    return stages.on_stored_engine(simulator, stored) if stored.has_begun else simulator
     return stages.on_stored_engine(simulator, stored) if _is_settled(stored) else simulator
 
 
@@ -278,7 +270,7 @@ def _check_settings(axes: Axes, jobs: dict[Address, Job]) -> None:
     for address, job in jobs.items():
         for name, value in ax.arguments(axes, address).items():
             setting = job.cell.level if name == "level" else job.cell.settings.get(name)
-            if _disagree(value, setting) and not is_older(job.cell):
+            if _disagree(value, setting) and not job.cell.is_older:
                 raise SettingError(
                     f"the grid name {name!r} is also a setting, but build gives the cell "
                     f"{job.name} {name}={setting:g}, which the result could not show. Rename it, "

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
-import numpy as np
 
-from .._model.data import Table
+from .._model.data import Table, load_table
 from .._run.driver import Driver, Supervisor
 from .._run.ensemble import Ensemble, Index
 from .._run.pickling import ByValue
@@ -58,19 +57,7 @@ def pickled(simulator: Any) -> Pickled:
     return Pickled(stream.getvalue(), tables)
 
 
-def saved_table(table: Table, file: Path) -> Path:
-    names = "train_features", "train_labels", "test_features", "test_labels"
-    arrays = {name: getattr(table, name) for name in names}
-    np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
-    return file
-
-
-@functools.lru_cache(4)
-def _loaded(file: Path) -> Table:
-    with np.load(file, allow_pickle=False) as saved:
-        held = saved["test_features"], saved.get("test_labels")
-        test = held if len(held[0]) else 0.0
-        return Table(saved["train_features"], saved.get("train_labels"), test=test)
+_loaded = functools.lru_cache(4)(load_table)
 
 
 @attrs.frozen

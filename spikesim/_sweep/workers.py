@@ -11,8 +11,9 @@ from typing import Any
 import attrs
 from joblib import cpu_count
 
+from .._model.data import save_table
 from .._spec.errors import SettingError, notify
-from .tasks import Outcome, Pickled, Task, advance, saved_table
+from .tasks import Outcome, Pickled, Task, advance
 
 _RECOUNT_SECONDS = 2.0
 _WAIT_SECONDS = 10.0  # for a cluster's first worker, before saying so
@@ -79,7 +80,7 @@ class _Processes(Workers):
         pickled = task.simulator
         for name in pickled.tables.keys() - self._tables.keys():
             file = Path(self._folder.name, f"{len(self._tables)}.npz")
-            self._tables[name] = saved_table(pickled.tables[name], file)
+            self._tables[name] = save_table(pickled.tables[name], file)
         files = {name: self._tables[name] for name in pickled.tables}
         return super().submit(attrs.evolve(task, simulator=Pickled(pickled.content, files)))
 

@@ -61,8 +61,8 @@ def _without(table: Table, later: list[Table]) -> Table | None:
     if not seen.any():
         return None
     place = np.arange(len(own.places)) - own.trained
-    train = np.isin(place, np.flatnonzero(~seen))
-    return table_from(own.divided(train, (place >= 0) & (place < own.held)))
+    unseen = np.isin(place, np.flatnonzero(~seen))
+    return table_from(own.divided(unseen, (place >= 0) & (place < own.held)))
 
 
 def with_stored_tables(simulator: Any, description: dict[str, Any]) -> Any:
@@ -93,8 +93,8 @@ def table_notes(model: Any, earlier: Mapping[str, str]) -> dict[str, str]:
     note = _read_note(earlier)
     for table in _tables([model]):
         own = cached(table, NOTE, lambda: _own_note(table))  # noqa: B023
-        new = [sketch for sketch in own["tables"] if sketch not in note["tables"]]
-        note = own | {"tables": note["tables"] + new}
+        others = [sketch for sketch in note["tables"] if sketch not in own["tables"]]
+        note = own | {"tables": others + own["tables"]}
     return {NOTE: json.dumps(note)} if note["tables"] else {}
 
 
@@ -117,6 +117,7 @@ def _own_note(table: Table) -> dict[str, Any]:
         "names": own.names,
         "rows": len(hashes),
         "hashes": _packed(np.diff(hashes[:_HASHED_ROWS], prepend=np.uint64(0)).astype("<u8")),
+        "labels": _packed(_label_marks(table)[distinct[:_HASHED_ROWS]]),
         "columns": columns.tolist(),
         "sample": _packed(np.nan_to_num(sample).ravel()),
         "unseen": None if own.is_old else _digest_of_set(own.test.features),
@@ -131,6 +132,25 @@ def _own_note(table: Table) -> dict[str, Any]:
 
 def _short_hashes(rows: Reals) -> Words:
     return matching.row_hashes(rows) >> np.uint64(16)
+
+
+def _label_marks(table: Table) -> NDArray[np.uint8]:
+    labels = table.train_labels
+    labels = np.zeros(len(table.train_features)) if labels is None else labels
+    return (matching.row_hashes(labels[:, None]) >> np.uint64(56)).astype(np.uint8)
+
+
+def shared_rows(table: Table, earlier: Mapping[str, str]) -> tuple[int, int]:
+    """How many training rows the stage with these notes surely had too, and with the same label."""
+    own, sketch = contents_of(table), (_read_note(earlier)["tables"] or [{}])[-1]
+    if "hashes" not in sketch:
+        return 0, 0
+    ours = _short_hashes(own.train.features[:, order_of(own.names, sketch["names"], _BOTH)])
+    theirs = _unpacked(sketch["hashes"], "<u8").cumsum()
+    places = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
+    common = theirs[places] == ours
+    alike = common & (_unpacked(sketch["labels"], "u1")[places] == _label_marks(table))
+    return int(common.sum()), int(alike.sum())
 
 
 def _digest_of_set(rows: Reals) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._model.data import Table, contents_of
+from .._model.data import contents_of
 from .._model.problem import problem_of, replaced_members
 from .._spec.arrays import Reals
 
@@ -138,7 +138,7 @@ def top_components(
 
 def _mean_is_unknown(model: Any) -> bool:
     """That of the built-in Gaussian features is 0, and the paper does not estimate it."""
-    if isinstance(table := problem_of(model).data, Table):
+    if table := problem_of(model).distribution.table:
         return not contents_of(table).is_old
     return bool({"features", "sample"} & set(replaced_members(model)))
 

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from .. import theory
 from .._model.data import Table
-from .._model.network import labels_are_signs
 from .._model.problem import problem_of
 from .._spec.errors import SettingError
 from .._spec.part import built_in
@@ -77,7 +76,7 @@ class TestLoss(Observer):
     def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
         if _table_of(model):
             return {}  # the engines measure it
-        return _scores("test", model, overlaps, labels_are_signs(model))
+        return _scores("test", model, overlaps, problem_of(model).distribution.labels_are_signs)
 
 
 @arrays_wanted.register
@@ -86,8 +85,7 @@ def _for_test_loss(observer: TestLoss, model: Any) -> dict[str, bool]:
 
 
 def _table_of(model: Any) -> Table | None:
-    data = problem_of(model).data
-    return data if isinstance(data, Table) else None
+    return problem_of(model).distribution.table
 
 
 def _scores(prefix: str, model: Any, records: Any, accuracy: bool) -> dict[str, Any]:

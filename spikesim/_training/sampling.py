@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._model.data import Table
 from .._model.problem import Problem, changed_law
 from .._plugins.registry import blame
 from .._spec.arrays import Reals
@@ -26,7 +25,7 @@ def _draw_starts(
     experiment = Experiment(model, initializer, optimizer or SGD(1.0))
     problem, as_vectors = experiment.problem, needs_vectors(initializer)
     name = type(initializer).__name__
-    if changed_law(model) or isinstance(problem.data, Table):
+    if changed_law(model) or problem.distribution.table:
         raise NoAnswerError("theory draws starts for the built-in Gaussian features only")
     if earlier_stage(initializer) or isinstance(initializer, FromRun):
         raise NoAnswerError(
@@ -41,13 +40,13 @@ def _draw_starts(
         experiment.check()
         for _ in range(count):
             weights, readout, bias = draw_start(experiment, rng, as_vectors, None, None)
-            inside, rest = np.split(weights, [problem.features.axes], 1)
+            inside, rest = np.split(weights, [problem.distribution.frame_axes], 1)
             drawn.append((inside, rest @ rest.T, readout, bias))
     return State(*map(np.array, zip(*drawn, strict=True)))
 
 
 def _no_overlaps(problem: Problem) -> Reals:
-    return np.zeros((problem.student.width, problem.features.axes))
+    return np.zeros((problem.student.width, problem.distribution.frame_axes))
 
 
 def _independent(inside: Reals, norm: float = 1.0, certain: bool = True) -> Limit:
@@ -65,7 +64,7 @@ def _uniform_limit(start: Uniform, problem: Problem) -> Limit | None:
 @limit_overlaps.register
 def _fixed_limit(start: Fixed, problem: Problem) -> Limit | None:
     inside = _no_overlaps(problem)
-    if problem.features.rank > 1:
+    if problem.distribution.rank > 1:
         np.fill_diagonal(inside, start.m1)
         return _independent(inside)
     # The neurons share the axis of m₂, even where no spike puts it in the frame.
@@ -77,22 +76,22 @@ def _fixed_limit(start: Fixed, problem: Problem) -> Limit | None:
 @limit_overlaps.register
 def _given_limit(start: FixedOverlaps, problem: Problem) -> Limit | None:
     inside = _no_overlaps(problem)
-    inside[:, : problem.features.rank] = start.overlap
+    inside[:, : problem.distribution.rank] = start.overlap
     return Limit(inside, np.array(start.gram), True) if start.gram else _independent(inside)
 
 
 @limit_overlaps.register
 def _transfer_limit(start: Transfer, problem: Problem) -> Limit | None:
     inside = _no_overlaps(problem)
-    np.fill_diagonal(inside[:, : problem.features.rank], task_overlap(start, problem.d))
+    np.fill_diagonal(inside[:, : problem.distribution.rank], task_overlap(start, problem.d))
     return _independent(inside) if start.source is None else None
 
 
 @limit_overlaps.register
 def _pca_limit(start: PCA, problem: Problem) -> Limit | None:
-    inside, lam = _no_overlaps(problem), problem.features.lam
+    inside, lam = _no_overlaps(problem), problem.distribution.lam
     for neuron, spike in enumerate(np.argsort(-lam)[: start.components]):
         overlap = pca_overlap(lam[spike], problem.d / start.samples)
-        inside[neuron] = overlap * problem.features.spikes[spike]
+        inside[neuron] = overlap * problem.distribution.spikes[spike]
     distinct = len(set(lam)) == len(lam)  # equal spikes are mixed at random
     return _independent(inside, certain=start.sign == "spike" and distinct and bool(inside.any()))

@@ -21,11 +21,11 @@ from .._spec.errors import SettingError
 from .._spec.update_rule import rule_of
 from .._storage.names import headline_of
 from ..analysis._outcomes import has_diverged, ignores_sign
-from ..theory._basin import destinations
-from ..theory._flow import is_papers_setting
-from ..theory._law import law_of
-from ..theory._loss import landscape_of
-from ..theory._network.starts import limit_gram
+from ..theory._any_model import is_papers_setting
+from ..theory._neuron.basin import destinations
+from ..theory._neuron.landscape import landscape_of
+from ..theory._neuron.law import law_of
+from ..theory._state import limit_gram
 from ._axes import axes, mark_approximate, mark_diverged, meaning
 from ._runs import clock, one_replica, one_run
 
@@ -84,7 +84,7 @@ def flow(
         raise SettingError("the flow starts from step 0, which this selection leaves out")
 
     name = "population_loss" if variable in _LOSSES else variable
-    unknown_update = is_papers_setting(model, None) and rule_of(optimizer, model.d).own_code
+    unknown_update = is_papers_setting(model, None) and rule_of(optimizer, model).own_code
     if unknown_update or is_papers_setting(model, optimizer):
         curves = _papers_curves(ds, model, optimizer, name)
     else:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._model.neuron import Model
-from .._model.sphere import remainder
+from .._model.space import remainder
 from .._plugins.registry import as_part
 from .._spec.checks import flag, whole
 from .._spec.errors import SettingError
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def is_papers_setting(model: Any, optimizer: Any) -> bool:
     if not (isinstance(model, Model) and model.loss in LOSSES):
         return False
-    return optimizer is None or rule_of(optimizer, model.d).is_papers
+    return optimizer is None or rule_of(optimizer, model).is_papers
 
 
 def flow(
@@ -133,7 +133,7 @@ def analyze(
     question = Question(optimizer, 1 if batch is None else batch, steps, level)  # type: ignore[arg-type]
     starts = _listed(model, start)
     # Of a plugin's update nothing is known, but the report on the paper's model still holds.
-    known = None if optimizer and rule_of(optimizer, model.d).own_code else optimizer
+    known = None if optimizer and rule_of(optimizer, model).own_code else optimizer
     if is_papers_setting(model, known):
         return papers_report(model, starts, question)
     general = Flow(model, optimizer, finite_step=True, on_sphere=isinstance(model, Model))

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._model.data import Table
-from .._model.layout import Layout, layout_of
+from .._model.layout import Layout, Recording, layout_of
+from .._model.measures import alignment, counted_signs, subspace_overlap
 from .._model.problem import Problem, changed_law, problem_of
 from .._plugins.registry import as_part
 from .._spec.arrays import Reals
 from .._spec.errors import SettingError
 from .._spec.part import kind_of
+from .._spec.update_rule import UpdateRule, moves
 from ._answers import NoAnswerError
 
 # The variables of a record that a `State` is made from.
@@ -67,14 +68,14 @@ def gaussian_problem(model: Any) -> Problem:
         raise SettingError(f"model must be a Model, a Network or an Autoencoder, not {model!r}")
     if reason := changed_law(model):
         raise NoAnswerError(f"theory holds for the built-in Gaussian law only, and {reason}")
-    if isinstance((problem := problem_of(model)).data, Table):
+    if (problem := problem_of(model)).distribution.table:
         raise NoAnswerError("theory needs Gaussian features, and a Table brings its own")
     return problem
 
 
 def full_layout(model: Any) -> Layout:
     """What a run of the model records with `Gram()`."""
-    return layout_of(model, False, {"gram": True})
+    return layout_of(model, Recording(False, {"gram": True}))
 
 
 def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
@@ -83,7 +84,10 @@ def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
         m1, m2, q, norm = (np.asarray(arrays[name], float) for name in ("m1", "m2", "q", "norm"))
         inside, one = np.stack([norm * m1, norm * m2], -1), np.ones((*norm.shape, 1))
         return State(inside[..., None, :], (norm * q)[..., None, None] ** 2, one, 0 * one)
-    features, inside = problem_of(model).features, np.ascontiguousarray(arrays["overlap"], float)
+    features, inside = (
+        problem_of(model).distribution,
+        np.ascontiguousarray(arrays["overlap"], float),
+    )
     along, across = np.split(features.spikes, [features.rank], axis=1)
     if across.size:
         beyond = (arrays["spike_overlap"] - inside @ along.T) @ np.linalg.pinv(across).T
@@ -93,7 +97,7 @@ def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
     return State(inside, arrays["gram"] - inside @ inside.mT, readout, bias)
 
 
-def arrays_of(model: Any, state: State) -> dict[str, Reals]:
+def arrays_of(model: Any, rule: UpdateRule, state: State) -> dict[str, Reals]:
     """The variables that a run would record."""
     problem, norm = problem_of(model), state.norm
     scale = np.divide(1, norm, out=np.zeros_like(norm), where=norm > 0)[..., None]
@@ -101,12 +105,17 @@ def arrays_of(model: Any, state: State) -> dict[str, Reals]:
         m1, m2 = np.moveaxis((state.inside * scale)[..., 0, :], -1, 0)
         q = (np.sqrt(np.maximum(state.outside, 0)) * scale)[..., 0, 0]
         return {"m1": m1, "m2": m2, "q": q, "norm": norm[..., 0]}
-    found = {"overlap": state.inside[..., : problem.features.rank]}
-    if len(problem.features.lam):
-        found["spike_overlap"] = state.inside @ problem.features.spikes.T
-    cosines = np.abs(found["overlap" if problem.teacher else "spike_overlap"]) * scale
-    found |= {"alignment": np.minimum(cosines.max(-2).min(-1), 1), "norm": norm, "gram": state.gram}
-    return found | ({"readout": state.readout, "bias": state.bias} if problem.loss else {})
+    found = {"overlap": state.inside[..., : problem.distribution.rank]}
+    if len(problem.distribution.lam):
+        found["spike_overlap"] = state.inside @ problem.distribution.spikes.T
+    goals = found["overlap" if problem.distribution.teacher else "spike_overlap"]
+    signs = counted_signs(problem, moves(rule.readout_sizes), moves(rule.bias_sizes))
+    turned = signs * np.sign(state.readout)[..., None] ** (not moves(rule.readout_sizes))
+    found |= {"alignment": alignment(goals, norm, turned), "norm": norm, "gram": state.gram}
+    found["subspace_overlap"] = subspace_overlap(found["overlap"], state.gram)
+    return found | (
+        {"readout": state.readout, "bias": state.bias} if problem.objective.loss else {}
+    )
 
 
 def is_record(start: Any) -> bool:

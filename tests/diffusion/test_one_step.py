@@ -9,7 +9,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import special, stats
 
 from spikesim import Activation, Model, SphericalSGD, StudentNoise, theory
-from spikesim._engines.compile.simd import address
+from spikesim._compile.simd import address
 from spikesim._engines.diffusion import moments
 from spikesim._engines.diffusion.engine import DiffusionEngine, noise_moments
 from spikesim._engines.diffusion.geometry import chart_at

@@ -138,7 +138,7 @@ def test_a_numba_without_the_internals_that_speed_up_loading_gives_the_same_bits
 
         sys.modules["builtins"].__import__ = hiding
         from spikesim import Simulator
-        from spikesim._engines.single_neuron.kernel import advance_narrow
+        from spikesim._engines.neuron.kernel import advance_narrow
         print(Simulator.from_json(%r).run(1, 0).m1_final.item().hex())
         print(sum(advance_narrow.compiled.stats.cache_hits.values()))
     """

@@ -21,7 +21,7 @@ from spikesim import (
     load,
     testing,
 )
-from spikesim._engines.compile.user_functions import compile_function, evaluate_at
+from spikesim._compile.user_functions import compile_function, evaluate_at
 from spikesim._spec.description import describe
 
 SCALE = 1.0

@@ -5,7 +5,7 @@ import attrs
 from ..._spec.checks import checked, real
 from ..._spec.part import built_in
 from ..._training.experiment import Experiment
-from .. import single_neuron
+from .. import neuron
 from ..engine import Declaration, Engine
 
 
@@ -24,7 +24,7 @@ def _refusal(experiment: Experiment) -> str | None:
     passage = experiment.passage
     if passage and passage.hold and not passage.of:
         return "its leaps do not see every step, as FirstPassage's hold needs"
-    return single_neuron.refusal(experiment)
+    return neuron.refusal(experiment)
 
 
 def _build(experiment: Experiment, setting: Diffusion) -> Engine:

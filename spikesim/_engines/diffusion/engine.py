@@ -15,10 +15,8 @@ from ..._spec.arrays import Arrays, Integers, Words
 from ..._spec.errors import SettingError
 from ..._training.experiment import Experiment
 from ...theory._answers import NoAnswerError
-from ..compile import draws
-from ..compile.simd import aligned_zeros
-from ..single_neuron import memory as exact_memory
-from ..single_neuron.engine import NeuronEngine, SingleNeuronEngine
+from ..neuron import workspace as exact_memory
+from ..neuron.engine import NeuronEngine, SingleNeuronEngine
 from ..tracker import Tracker, note_arrival
 from . import kernel
 from .kernel import Memory

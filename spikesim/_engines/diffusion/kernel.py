@@ -16,8 +16,8 @@ from ..._compile.jit import Kernel, inline, outline
 from ..._compile.simd import Lanes, Pointer, address
 from ..._spec.arrays import Integers, Reals, Words
 from ..compiled import StepSizes, fill_step_sizes
-from ..single_neuron.kernel import advance_narrow
-from ..single_neuron.neuron import arrive_at
+from ..neuron.kernel import advance_narrow
+from ..neuron.workspace import arrive_at
 from ..tracker import LIVE, Tracker, count_up_to, next_level, oriented
 from .geometry import (
     IDENTITY,

@@ -18,15 +18,15 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.fft import dct
 
+from ..._compile.abi import Function, evaluate
+from ..._compile.jit import Kernel, inline, outline
+from ..._compile.simd import WIDTH, Pointer, address, fma, load, shifted, store, wide
 from ..._model.neuron import Model
 from ..._spec.arrays import Integers, Reals
 from ...theory._answers import NoAnswerError
 from ...theory._gaussian.quadrature import remembered
 from ...theory._neuron.law import Quadrature, law_of
-from ..compile.abi import Function, evaluate
-from ..compile.jit import Kernel, inline, outline
-from ..compile.simd import WIDTH, Pointer, address, fma, load, shifted, store, wide
-from ..single_neuron.neuron import Neuron, loss_slope
+from ..neuron.workspace import Neuron, loss_slope
 
 _FACTORS = 10  # copies of the activation in |G|⁵
 

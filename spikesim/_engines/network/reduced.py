@@ -6,6 +6,7 @@ from ..._compile.simd import (
     Lanes,
     Pointer,
     absolute,
+    as_words,
     copysign,
     every,
     load,

@@ -23,7 +23,7 @@ def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]
 
 
 def _build_dense(experiment: Experiment, setting: Any) -> Engine:
-    from ..python.engines import NumPyDenseEngine
+    from .engines import NumPyDenseEngine
 
     return NumPyDenseEngine(experiment)
 
@@ -39,7 +39,7 @@ def _reduced_refusal(experiment: Experiment) -> str | None:
 
 
 def _build_reduced(experiment: Experiment, setting: Any) -> Engine:
-    from ..python.engines import NumPyReducedEngine
+    from .engines import NumPyReducedEngine
 
     return NumPyReducedEngine(experiment)
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._model.features import semidefinite_root
 from ..._model.layout import Array
 from ..._model.problem import Problem, problem_of
+from ..._model.space import semidefinite_root
 from ..._spec.arrays import Reals
 from ..._spec.errors import SettingError, warn
 from ..._spec.limits import MAX_RESULT_BYTES, MAX_STEPS, check_memory
@@ -70,7 +70,7 @@ class Flow:
         The noise is summed over the time 1/√E[h²], in which the overlaps begin to move. The time
         to leave a plateau depends on that choice only through its logarithm.
         """
-        if not (self.equations.finite_step and start.is_symmetric(self.problem.features.rank)):
+        if not (self.equations.finite_step and start.is_symmetric(self.problem.distribution.rank)):
             return start
         spread = self.equations.moments(start)[1]
         if not (largest := spread.max()) > 0:
@@ -95,7 +95,7 @@ class Flow:
         if limit and limit.certain and not (student.readout_std or student.bias_std):
             outside = limit.gram - limit.inside @ limit.inside.T
             first = State(limit.inside, outside, np.array(student.readout), np.array(student.bias))
-            if not first.is_symmetric(self.problem.features.rank):
+            if not first.is_symmetric(self.problem.distribution.rank):
                 return first, "the limit of large d"
         return self.drawn_starts(start, 1, seed)[0], one_draw
 
@@ -122,7 +122,7 @@ class Flow:
 
     def _variables(self, states: State) -> tuple[dict[str, Reals], Reals]:
         found = scores(self.problem, states)
-        arrays = arrays_of(self.model, states) | {"population_loss": found["loss"]}
+        arrays = arrays_of(self.model, self.rule, states) | {"population_loss": found["loss"]}
         return arrays, found["loss_error"]
 
     def dataset(self, start: Any, times: Reals, steps: Any, seed: int) -> Any:
@@ -171,7 +171,7 @@ def _are_steps_of(rule: UpdateRule, steps: Any, times: Reals) -> bool:
 def _rule_with_limit(model: Any, optimizer: Any, on_sphere: bool) -> UpdateRule:
     """The optimizer's rule, or a refusal if the overlaps do not close on themselves under it."""
     problem = problem_of(model)
-    if problem.data:
+    if problem.distribution.data:
         raise NoAnswerError(
             "the flow needs fresh samples, and a finite set is met again, so that the weights "
             "depend on it. Leave out `data` for the flow of online SGD."
@@ -182,7 +182,7 @@ def _rule_with_limit(model: Any, optimizer: Any, on_sphere: bool) -> UpdateRule:
         )
     if optimizer is None:
         return UpdateRule([(0, 1.0, 0.0)], 1, spherical=on_sphere)
-    rule = rule_of(optimizer, model.d)
+    rule = rule_of(optimizer, model)
     reason = rule.own_code
     if not reason and rule.adam:
         reason = "Adam scales each coordinate apart, which the overlaps do not show"
@@ -214,7 +214,7 @@ class _Equations:
     @functools.cached_property
     def _samples(self) -> SampleMeans:
         count, seeds = _POINTS // 4 if self.check else _POINTS, range(self.check, self.check + 1)
-        return SampleMeans(self.problem, count, seeds, self.problem.features.axes)
+        return SampleMeans(self.problem, count, seeds, self.problem.distribution.frame_axes)
 
     @property
     def method(self) -> str:
@@ -239,7 +239,7 @@ class _Equations:
         size, readout_size, bias_size = (each / (1 - rule.momentum) for each in sizes)
         gradient, spread = self.moments(state)
         if rule.precondition:
-            self.problem.features.preconditioned(gradient.inside)
+            self.problem.distribution.preconditioned(gradient.inside)
         gradient = State(*(g + rule.weight_decay * x for g, x in zip(gradient, state, strict=True)))
         inside, outside = -size * gradient.inside, -size * (gradient.outside + gradient.outside.T)
         if self.finite_step:

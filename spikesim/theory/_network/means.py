@@ -35,7 +35,11 @@ _KEEP_SIGNS = ("sign", "tanh", "erf", "scaled_erf")
 
 
 def _loss_kind(problem: Problem) -> str:
-    return (formula_of(problem.loss) or ("",))[0] if problem.loss else "reconstruction"
+    return (
+        (formula_of(problem.objective.loss) or ("",))[0]
+        if problem.objective.loss
+        else "reconstruction"
+    )
 
 
 class _Committee(NamedTuple):
@@ -92,22 +96,26 @@ class PairMeans:
     """Building one raises `NoAnswerError` for a model that is no such sum."""
 
     def __init__(self, problem: Problem, degree: int) -> None:
-        if problem.loss and _loss_kind(problem) not in _QUADRATIC:
-            raise NoAnswerError(f"the loss {str(problem.loss)!r} is no sum over pairs")
+        if problem.objective.loss and _loss_kind(problem) not in _QUADRATIC:
+            raise NoAnswerError(f"the loss {str(problem.objective.loss)!r} is no sum over pairs")
         self.problem, self.degree = problem, degree
-        self.covariance, rank = problem.features.covariance(), problem.features.rank
+        self.covariance, rank = problem.distribution.covariance(), problem.distribution.rank
         self.f = self.g = Expander(problem.student.activation)
-        if problem.teacher:
-            self.teacher = _as_committee(problem.teacher, self.covariance[:rank, :rank])
+        if problem.distribution.teacher:
+            self.teacher = _as_committee(
+                problem.distribution.teacher, self.covariance[:rank, :rank]
+            )
             self.g = Expander(self.teacher.activation)
-            self.directions = self.teacher.directions @ np.eye(rank, problem.features.axes)
+            self.directions = self.teacher.directions @ np.eye(
+                rank, problem.distribution.frame_axes
+            )
             self.factor, self.own = _QUADRATIC[_loss_kind(problem)]
         pairs = (self.f, self.f), (self.f, self.g)
         self.exact = all(has_closed_form(*pair) for pair in pairs)
 
     def loss(self, state: State) -> tuple[Reals, Reals]:
         """With a bound on its error, and without the part that no student changes."""
-        if not self.problem.teacher:
+        if not self.problem.distribution.teacher:
             units, covariance = self._student(state)
             value, error = pair_product(units, units, covariance, self.degree)
             own, gram = units.expansion(1), state.gram
@@ -121,7 +129,7 @@ class PairMeans:
 
     def gradient(self, state: State) -> State:
         """The mean of the gradient that SGD uses."""
-        if not self.problem.teacher:
+        if not self.problem.distribution.teacher:
             return self._reconstruction_gradient(state)
         fields, readout = self._fields(state), state.readout
         student, teacher = self._units(fields)
@@ -147,7 +155,7 @@ class PairMeans:
     @property
     def knows_spread(self) -> bool:
         """Whether `spread` has a closed form, and one that is cheaper than sampling."""
-        if not self.problem.teacher:
+        if not self.problem.distribution.teacher:
             return False
         width = self.problem.student.width
         work = width * (width + 1) / 2 * (width + len(self.directions)) ** 2
@@ -287,21 +295,25 @@ class SampleMeans:
         sets = zip(*(_points(fields + noisy, count, seed) for seed in seeds), strict=True)
         normals, self.weights = (np.concatenate(part, -1) for part in sets)
         self.normals = normals[:fields]
-        self.root = np.linalg.cholesky(problem.features.covariance())
+        self.root = np.linalg.cholesky(problem.distribution.covariance())
         self.features = self.root[:axes, :axes] @ normals[:axes]
-        if problem.teacher:
-            self.labels = problem.teacher(self.features[: problem.teacher.rank].T)
-            self.labels = self.labels + (_noise(problem.noise, normals[-1]) if noisy else 0)
+        if problem.distribution.teacher:
+            self.labels = problem.distribution.teacher(
+                self.features[: problem.distribution.teacher.rank].T
+            )
+            self.labels = self.labels + (
+                _noise(problem.distribution.noise, normals[-1]) if noisy else 0
+            )
 
     def scores(self, state: State) -> tuple[Reals, Reals]:
         """Each set's loss, without the part that no student changes, and its accuracy."""
         u = self._loadings(state) @ self.normals + state.bias[..., None]
         values = self.problem.student.activation(u)
-        if not self.problem.loss:
+        if not self.problem.objective.loss:
             loss = self._by_set((values * (state.gram @ values - 2 * u)).sum(-2))
             return loss, np.nan * loss
         outputs = (state.readout[..., None, :] @ values)[..., 0, :]
-        losses = self.problem.loss(outputs, self.labels)
+        losses = self.problem.objective.loss(outputs, self.labels)
         right = (1 + np.sign(outputs * self.labels)) / 2  # an output of 0 is a tossed coin
         return self._by_set(losses), self._by_set(right)
 
@@ -311,13 +323,13 @@ class SampleMeans:
         outside = _root(state.outside) @ self.normals[self.axes :]
         u = state.inside @ self.features + outside + state.bias[:, None]
         values, slopes = problem.student.activation(u), problem.student.activation.derivative(u)
-        if not problem.loss:
+        if not problem.objective.loss:
             h = 2 * (slopes * (state.gram @ values - u) - values)
             direct, weighted = 2 * (values * weights) @ values.T, h * weights
             inside = weighted @ self.features.T + direct @ state.inside
             rest = weighted @ outside.T + direct @ state.outside
             return State(inside, rest, 0 * state.readout, 0 * state.bias), weighted @ h.T
-        outer = problem.loss.derivative(state.readout @ values, self.labels)
+        outer = problem.objective.loss.derivative(state.readout @ values, self.labels)
         slopes = state.readout[:, None] * slopes
         weighted = slopes * (outer * weights)
         on_weights = weighted @ self.features.T, weighted @ outside.T
@@ -344,7 +356,7 @@ def scores(problem: Problem, states: State, accuracy: bool = False) -> dict[str,
     found = np.full((4, count), np.nan)
     loss, error, chance, chance_error = found
     if pairs := pair_means(problem, _DEGREE):
-        work = width * (width + problem.features.rank + GRIDS[0] * (not pairs.exact))
+        work = width * (width + problem.distribution.rank + GRIDS[0] * (not pairs.exact))
         found[:2] = _in_chunks(pairs.loss, states, work, 2)
     rough = ~(error <= _SAMPLING_ERROR * np.abs(loss))
     counted = accuracy and not _is_perceptron(problem)
@@ -356,8 +368,8 @@ def scores(problem: Problem, states: State, accuracy: bool = False) -> dict[str,
         found[2:] = sampled[2].clip(0, 1), np.maximum(sampled[3], 4 / (_SETS * _POINTS))
     if accuracy and not counted:
         found[2:] = _in_chunks(functools.partial(_perceptron_accuracy, problem), states, 1, 2)
-    if not problem.loss:
-        loss += problem.d + problem.features.lam.sum()
+    if not problem.objective.loss:
+        loss += problem.d + problem.distribution.lam.sum()
     elif _loss_kind(problem) == "square_loss":
         loss += noise_std(problem) ** 2
     more = {"accuracy": chance, "accuracy_error": chance_error} if accuracy else {}
@@ -366,7 +378,7 @@ def scores(problem: Problem, states: State, accuracy: bool = False) -> dict[str,
 
 def _is_perceptron(problem: Problem) -> bool:
     """Whether one neuron's sign is compared with that of one direction."""
-    teacher, student = problem.teacher, problem.student.activation
+    teacher, student = problem.distribution.teacher, problem.student.activation
     if not teacher or teacher.readout != (1.0,) or problem.student.width > 1:
         return False
     own, theirs = ((formula_of(f) or ("",))[0] for f in (student, teacher.link))
@@ -374,7 +386,7 @@ def _is_perceptron(problem: Problem) -> bool:
 
 
 def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]:
-    sign, covariance = Expander(as_activation("sign", "sign")), problem.features.covariance()
+    sign, covariance = Expander(as_activation("sign", "sign")), problem.distribution.covariance()
     stretched = states.inside @ covariance
     variance = (stretched * states.inside).sum(-1) + states.outside[..., 0]
     student = Units(sign, states.bias, variance)
@@ -386,7 +398,7 @@ def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]
 
 
 def _sampled(problem: Problem, states: State) -> Reals:
-    axes = problem.teacher.rank if problem.teacher else 0
+    axes = problem.distribution.teacher.rank if problem.distribution.teacher else 0
     samples = SampleMeans(problem, _POINTS, range(_SETS), axes)
 
     def estimate(some: State) -> Iterator[Reals]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._model.problem import problem_of
 from ..._spec.arrays import Reals
 from ..._spec.description import label
 from ..._spec.display import brief
@@ -13,7 +12,6 @@ from ..._spec.errors import SettingError
 from ..._spec.limits import MAX_STEPS
 from ..._spec.update_rule import elapsed_time
 from .._answers import Analysis, Question, Report, count, row, spread_of, typically
-from .._gaussian.hermite import sign_blind
 from .._state import arrays_of, as_initializer, full_layout
 from .flow import Flow, steps_at
 from .means import scores
@@ -46,14 +44,8 @@ def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
 
 def _headline(model: Any) -> str:
     """What must reach the level. A neuron at −v₀ has recovered only if that is as good as v₀."""
-    name, problem = full_layout(model).headline, problem_of(model)
-    if (
-        name == "m1"
-        and problem.teacher
-        and sign_blind(problem.student.activation, problem.teacher.link)
-    ):
-        return "|m1|"
-    return name
+    layout = full_layout(model)
+    return f"|{layout.headline}|" if layout.ignores_sign else layout.headline
 
 
 def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str, Any]:
@@ -63,8 +55,8 @@ def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str,
     name = _headline(flow.model)
     for index, first in enumerate(flow.drawn_starts(start, draws)):
         states = flow.path(first, 1e-6).at(looks)
-        arrays = arrays_of(flow.model, states)
-        headline = np.abs(arrays["m1"]) if name == "|m1|" else arrays[name]
+        arrays = arrays_of(flow.model, flow.rule, states)
+        headline = arrays[name] if name in arrays else np.abs(arrays[name.strip("|")])
         passages[index] = looks[headline >= question.level].min(initial=math.inf)
         finals[index] = headline[-1]
         losses[index] = scores(flow.problem, states.take([-1]))["loss"][0]

@@ -94,7 +94,7 @@ def flow_dataset(model: Model, start: Any, times: Reals, optimizer: Any) -> Any:
 
 def spherical_steps(model: Model, optimizer: Any) -> Pieces:
     """The step sizes of plain spherical SGD. Any other optimizer is refused."""
-    if not (rule := rule_of(optimizer, model.d)).is_papers:
+    if not (rule := rule_of(optimizer, model)).is_papers:
         raise NoAnswerError(
             f"the finite-step drift is known for SphericalSGD only, and {type(optimizer).__name__} "
             "has another update: leave the optimizer out for the plain flow"

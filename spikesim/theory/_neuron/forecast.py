@@ -143,7 +143,7 @@ def _describe_model(model: Model) -> dict[str, Any]:
 
 def _other_optimizer(model: Model, optimizer: Any) -> str | None:
     """Why the paper's flow and theorems say nothing of this optimizer, if they do not."""
-    if optimizer is None or rule_of(optimizer, model.d).is_papers:
+    if optimizer is None or rule_of(optimizer, model).is_papers:
         return None
     return f"it needs plain SphericalSGD, not {label(optimizer, ('step_size', 'delta', 'batch'))}"
 
