@@ -25,6 +25,11 @@ def fresh_registry(monkeypatch):
 
 
 @pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def tiny_slices(monkeypatch):
     """One step of one replica at a time, after the first slice."""
     monkeypatch.setattr(pacing, "SLICE_SECONDS", 0.0)

@@ -10,6 +10,8 @@ from .._spec.arrays import Arrays, Integers, Reals, Words
 from .._training.drawing import Samples
 from .._training.experiment import Experiment
 
+CHUNK = 8  # samples of a batch that a kernel holds at once
+
 
 class Start(NamedTuple):
     """One replica's parameters at step 0."""

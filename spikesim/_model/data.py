@@ -219,7 +219,7 @@ def _read_test(test: Any, rows: Rows, names: list[str] | None) -> tuple[Rows, li
 
 
 def _random_order(count: int) -> Integers:
-    # Raw words, since NumPy does not promise to keep its shuffles.
+    # A saved run must find its split again, and NumPy does not promise to keep its shuffles.
     return np.argsort(np.random.Philox(key=0).random_raw(count), kind="stable")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._spec.arrays import Reals
 from .problem import Problem
 
-_GRID = np.arange(-128, 129) / 16
+_GRID = np.arange(-128, 129) / 16  # an activation is known to work this far out
 _DENSITY = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 _KNOWN_UP_TO = 4.0  # a teacher's function of several directions is known to work this far out
 _BACKGROUNDS = 16  # pairs of values of the other directions
@@ -71,8 +71,8 @@ def counted_signs(problem: Problem, trains_readout: bool, trains_bias: bool) -> 
     deviations = np.sqrt(distribution.covariance().diagonal())
     with np.errstate(all="ignore"):
         for direction in range(distribution.rank):
-            fields = deviations[direction] * _GRID
-            outputs = _even_and_odd(student.activation(fields + bias))
+            fields = (deviations[direction] * _GRID).clip(_GRID[0], _GRID[-1])
+            outputs = _even_and_odd(student.activation((fields + bias).clip(_GRID[0], _GRID[-1])))
             labels = _even_and_odd(_labels_along(problem, direction, fields))
             signs[:, direction] = _sign_of_covariance(outputs[1], labels[1])
             if trains_readout:

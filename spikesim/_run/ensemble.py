@@ -13,7 +13,6 @@ from .._storage import Checkpoint, Variable
 from .._storage.contents import records_between
 from .._training.experiment import Experiment
 from . import results
-from .migration import upgraded_state
 
 Index = tuple[Integers, Integers]  # replicas and records, pair by pair
 _RECENT_VALUES = 2**21  # of the columns that only observers see
@@ -68,7 +67,7 @@ class Ensemble:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         begun = np.flatnonzero(checkpoint.state["started"])
-        for name, saved in upgraded_state(checkpoint.state).items():
+        for name, saved in checkpoint.state.items():
             if len(begun):
                 # A file of format 1 may lack the last columns.
                 block = begun, *map(slice, saved.shape[1:])

@@ -47,8 +47,8 @@ def as_stored(simulator: Any, stored: Checkpoint) -> Any:
 
 def coordinates_of(stored: Checkpoint) -> str:
     """As `Experiment.coordinates`, which only later formats note."""
-    if "coordinates" in stored.notes or stored.notes.get("engine") != "dense":
-        return stored.notes.get("coordinates", "")
+    if "training_basis" in stored.notes or stored.notes.get("engine") != "dense":
+        return stored.notes.get("training_basis", "")
     described = json.loads(stored.notes.get("experiment") or "null")
     if not (described and (stored.is_older or is_older(described))):
         return ""
@@ -60,7 +60,13 @@ def coordinates_of(stored: Checkpoint) -> str:
     return "axes" if stored.settings.get("training_set", "finite") == "finite" else "own"
 
 
-def upgraded_state(state: Arrays) -> Arrays:
+def upgraded(stored: Checkpoint) -> Checkpoint:
+    """With each stage's state in today's form."""
+    earlier = stored.earlier and upgraded(stored.earlier)
+    return attrs.evolve(stored, state=_upgraded_state(stored.state), earlier=earlier)
+
+
+def _upgraded_state(state: Arrays) -> Arrays:
     """A `Model`'s had no axis for its neuron, and its dense streams no spare ones."""
     if "readout" in state or not {"weights", "frame"} & set(state):
         return state

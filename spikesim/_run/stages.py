@@ -75,7 +75,7 @@ def first_checkpoint(stages: list[Stage], seed: int, copies: int) -> Checkpoint:
         "headline": experiment.layout.headline,
         "task": task_of(experiment.model),
     }
-    if_any = {"engine_reason": reason, "coordinates": experiment.coordinates}
+    if_any = {"engine_reason": reason, "training_basis": experiment.coordinates}
     notes |= {name: note for name, note in if_any.items() if note}
     level: Any = experiment.passage and experiment.passage.level
     steps = record_steps(simulator.record, simulator.steps)
@@ -118,6 +118,7 @@ def changes(stored: Checkpoint, new: Checkpoint) -> list[str]:
 
 def continued(stage: Stage, stored: Checkpoint, new: Checkpoint) -> Checkpoint:
     """The stored replicas in the new experiment: their records, and its later ones."""
+    stored = migration.upgraded(stored)
     old, steps = stored.schedule["step"], new.schedule["step"]
     later = steps[steps > old[-1]]
     values = dict(stored.values)

@@ -34,6 +34,22 @@ def upgrade(data: Any) -> Any:
     return data | {"settings": optional_settings(data) | own}
 
 
+def with_former_meaning(data: Any) -> Any:
+    """A description in which each default that follows the task is what it once was."""
+    if isinstance(data, list):
+        return list(map(with_former_meaning, data))
+    if not isinstance(data, dict) or "settings" not in data:
+        return data
+    former = FORMER_DEFAULTS.get(data["is"], {})
+    own = {
+        key: former[key]
+        if key in former and value in (None, "random")
+        else with_former_meaning(value)
+        for key, value in data["settings"].items()
+    }
+    return data | {"settings": own}
+
+
 def optional_settings(data: dict[str, Any]) -> dict[str, Any]:
     """Those that a part's description may lack. A user's part may extend any of its kind."""
     by_name = _IF_MISSING.get(data["is"], {})

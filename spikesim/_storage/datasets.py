@@ -16,7 +16,7 @@ from .checkpoint import Checkpoint, Grid, Variable, blank
 from .names import PASSAGES, TYPES, attributes, is_present
 
 # The notes that a sweep has as variables.
-TEXTS = ("engine", "seed", "experiment", "error", "parent", "trained_on", "task", "coordinates")
+TEXTS = ("engine", "seed", "experiment", "error", "parent", "trained_on", "task", "training_basis")
 SUMMED_UP = ("plugins", "headline", "approximation", "begun_in_format")  # its attributes
 _PADDED = "-1 beyond the cell's last record"
 _UNNUMBERED = re.compile(r"step|record|level|.*_index\d*")

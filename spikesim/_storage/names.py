@@ -51,7 +51,7 @@ _LONG_NAMES = {
     "passage_hold": "steps for which a passage had to last",
     "passage_direction": "whether a rise or a fall to the level was watched for",
     "passage_sign": "whether the sign of the watched variable counts",
-    "target_sign": "whether the sign of m1 counts",
+    "target_sign": "whether the headline's sign counts",
     "basis": "the optimizer's coordinates",
     "epoch": "epochs",
     "reused_samples": "samples of the training set that were spent before step 0",
@@ -62,7 +62,7 @@ _LONG_NAMES = {
     "parent": "the run that the cell started from, as JSON",
     "trained_on": "a sketch of the tables that the weights were trained on, as JSON",
     "task": "a digest of where the labels come from",
-    "coordinates": "the coordinates on which training depended, if it did",
+    "training_basis": "the coordinates on which training depended, if it did",
     "replica_seed": "seed of the run or cell that the replica came from",
     "level_watched": "whether the cell watched for this level",
 }

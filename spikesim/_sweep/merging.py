@@ -12,10 +12,12 @@ import attrs
 import numpy as np
 import xarray as xr
 
+from .._model.losses import NEED_SIGNS
 from .._run import parents
 from .._spec.checks import one_of
 from .._spec.errors import SettingError, warn
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
+from .._spec.migration import with_former_meaning
 from .._storage import Checkpoint, Grid, Variable, Writer, read, to_dataset
 from .._storage.checkpoint import versions
 from .._storage.datasets import grid_of
@@ -198,9 +200,8 @@ def _settings(run: Checkpoint) -> dict[str, Any]:
     """What may tell runs apart. Of settings that vary together, the first names the dimension."""
     optimizer = json.loads(run.notes["experiment"])["settings"]["optimizer"]["settings"]
     derived = ["step_size" if optimizer.get("delta") is not None else "delta", "steps"]
-    found = {k: v for k, v in run.settings.items() if k not in _SINCE_FORMAT_3} | {
-        "engine": run.notes["engine"]
-    }
+    found = {k: v for k, v in run.settings.items() if k not in _SINCE_FORMAT_3}
+    found["engine"] = run.notes["engine"]
     found |= {"level": run.level} if isinstance(run.level, float) else {}
     ordered = sorted(found, key=lambda name: name in derived)
     return {name: "nan" if found[name] != found[name] else found[name] for name in ordered}
@@ -213,8 +214,22 @@ def _difference(first: Checkpoint, second: Checkpoint) -> str:
         return f"engine was {engine} and is now {second.notes['engine']}"
     pairs = zip(first.stages[::-1], second.stages[::-1], strict=False)
     same = all(np.array_equal(a.schedule["step"], b.schedule["step"]) for a, b in pairs)
-    changed = parents.changed_settings(first.notes["experiment"], second.notes["experiment"])
-    return changed or ("" if same else "they recorded different steps")
+    texts = [cell.notes["experiment"] for cell in (first, second)]
+    if first.is_older != second.is_older and _defaults_as_formerly(
+        second if first.is_older else first
+    ):
+        texts = [json.dumps(with_former_meaning(json.loads(text))) for text in texts]
+    return parents.changed_settings(*texts) or ("" if same else "they recorded different steps")
+
+
+def _defaults_as_formerly(cell: Checkpoint) -> bool:
+    """Whether none of the defaults that follow the task has changed this experiment."""
+    changed = {"random", "fall", "ignored", *NEED_SIGNS}
+    names = "basis", "passage_direction", "passage_sign", "loss"
+    return all(
+        changed.isdisjoint(map(stage.settings.get, names)) and "trained_on" not in stage.notes
+        for stage in cell.stages
+    )
 
 
 def _progress(cell: Checkpoint, replicas: int) -> list[tuple[Any, ...]]:

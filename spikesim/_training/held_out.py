@@ -60,9 +60,9 @@ def _without(table: Table, later: list[Table]) -> Table | None:
         )
     if not seen.any():
         return None
-    place = np.arange(len(own.places)) - own.trained
-    unseen = np.isin(place, np.flatnonzero(~seen))
-    return table_from(own.divided(unseen, (place >= 0) & (place < own.held)))
+    beyond = np.arange(len(own.places)) - own.trained
+    unseen = np.pad(~seen, (0, len(beyond) - len(seen)))
+    return table_from(own.divided(unseen, (beyond >= 0) & (beyond < own.held)))
 
 
 def with_stored_tables(simulator: Any, description: dict[str, Any]) -> Any:

@@ -16,42 +16,14 @@ _DIRECT_UP_TO = 300
 _BANDED_UP_TO = 1024  # LAPACK's banded solver takes the cube of the size
 
 
-def sample_alignment(rng: np.random.Generator, d: int, n: int, lam: float) -> tuple[float, float]:
-    """|v̂·v| and the length of the rest of v̂, exactly in law, without any data.
-
-    Householder steps that leave the spike's axis alone turn the n × d data matrix into a
-    bidiagonal B of independent chi entries. The top eigenvector of BᵀB lives in its leading rows,
-    so a leading block is doubled until the vector's tail is below rounding error.
-    """
-    columns = min(d, n + 1)
-    squares = np.empty((0, 2))  # row k: the squared entries B[k, k] and B[k, k + 1]
-    while True:
-        size = min(max(2 * len(squares), _FIRST_BLOCK), columns)
-        dof = np.array([n, d - 1], float) - np.arange(len(squares), size)[:, None]
-        squares = np.concatenate([squares, 2 * rng.standard_gamma(dof / 2)])
-        diagonal, above = squares[:, 0].copy(), squares[:-1, 1]
-        diagonal[0] *= 1 + lam
-        beside = np.sqrt(diagonal[:-1] * above)
-        diagonal[1:] += above
-        vector = _top_of_tridiagonal(diagonal, beside)
-        if size == columns or np.abs(vector[-4:]).max() < _NEGLIGIBLE:
-            return abs(float(vector[0])), math.sqrt(np.square(vector[1:]).sum())
-
-
-def _top_of_tridiagonal(diagonal: Reals, beside: Reals) -> Reals:
-    from scipy.linalg import eigh_tridiagonal  # slow to import
-
-    top = len(diagonal) - 1
-    found = eigh_tridiagonal(diagonal, beside, select="i", select_range=(top, top))
-    return found[1][:, 0]
-
-
 def sample_components(
     rng: np.random.Generator, d: int, n: int, lam: Reals, count: int
 ) -> tuple[Reals, Reals]:
     """The top components on the spikes' axes, and the rest of them up to a rotation, without data.
 
-    With s spikes, B has s bands above its diagonal: chi entries at both edges, and normals between.
+    Householder steps that leave the s spikes' axes alone turn the n × d data into a matrix B with s
+    bands above its diagonal: chi entries at both edges, and normals between. The top eigenvectors
+    of BᵀB live in its leading rows, so a leading block is doubled until their tails are negligible.
     """
     spikes = max(len(lam), 1)
     columns, rows = min(d, n + spikes), np.empty((0, spikes + 1))  # row k starts at B[k, k]
@@ -88,9 +60,11 @@ def _top_of_band(band: Reals, count: int) -> Reals:
     from scipy.sparse.linalg import splu
 
     size = band.shape[1]
+    top = {"select": "i", "select_range": (size - count, size - 1)}
+    if len(band) == 2:
+        return linalg.eigh_tridiagonal(band[0], band[1, :-1], **top)[1].T[::-1].copy()
     if size <= _BANDED_UP_TO:
-        top = size - count, size - 1
-        return linalg.eig_banded(band, lower=True, select="i", select_range=top)[1].T[::-1].copy()
+        return linalg.eig_banded(band, lower=True, **top)[1].T[::-1].copy()
     lower = sparse.dia_array((band, -np.arange(len(band))), (size, size))
     matrix = (lower + sparse.triu(lower.T, 1)).tocsc()
     identity = sparse.eye_array(size, format="csc")

@@ -41,7 +41,9 @@ def is_pending(ds: xr.Dataset) -> xr.DataArray:
 
 def ignores_sign(ds: xr.Dataset, name: str) -> xr.DataArray:
     """For each cell: whether the variable's absolute value is what measures it."""
-    return xr.DataArray(ds.get("target_sign", "")).isin(["ignored"]) & (name == "m1")
+    return xr.DataArray(ds.get("target_sign", "")).isin(["ignored"]) & (
+        name in ds.attrs.get("headline", name).split()
+    )
 
 
 def spelt(ds: xr.Dataset, name: str) -> str:
@@ -73,7 +75,7 @@ def _ranked(ds: xr.Dataset, name: str, values: xr.DataArray, lost: Any) -> xr.Da
 def _high_is_bad(ds: xr.Dataset, name: str) -> bool:
     if re.search("loss|error|norm|^q$", name):
         return True
-    if re.search("overlap|alignment|accuracy|^m[12]$", name) or name not in ds:
+    if re.search(r"overlap|alignment|accuracy|^m\d$", name) or name not in ds:
         return False
     # Of a user's own variable, all that is known is which way training moves it.
     change = ds[name].where(~has_diverged(ds)).diff("step" if "step" in ds.dims else "record")

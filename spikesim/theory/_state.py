@@ -189,10 +189,12 @@ def as_initializer(model: Any, start: Any) -> Any:
 
 def limit_of(model: Any, initializer: Any) -> Limit | None:
     # A subclass may draw other starts than its base does.
-    lineage = type(initializer).__mro__
-    owner = next(cls for cls in lineage if vars(cls).keys() & {"overlaps", "vector"})
-    known = owner in limit_overlaps.registry
-    return limit_overlaps(initializer, problem_of(model)) if known else None
+    for cls in type(initializer).__mro__:
+        if cls in limit_overlaps.registry:
+            return limit_overlaps(initializer, problem_of(model))
+        if vars(cls).keys() & {"overlaps", "vector"}:
+            break
+    return None
 
 
 def limit_gram(model: Any, initializer: Any) -> Reals:

@@ -99,7 +99,7 @@ def test_real_cells_whose_levels_differ():
     watched = {"none": [], "one": [FirstPassage(0.5)], "two": [FirstPassage([0.4, 0.5])]}
 
     def build(kind):
-        return small(observers=watched[kind], optimizer=SphericalSGD(0.01, batch=2), steps=20)
+        return small(observers=watched[kind], optimizer=SphericalSGD(0.01, batch=2), steps=30)
 
     ds = sweep(build, {"kind": list(watched)}, replicas=21, seed=0, common_seed=True)
     run = build("two").run(21, 0)

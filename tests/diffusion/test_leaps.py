@@ -147,7 +147,7 @@ def test_a_replica_stops_on_the_very_step_of_its_passage():
     ds = run(leaping(SPIKED, Fixed(0.5), 1e-11, 10**11, passage, record=Every(10**8)), 5)
     assert (ds.status == "stopped").all() and (ds.passage_step == ds.steps_done).all()
     assert (ds.m1_final >= 0.9).all() and (ds.m1_final < 0.9 + 1e-6).all()
-    assert (ds.m1.notnull() == (ds.step <= ds.steps_done)).all() and ds.m1.max() < 0.9
+    assert ((ds.m1 == ds.m1_final) == (ds.step >= ds.steps_done)).all()
     np.testing.assert_allclose(ds.m1_final**2 + ds.m2_final**2 + ds.q_final**2, 1, rtol=1e-14)
 
 

@@ -175,7 +175,7 @@ def test_the_harness_rejects_pca_with_too_few_samples():
 
 @pytest.mark.parametrize("sign", ["random", "labels"])
 def test_pca_signs(sign):
-    rng, replicas = np.random.default_rng(3), 2000
+    rng, replicas = np.random.default_rng(3), 5000  # few get the wrong sign from labels
     x = literal.principal_components(rng, replicas, 6, 30, 2.0, 0.6)
     if sign == "random":
         keep = rng.random(replicas) < 0.5

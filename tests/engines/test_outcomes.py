@@ -83,7 +83,7 @@ def test_a_diverging_replica_ends_alone_with_one_warning(engine):
     sim = attrs.evolve(sim, **ENGINES[engine])
     with pytest.warns(SpikesimWarning) as caught:
         ds = sim.run(40, seed=0)
-    (message,) = [str(w.message) for w in caught if "non-finite" in str(w.message)]
+    (message,) = [str(w.message) for w in caught if "blew up" in str(w.message)]
     diverged = ds.status == "diverged"
     assert 0 < diverged.sum() < 40
     assert f"{diverged.sum().item()} of 40" in message and "'cliff'" in message

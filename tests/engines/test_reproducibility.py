@@ -105,7 +105,9 @@ def test_replicas_that_stop_do_not_disturb_the_others(name):
     level = float(free.m1.max("step").median())
     stopping = attrs.evolve(sim, observers=[FirstPassage(level, stop=True)]).run(70, seed=1)
     assert set(stopping.status.values) == {"stopped", "completed"}
-    np.testing.assert_array_equal(stopping.m1, free.m1.where(free.step <= stopping.steps_done))
+    np.testing.assert_array_equal(
+        stopping.m1, free.m1.where(free.step <= stopping.steps_done, stopping.m1_final)
+    )
     np.testing.assert_array_equal(stopping.q_final, free.q.sel(step=stopping.steps_done))
 
 

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import linalg, stats
-from spikesim._engines.dense import engine as dense
 from support import Heavy, large_steps
 
 from spikesim import (
@@ -29,6 +28,7 @@ from spikesim import (
     Uniform,
     Weights,
 )
+from spikesim._engines.network import engine as dense
 from spikesim.testing import assert_same_law
 
 pytestmark = large_steps

@@ -72,6 +72,7 @@ def simulator(case, engine, optimizer=None):
         model = Network(activation, d, width, readout_std=0.3, bias_std=0.5, **spikes, **labels)
     else:
         model = Autoencoder(activation, d, width, **spikes)
+    case = {"readout_step_size": 0.0, "bias_step_size": 0.0} | case
     cls = Adam if case.pop("adam", False) else SphericalSGD if case.pop("sphere", False) else SGD
     settings = {"steps": steps, "observers": [Gram()], "record": [], "engine": engine}
     return Simulator(model, Uniform(), optimizer or cls(**case), **settings)

@@ -25,7 +25,7 @@ DEFINITIONS = {
 
 
 def run(**changes):
-    model = Network("tanh", 30, 2, **{"teacher": "sign"} | changes)
+    model = Network("tanh", 30, 2, **{"teacher": "sign", "readout": 0.5} | changes)
     return network(model=model).run(3, seed=0).overlap
 
 
@@ -74,7 +74,7 @@ def test_a_teacher_that_numba_cannot_compile_runs_in_python_with_a_warning():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Loss("own", lambda o: o), "must take 2 real numbers"),
+        (lambda: Loss("own", lambda o: o), "for any 2 real"),
         (lambda: Loss("own", DEFINITIONS["square"], lambda o, y: o - y), "not the derivative"),
         (lambda: Network("tanh", 9, loss=DEFINITIONS["square"]), r"Loss\('name', f\)"),
         (lambda: Network("tanh", 9, loss="logistic"), "labels that are -1 or .1.*teacher='sign'"),

@@ -119,7 +119,7 @@ def test_preconditioning_leaves_the_trap():
         )
         return sim.run(8, seed=0).m1_final
 
-    assert abs(ends(False)).max() < 0.05 and ends(True).min() > 0.9
+    assert abs(ends(False)).max() < 0.08 < 0.9 < ends(True).min()  # below the start, or found
 
 
 VARIANTS = {

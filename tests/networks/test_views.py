@@ -38,8 +38,8 @@ def test_the_matrix_is_of_the_step_at_which_the_replica_ended():
     assert ax.get_title().endswith(f"step {ds.steps_done.item()}")
     first = plot.overlap_matrix(ds, "gram", step=0).images[0].get_array()
     np.testing.assert_array_equal(first, ds.gram[0, 0])
-    with pytest.raises(SpikesimError, match="no values at step 200"):
-        plot.overlap_matrix(ds, step=200)
+    held = plot.overlap_matrix(ds, step=200).images[0].get_array()
+    np.testing.assert_array_equal(held, ds.overlap_final[0])
 
 
 def grid_with_awkward_names():

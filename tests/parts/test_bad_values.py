@@ -14,6 +14,7 @@ from spikesim import (
     FromRun,
     Initializer,
     Model,
+    Network,
     Optimizer,
     Piecewise,
     PowerDecay,
@@ -88,7 +89,9 @@ REFUSALS = [
     (lambda: small(steps=1e12, record=Every(1)).run(), r"24,000.0 GB.*`record`"),
     (lambda: small(model=Model("relu", 1e9), engine="dense").run(), r"32.0 GB.*`d`.*'reduced'"),
     (
-        lambda: small(model=Model("relu", 1e5, 1, 1), initializer=PCA(1e6), engine="dense").run(),
+        lambda: small(
+            model=Network("relu", 1e5, data="finite:samples=9"), initializer=PCA(1e6, "random")
+        ).run(),
         r"dense PCA.*80.0 GB.*`samples`",
     ),
 ]

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import attrs
 import literal
 import numpy as np
@@ -23,14 +25,17 @@ def test_the_leading_block_gives_the_whole_matrixs_answer(lam, n):
     whole = eigh_tridiagonal(
         diagonal**2 + np.append(0, above**2), diagonal[:-1] * above, select="i", select_range=top
     )[1][0, 0]
-    along, rest = pca.sample_alignment(np.random.default_rng(1), d, n, lam)
-    assert along == pytest.approx(abs(whole), rel=1e-9)
-    assert along**2 + rest**2 == pytest.approx(1, abs=1e-14)
+    gammas = np.random.default_rng(1).standard_gamma
+    rng = SimpleNamespace(standard_gamma=gammas, standard_normal=np.zeros)
+    along, rest = pca.sample_components(rng, d, n, np.array([lam]), 1)
+    assert along.item() == pytest.approx(abs(whole), rel=1e-9)
+    assert along.item() ** 2 + (rest**2).sum() == pytest.approx(1, abs=1e-14)
 
 
 def test_the_limit_at_a_dimension_no_matrix_could_hold():
     rng = np.random.default_rng(0)
-    squares = [pca.sample_alignment(rng, 10**12, 2 * 10**12, 2.0)[0] ** 2 for _ in range(200)]
+    draws = (pca.sample_components(rng, 10**12, 2 * 10**12, np.array([2.0]), 1) for _ in range(200))
+    squares = [along.item() ** 2 for along, _ in draws]
     assert stats.ttest_1samp(squares, 0.7).pvalue > 1e-3
     assert stats.ttest_1samp(squares, 0.7 + 1e-6).pvalue < 1e-3
 
@@ -38,8 +43,8 @@ def test_the_limit_at_a_dimension_no_matrix_could_hold():
 @pytest.mark.parametrize(("d", "n"), [(400, 900), (400, 150), (30, 10)])
 def test_dense_pca_is_the_top_singular_vector_of_its_data(d, n):
     model = Model("relu", d, 0.3, 0.5)
-    data = model.features(np.random.default_rng(0), n)
-    found = PCA(n, "random").vector(model, np.random.default_rng(0))
+    data = model.features(rng := np.random.default_rng(0), n)
+    (found,) = pca.top_components(model, iter([data]), rng, n, 1)
     assert abs(found @ np.linalg.svd(data)[2][0]) == pytest.approx(1, abs=1e-10)
 
 

@@ -1,9 +1,8 @@
-"""A start may not choose its sign by a loss that the model has replaced."""
+"""A start chooses its sign by the loss that the model has put in place of the usual one."""
 
 import attrs
-import pytest
 
-from spikesim import Model, Pretrained, Simulator, SphericalSGD, SpikesimError, Uniform
+from spikesim import Model, Pretrained, Simulator, SphericalSGD, Uniform
 
 
 @attrs.frozen
@@ -20,8 +19,7 @@ def after_pretraining(model, sign):
     return Simulator(model, Pretrained(earlier, sign), SphericalSGD(0.1), steps=0)
 
 
-def test_pretrained_refuses_to_judge_signs_by_another_loss():
-    with pytest.raises(SpikesimError, match="would ignore the mean_loss of Contrary"):
-        after_pretraining(Contrary("tanh", 10), "labels")
+def test_pretrained_judges_signs_by_the_model_s_own_loss():
+    assert (after_pretraining(Contrary("tanh", 10), "labels").run(4, seed=0).m1_final < -0.9).all()
     for model, sign in (Contrary("tanh", 10), None), (Model("tanh", 10), "labels"):
         assert (after_pretraining(model, sign).run(4, seed=0).m1_final > 0.9).all()

@@ -1,5 +1,7 @@
 """Third-party models, initializers, optimizers and observers."""
 
+import os
+
 import attrs
 import numpy as np
 import pytest
@@ -189,12 +191,10 @@ def test_a_faulty_part_is_named(changes, message):
 
 
 class Fragile:
-    """Fails late in a run, until mended."""
-
-    _mended = False
+    """Fails late in a run, until something outside the experiment is mended."""
 
     def strain(self, steps):
-        if np.max(steps) >= 120 and not Fragile._mended:
+        if np.max(steps) >= 120 and "MENDED" not in os.environ:
             raise KeyError("snap")
 
 
@@ -237,5 +237,5 @@ def test_an_exception_names_its_source_and_the_run_can_go_on(changes, tmp_path, 
     assert isinstance(caught.value.__cause__, KeyError)
     assert load(path).identical(caught.value.dataset) and load(path).steps_done.min() > 0
 
-    monkeypatch.setattr(Fragile, "_mended", True)
+    monkeypatch.setenv("MENDED", "1")
     assert sim.run(3, out=path, if_exists="resume").identical(sim.run(3, seed=0))

@@ -132,7 +132,7 @@ EDITED = """
 from spikesim import Activation, Loss, Model, Optimizer, hookimpl
 LINE = Activation("line", lambda x: {0} * x)
 def renamed():
-    return Model("{1}", 2).activation
+    return Model("{1}", 3).activation
 class Scaled(Optimizer):
     def update(self, x, gradient, step_size, state):
         return x - {0} * step_size * gradient

@@ -11,11 +11,11 @@ from spikesim._run import observing
 
 
 def test_unobserved_records_leave_a_replica_unfinished(tmp_path):
-    broken, ends, path = [True], [], tmp_path / "run.nc"
+    mended, ends, path = tmp_path / "mended", [], tmp_path / "run.nc"
 
     class Fragile(Observer):
         def observe(self, model, overlaps):
-            if broken and overlaps.step.max() == 200:
+            if not mended.exists() and overlaps.step.max() == 200:
                 raise RuntimeError("at the last record")
             return {"copy": overlaps.m1}
 
@@ -28,7 +28,7 @@ def test_unobserved_records_leave_a_replica_unfinished(tmp_path):
     with pytest.raises(SpikesimError, match="at the last record"):
         sim.run(2, 0, out=path, hooks=[Listener()])
     assert (load(path).status == "unfinished").all() and (load(path).steps_done == 200).all()
-    broken.clear()
+    mended.touch()
     ds = sim.run(2, 0, out=path, if_exists="resume", hooks=[Listener()])
     xr.testing.assert_identical(ds, sim.run(2, 0))
     assert ends == [(0, "completed"), (1, "completed")]

@@ -32,8 +32,8 @@ def test_there_is_no_import_cycle():
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(FILES)
 
 
-def test_only_the_top_imports_by_a_string():
-    assert [name for name, text in SOURCES.items() if "import_module" in text] == ["spikesim"]
+def test_only_the_top_imports_its_own_modules_by_a_string():
+    assert [name for name, text in SOURCES.items() if 'import_module(".' in text] == ["spikesim"]
 
 
 @pytest.mark.parametrize("layer", ["_storage", "_sweep", "_run", "analysis"])

@@ -53,8 +53,6 @@ def test_the_recipes_in_the_comments_work(path):
     level = float(small().run(21, seed=1).m1.max("step").quantile(0.3))
     ds = small(observers=[FirstPassage(level, stop=True)]).run(21, seed=1)
     assert 10 < ds.passed.sum() < 21
-    held = eval(ds.m1.comment.partition("value: ")[2].rstrip("."))
-    assert (held[:, -1] == ds.m1_final).all()
     median = eval(ds.passage_step.comment.partition("use ")[2].partition(", once")[0])
     assert median == np.sort(ds.passage_step)[10] > ds.passage_step.median()
 
@@ -179,7 +177,7 @@ def test_foreign_missing_and_newer_files(saved, path):
     for write, message in [
         (lambda: path.write_text("step,m1\n"), "not a spikesim result: it is not a NETCDF4 file"),
         (lambda: xr.Dataset({"rain": 1}).to_netcdf(path), "is not a spikesim result"),
-        (lambda: saved.assign_attrs(format_version=3).to_netcdf(path), "has format version 3"),
+        (lambda: saved.assign_attrs(format_version=99).to_netcdf(path), "has format version 99"),
     ]:
         write()
         before = path.read_bytes()

@@ -29,6 +29,7 @@ from spikesim import (
     resume,
     sweep,
 )
+from spikesim._run.migration import with_former_defaults
 
 FOLDER = Path(__file__).parent / "version1"
 GRID = {"d": [20, 40], "engine": ["reduced", "dense"]}
@@ -78,7 +79,8 @@ def test_a_finished_file_opens_whole(name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_the_stored_experiment_is_rebuilt(name):
-    assert Simulator.from_json(load(FOLDER / f"{name}.nc").attrs["experiment"]) == RUNS[name]
+    rebuilt = Simulator.from_json(load(FOLDER / f"{name}.nc").attrs["experiment"])
+    assert rebuilt == with_former_defaults(RUNS[name]) and rebuilt.model.basis == "axes"
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -42,6 +42,7 @@ from spikesim import (
     resume,
     sweep,
 )
+from spikesim._run.migration import with_former_defaults
 
 pytestmark = large_steps
 FOLDER = Path(__file__).parent / "version2"
@@ -133,4 +134,4 @@ def test_an_unfinished_file_opens_with_its_increments_and_resumes(name, tmp_path
 def test_an_earlier_stage_is_in_the_file():
     stage = load(FOLDER / "reduced.nc", stage=0)
     xr.testing.assert_identical(stage, xr.load_dataset(FOLDER / "reduced.nc", group="stage_0"))
-    assert Simulator.from_json(stage.experiment) == ENCODER
+    assert Simulator.from_json(stage.experiment) == with_former_defaults(ENCODER)

@@ -182,12 +182,16 @@ def test_a_file_of_format_1_is_pooled_with_a_new_one(tmp_path):
 def test_refusals(tmp_path):
     paths, made = shards(tmp_path, 2)
     run = PASSING.run(2, 0)
+
+    def noisier(d, eta):
+        return attrs.evolve(sim := build(d, eta), model=attrs.evolve(sim.model, noise=0.7))
+
     for results, message in [
         ([run, PASSING.run(3, 0)], r"results\[1\] has the seed 0, as results\[0\] has"),
         ([paths[0], paths[0]], "has the seed"),
         ([run, made[0]], "is a sweep over .* after a run"),
         ([run, attrs.evolve(PASSING, record=[5]).run(2, 1)], r"record was \[\] and is now \[5\]"),
-        ([made[0], sweep(lambda d, eta: build(d), GRID, seed=1)], "model.eta was 0.3"),
+        ([made[0], sweep(noisier, GRID, seed=1)], "model.noise was"),
         ([made[0].sel(d=10, eta=0.3)], "not one whole run or sweep"),
         ([small(optimizer=SGD(0.01)).run(), network().run()], "norm is over"),
         ([], "nothing to merge"),

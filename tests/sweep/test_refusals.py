@@ -7,7 +7,7 @@ import pytest
 from support import AverageWeights, small
 from sweep.cells import Recording, build
 
-from spikesim import Every, FirstPassage, SpikeOverlap, SpikesimError, SpikesimWarning, sweep
+from spikesim import Every, FirstPassage, SpikeOverlap, SpikesimError, sweep
 
 
 def any_cell(**cell):
@@ -65,6 +65,6 @@ def test_an_existing_file_is_kept(tmp_path):
     assert out.read_bytes() == before
 
 
-def test_a_grid_name_that_misstates_its_setting_is_warned_about():
-    with pytest.warns(SpikesimWarning, match="gives the cell d=10 d=20"):
+def test_a_grid_name_that_misstates_its_setting_is_refused():
+    with pytest.raises(SpikesimError, match="gives the cell d=10 d=20"):
         sweep(lambda d: build(2 * d), {"d": [10]}, seed=0)

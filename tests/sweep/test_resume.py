@@ -1,5 +1,6 @@
 """Resuming: only what is missing, the same bits, and nothing lost."""
 
+import os
 import runpy
 import signal
 from pathlib import Path
@@ -98,32 +99,33 @@ def test_other_ways_to_resume_say_what_to_do(out, tmp_path):
         again(tmp_path / "copy.nc", {"d": [10]})
 
 
-BROKEN = set()
+def is_broken(d):
+    """The fault lies outside the experiment, whose code may not change."""
+    return str(d) in os.environ.get("BROKEN", "").split()
 
 
 class Fragile(Observer):
     def observe(self, model, overlaps):
-        if model.d in BROKEN and overlaps.step.max() > 50:
+        if is_broken(model.d) and overlaps.step.max() > 50:
             raise RuntimeError("out of luck")
         return {}
 
 
 def fragile(d):
-    if -d in BROKEN:
+    if is_broken(-d):
         raise KeyError("no such d")
     return attrs.evolve(build(d), observers=[Fragile()])
 
 
 @pytest.fixture
-def broken():
-    yield BROKEN
-    BROKEN.clear()
+def broken(monkeypatch):
+    return lambda *ds: monkeypatch.setenv("BROKEN", " ".join(map(str, ds)))
 
 
 def test_failed_cells_are_reported_and_retried(out, broken, short_tasks, tiny_slices):
     grid = {"d": [10, 20, 30]}
     whole = sweep(fragile, grid, replicas=2, seed=0)
-    broken.update([10, -30])
+    broken(10, -30)
     with pytest.warns(SpikesimWarning, match="2 of 3 cells failed") as caught:
         ds = again(out, grid, fragile, replicas=2, seed=0)
     assert len(caught) == 1
@@ -134,14 +136,14 @@ def test_failed_cells_are_reported_and_retried(out, broken, short_tasks, tiny_sl
     assert "no such d" in ds.error.sel(d=30).item()
     assert_is_the_run(ds.sel(d=20), fragile(20))
     xr.testing.assert_identical(load(out), ds)
-    broken.clear()
+    broken()
     xr.testing.assert_identical(again(out, grid, fragile, replicas=2), whole)
 
 
 @pytest.mark.parametrize("fault", [10, -10])
 def test_a_failure_keeps_the_replicas_that_were_stored(out, broken, fault):
     first = again(out, {"d": [10, 20]}, fragile, replicas=2, seed=0)
-    broken.add(fault)
+    broken(fault)
     with pytest.warns(SpikesimWarning, match="1 of 2 cells failed"):
         again(out, {"d": [10, 20]}, fragile, replicas=3)
     assert load(out).status.sel(d=10).values.tolist() == ["completed", "completed", "failed"]
@@ -149,7 +151,7 @@ def test_a_failure_keeps_the_replicas_that_were_stored(out, broken, fault):
 
 
 def test_a_failed_cell_may_be_mended(out, broken, short_tasks, tiny_slices):
-    broken.add(10)
+    broken(10)
     with pytest.warns(SpikesimWarning, match="failed"):
         again(out, {"d": [10]}, fragile, seed=0)
     assert_is_the_run(again(out, {"d": [10]}).sel(d=10), build(10))

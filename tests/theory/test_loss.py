@@ -226,12 +226,15 @@ def test_shapes_nan_and_rounding_beyond_the_rim(activation):
         theory.population_loss(model, 0.9, 0.9)
 
 
-def test_a_function_that_changes_is_integrated_again():
+def test_a_function_is_integrated_again_for_other_captured_values():
     scale = [1.0]
-    model = Model(Activation("scaled", lambda x: scale[0] * math.tanh(x)), 10)
-    before = theory.population_loss(model, 0.3)
-    scale[0] = 2.0
-    assert theory.population_loss(model, 0.3) == pytest.approx(4 * before, rel=1e-9)
+
+    def loss():
+        model = Model(Activation("scaled", lambda x: scale[0] * math.tanh(x)), 10)
+        return theory.population_loss(model, 0.3)
+
+    before, scale[0] = loss(), 2.0
+    assert loss() == pytest.approx(4 * before, rel=1e-9)
 
 
 @pytest.mark.parametrize(

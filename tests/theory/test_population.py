@@ -76,7 +76,7 @@ def students(model, count, scale=0.5):
 
 
 def records(model, weights, readout, bias):
-    rank = problem_of(model).features.rank
+    rank = problem_of(model).distribution.rank
     arrays = {"overlap": weights[..., :rank], "gram": weights @ weights.mT}
     arrays |= {"spike_overlap": weights @ model.spikes.T, "bias": bias}
     return Records(0, **arrays | ({"readout": readout} if isinstance(model, Network) else {}))

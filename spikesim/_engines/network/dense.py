@@ -65,7 +65,7 @@ def measure_set(work: Workspace, held_out: bool) -> None:
             if work.chunk.labelled:
                 loss += work.chunk.losses[number]
                 margin = work.chunk.outputs[number] * work.chunk.labels[number]
-                right += work.row.credit_for_zero if margin == 0 else float(margin > 0)
+                right += work.row.credit_for_zero if margin == 0 else 1.0 * (margin > 0)
             else:
                 error = sample(work, work.chunk.size + number)
                 add_multiple(wide(0.0), error, -1.0, sample(work, number), work.neurons.length)

@@ -19,16 +19,15 @@ from ..._training import drawing
 from ..._training.experiment import Experiment
 from ..._training.optimizers import method_of
 from ..compiled import CompiledEngine, step_sizes
-from ..engine import Start
+from ..engine import CHUNK, Start
+from ..short_vectors import short_vectors
 from ..tracker import LIVE, Tracker
-from . import CHUNK, dense, descent, gradient, measuring, reduced, short_vectors, vectors
+from . import dense, descent, gradient, measuring, reduced, vectors
 from . import workspace as records
 from .loop import advance, run_until
 from .workspace import REPLICAS_AT_ONCE, Workspace, in_lanes
 
-CACHE_BYTES = (
-    10**9
-)  # for all replicas' finite sets. Beyond it, a sample is drawn each time it is met
+CACHE_BYTES = 10**9  # for all finite sets. Beyond it, a sample is drawn each time it is met
 _NARROW_UP_TO = 2  # so few replicas are quicker one after the other than in mostly empty lanes
 _TINY = 64  # numbers in the state. A step is then mostly overhead, which more lanes share
 _HEADLINES = {

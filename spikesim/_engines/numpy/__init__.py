@@ -7,6 +7,7 @@ from ..._model.data import Finite
 from ..._training.experiment import Experiment
 from .. import network
 from ..engine import Allocation, Declaration, Engine
+from ..short_vectors import short_vectors, why_not_short, why_short_is_slower
 
 
 def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
@@ -29,13 +30,13 @@ def _build_dense(experiment: Experiment, setting: Any) -> Engine:
 
 
 def _why_slower(experiment: Experiment) -> str | None:
-    return network.why_short_is_slower(experiment, network.short_vectors(experiment, 2))
+    return why_short_is_slower(experiment, short_vectors(experiment, 2))
 
 
 def _reduced_refusal(experiment: Experiment) -> str | None:
     if not (experiment.rule.own_code and experiment.rule.equivariant):
         return network.REDUCED.refusal(experiment) or "the compiled engine runs it"
-    return network.why_not_short(experiment, network.short_vectors(experiment, 2))
+    return why_not_short(experiment, short_vectors(experiment, 2))
 
 
 def _build_reduced(experiment: Experiment, setting: Any) -> Engine:

@@ -15,7 +15,7 @@ from ..._spec.errors import SettingError
 from ..._training import drawing
 from ..._training.experiment import Experiment
 from ..engine import Start
-from ..network import short_vectors
+from ..short_vectors import short_vectors
 from .stepping import NumPyEngine, Replica
 
 

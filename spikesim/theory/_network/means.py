@@ -181,7 +181,7 @@ class PairMeans:
         )
         square = self._residual_square(tilted, self.own * state.readout)[0]
         found = np.empty((width, width))
-        found[rows, columns] = (mass * (square + noise_std(self.problem) ** 2)).sum(-1)
+        found[rows, columns] = (mass * (square + noise_std(self.problem.distribution) ** 2)).sum(-1)
         found[columns, rows] = found[rows, columns]
         return self.factor**2 * np.outer(state.readout, state.readout) * found
 
@@ -290,7 +290,7 @@ class SampleMeans:
         self.problem, self.sets, self.axes = problem, len(seeds), axes
         # Under a quadratic loss the noise's part is known, and is left out of the labels.
         self.quadratic = _QUADRATIC.get(_loss_kind(problem))
-        noisy = bool(noise_std(problem)) and not self.quadratic
+        noisy = bool(noise_std(problem.distribution)) and not self.quadratic
         fields = axes + problem.student.width
         sets = zip(*(_points(fields + noisy, count, seed) for seed in seeds), strict=True)
         normals, self.weights = (np.concatenate(part, -1) for part in sets)
@@ -334,7 +334,7 @@ class SampleMeans:
         weighted = slopes * (outer * weights)
         on_weights = weighted @ self.features.T, weighted @ outside.T
         gradient = State(*on_weights, values @ (outer * weights), weighted.sum(1))
-        noise = self.quadratic[0] * noise_std(problem) if self.quadratic else 0
+        noise = self.quadratic[0] * noise_std(problem.distribution) if self.quadratic else 0
         return gradient, slopes * ((outer**2 + noise**2) * weights) @ slopes.T
 
     def _loadings(self, state: State) -> Reals:
@@ -371,7 +371,7 @@ def scores(problem: Problem, states: State, accuracy: bool = False) -> dict[str,
     if not problem.objective.loss:
         loss += problem.d + problem.distribution.lam.sum()
     elif _loss_kind(problem) == "square_loss":
-        loss += noise_std(problem) ** 2
+        loss += noise_std(problem.distribution) ** 2
     more = {"accuracy": chance, "accuracy_error": chance_error} if accuracy else {}
     return {"loss": loss, "loss_error": error} | more
 

@@ -223,7 +223,7 @@ class _Runs:
 
     def given(self) -> dict[str, Any] | None:
         optimizer = self.question.optimizer
-        return optimizer and self._with_steps(rule_of(optimizer, self.model.d).sizes)
+        return optimizer and self._with_steps(rule_of(optimizer, self.model).sizes)
 
     def _with_steps(self, sizes: Pieces) -> dict[str, Any]:
         """The flow with the drift of these step sizes."""

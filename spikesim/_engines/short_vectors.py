@@ -1,0 +1,43 @@
+"""What a run on short vectors holds, and when it cannot be had or does not pay."""
+
+from typing import NamedTuple
+
+from .._model.problem import changed_law
+from .._training.experiment import Experiment
+from .._training.optimizers import method_of
+
+_MOST_OPENED = 2**13  # axes in one step, whose cost grows as their square
+
+
+class ShortVectors(NamedTuple):
+    held: int  # vectors that it keeps from step to step
+    keeps_samples: bool  # each sample of a batch opens an axis. If not, each neuron does
+    compressed: int  # the axes in use after compressing
+    capacity: int
+
+
+def short_vectors(experiment: Experiment, for_each_neuron: int = 0) -> ShortVectors:
+    """For the compiled kernel, or for an optimizer that holds this many vectors for a neuron."""
+    rule, width = experiment.rule, experiment.problem.student.width
+    held = width * (for_each_neuron or 1 + method_of(rule))
+    keeps_samples = for_each_neuron > 0 or rule.repeats > 1 or rule.batch <= 2 * width
+    opened = rule.batch if keeps_samples else width
+    return ShortVectors(held, keeps_samples, *experiment.space.budget(held, opened))
+
+
+def why_not_short(experiment: Experiment, short: ShortVectors) -> str | None:
+    """Why the vectors must be whole, the optimizer apart."""
+    if data := experiment.problem.distribution.data:
+        return f"a {type(data).__name__} set's samples are met again"
+    if reason := changed_law(experiment.model) or experiment.why_vectors():
+        return reason
+    if short.keeps_samples and min(experiment.rule.batch, experiment.problem.d) > _MOST_OPENED:
+        return f"it would have to keep every sample of a batch, and can keep {_MOST_OPENED:,}"
+    return None
+
+
+def why_short_is_slower(experiment: Experiment, short: ShortVectors) -> str | None:
+    """With all d axes in use, lanes of replicas only crowd a wide network out of the cache."""
+    if short.held >= 64 and short.capacity >= experiment.problem.d:
+        return "with so many neurons for this d, whole vectors are quicker"
+    return None
