@@ -3,6 +3,9 @@ from . import plot as plot
 from . import theory as theory
 from ._engines.diffusion import Diffusion as Diffusion
 from ._model.activation import Activation as Activation
+from ._model.classes import Clusters as Clusters
+from ._model.spectra import PowerLaw as PowerLaw
+from ._model.spectra import Spectrum as Spectrum
 from ._model.data import Finite as Finite
 from ._model.data import Table as Table
 from ._model.losses import Loss as Loss

@@ -57,17 +57,10 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def _value_from(flag: str, text: str | None, *classes: type) -> Any:
     """A literal, or one of the classes written as `name:key=value`."""
-    from .._spec.checks import one_of
-    from .._spec.notation import bind, parse, parse_value
-    from .._spec.part import registered_name
+    from .._spec.notation import parse_value, value_from
 
     value = text and parse_value(text)
-    if not isinstance(value, str):
-        return value
-    name, values = parse(value)
-    known = {registered_name(cls): cls for cls in classes}
-    cls = known[one_of(f"a name in {flag}", name, *known)]
-    return cls(**bind(name, cls, values))
+    return value_from(flag, value, *classes) if isinstance(value, str) else value
 
 
 def _joined(values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
@@ -87,6 +80,9 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
     add("--lam", type=_numbers, help="spike strength (default 0), or several as [3,2]")
     add("--eta", type=_numbers, help="overlap of the spike with the target, or [[0.7,0],[0,0.7]]")
     add("--basis", metavar="NAME", help="random (default), or axes: a sparse problem for adam")
+    add("--spectrum", metavar="PART", help="power_law:alpha=1.2,beta=0.7 or spectrum:variances=...")
+    add("--clusters", metavar="PART", help="such as clusters:means=[[1],[-1]],labels=[1,-1]")
+    add("--outputs", type=number, help="the number of a network's outputs, for as many classes")
     add("--noise", metavar="STD", help="label noise: a number, or student_noise:std=1,dof=5")
     add("--teacher", metavar="NAME", help="the labels' activation (default: the student's)")
     add("--loss", metavar="NAME", help="square (default), or such as huber:threshold=1")
@@ -102,7 +98,7 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
         "--model",
         metavar="PART",
         help="model (the single neuron), network:readout=1,bias_std=0.1, autoencoder or a "
-        "plugin's. By default a network if there is --width, --rank or --data",
+        "plugin's. By default a network if a flag is one that only a network has",
     )
 
 
@@ -113,7 +109,7 @@ def model_from(arguments: argparse.Namespace) -> Any:
     from .._spec.notation import parse
 
     flags = given(arguments, "activation", "d", "lam", "eta", "basis", "teacher", "loss")
-    flags |= given(arguments, "width", "data")
+    flags |= given(arguments, "width", "data", "spectrum", "clusters", "outputs")
     if arguments.noise is not None:
         flags["noise"] = _value_from("--noise", arguments.noise, StudentNoise)
     name, values = parse(arguments.model or "model")
@@ -122,7 +118,7 @@ def model_from(arguments: argparse.Namespace) -> Any:
     values = _joined(values, flags)
     if not values.keys() & {"d", "data"}:
         raise SettingError("give -d, the dimension of the features")
-    if not arguments.model and given(arguments, "width", "rank", "data"):
+    if not arguments.model and given(arguments, "width", "rank", "data", "clusters", "outputs"):
         return Network(**values)
     return build_part("model", name, values)
 
@@ -198,13 +194,13 @@ def _earlier_stage(arguments: argparse.Namespace, model: Any, start: str) -> "Si
     own = parser.parse_args(shlex.split(arguments.source))
     kind, settings = parse(own.model or "")
     shared = {"d": model.d, "activation": arguments.activation}
-    shared["basis"] = getattr(model, "basis", None)
+    shared |= {name: getattr(model, name, None) for name in ("basis", "spectrum")}
     if "width" in attrs.fields_dict(type(model)):
         shared["width"] = model.width
         if kind != "autoencoder" and not (own.teacher or "").startswith("teacher:"):
             shared["rank"] = getattr(getattr(model, "teacher", None), "rank", None)
     if start == "pretrained":
-        shared |= {"lam": model.lam, "eta": model.eta}
+        shared |= {name: getattr(model, name, None) for name in ("lam", "eta", "clusters")}
     for name, value in shared.items():
         if getattr(own, name) is None and name not in settings:
             setattr(own, name, value)

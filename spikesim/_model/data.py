@@ -160,6 +160,11 @@ class Table:
     def test_labels(self) -> Reals | None:
         return self._test.labels
 
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The names of labels that were text. Each such label is held as its place among them."""
+        return None
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Table) and self._digest == other._digest
 

@@ -1,7 +1,9 @@
 """How a sample and its label are drawn."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -9,10 +11,13 @@ import numpy as np
 from .._spec.arrays import Reals
 from .._spec.checks import real_array
 from .._spec.errors import SettingError
-from .._spec.limits import MAX_RANK
-from .data import Finite, Table, has_signs, set_size
-from .space import semidefinite_root
-from .teacher import StudentNoise, Teacher, gives_signs, with_noise
+from .._spec.limits import MAX_RANK, MAX_SPIKES
+from .._spec.display import brief
+from .classes import Classes, Clusters, Mixture
+from .spectra import Blocks
+from .data import Finite, Table, has_signs, rows_of, set_size
+from .space import BlockSpace, Space, semidefinite_root, widened
+from .teacher import StudentNoise, Teacher, gives_signs, noise_std, with_noise
 
 
 def stretch(lam: Any) -> Any:
@@ -20,11 +25,21 @@ def stretch(lam: Any) -> Any:
     return lam / ((1 + lam) ** 0.5 + 1) if np.ndim(lam) else lam / (math.sqrt(1 + lam) + 1)
 
 
+class Sample(NamedTuple):
+    """Of any number of samples, over their leading axes."""
+
+    features: Reals
+    latents: Reals  # the coordinates on the frame
+    cluster: Any  # its number, or None
+
+
 @attrs.frozen(eq=False)
 class Distribution:
-    """Features a ~ N(0, I + Σₛ λₛvₛvₛᵀ), with labels from the frame's first `rank` axes.
+    """Features a ~ N(0, D + Σₛ λₛvₛvₛᵀ), with labels from the frame's first `rank` axes.
 
-    A table takes the place of both, and has no frame. Features without labels have no teacher.
+    D is the identity, or constant on each of the `blocks`. Each of the `clusters` scales and shifts
+    that Gaussian, and may have a label in place of the teacher's. A table takes the place of all
+    this, and has no frame.
     """
 
     rank: int
@@ -35,19 +50,45 @@ class Distribution:
     data: Finite | Table | None = None  # unless every sample is fresh
     own_features: bool = False  # a subclass draws them in its own way
     own_labels: bool = False
+    blocks: Blocks | None = None
+    clusters: Mixture | None = None
+    classes: Classes | None = None  # if the student sees the labels as such
 
     @classmethod
     def of_table(cls, table: Table) -> "Distribution":
         return cls(0, np.zeros(0), np.zeros((0, 0)), data=table)
 
     @classmethod
-    def spiked(cls, lam: Any, eta: Any, rank: int | None, **rest: Any) -> "Distribution":
-        """From a model's settings. Without a teacher, `rank` is None and comes from `eta`."""
-        return cls(*_spikes(lam, eta, rank), **rest)
+    def spiked(
+        cls, lam: Any, eta: Any, rank: int | None, clusters: Clusters | None = None, **rest: Any
+    ) -> "Distribution":
+        """From a model's settings. Without labels, `rank` is None and comes from the others."""
+        mixture = clusters and Mixture.of(clusters)
+        columns = mixture.means.shape[1] if mixture else 0
+        if mixture and rank is None and eta is None and not np.any(lam):
+            lam = np.zeros(min(columns, MAX_SPIKES))  # so that the means are the goals
+        rank, strengths, spikes = _spikes(lam, eta, rank)
+        if rest.get("blocks"):
+            spikes = spikes @ spike_order(rank, spikes).T
+        return cls(rank, strengths, spikes, clusters=mixture, **rest).on_frame(columns)
+
+    def on_frame(self, axes: int) -> "Distribution":
+        """The same, in a frame of at least that many axes."""
+        axes = max(axes, self.frame_axes)
+        clusters = self.clusters and self.clusters.on_frame(axes)
+        return attrs.evolve(self, spikes=widened(self.spikes, axes), clusters=clusters)
 
     @property
     def frame_axes(self) -> int:
         return self.spikes.shape[1]
+
+    @functools.cached_property
+    def _block_space(self) -> BlockSpace:
+        assert self.blocks
+        return BlockSpace.of(self.blocks.sizes, self.blocks.directions(self.frame_axes))
+
+    def space(self, d: int, frame: Reals | None = None) -> Space:
+        return self._block_space if self.blocks else Space(d, self.frame_axes, False, frame)
 
     @property
     def table(self) -> Table | None:
@@ -59,36 +100,122 @@ class Distribution:
 
     @property
     def is_gaussian(self) -> bool:
-        """Whether the features are known to be those of `stretched`."""
+        """Whether the features are known to be those of `shaped`."""
         return not (self.table or self.own_features)
 
     @property
-    def labels_are_signs(self) -> bool:
+    def is_structured(self) -> bool:
+        return bool(self.blocks or self.clusters)
+
+    @property
+    def cluster_labels(self) -> Reals | None:
+        labels = self.clusters.labels if self.clusters else None
+        return None if labels is None else self.encoded(labels)
+
+    @property
+    def labelled(self) -> bool:
+        if self.table:
+            return self.table.train_labels is not None
+        return bool(self.teacher) or self.cluster_labels is not None
+
+    @property
+    def labels_are_classes(self) -> bool:
+        """Whether accuracy has a meaning. Labels of −1 and +1 are classes too."""
+        if self.classes:
+            return True
         if self.table:
             return has_signs(self.table)
+        if (labels := self.cluster_labels) is not None:
+            return bool((np.abs(labels) == 1).all()) and not noise_std(self)
         return bool(self.teacher and not self.own_labels and gives_signs(self.teacher, self.noise))
 
+    def encoded(self, labels: Any) -> Any:
+        """A table's or the clusters' labels, as the student sees them."""
+        return self.classes.encoded(labels) if self.classes and labels is not None else labels
+
+    @functools.cached_property
+    def table_sets(self) -> dict[str, tuple[Reals, Any]]:
+        """The features and encoded labels of "train" and "test"."""
+        assert self.table
+        both = zip(("train", "test"), rows_of(self.table), strict=True)
+        return {name: (rows.features, self.encoded(rows.labels)) for name, rows in both}
+
     def covariance(self) -> Reals:
-        """Within the frame."""
-        return np.eye(self.frame_axes) + self.spikes.T * self.lam @ self.spikes
+        """Of the Gaussian, within the frame."""
+        spiked = self.spikes.T * self.lam @ self.spikes
+        if not self.blocks:
+            return np.eye(self.frame_axes) + spiked
+        space = self._block_space
+        assert space.frame is not None
+        return space.frame * self.variances(space, space.named_axes) @ space.frame.T + spiked
 
-    def samples(self, rng: np.random.Generator, normals: Reals) -> tuple[Reals, Any]:
+    def variances(self, space: Space, length: int) -> Reals:
+        """The diagonal of D, over the coordinates of a vector."""
+        return space.by_coordinate(self.blocks.variances if self.blocks else np.ones(1), length)
+
+    @property
+    def extra_normals(self) -> int:
+        """That a sample needs beside its vector: for each spike on a spectrum, and its cluster."""
+        return len(self.lam) * bool(self.blocks) + bool(self.clusters)
+
+    def shaped(self, normals: Reals, extras: Reals, space: Space) -> Sample:
+        """The samples that standard normal vectors become. It overwrites those."""
+        rows, cluster = normals, None
+        if self.blocks:
+            rows *= np.sqrt(self.variances(space, rows.shape[-1]))
+            pushes = extras[..., : len(self.lam), None] * np.sqrt(self.lam)[:, None]
+            _add_in_frame(rows, (pushes * self.spikes).sum(-2), space)
+        else:
+            self._scaled(rows, stretch(self.lam), space.frame)
+        if mixture := self.clusters:
+            cluster = np.searchsorted(mixture.thresholds(), extras[..., -1])
+            rows *= mixture.scales[cluster][..., None]
+            _add_in_frame(rows, mixture.means[cluster], space)
+        return Sample(rows, _in_frame(rows, space), cluster)
+
+    def clean_labels(self, latents: Reals, cluster: Any = None) -> Any:
+        """Without their noise, or None if there are none."""
+        if (labels := self.cluster_labels) is not None:
+            return labels[cluster]
+        fields = latents[..., : self.rank]
+        return fields.argmax(-1) + 0.0 if self.classes else self.teacher and self.teacher(fields)
+
+    def samples(self, rng: np.random.Generator, normals: Reals, space: Space) -> tuple[Reals, Any]:
         """The features and labels that rows of standard normals become."""
-        features = self.stretched(normals)
-        return features, self.labels(rng, features) if self.teacher else None
+        sample = self.shaped(normals, rng.standard_normal((len(normals), self.extra_normals)), space)
+        clean = self.clean_labels(sample.latents, sample.cluster)
+        return sample.features, None if clean is None else with_noise(rng, clean, self.noise)
 
-    def labels(self, rng: np.random.Generator, in_frame: Reals) -> Reals:
-        """For features whose first coordinates are those on the frame."""
-        assert self.teacher
-        return with_noise(rng, self.teacher(in_frame[..., : self.rank]), self.noise)
+    def inverse_covariance(self, space: Space, length: int) -> tuple[Reals, Reals]:
+        """By Woodbury's formula: scale x, and subtract its frame coordinates times these rows.
 
-    def stretched(self, normals: Reals, frame: Reals | None = None) -> Reals:
-        """Turn rows of standard normals into features, in place."""
-        return self._scaled(normals, stretch(self.lam), frame)
+        The covariance is the whole mixture's. The rows are over the named axes.
+        """
+        variances, low_rank = self.variances(space, length), self.spikes.T * self.lam @ self.spikes
+        if mixture := self.clusters:
+            square, centred = mixture.weights @ mixture.scales**2, mixture.means - mixture.weights @ mixture.means
+            variances = square * variances
+            low_rank = square * low_rank + centred.T * mixture.weights @ centred
+        scales = 1 / np.where(variances > 0, variances, np.inf)
+        frame = np.eye(space.frame_axes) if space.frame is None else space.frame
+        frame = frame[: len(low_rank)]
+        scaled = frame * scales[: frame.shape[1]]
+        inner = np.eye(len(frame)) + low_rank @ scaled @ frame.T
+        return scales, np.linalg.solve(inner, low_rank) @ scaled
 
-    def preconditioned(self, gradient: Reals, frame: Reals | None = None) -> Reals:
-        """Multiply rows by the inverse covariance, in place."""
-        return self._scaled(gradient, -self.lam / (1 + self.lam), frame)
+    def preconditioner(self, space: Space, length: int) -> Callable[[Reals], Reals]:
+        """It multiplies rows of this length by the inverse covariance, in place."""
+        if not self.is_structured:
+            return lambda rows: self._scaled(rows, -self.lam / (1 + self.lam), space.frame)
+        scales, corrections = self.inverse_covariance(space, length)
+
+        def multiply(rows: Reals) -> Reals:
+            rows *= scales
+            inside = _in_frame(rows, space)[..., : len(corrections), None]
+            rows[..., : corrections.shape[1]] -= (inside * corrections).sum(-2)
+            return rows
+
+        return multiply
 
     def _scaled(self, rows: Reals, factors: Reals, frame: Reals | None) -> Reals:
         """Without a `frame`, its axes are the first coordinates."""
@@ -100,11 +227,39 @@ class Distribution:
         return rows
 
 
+def _in_frame(rows: Reals, space: Space) -> Reals:
+    if space.frame is None:
+        return rows[..., : space.frame_axes]
+    return np.einsum("...a,fa->...f", rows[..., : space.frame.shape[1]], space.frame)
+
+
+def _add_in_frame(rows: Reals, coordinates: Reals, space: Space) -> None:
+    if space.frame is not None:
+        coordinates = np.einsum("...f,fa->...a", coordinates, space.frame[: coordinates.shape[-1]])
+    rows[..., : coordinates.shape[-1]] += coordinates
+
+
+def spike_order(rank: int, spikes: Reals) -> Reals:
+    """A rotation of the frame beyond `rank`, after which each spike in turn adds the next axis.
+
+    Stages with different spikes share their axes in that order.
+    """
+    rotation, added = np.eye(spikes.shape[1]), []
+    for outside in spikes[:, rank:]:
+        for earlier in 2 * added:
+            outside = outside - (outside @ earlier) * earlier
+        if (length := np.linalg.norm(outside)) > 1e-9:
+            added.append(outside / length)
+    if added and len(added) == len(rotation) - rank:
+        rotation[rank:, rank:] = added
+    return rotation
+
+
 def _spikes(lam: Any, eta: Any, rank: int | None) -> tuple[int, Reals, Reals]:
     """The rank, the spikes' strengths, and their coordinates."""
     strengths = np.atleast_1d(real_array("lam", lam, 0))
-    if strengths.ndim > 1 or not 0 < len(strengths) <= MAX_RANK:
-        raise SettingError(f"lam must be a number or a list of 1 to {MAX_RANK}, not {lam!r}")
+    if strengths.ndim > 1 or not 0 < len(strengths) <= MAX_SPIKES:
+        raise SettingError(f"lam must be a number or a list of 1 to {MAX_SPIKES}, not {brief(lam)}")
     if eta is None and rank is None:
         return len(strengths), strengths, np.eye(len(strengths))
     if eta is None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from .._spec.arrays import Reals
+from .space import Space
 
 
 class Array(NamedTuple):
@@ -31,17 +32,22 @@ def _kept_first(arrays: Iterable[Array]) -> tuple[Array, ...]:
 class Layout:
     """A record is one row of numbers: these arrays, flattened, with the kept ones first.
 
-    The first array is the headline, a number. `view(step=..., **arrays)` is what observers get.
+    The first array is a number that is known at every step. `view(step=..., **arrays)` is what observers get.
     """
 
     arrays: tuple[Array, ...] = attrs.field(converter=_kept_first)
     view: Callable[..., Any]
     weights_shape: tuple[int, ...]  # as users' parts see them
     ignores_sign: bool = False  # of the headline, which is as good when it is negative
+    sampled_headline: str = ""  # takes the first array's place, and is known only at the records
+
+    @property
+    def first(self) -> str:
+        return self.arrays[0].name
 
     @property
     def headline(self) -> str:
-        return self.arrays[0].name
+        return self.sampled_headline or self.first
 
     @property
     def kept(self) -> list[Array]:
@@ -82,6 +88,16 @@ class Recording(NamedTuple):
     on_sphere: bool
     wanted: Mapping[str, bool]  # the optional arrays that are needed, and whether to keep each
     older_format: bool = False  # the run began in format 1 or 2, and keeps its headline
+    space: Space | None = None  # if "block_gram" is wanted
+
+
+def block_arrays(width: int, recording: Recording) -> list[Array]:
+    """The weights up to a rotation of each block, from which their loss under any law follows."""
+    if "block_gram" not in recording.wanted or not (space := recording.space):
+        return []
+    named = {"neuron": width, "named_axis": space.named_axes}
+    grams = {"block": len(space.edges) - 1, "neuron": width, "other_neuron": width}
+    return [Array("named", "", named, kept=False), Array("block_gram", "", grams, kept=False)]
 
 
 @functools.singledispatch

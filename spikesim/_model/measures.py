@@ -16,14 +16,14 @@ _BACKGROUNDS = 16  # pairs of values of the other directions
 DEPENDENT = 1e-13  # a unit neuron whose squared distance from the others' span is less adds nothing
 
 
-def alignment(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
-    """For each goal the best cosine with any neuron, and then the least of those.
+def best_cosines(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
+    """For each goal, the best cosine with any neuron. The least of those is the alignment.
 
     The last axes are the neuron and the goal. A cosine is taken times its entry of `signs`, or in
     absolute value where that is 0.
     """
     cosine = overlap / np.where(norm > 0, norm, np.inf)[..., None]
-    return np.where(signs == 0, np.abs(cosine), signs * cosine).max(-2).min(-1).clip(-1, 1)
+    return np.where(signs == 0, np.abs(cosine), signs * cosine).max(-2).clip(-1, 1)
 
 
 def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
@@ -42,7 +42,7 @@ def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
 def headline_name(problem: Problem) -> str:
     """For Gaussian features. Any rotation of quadratic neurons fits as well as they do."""
     teacher = problem.distribution.teacher
-    if not teacher or teacher.rank == 1:
+    if not teacher or teacher.rank == 1 or problem.distribution.classes:
         return "alignment"
     is_committee = teacher.readout is not None
     if is_committee and not any(map(_is_quadratic, (teacher.link, problem.student.activation))):
@@ -64,10 +64,12 @@ def counted_signs(problem: Problem, trains_readout: bool, trains_bias: bool) -> 
     counts then.
     """
     distribution, student = problem.distribution, problem.student
-    if not distribution.teacher:  # an autoencoder, whose goals are the spikes
+    if not problem.objective.labelled:  # an autoencoder, whose goals are the spikes
         return np.zeros((student.width, len(distribution.lam)))
-    bias = np.array(student.bias)[:, None] * (not trains_bias)
-    signs = np.zeros((student.width, distribution.rank))
+    if distribution.classes or not distribution.teacher:
+        return np.zeros((student.width, distribution.rank))
+    biases, kinds = np.unique(np.array(student.bias) * (not trains_bias), return_inverse=True)
+    bias, signs = biases[:, None], np.zeros((len(biases), distribution.rank))
     deviations = np.sqrt(distribution.covariance().diagonal())
     with np.errstate(all="ignore"):
         for direction in range(distribution.rank):
@@ -77,7 +79,7 @@ def counted_signs(problem: Problem, trains_readout: bool, trains_bias: bool) -> 
             signs[:, direction] = _sign_of_covariance(outputs[1], labels[1])
             if trains_readout:
                 signs[:, direction] *= _sign_of_covariance(outputs[0], labels[0])
-    return signs
+    return signs[kinds]
 
 
 def _labels_along(problem: Problem, direction: int, fields: Reals) -> Reals:

@@ -12,9 +12,14 @@ from .._spec.arrays import Reals
 from .._spec.checks import checked, nested_numbers, numbers_for, one_of, real, whole
 from .._spec.description import label
 from .._spec.errors import SettingError
-from .._spec.limits import MAX_D, MAX_WIDTH
+from .._spec.limits import MAX_CLASSES, MAX_D, MAX_WIDTH
 from .._spec.part import built_in
 from .activation import Activation, as_activation
+from .classes import CROSS_ENTROPY, Classes, Clusters, as_clusters
+from .spectra import as_spectrum
+from .layout import block_arrays
+from .objective import Classification
+from .problem import refuse_own_frame, structure_coordinates, whole_frame
 from .data import Finite, Table, as_data, has_signs
 from .distribution import Distribution
 from .layout import Array, Layout, Recording, coordinates_of, layout_of
@@ -32,7 +37,7 @@ from .problem import (
     refuse_unused_methods,
     replaced_members,
 )
-from .teacher import StudentNoise, Teacher, as_noise, as_teacher, check_labels, noise_dof, noise_std
+from .teacher import StudentNoise, Teacher, as_noise, as_teacher, check_labels, noise_dof, noise_std, ranks_alike
 
 _CHEAP_SPAN = 16  # neurons. Finding the span of more costs as much as many steps
 Numbers = float | Sequence[float]
@@ -42,8 +47,16 @@ def _activation(value: Activation | str) -> Activation:
     return as_activation("activation", value)
 
 
+def _unlabelled(clusters: Clusters) -> Clusters:
+    return attrs.evolve(clusters, labels=None)
+
+
+def _loss(name: str, value: Any) -> Any:
+    return CROSS_ENTROPY if isinstance(value, str) and value == CROSS_ENTROPY else as_loss(name, value)
+
+
 @attrs.frozen
-class _Layer(BaseModel):
+class Layer(BaseModel):
     """What the two share: the first layer, and the features that it sees."""
 
     activation: Activation = attrs.field(converter=_activation)
@@ -54,6 +67,8 @@ class _Layer(BaseModel):
         nested_numbers, -1, 1, default=None, kw_only=True
     )
     data: Finite | Table | None = checked(as_data, default=None, kw_only=True)
+    spectrum: Any = checked(as_spectrum, default=None, kw_only=True)
+    clusters: Clusters | None = checked(as_clusters, default=None, kw_only=True)
     basis: str = checked(one_of, *BASES, default="random", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -64,9 +79,13 @@ class _Layer(BaseModel):
             raise SettingError("give d, the dimension of the features")
         if (axes := self._problem.distribution.frame_axes) > self.d:
             raise SettingError(
-                f"the teacher's directions and the spikes span {axes} dimensions, so d must be at "
+                f"the directions, the spikes and any means span {axes} dimensions, so d must be at "
                 f"least that, not {self.d}"
             )
+        if self.spectrum:
+            refuse_own_frame(self)
+        if self._problem.distribution.cluster_labels is not None and (reason := changed_law(self)):
+            raise SettingError(f"{reason}, which labelled clusters would not use: leave out one")
         if self.data and "sample" in replaced_members(self):
             raise SettingError(f"{type(self).__name__} draws its own batches: leave out `data`")
 
@@ -75,7 +94,7 @@ class _Layer(BaseModel):
         if self.d not in (None, columns):
             raise SettingError(f"the table has {columns} columns, so d is {columns}, not {self.d}")
         object.__setattr__(self, "d", columns)
-        for name in "lam", "eta", "teacher", "noise":
+        for name in "lam", "eta", "teacher", "noise", "spectrum", "clusters":
             if getattr(self, name, None) not in (None, 0.0):
                 raise SettingError(f"a Table brings its own features and labels: leave out {name}")
         if reason := changed_law(self):
@@ -92,12 +111,18 @@ class _Layer(BaseModel):
         if isinstance(self.data, Table):
             return Distribution.of_table(self.data)
         rest = {"teacher": teacher, "noise": noise, "data": self.data} | own_draws(self)
-        return Distribution.spiked(self.lam, self.eta, teacher.rank if teacher else None, **rest)
+        rest["blocks"] = self.spectrum and self.spectrum.blocks(self.d)
+        rank = teacher.rank if teacher else None
+        if self.clusters and self.clusters.labels and isinstance(self, LabelledModel):
+            rank = len(self.clusters.means[0])
+        elif self.clusters:
+            return Distribution.spiked(self.lam, self.eta, rank, _unlabelled(self.clusters), **rest)
+        return Distribution.spiked(self.lam, self.eta, rank, self.clusters, **rest)
 
     @functools.cached_property
     def frame(self) -> Reals:
         """Orthonormal rows of length d: the directions e₁ … e_rank, then what the spikes add."""
-        return np.eye(self._problem.distribution.frame_axes, self.d)
+        return whole_frame(self)
 
     @functools.cached_property
     def spikes(self) -> Reals:
@@ -119,7 +144,7 @@ class _Layer(BaseModel):
 
 @built_in("network")
 @attrs.frozen
-class Network(_Layer, LabelledModel):
+class Network(Layer, LabelledModel):
     """The student Σⱼ readoutⱼ·f(wⱼ·a + biasⱼ), on features a ~ N(0, I + Σₛ λₛvₛvₛᵀ) or your own.
 
     With its defaults it has the law of `Model`. A subclass may replace `features`, `labels`,
@@ -134,8 +159,13 @@ class Network(_Layer, LabelledModel):
         eta: For each spike, a row of its overlaps with the teacher's directions. A single number is
             the overlap with the first.
         noise: The standard deviation of Gaussian label noise, or a `StudentNoise`.
-        loss: A name or a `Loss`.
-        readout: Its starting value, a number or one for each neuron. By default 1/width.
+        spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
+        clusters: `Clusters`, which make the features a mixture. Their labels replace the teacher.
+        loss: A name or a `Loss`. "cross_entropy" takes an output for each class.
+        outputs: How many, on shared neurons. With more than one, the labels are classes: those of a
+            table or of clusters, which set it themselves, or the largest of a teacher's fields. Any
+            loss but the cross-entropy is summed over the outputs, with the target 1 for the class.
+        readout: Its starting value, a number, or one for each neuron (and output). By default 1/width.
         readout_std: The deviation of normal noise that is added to that. If both are left out for
             a `Table` or a classification loss, the readout is normal with the variance 1/width.
         bias: Its starting value, a number or one for each neuron.
@@ -152,58 +182,109 @@ class Network(_Layer, LabelledModel):
 
     teacher: Any = checked(as_teacher, default=None, kw_only=True)
     noise: float | StudentNoise = checked(as_noise, default=0.0, kw_only=True)
-    loss: str | Loss = checked(as_loss, default="square", kw_only=True)
+    loss: str | Loss = checked(_loss, default="square", kw_only=True)
+    outputs: int | None = checked(whole, 1, MAX_CLASSES, default=None, kw_only=True)
     readout: Numbers | None = checked(nested_numbers, default=None, kw_only=True)
     readout_std: float | None = checked(real, 0, default=None, kw_only=True)
     bias: Numbers = checked(nested_numbers, default=0.0, kw_only=True)
     bias_std: float = checked(real, 0, default=0.0, kw_only=True)
 
     def _assemble(self) -> Problem:
-        teacher = None
-        if isinstance(self.data, Table):
-            _check_table_labels(self.loss, self.data)
-        else:
-            teacher = self.teacher or Teacher(self.activation)
-            if not own_draws(self)["own_labels"]:
-                check_labels(self.loss, lambda: teacher, self.noise)
-        objective = Objective(self._student(teacher), loss_of(self.loss))
-        return Problem(self.d, self._distribution(teacher, self.noise), objective)
+        distribution = self._distribution(teacher := self._teacher(), self.noise)
+        if not distribution.labelled:
+            raise SettingError(
+                "a Network needs labels: give Table(features, labels), or use Autoencoder"
+            )
+        classes = self._teachers_classes(teacher) if teacher else self._given_classes(distribution)
+        if classes and noise_std(self):
+            raise SettingError("labels that are classes take no noise: leave out `noise`")
+        if teacher and not classes and not distribution.own_labels:
+            check_labels(self.loss, lambda: teacher, self.noise)
+        outputs = classes.outputs if classes else 1
+        student = self._student(not teacher or bool(classes) or self._needs_signs, outputs)
+        loss = CROSS_ENTROPY if self.loss == CROSS_ENTROPY else loss_of(self.loss)
+        objective = Objective(student, loss)
+        if outputs > 1:
+            objective = Classification(student, loss, -1.0 if self._needs_signs else 0.0)
+        return Problem(self.d, attrs.evolve(distribution, classes=classes), objective)
 
-    def _student(self, teacher: Teacher | None) -> Student:
+    @property
+    def _needs_signs(self) -> bool:
+        return isinstance(self.loss, str) and self.loss in NEED_SIGNS
+
+    @property
+    def _wants_classes(self) -> bool:
+        return self.loss == CROSS_ENTROPY or (self.outputs or 1) > 1
+
+    def _teacher(self) -> Teacher | None:
+        if self.clusters and self.clusters.labels and self.teacher:
+            raise SettingError("these clusters have labels: leave out those, or the teacher")
+        if isinstance(self.data, Table) or (self.clusters and self.clusters.labels):
+            return None
+        if self._wants_classes and not self.teacher:
+            return Teacher("linear", self.outputs or 2)
+        return self.teacher or Teacher(self.activation)
+
+    def _teachers_classes(self, teacher: Teacher) -> Classes | None:
+        if not self._wants_classes:
+            return None
+        if teacher.rank < 2 or self.outputs not in (None, teacher.rank) or not ranks_alike(teacher):
+            raise SettingError(
+                "the class is the largest of the teacher's fields, so it needs a direction for each "
+                f"output: give teacher=Teacher('linear', rank={self.outputs or 2}), or leave it out"
+            )
+        return Classes.of(np.arange(teacher.rank), None, as_signs=False)
+
+    def _given_classes(self, distribution: Distribution) -> Classes | None:
+        """Names are always classes. Numbers are, if the loss or `outputs` says so."""
+        source: Any = distribution.table or distribution.clusters
+        if distribution.table:
+            labels, names = np.append(source.train_labels, source.test_labels), source.classes
+        else:
+            labels, names = source.labels, source.names
+        if not (names or self._wants_classes or self._needs_signs):
+            return None
+        count = len(np.unique(labels))
+        if self._needs_signs and not self._wants_classes and not names and set(labels) <= {-1, 1}:
+            return None
+        as_signs = count == 2 and not self._wants_classes
+        if not 2 <= count <= MAX_CLASSES or (count > max(len(labels) / 2, 10) and distribution.table):
+            raise SettingError(
+                f"the {len(labels):,} labels take {count:,} value(s), so they are no classes. Give "
+                "other labels, or fit numbers with loss='square' and one output."
+            )
+        if self._needs_signs and not (as_signs or self._wants_classes):
+            raise SettingError(
+                f"the {self.loss} loss needs labels that are -1 or +1, or two classes, and these "
+                f"are {count}. Use loss='cross_entropy'."
+            )
+        classes = Classes.of(labels, names, as_signs)
+        if self.outputs not in (None, classes.outputs):
+            raise SettingError(f"there are {count} classes, not {self.outputs}: leave out `outputs`")
+        return classes
+
+    def _student(self, trains_all: bool, outputs: int) -> Student:
         """Only regression on a teacher can do with a fixed readout, all of one sign."""
-        trains_all = teacher is None or (isinstance(self.loss, str) and self.loss in NEED_SIGNS)
-        readout, std = 1 / self.width if self.readout is None else self.readout, self.readout_std
+        readout: Any = 1 / self.width if self.readout is None else self.readout
+        std = self.readout_std
         if trains_all and self.readout is None and std is None:
             readout, std = 0.0, self.width**-0.5
-        return Student(
-            self.activation,
-            numbers_for("readout", readout, self.width, "neuron"),
-            numbers_for("bias", self.bias, self.width, "neuron"),
-            std or 0.0,
-            self.bias_std,
-            has_readout=True,
-            trains_all=trains_all,
-        )
-
-
-def _check_table_labels(loss: str | Loss, table: Table) -> None:
-    if table.train_labels is None:
-        raise SettingError(
-            "a Network needs labels: give Table(features, labels), or use Autoencoder"
-        )
-    if isinstance(loss, str) and loss in NEED_SIGNS and not has_signs(table):
-        values = np.unique(np.append(table.train_labels, table.test_labels))  # type: ignore[arg-type]
-        listed = ", ".join(f"{value:g}" for value in values[:4]) + ", ..." * (len(values) > 4)
-        recoded = "2 * labels - 1" if set(values) <= {0, 1} else "numpy.where(in_class, 1, -1)"
-        raise SettingError(
-            f"the {loss} loss needs labels that are -1 or +1, but the table's labels are {listed}. "
-            f"Give it {recoded}."
-        )
+        if outputs == 1:
+            readout = numbers_for("readout", readout, self.width, "neuron")
+        elif np.shape(readout) in ((), (self.width, outputs)):
+            readout = nested_numbers("readout", np.broadcast_to(readout, (self.width, outputs)))
+        else:
+            raise SettingError(
+                "readout must be a number, or have a row for each neuron and a column for each "
+                f"output, so the shape {self.width, outputs}, not {np.shape(readout)}"
+            )
+        bias = numbers_for("bias", self.bias, self.width, "neuron")
+        return Student(self.activation, readout, bias, std or 0.0, self.bias_std, True, trains_all)
 
 
 @built_in("autoencoder")
 @attrs.frozen
-class Autoencoder(_Layer):
+class Autoencoder(Layer):
     """Tied weights that learn to rebuild the features, with no labels: ℓ = ‖a − Σⱼ wⱼ·f(wⱼ·a)‖².
 
     Linear, of width 1 and under `SphericalSGD`, it is Oja's rule. Its `alignment` is with the
@@ -217,6 +298,8 @@ class Autoencoder(_Layer):
         eta: For each spike, a row of its overlaps with the directions that a later teacher will
             have. Without it, the directions are the spikes themselves.
         data: `Finite(samples)` or a `Table`. By default every sample is fresh.
+        spectrum: As for a `Network`.
+        clusters: As for a `Network`. Their labels are not used.
         basis: As for a `Network`.
     """
 
@@ -236,7 +319,7 @@ class Records:
 
 
 @layout_of.register
-def _layout(model: _Layer, recording: Recording) -> Layout:
+def _layout(model: Layer, recording: Recording) -> Layout:
     problem, wanted = problem_of(model), recording.wanted
     distribution, neuron = problem.distribution, {"neuron": model.width}
     sets = {"train": "training set"} if model.data and wanted.get("train") else {}
@@ -246,25 +329,31 @@ def _layout(model: _Layer, recording: Recording) -> Layout:
     arrays = [] if table else _overlap_arrays(problem, recording)
     for name, meaning in sets.items():
         arrays.append(Array(f"{name}_loss", f"loss on the {meaning}"))
-        if wanted.get(name) and problem.objective.labelled and distribution.labels_are_signs:
+        if wanted.get(name) and problem.objective.labelled and distribution.labels_are_classes:
             arrays.append(Array(f"{name}_accuracy", f"accuracy on the {meaning}"))
     arrays.append(Array("norm", "length of the weights", neuron))
     if problem.student.has_readout:
-        arrays += [Array("readout", "readout", neuron), Array("bias", "bias", neuron)]
+        outputs = {"output": problem.student.outputs} if problem.student.outputs > 1 else {}
+        arrays += [Array("readout", "readout", neuron | outputs), Array("bias", "bias", neuron)]
     if wanted.get("weights"):
         arrays.append(Array("weights", "weights", neuron | {"feature": model.d}))
     if "gram" in wanted:
         pairs = neuron | {"other_neuron": model.width}
         arrays.append(Array("gram", "overlap between neurons", pairs, kept=wanted["gram"]))
-    return Layout(tuple(arrays), Records, (model.width, model.d))
+    arrays += block_arrays(model.width, recording)
+    by_loss = not table and problem.objective.labelled and (distribution.classes or not distribution.teacher)
+    shape = model.width, model.d
+    return Layout(tuple(arrays), Records, shape, sampled_headline="test_loss" if by_loss else "")
 
 
 def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
     """With the headline first."""
     distribution, width = problem.distribution, problem.student.width
-    goal = "teacher's directions" if distribution.teacher else "spikes"
-    arrays = [Array("alignment", f"alignment with the {goal}")]
-    if distribution.teacher and not recording.older_format:
+    labelled = problem.objective.labelled
+    arrays = [Array("alignment", f"alignment with the {'directions' if labelled else 'spikes'}")]
+    if labelled and not recording.older_format:
+        each = {"direction": distribution.rank}
+        arrays.append(Array("direction_alignment", "alignment with the direction", each))
         span = Array("subspace_overlap", "overlap of the neurons' span with the teacher's")
         if headline_name(problem) == span.name:
             arrays.insert(0, span)
@@ -279,11 +368,12 @@ def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
 
 
 @coordinates_of.register
-def _coordinates(model: _Layer) -> dict[str, Any]:
+def _coordinates(model: Layer) -> dict[str, Any]:
     distribution, objective = problem_of(model).distribution, problem_of(model).objective
     lam, overlaps = distribution.lam, distribution.spikes[:, : distribution.rank]
     single = {"lam": len(lam) <= 1, "eta": model.eta is None or overlaps.size == 1}
     apart = ["activation", "d", "width", "noise", "teacher", "loss", "data", "basis"]
+    apart += ["spectrum", "clusters"]
     apart += [name for name in ("readout_std", "bias", "bias_std") if not getattr(model, name, 0)]
     table = distribution.table
     found = {
@@ -299,4 +389,4 @@ def _coordinates(model: _Layer) -> dict[str, Any]:
         "width": model.width,
     }
     training_set = {"training_set": str(table or "finite"), "set_size": distribution.set_size}
-    return found | (training_set if model.data else {})
+    return found | (training_set if model.data else {}) | structure_coordinates(model)

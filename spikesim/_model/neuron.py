@@ -18,6 +18,9 @@ from .distribution import Distribution
 from .layout import Array, Layout, Recording, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
 from .measures import counted_signs
+from .layout import block_arrays
+from .spectra import as_spectrum
+from .problem import refuse_own_frame, structure_coordinates, whole_frame
 from .objective import Objective, OwnObjective, Parameters, Student
 from .problem import (
     BASES,
@@ -63,6 +66,7 @@ class Model(LabelledModel):
         noise: The standard deviation of the Gaussian ε, or a `StudentNoise`.
         teacher: g, by default the same as f.
         loss: A `Loss` or a name, such as "square" for (f − y)², or "correlation" for −y·f.
+        spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
         basis: As for a `Network`. It matters only to an optimizer such as `Adam`.
     """
 
@@ -73,6 +77,7 @@ class Model(LabelledModel):
     noise: float | StudentNoise = checked(as_noise, default=0.0)
     teacher: Activation | None = attrs.field(default=None, converter=_teacher)
     loss: str | Loss = checked(as_loss, default="square")
+    spectrum: Any = checked(as_spectrum, default=None, kw_only=True)
     basis: str = checked(one_of, *BASES, default="random", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -85,6 +90,8 @@ class Model(LabelledModel):
                 f"{type(self).__name__} replaces mean_loss but not gradient, so training would "
                 "ignore it. Define gradient too, or give the model loss=Loss(...)."
             )
+        if self.spectrum:
+            refuse_own_frame(self)
         if self.loss != "square" and not own_draws(self)["own_labels"]:
             check_labels(self.loss, lambda: Teacher(self.teacher or self.activation), self.noise)
 
@@ -93,7 +100,8 @@ class Model(LabelledModel):
         count = 0 if self.eta is None else 1
         spikes = np.array([self.lam])[:count], np.array([etas(self)])[:count]
         teacher = Teacher(self.teacher or self.activation)
-        distribution = Distribution(1, *spikes, teacher, self.noise, **own_draws(self))  # type: ignore[arg-type]
+        rest: dict[str, Any] = own_draws(self) | {"blocks": self.spectrum and self.spectrum.blocks(self.d)}
+        distribution = Distribution(1, *spikes, teacher, self.noise, **rest)
         parts = Student(self.activation), loss_of(self.loss)
         is_own = "gradient" in replaced_members(self)
         return Problem(
@@ -114,11 +122,13 @@ class Model(LabelledModel):
     @functools.cached_property
     def target(self) -> Reals:
         """v₀, the unit vector to recover: m₁ = X·target."""
-        return np.eye(1, self.d)[0]
+        return whole_frame(self)[0]
 
     @functools.cached_property
     def transverse(self) -> Reals:
         """The unit vector ⊥ v₀ in the plane of v₀ and the spike: m₂ = X·transverse."""
+        if self.spectrum:
+            return whole_frame(self)[1]
         axis = np.eye(1, self.d, 1 if abs(self.target[1]) < 0.8 else 0)[0]
         across = axis - (axis @ self.target) * self.target
         return across / np.linalg.norm(across)
@@ -169,6 +179,8 @@ class Overlaps:
     norm: Reals = attrs.field(
         default=attrs.Factory(lambda self: np.ones_like(self.m1), takes_self=True), kw_only=True
     )
+    named: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
+    block_gram: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 _OVERLAPS = (
@@ -182,7 +194,8 @@ _OVERLAPS = (
 def _layout(model: Model, recording: Recording) -> Layout:
     norm = [] if recording.on_sphere else [Array("norm", "length of the weights")]
     weights = [Array("weights", "weights", {"feature": model.d})] * ("weights" in recording.wanted)
-    return Layout((*_OVERLAPS, *norm, *weights), Overlaps, (model.d,), ignores_sign=_is_even(model))
+    arrays = *_OVERLAPS, *norm, *weights, *block_arrays(1, recording)
+    return Layout(arrays, Overlaps, (model.d,), ignores_sign=_is_even(model))
 
 
 def _is_even(model: Model) -> bool:
@@ -192,7 +205,7 @@ def _is_even(model: Model) -> bool:
 
 @coordinates_of.register
 def _coordinates(model: Model) -> dict[str, Any]:
-    apart = "activation", "d", "lam", "eta", "noise", "teacher", "loss", "basis"
+    apart = "activation", "d", "lam", "eta", "noise", "teacher", "loss", "basis", "spectrum"
     return {
         "model": label(model, apart),
         "activation": str(model.activation),
@@ -204,4 +217,4 @@ def _coordinates(model: Model) -> dict[str, Any]:
         "noise": noise_std(model),
         "noise_dof": noise_dof(model, math.nan),
         "target_sign": "ignored" if _is_even(model) else "counts",
-    }
+    } | structure_coordinates(model)

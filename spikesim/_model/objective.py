@@ -10,6 +10,7 @@ from .._spec.arrays import Reals
 from .._spec.errors import SettingError
 from . import probing
 from .activation import Activation
+from .classes import CROSS_ENTROPY
 from .losses import Loss
 
 _FEW_NEURONS = 16  # up to here, numbers are quicker than arrays
@@ -28,7 +29,7 @@ class Student:
     """Σⱼ readoutⱼ·f(wⱼ·a + biasⱼ), with the law of the readout and bias at the start."""
 
     activation: Activation
-    readout: tuple[float, ...] = (1.0,)
+    readout: tuple[Any, ...] = (1.0,)  # with several outputs, a row for each neuron
     bias: tuple[float, ...] = (0.0,)
     readout_std: float = 0.0
     bias_std: float = 0.0
@@ -39,11 +40,15 @@ class Student:
     def width(self) -> int:
         return len(self.readout)
 
+    @property
+    def outputs(self) -> int:
+        return np.size(self.readout[0])
+
     def draw_readout_and_bias(self, rng: np.random.Generator) -> tuple[Reals, Reals]:
         readout, bias = np.array(self.readout), np.array(self.bias)
         for values, std in (readout, self.readout_std), (bias, self.bias_std):
             if std:
-                values += std * rng.standard_normal(self.width)
+                values += std * rng.standard_normal(values.shape)
         return readout, bias
 
 
@@ -63,6 +68,14 @@ class Objective:
         """One for each sample."""
         return self.loss(outputs, labels)
 
+    def slopes(self, outputs: Reals, labels: Any) -> Reals:
+        """Of each sample's loss, in its outputs."""
+        return self.loss.derivative(outputs, labels)
+
+    def right(self, outputs: Reals, labels: Any, credit_for_zero: float = 0.5) -> Reals:
+        """1 for each sample whose class is named, 0 for a mistake, and a share of 1 for a tie."""
+        return np.heaviside(np.nan_to_num(outputs * labels, nan=-1), credit_for_zero)
+
     def mean_loss(self, at: Parameters, features: Reals, labels: Any) -> float:
         return float(np.mean(self.losses(self.outputs(at, features), features, labels)))
 
@@ -70,16 +83,17 @@ class Objective:
         """Of the mean loss."""
         activation, u = self.student.activation, features @ at.weights.T + at.bias
         values = activation(u)
-        outer = self.loss.derivative(values @ at.readout, labels) / len(u)
-        inner = outer[:, None] * activation.derivative(u) * at.readout
-        return Parameters(inner.T @ features, outer @ values, inner.sum(0))
+        outer = self.slopes(values @ at.readout, labels) / len(u)
+        pulled = outer.reshape(len(u), -1) @ at.readout.reshape(len(at.readout), -1).T
+        inner = pulled * activation.derivative(u)
+        return Parameters(inner.T @ features, values.T @ outer, inner.sum(0))
 
     def quickest_gradient(self, batch: int) -> Callable[[Parameters, Reals, Any], Parameters]:
         """`gradient`, or its equal in plain numbers, which are quicker than very small arrays."""
         student = self.student
         if batch > 1 or student.width > _FEW_NEURONS or not student.activation.df:
             return self.gradient
-        if type(self).gradient is not Objective.gradient:
+        if type(self) is not Objective:
             return self.gradient
         return self._few_neurons_gradient if student.has_readout else self._one_neuron_gradient
 
@@ -98,6 +112,39 @@ class Objective:
         pairs = zip(readout, fields, strict=True)
         inner = np.array([outer * weight * probing.call(f.df, u) for weight, u in pairs])
         return Parameters(inner[:, None] * features, np.multiply(outer, values), inner)
+
+
+@attrs.frozen(eq=False)
+class Classification(Objective):
+    """An output for each class, on the last axis. A label is its class's number.
+
+    The loss is the cross-entropy, or a `Loss` summed over the outputs. That compares the class's own
+    output with 1, and the others with `other_target`.
+    """
+
+    other_target: float = 0.0
+
+    def targets(self, labels: Reals) -> Reals:
+        return np.where(labels[..., None] == np.arange(self.student.outputs), 1, self.other_target)
+
+    def losses(self, outputs: Reals, features: Any, labels: Any) -> Reals:
+        if self.loss != CROSS_ENTROPY:
+            return self.loss(outputs, self.targets(labels)).sum(-1)
+        return -(_log_chances(outputs) * self.targets(labels)).sum(-1)
+
+    def slopes(self, outputs: Reals, labels: Any) -> Reals:
+        if self.loss != CROSS_ENTROPY:
+            return self.loss.derivative(outputs, self.targets(labels))
+        return np.exp(_log_chances(outputs)) - self.targets(labels)
+
+    def right(self, outputs: Reals, labels: Any, credit_for_zero: float = 0.5) -> Reals:
+        best = outputs == outputs.max(-1, keepdims=True)
+        return (best & (self.targets(labels) == 1)).sum(-1) / np.maximum(best.sum(-1), 1)
+
+
+def _log_chances(outputs: Reals) -> Reals:
+    lowered = outputs - outputs.max(-1, keepdims=True)
+    return lowered - np.log(np.exp(lowered).sum(-1, keepdims=True))
 
 
 @attrs.frozen(eq=False)

@@ -1,17 +1,19 @@
 """Any model taken apart: a space, a distribution in it, and a student's objective."""
 
+import json
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from .._spec.arrays import Reals
-from .._spec.description import describe, digest
+from .._spec.description import describe, digest, label
 from .._spec.errors import SettingError
 from .._spec.part import BUILT_IN_CLASSES, Part, overridden
 from .distribution import Distribution
 from .objective import Objective, Student
 from .space import Space
+from .teacher import with_noise
 
 BASES = "random", "axes"
 _METHODS = {
@@ -47,10 +49,16 @@ class BaseModel(Part):
     _problem: Problem
     _frame: Reals | None  # its axes as rows of length d, unless they are the first coordinates
 
+    @property
+    def _space(self) -> Space:
+        return self._problem.distribution.space(self._problem.d, self._frame)
+
     def features(self, rng: np.random.Generator, count: int) -> Reals:
         """`count` fresh feature vectors, as rows."""
+        distribution = self._problem.distribution
         normals = rng.standard_normal((count, self._problem.d))
-        return self._problem.distribution.stretched(normals, self._frame)
+        extras = rng.standard_normal((count, distribution.extra_normals))
+        return distribution.shaped(normals, extras, self._space.as_whole).features
 
     def initial_state(self, rng: np.random.Generator) -> dict[str, Any]:
         """Numeric arrays that one replica's `sample` keeps from step to step."""
@@ -68,13 +76,19 @@ class LabelledModel(BaseModel):
 
     def labels(self, rng: np.random.Generator, features: Reals) -> Reals:
         """One label for each row of features."""
-        in_frame = features if self._frame is None else features @ self._frame.T
-        return self._problem.distribution.labels(rng, in_frame)
+        distribution, frame = self._problem.distribution, self._space.as_whole.frame
+        if not distribution.teacher:
+            raise SettingError("these labels are no function of the features: call `sample`")
+        clean = distribution.clean_labels(features if frame is None else features @ frame.T)
+        return with_noise(rng, clean, distribution.noise)
 
     def sample(
         self, rng: np.random.Generator, count: int, state: dict[str, Any]
     ) -> tuple[Reals, Any]:
         """The features and labels of one step's batch."""
+        if (distribution := self._problem.distribution).cluster_labels is not None:
+            normals = rng.standard_normal((count, self._problem.d))
+            return distribution.samples(rng, normals, self._space.as_whole)
         features = self.features(rng, count)
         return features, self.labels(rng, features)
 
@@ -84,14 +98,45 @@ def problem_of(model: Any) -> Problem:
 
 
 def space_of(model: Any, whole: bool = False) -> Space:
-    return Space(model.d, model._problem.distribution.frame_axes, whole, model._frame)
+    return model._space.as_whole if whole else model._space
+
+
+def whole_frame(model: Any) -> Reals:
+    """The built-in directions e₁, e₂, … as rows of length d."""
+    distribution = model._problem.distribution
+    frame = distribution.space(model.d).as_whole.frame
+    return np.eye(distribution.frame_axes, model.d) if frame is None else frame
+
+
+def refuse_own_frame(model: Any) -> None:
+    if replaced := {"frame", "target", "transverse", "spike"} & set(replaced_members(model)):
+        raise SettingError(f"a spectrum places the directions itself: do not replace {min(replaced)}")
+    space_of(model)  # which refuses too many blocks
+
+
+def structure_coordinates(model: Any) -> dict[str, Any]:
+    """What a result says of a spectrum, of clusters and of classes."""
+    distribution, found = model._problem.distribution, dict[str, Any]()
+    if blocks := distribution.blocks:
+        found |= {"spectrum": _short_label(model.spectrum), "blocks": len(blocks.sizes)}
+    if distribution.clusters:
+        found["clusters"] = _short_label(model.clusters)
+    if distribution.classes:
+        found["classes"] = json.dumps(distribution.classes.names, ensure_ascii=False)
+    return found
+
+
+def _short_label(value: Any) -> str:
+    text = label(value)
+    return text if len(text) <= 100 else f"{text.partition(':')[0]}#{digest(text)[:12]}"
 
 
 def task_of(model: Any) -> str:
     """What is the same for models whose labels come from the same function, and for no others."""
     distribution = model._problem.distribution
     own = type(model).__name__ if distribution.own_labels else None
-    return digest(describe(distribution.teacher), distribution.table, own)
+    clusters = describe(model.clusters) if distribution.cluster_labels is not None else ""
+    return digest(describe(distribution.teacher), distribution.table, own, clusters)
 
 
 def replaced_members(model: Any) -> list[str]:

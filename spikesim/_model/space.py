@@ -1,17 +1,18 @@
-"""The space of the features and the weights: a frame, and an isotropic block around it.
+"""The space of the features and the weights: a frame, and isotropic blocks around it.
 
-The frame is the few axes that the data single out. A rotation of the block's other axes changes
+The frame is the few axes that the data single out. A rotation of one block's other axes changes
 no law, so a handful of vectors can be turned until they are zero on all but a few of them. Nothing
 here then grows with d. Whole vectors are the case in which no axis may be turned.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from .._spec.arrays import Reals
+from .._spec.arrays import Integers, Reals
 
 Generator = np.random.Generator
 
@@ -25,7 +26,7 @@ class AxisBudget(NamedTuple):
 
 @attrs.frozen(eq=False)
 class Space:
-    """Vectors are rows. Short ones are on the frame's axes, and then on those in use beyond it."""
+    """One block. Vectors are rows: short ones on the frame's axes, and then on those in use."""
 
     d: int
     frame_axes: int
@@ -37,11 +38,39 @@ class Space:
         """How many coordinates mean something by themselves."""
         return self.d if self.whole else self.frame_axes
 
+    @property
+    def spare(self) -> Integers:
+        """The axes beyond the named ones, in each block that has any. One of each is a *level*."""
+        return np.array([self.d - self.frame_axes])
+
+    @property
+    def longest(self) -> int:
+        """A short vector's length when every axis is in use."""
+        return self.d
+
+    @property
+    def edges(self) -> Integers:
+        """Where each block of a whole vector begins, and then d."""
+        return np.array([0, self.d])
+
+    @functools.cached_property
+    def as_whole(self) -> "Space":
+        return attrs.evolve(self, whole=True)
+
+    def by_coordinate(self, of_blocks: Reals, length: int) -> Reals:
+        """Its block's value for each coordinate, or 0 for one that stands for no axis."""
+        return of_blocks[0] * (np.arange(length) < self.d)
+
     def budget(self, held: int, opened: int) -> AxisBudget:
-        """For `held` vectors that last from step to step, if each step opens that many axes."""
-        compressed = self.frame_axes + held
-        spare = max(3 + held * 2 // 3, opened)  # trades compressing against longer vectors
-        return AxisBudget(min(compressed, self.d), min(compressed + spare, self.d))
+        """For `held` vectors that last from step to step, if each step opens that many levels."""
+        more = max(3 + held * 2 // 3, opened)  # trades compressing against longer vectors
+        lengths = (self.named_axes + levels * len(self.spare) for levels in (held, held + more))
+        return AxisBudget(*(min(length, self.longest) for length in lengths))
+
+    def block_grams(self, rows: Reals) -> tuple[Reals, Reals]:
+        """The coordinates on the named axes of short vectors, and each block's Gram matrix beyond."""
+        inside, outside = self.split(rows)
+        return inside, (outside @ outside.mT)[..., None, :, :]
 
     def gaussian(self, rng: Generator, count: int, used: int) -> Reals:
         """Standard normal vectors, when that many axes are in use."""
@@ -81,17 +110,177 @@ class Space:
 
     def random_basis(self, rng: Generator) -> Reals:
         """Mirrors that spread the frame's axes uniformly over all coordinates. See `reflected`."""
-        mirrors = unit_rows(np.triu(rng.standard_normal((self.frame_axes, self.d))))
-        mirrors -= np.eye(self.frame_axes, self.d)
-        lengths = np.sqrt((mirrors * mirrors).sum(1, keepdims=True) / 2)
-        return (mirrors / np.where(lengths > 0, lengths, 1))[::-1].copy()
+        return _spreading_mirrors(rng, self.frame_axes, self.d)
+
+    @property
+    def mirror_count(self) -> int:
+        return self.frame_axes
+
+    def reflected(self, rows: Reals, mirrors: Reals) -> Reals:
+        """The rows after x ← x − (x·m)m for each mirror m in turn. The reverse order undoes it."""
+        for mirror in mirrors:
+            rows = rows - (rows @ mirror)[..., None] * mirror
+        return rows
 
 
-def reflected(rows: Reals, mirrors: Reals) -> Reals:
-    """The rows after x ← x − (x·m)m for each mirror m in turn. The reverse order undoes it."""
-    for mirror in mirrors:
-        rows = rows - (rows @ mirror)[..., None] * mirror
-    return rows
+@attrs.frozen(eq=False)
+class BlockSpace(Space):
+    """Several blocks. In each, the frame lies on the first `depth` axes, which are the named ones.
+
+    A short vector has those of every block, and then level after level. A block that has run out
+    of axes has zeros there. `frame` is over the named axes, or over all d if vectors are whole.
+    """
+
+    sizes: Integers = attrs.field(kw_only=True)
+    depth: int = attrs.field(kw_only=True)
+
+    @classmethod
+    def of(cls, sizes: Integers, directions: Reals) -> "BlockSpace":
+        count, _, depth = directions.shape
+        frame = directions[:, np.arange(depth) < sizes[:, None]]
+        return cls(int(sizes.sum()), count, False, frame, sizes=sizes, depth=depth)
+
+    @functools.cached_property
+    def named_in_blocks(self) -> Integers:
+        return np.minimum(self.sizes, self.depth)
+
+    @functools.cached_property
+    def open_blocks(self) -> Integers:
+        """Those that have axes beyond the named ones."""
+        return np.flatnonzero(self.sizes > self.depth)
+
+    @functools.cached_property
+    def named_places(self) -> Integers:
+        """In a whole vector."""
+        skipped = self.edges[:-1] - self.named_in_blocks.cumsum() + self.named_in_blocks
+        return np.arange(self.named_in_blocks.sum()) + np.repeat(skipped, self.named_in_blocks)
+
+    @property
+    def named_axes(self) -> int:
+        return self.d if self.whole else int(self.named_in_blocks.sum())
+
+    @property
+    def spare(self) -> Integers:
+        return self.sizes[self.open_blocks] - self.depth
+
+    @property
+    def longest(self) -> int:
+        return self.named_axes + len(self.spare) * min(int(self.spare.max(initial=0)), 2**31)
+
+    @functools.cached_property
+    def edges(self) -> Integers:
+        return np.append(0, self.sizes.cumsum())
+
+    @property
+    def mirror_count(self) -> int:
+        return self.depth
+
+    @functools.cached_property
+    def as_whole(self) -> "BlockSpace":
+        if self.whole:
+            return self
+        frame = np.zeros((self.frame_axes, self.d))
+        frame[:, self.named_places] = self.frame
+        return attrs.evolve(self, whole=True, frame=frame)
+
+    def by_coordinate(self, of_blocks: Reals, length: int) -> Reals:
+        if self.whole:
+            return np.pad(np.repeat(of_blocks, self.sizes), (0, length - self.d))
+        levels = np.arange((length - self.named_axes) // max(len(self.spare), 1))[:, None]
+        beyond = of_blocks[self.open_blocks] * (levels < self.spare)
+        return np.append(np.repeat(of_blocks, self.named_in_blocks), beyond)
+
+    def _parts(self, rows: Reals) -> tuple[Reals, list[Reals]]:
+        """The named coordinates, and the others of each open block."""
+        if self.whole:
+            spans = self.edges[self.open_blocks] + self.depth, self.edges[self.open_blocks + 1]
+            return rows[..., self.named_places], [rows[..., a:b] for a, b in zip(*spans, strict=True)]
+        named, stride = self.named_axes, len(self.spare)
+        others = [rows[..., named + k :: stride][..., :most] for k, most in enumerate(self.spare)]
+        return rows[..., :named], others
+
+    def _joined(self, named: Reals, others: list[Reals]) -> Reals:
+        levels = max((each.shape[1] for each in others), default=0)
+        rows = np.zeros((len(named), self.d if self.whole else named.shape[1] + levels * len(others)))
+        rows[:, self.named_places if self.whole else slice(named.shape[1])] = named
+        for place, given in zip(self._parts(rows)[1], others, strict=True):
+            place[:, : given.shape[1]] = given
+        return rows
+
+    def gaussian(self, rng: Generator, count: int, used: int) -> Reals:
+        if self.whole:
+            return rng.standard_normal((count, self.d))
+        named, stride = self.named_axes, len(self.spare)
+        before = max(used - named, 0) // max(stride, 1)
+        levels = np.arange(min(before + count, self.spare.max(initial=0)))[:, None]
+        newest = before + np.arange(count)[:, None, None]
+        rows = rng.standard_normal((count, len(levels), stride))
+        rows *= (levels <= newest) & (levels < self.spare)
+        new = (levels == newest) & (levels < self.spare)
+        rows[new] = np.sqrt(rng.chisquare(np.broadcast_to(self.spare - levels, new.shape)[new]))
+        return np.hstack([rng.standard_normal((count, named)), rows.reshape(count, -1)])
+
+    def placed(self, rng: Generator, known: Reals, rest: Reals) -> Reals:
+        assert self.frame is not None
+        axes = self.frame[: known.shape[1]]
+        rest = _triangular(np.hstack([known[:, len(axes) :], rest]))
+        if rest.shape[1] > self.d - len(axes):
+            rest = rest @ np.linalg.svd(np.nan_to_num(rest))[2][: self.d - len(axes)].T
+        gaussian = self.gaussian(rng, max(rest.shape[1], 1), 0)[: rest.shape[1]]
+        axes = widened(axes, gaussian.shape[1])
+        basis, triangle = np.linalg.qr((gaussian - gaussian @ axes.T @ axes).T)
+        distinct, places = _distinct(np.hstack([known[:, : len(axes)], rest]))
+        rows = distinct @ np.vstack([axes, (basis * np.sign(triangle.diagonal())).T])
+        return rows[places] * self.by_coordinate(np.ones(len(self.sizes)), rows.shape[1])
+
+    def carried(self, rng: Generator, rows: Reals, earlier: "BlockSpace") -> Reals:
+        """The vectors of a space with the same blocks, whose axes may be named to another depth."""
+        if earlier.whole and self.whole:
+            return rows
+        named, others = earlier._parts(rows)
+        by_block = np.zeros((len(rows), len(self.sizes), max(earlier.depth, self.depth)))
+        exists = np.arange(by_block.shape[2]) < self.sizes[:, None]
+        by_block[:, exists & (np.arange(by_block.shape[2]) < earlier.depth)] = named
+        rests, beyond = dict(zip(earlier.open_blocks, others, strict=True)), []
+        for block in np.flatnonzero(self.sizes > min(earlier.depth, self.depth)):
+            size = int(self.sizes[block])
+            known = by_block[:, block, : min(earlier.depth, size)]
+            wanted = size if self.whole else min(self.depth, size)
+            own = _turned(rng, known, rests.get(block, known[:, :0]), size, wanted)
+            by_block[:, block, : min(self.depth, size)] = own[:, : self.depth]
+            beyond += [own[:, self.depth :]] * (size > self.depth)
+        return self._joined(by_block[:, exists & (np.arange(exists.shape[1]) < self.depth)], beyond)
+
+    def compressed(self, rows: Reals) -> Reals:
+        named, others = self._parts(rows)
+        return self._joined(named, list(map(_triangular, others)))
+
+    def split(self, rows: Reals) -> tuple[Reals, Reals]:
+        assert self.frame is not None
+        frame = widened(self.frame, rows.shape[-1])
+        inside = (rows[..., None, :] * frame).sum(-1)
+        return inside, rows - (inside[..., None] * frame).sum(-2)
+
+    def block_grams(self, rows: Reals) -> tuple[Reals, Reals]:
+        (named, others), count = self._parts(rows), rows.shape[-2]
+        grams = np.zeros((*rows.shape[:-2], len(self.sizes), count, count))
+        for block, own in zip(self.open_blocks, others, strict=True):
+            grams[..., block, :, :] = np.einsum("...ja,...la->...jl", own, own)
+        return named, grams
+
+    def random_basis(self, rng: Generator) -> Reals:
+        """Each block has mirrors of its own, so the covariance stays diagonal."""
+        mirrors = np.zeros((self.depth, self.d))
+        for block in np.flatnonzero(self.sizes > 1):
+            first, count, size = self.edges[block], self.named_in_blocks[block], self.sizes[block]
+            mirrors[-count:, first : first + size] = _spreading_mirrors(rng, count, size)
+        return mirrors
+
+    def reflected(self, rows: Reals, mirrors: Reals) -> Reals:
+        for mirror in mirrors:
+            along = np.add.reduceat(rows * mirror, self.edges[:-1], axis=-1)
+            rows = rows - np.repeat(along, self.sizes, axis=-1) * mirror
+        return rows
 
 
 def rotated_onto(rows: Reals, axes: Reals) -> Reals:
@@ -154,6 +343,12 @@ def _gaussian_rows(rng: Generator, count: int, size: int, used: int) -> Reals:
     if opened < count:
         rng.standard_normal(out=rows[opened:])
     return rows
+
+
+def _spreading_mirrors(rng: Generator, count: int, size: int) -> Reals:
+    mirrors = unit_rows(np.triu(rng.standard_normal((count, size)))) - np.eye(count, size)
+    lengths = np.sqrt((mirrors * mirrors).sum(1, keepdims=True) / 2)
+    return (mirrors / np.where(lengths > 0, lengths, 1))[::-1].copy()
 
 
 def _triangular(rows: Reals) -> Reals:

@@ -52,8 +52,8 @@ def noise_dof(model: Any, if_gaussian: float) -> float:
 def with_noise(rng: np.random.Generator, clean: Reals, noise: float | StudentNoise) -> Reals:
     if isinstance(noise, StudentNoise):
         scale = noise.std * math.sqrt(1 - 2 / noise.dof)
-        return clean + scale * rng.standard_t(noise.dof, len(clean))
-    return clean + noise * rng.standard_normal(len(clean)) if noise else clean
+        return clean + scale * rng.standard_t(noise.dof, clean.shape)
+    return clean + noise * rng.standard_normal(clean.shape) if noise else clean
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -172,6 +172,13 @@ def gives_signs(teacher: Teacher, noise: float | StudentNoise) -> bool:
         return False
     with np.errstate(all="ignore"):
         return bool((np.abs(teacher(_scattered(teacher.rank).T)) == 1).all())
+
+
+def ranks_alike(teacher: Teacher) -> bool:
+    """Whether its largest unit is always that of its largest field."""
+    if teacher.readout is None or len(set(teacher.readout)) > 1 or teacher.readout[0] <= 0:
+        return False
+    return bool((np.diff(teacher.link(probing.GRID)) >= 0).all())
 
 
 def check_labels(loss: Any, teacher: Callable[[], Teacher], noise: float | StudentNoise) -> None:

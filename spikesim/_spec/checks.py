@@ -85,6 +85,11 @@ def numbers_for(name: str, value: Any, count: int, each: str) -> tuple[float, ..
     return tuple(np.broadcast_to(value, count).astype(float).tolist())
 
 
+def parts_of_one(name: str, values: Any) -> None:
+    if abs((total := math.fsum(values)) - 1) > 1e-6:
+        raise SettingError(f"{name} must add up to 1, not {total:.7g}: divide them by their sum")
+
+
 def flag(name: str, value: Any) -> bool:
     if isinstance(value, bool | np.bool_):
         return bool(value)

@@ -10,12 +10,18 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _ANY_STEP = {"weight_decay": 0.0} | FORMER_DEFAULTS["optimizer"]
 _HEAVY_BALL = _ANY_STEP | {"momentum": 0.0, "repeats": 1, "precondition": False}
+_LAYER = {"basis": "axes", "spectrum": None, "clusters": None}
 # By kind, and then by the name of a built-in part.
 _IF_MISSING: dict[str, dict[str, dict[str, Any]]] = {
-    "model": {name: {"basis": "axes"} for name in ("model", "network", "autoencoder")},
-    "initializer": {"uniform": {"norm": 1.0}, "pca": {"components": 1}},
+    "model": {
+        "model": {"basis": "axes", "spectrum": None},
+        "autoencoder": _LAYER,
+        "network": _LAYER | {"outputs": None},
+    },
+    "initializer": {"uniform": {"norm": 1.0}, "pca": {"components": 1, "source": None}},
     "optimizer": {"sgd": _HEAVY_BALL, "spherical_sgd": _HEAVY_BALL, "adam": _ANY_STEP},
-    "observer": {"first_passage": {"of": None, "hold": 0}},
+    "observer": {"first_passage": {"of": None, "hold": 0}}
+    | {name: {"model": None, "name": None} for name in ("population_loss", "test_loss")},
 }
 
 

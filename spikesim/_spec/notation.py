@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .checks import nearest_match
+from .checks import nearest_match, one_of
 from .errors import SettingError
+from .part import BUILT_IN_CLASSES
 
 # A key, and its value: in quotes, or else all up to the next key.
 _ITEM = re.compile(r"""([^=]*)=\s*('[^']*'|"[^"]*"|.*?)\s*(?:$|,\s*(?=[\w.+]+\s*=))""", re.S)
@@ -59,6 +60,14 @@ def parse(text: str) -> tuple[str, dict[str, Any]]:
             raise SettingError(f"{text!r} gives {key} twice: keep one")
         values[key] = parse_value(item[2])
     return name, values
+
+
+def value_from(what: str, text: str, *classes: type) -> Any:
+    """One of these built-in classes, written as `name:key=value`."""
+    name, values = parse(text)
+    known = {BUILT_IN_CLASSES[cls]: cls for cls in classes}
+    cls = known[one_of(f"a name in {what}", name, *known)]
+    return cls(**bind(name, cls, values))
 
 
 def spell_value(value: Any) -> str:
