@@ -4,8 +4,6 @@ from . import theory as theory
 from ._engines.diffusion import Diffusion as Diffusion
 from ._model.activation import Activation as Activation
 from ._model.classes import Clusters as Clusters
-from ._model.spectra import PowerLaw as PowerLaw
-from ._model.spectra import Spectrum as Spectrum
 from ._model.data import Finite as Finite
 from ._model.data import Table as Table
 from ._model.losses import Loss as Loss
@@ -13,6 +11,8 @@ from ._model.network import Autoencoder as Autoencoder
 from ._model.network import Network as Network
 from ._model.neuron import Model as Model
 from ._model.neuron import Overlaps as Overlaps
+from ._model.spectra import PowerLaw as PowerLaw
+from ._model.spectra import Spectrum as Spectrum
 from ._model.teacher import StudentNoise as StudentNoise
 from ._model.teacher import Teacher as Teacher
 from ._plugins.registry import register as register
@@ -45,6 +45,7 @@ from ._training.optimizers import Adam as Adam
 from ._training.optimizers import Optimizer as Optimizer
 from ._training.optimizers import SphericalSGD as SphericalSGD
 from ._training.population import PopulationLoss as PopulationLoss
+from ._training.population import Probe as Probe
 from ._training.population import TestLoss as TestLoss
 from ._training.schedules import Every as Every
 from ._training.schedules import LogSpaced as LogSpaced

@@ -9,7 +9,7 @@ from ._training.earlier import FromRun, Pretrained, Transfer
 from ._training.initializers import PCA, Fixed, FixedOverlaps, Uniform
 from ._training.observers import FirstPassage, Gram, SpikeOverlap, TrainLoss, Weights
 from ._training.optimizers import SGD, Adam, SphericalSGD
-from ._training.population import PopulationLoss, TestLoss
+from ._training.population import PopulationLoss, Probe, TestLoss
 from .hookspecs import hookimpl
 
 
@@ -40,4 +40,4 @@ def spikesim_optimizers() -> list[type]:
 
 @hookimpl
 def spikesim_observers() -> list[type]:
-    return [FirstPassage, PopulationLoss, SpikeOverlap, Gram, TrainLoss, TestLoss, Weights]
+    return [FirstPassage, PopulationLoss, SpikeOverlap, Gram, TrainLoss, TestLoss, Probe, Weights]

@@ -1,5 +1,6 @@
 """Data that fall into groups: clusters of features, and labels that are classes."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -120,6 +121,10 @@ class Classes(NamedTuple):
     @property
     def outputs(self) -> int:
         return 1 if self.as_signs else len(self.values)
+
+    @property
+    def spelt(self) -> str:
+        return json.dumps(self.names, ensure_ascii=False)
 
     def encoded(self, labels: Reals) -> Reals:
         numbers = np.searchsorted(self.values, labels).astype(float)

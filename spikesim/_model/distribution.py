@@ -10,13 +10,13 @@ import numpy as np
 
 from .._spec.arrays import Reals
 from .._spec.checks import real_array
+from .._spec.display import brief
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_RANK, MAX_SPIKES
-from .._spec.display import brief
 from .classes import Classes, Clusters, Mixture
-from .spectra import Blocks
 from .data import Finite, Table, has_signs, rows_of, set_size
 from .space import BlockSpace, Space, semidefinite_root, widened
+from .spectra import Blocks
 from .teacher import StudentNoise, Teacher, gives_signs, noise_std, with_noise
 
 
@@ -108,6 +108,11 @@ class Distribution:
         return bool(self.blocks or self.clusters)
 
     @property
+    def is_singular(self) -> bool:
+        flat = self.clusters and not self.clusters.weights @ self.clusters.scales
+        return bool(flat or (self.blocks and not self.blocks.variances.all()))
+
+    @property
     def cluster_labels(self) -> Reals | None:
         labels = self.clusters.labels if self.clusters else None
         return None if labels is None else self.encoded(labels)
@@ -182,7 +187,9 @@ class Distribution:
 
     def samples(self, rng: np.random.Generator, normals: Reals, space: Space) -> tuple[Reals, Any]:
         """The features and labels that rows of standard normals become."""
-        sample = self.shaped(normals, rng.standard_normal((len(normals), self.extra_normals)), space)
+        sample = self.shaped(
+            normals, rng.standard_normal((len(normals), self.extra_normals)), space
+        )
         clean = self.clean_labels(sample.latents, sample.cluster)
         return sample.features, None if clean is None else with_noise(rng, clean, self.noise)
 
@@ -193,7 +200,10 @@ class Distribution:
         """
         variances, low_rank = self.variances(space, length), self.spikes.T * self.lam @ self.spikes
         if mixture := self.clusters:
-            square, centred = mixture.weights @ mixture.scales**2, mixture.means - mixture.weights @ mixture.means
+            square, centred = (
+                mixture.weights @ mixture.scales**2,
+                mixture.means - mixture.weights @ mixture.means,
+            )
             variances = square * variances
             low_rank = square * low_rank + centred.T * mixture.weights @ centred
         scales = 1 / np.where(variances > 0, variances, np.inf)
@@ -250,8 +260,8 @@ def spike_order(rank: int, spikes: Reals) -> Reals:
             outside = outside - (outside @ earlier) * earlier
         if (length := np.linalg.norm(outside)) > 1e-9:
             added.append(outside / length)
-    if added and len(added) == len(rotation) - rank:
-        rotation[rank:, rank:] = added
+    if added and not spikes[:, rank + len(added) :].any():
+        rotation[rank : rank + len(added), rank:] = added
     return rotation
 
 

@@ -16,16 +16,12 @@ from .._spec.limits import MAX_CLASSES, MAX_D, MAX_WIDTH
 from .._spec.part import built_in
 from .activation import Activation, as_activation
 from .classes import CROSS_ENTROPY, Classes, Clusters, as_clusters
-from .spectra import as_spectrum
-from .layout import block_arrays
-from .objective import Classification
-from .problem import refuse_own_frame, structure_coordinates, whole_frame
-from .data import Finite, Table, as_data, has_signs
+from .data import Finite, Table, as_data
 from .distribution import Distribution
-from .layout import Array, Layout, Recording, coordinates_of, layout_of
+from .layout import Array, Layout, Recording, block_arrays, coordinates_of, layout_of
 from .losses import NEED_SIGNS, Loss, as_loss, loss_of
 from .measures import headline_name
-from .objective import Objective, Reconstruction, Student
+from .objective import Classification, Objective, Reconstruction, Student
 from .problem import (
     BASES,
     BaseModel,
@@ -34,10 +30,23 @@ from .problem import (
     changed_law,
     own_draws,
     problem_of,
+    refuse_own_frame,
     refuse_unused_methods,
     replaced_members,
+    structure_coordinates,
+    whole_frame,
 )
-from .teacher import StudentNoise, Teacher, as_noise, as_teacher, check_labels, noise_dof, noise_std, ranks_alike
+from .spectra import as_spectrum
+from .teacher import (
+    StudentNoise,
+    Teacher,
+    as_noise,
+    as_teacher,
+    check_labels,
+    noise_dof,
+    noise_std,
+    ranks_alike,
+)
 
 _CHEAP_SPAN = 16  # neurons. Finding the span of more costs as much as many steps
 Numbers = float | Sequence[float]
@@ -52,7 +61,9 @@ def _unlabelled(clusters: Clusters) -> Clusters:
 
 
 def _loss(name: str, value: Any) -> Any:
-    return CROSS_ENTROPY if isinstance(value, str) and value == CROSS_ENTROPY else as_loss(name, value)
+    return (
+        CROSS_ENTROPY if isinstance(value, str) and value == CROSS_ENTROPY else as_loss(name, value)
+    )
 
 
 @attrs.frozen
@@ -248,7 +259,9 @@ class Network(Layer, LabelledModel):
         if self._needs_signs and not self._wants_classes and not names and set(labels) <= {-1, 1}:
             return None
         as_signs = count == 2 and not self._wants_classes
-        if not 2 <= count <= MAX_CLASSES or (count > max(len(labels) / 2, 10) and distribution.table):
+        if not 2 <= count <= MAX_CLASSES or (
+            count > max(len(labels) / 2, 10) and distribution.table
+        ):
             raise SettingError(
                 f"the {len(labels):,} labels take {count:,} value(s), so they are no classes. Give "
                 "other labels, or fit numbers with loss='square' and one output."
@@ -260,7 +273,9 @@ class Network(Layer, LabelledModel):
             )
         classes = Classes.of(labels, names, as_signs)
         if self.outputs not in (None, classes.outputs):
-            raise SettingError(f"there are {count} classes, not {self.outputs}: leave out `outputs`")
+            raise SettingError(
+                f"there are {count} classes, not {self.outputs}: leave out `outputs`"
+            )
         return classes
 
     def _student(self, trains_all: bool, outputs: int) -> Student:
@@ -335,13 +350,17 @@ def _layout(model: Layer, recording: Recording) -> Layout:
     if problem.student.has_readout:
         outputs = {"output": problem.student.outputs} if problem.student.outputs > 1 else {}
         arrays += [Array("readout", "readout", neuron | outputs), Array("bias", "bias", neuron)]
-    if wanted.get("weights"):
-        arrays.append(Array("weights", "weights", neuron | {"feature": model.d}))
+    if "weights" in wanted:
+        arrays.append(Array("weights", "weights", neuron | {"feature": model.d}, wanted["weights"]))
     if "gram" in wanted:
         pairs = neuron | {"other_neuron": model.width}
         arrays.append(Array("gram", "overlap between neurons", pairs, kept=wanted["gram"]))
     arrays += block_arrays(model.width, recording)
-    by_loss = not table and problem.objective.labelled and (distribution.classes or not distribution.teacher)
+    by_loss = (
+        not table
+        and problem.objective.labelled
+        and (distribution.classes or not distribution.teacher)
+    )
     shape = model.width, model.d
     return Layout(tuple(arrays), Records, shape, sampled_headline="test_loss" if by_loss else "")
 

@@ -15,12 +15,9 @@ from .._spec.limits import MAX_D
 from .._spec.part import built_in
 from .activation import Activation, as_activation
 from .distribution import Distribution
-from .layout import Array, Layout, Recording, coordinates_of, layout_of
+from .layout import Array, Layout, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
 from .measures import counted_signs
-from .layout import block_arrays
-from .spectra import as_spectrum
-from .problem import refuse_own_frame, structure_coordinates, whole_frame
 from .objective import Objective, OwnObjective, Parameters, Student
 from .problem import (
     BASES,
@@ -28,10 +25,14 @@ from .problem import (
     Problem,
     own_draws,
     problem_of,
+    refuse_own_frame,
     refuse_unused_methods,
     replaced_members,
+    structure_coordinates,
+    whole_frame,
 )
 from .space import remainder
+from .spectra import as_spectrum
 from .teacher import StudentNoise, Teacher, as_noise, check_labels, noise_dof, noise_std
 
 
@@ -100,7 +101,9 @@ class Model(LabelledModel):
         count = 0 if self.eta is None else 1
         spikes = np.array([self.lam])[:count], np.array([etas(self)])[:count]
         teacher = Teacher(self.teacher or self.activation)
-        rest: dict[str, Any] = own_draws(self) | {"blocks": self.spectrum and self.spectrum.blocks(self.d)}
+        rest: dict[str, Any] = own_draws(self) | {
+            "blocks": self.spectrum and self.spectrum.blocks(self.d)
+        }
         distribution = Distribution(1, *spikes, teacher, self.noise, **rest)
         parts = Student(self.activation), loss_of(self.loss)
         is_own = "gradient" in replaced_members(self)

@@ -1,6 +1,5 @@
 """Any model taken apart: a space, a distribution in it, and a student's objective."""
 
-import json
 from typing import Any, ClassVar
 
 import attrs
@@ -101,6 +100,10 @@ def space_of(model: Any, whole: bool = False) -> Space:
     return model._space.as_whole if whole else model._space
 
 
+def has_own_frame(model: Any) -> bool:
+    return model._frame is not None
+
+
 def whole_frame(model: Any) -> Reals:
     """The built-in directions e₁, e₂, … as rows of length d."""
     distribution = model._problem.distribution
@@ -110,7 +113,9 @@ def whole_frame(model: Any) -> Reals:
 
 def refuse_own_frame(model: Any) -> None:
     if replaced := {"frame", "target", "transverse", "spike"} & set(replaced_members(model)):
-        raise SettingError(f"a spectrum places the directions itself: do not replace {min(replaced)}")
+        raise SettingError(
+            f"a spectrum places the directions itself: do not replace {min(replaced)}"
+        )
     space_of(model)  # which refuses too many blocks
 
 
@@ -122,8 +127,16 @@ def structure_coordinates(model: Any) -> dict[str, Any]:
     if distribution.clusters:
         found["clusters"] = _short_label(model.clusters)
     if distribution.classes:
-        found["classes"] = json.dumps(distribution.classes.names, ensure_ascii=False)
+        found["classes"] = distribution.classes.spelt
     return found
+
+
+def blocked_law(model: Any) -> str:
+    """A sentence, if blocks stand in for the variances of a power law."""
+    blocks = model._problem.distribution.blocks
+    if not (blocks and blocks.averaged):
+        return ""
+    return f"The power law is averaged within {len(blocks.sizes)} blocks. That law is run exactly."
 
 
 def _short_label(value: Any) -> str:

@@ -190,18 +190,31 @@ class BlockSpace(Space):
         beyond = of_blocks[self.open_blocks] * (levels < self.spare)
         return np.append(np.repeat(of_blocks, self.named_in_blocks), beyond)
 
+    def deepened(self, named_axes: int) -> "BlockSpace":
+        """The same frame, in the space that has this many named axes."""
+        depth = self.depth
+        while np.minimum(self.sizes, depth).sum() < named_axes:
+            depth += 1
+        directions = np.zeros((self.frame_axes, len(self.sizes), depth))
+        directions[:, np.arange(depth) < self.named_in_blocks[:, None]] = self.frame
+        return self if depth == self.depth else BlockSpace.of(self.sizes, directions)
+
     def _parts(self, rows: Reals) -> tuple[Reals, list[Reals]]:
         """The named coordinates, and the others of each open block."""
         if self.whole:
             spans = self.edges[self.open_blocks] + self.depth, self.edges[self.open_blocks + 1]
-            return rows[..., self.named_places], [rows[..., a:b] for a, b in zip(*spans, strict=True)]
+            return rows[..., self.named_places], [
+                rows[..., a:b] for a, b in zip(*spans, strict=True)
+            ]
         named, stride = self.named_axes, len(self.spare)
         others = [rows[..., named + k :: stride][..., :most] for k, most in enumerate(self.spare)]
         return rows[..., :named], others
 
     def _joined(self, named: Reals, others: list[Reals]) -> Reals:
         levels = max((each.shape[1] for each in others), default=0)
-        rows = np.zeros((len(named), self.d if self.whole else named.shape[1] + levels * len(others)))
+        rows = np.zeros(
+            (len(named), self.d if self.whole else named.shape[1] + levels * len(others))
+        )
         rows[:, self.named_places if self.whole else slice(named.shape[1])] = named
         for place, given in zip(self._parts(rows)[1], others, strict=True):
             place[:, : given.shape[1]] = given

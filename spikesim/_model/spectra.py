@@ -27,6 +27,7 @@ class Blocks:
     sizes: Integers
     variances: Reals
     shares: Reals  # of the first direction's squared length
+    averaged: bool = False  # each stands for several variances of a power law
     turns: tuple[tuple[float, int], ...] = ()  # as in `RelatedSpectrum`
 
     @functools.cached_property
@@ -41,7 +42,9 @@ class Blocks:
             both = inner.directions(max(first, count) + count)
             return cosine * both[:count] + math.sqrt(1 - cosine * cosine) * both[-count:]
         values, remedy = count * count * len(self.sizes), "Use fewer blocks or directions."
-        check_memory(f"{count} directions in {len(self.sizes):,} blocks", values, MAX_DENSE_BYTES, remedy)
+        check_memory(
+            f"{count} directions in {len(self.sizes):,} blocks", values, MAX_DENSE_BYTES, remedy
+        )
         if count > self.sizes.sum():
             raise SettingError(f"this needs {count} orthogonal directions, so d >= {count}")
         found = np.zeros((count, len(self.sizes), count))
@@ -66,7 +69,9 @@ class Blocks:
             lengths = np.linalg.norm(direction, axis=1)
             scales = np.sqrt(self.shares) / np.where(lengths > 1e-100, lengths, np.inf)
             direction = orthogonal(direction * scales[:, None])
-            if np.linalg.norm(direction) < 1e-6:  # the earlier ones fill the blocks that have a share
+            if (
+                np.linalg.norm(direction) < 1e-6
+            ):  # the earlier ones fill the blocks that have a share
                 direction = orthogonal(scattered)
                 break
         return direction / np.linalg.norm(direction)
@@ -171,7 +176,8 @@ class PowerLaw:
             )
         totals, shares = (_power_sums(edges, power) for power in (self.alpha, 2 * self.beta))
         scale = self.mean * d / totals.sum() if self.mean else 1.0
-        return Blocks(np.diff(edges), scale * totals / np.diff(edges), shares / shares.sum())
+        sizes = np.diff(edges)
+        return Blocks(sizes, scale * totals / sizes, shares / shares.sum(), len(sizes) < d)
 
 
 def _power_sums(edges: Integers, power: float) -> Reals:

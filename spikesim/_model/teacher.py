@@ -56,6 +56,15 @@ def with_noise(rng: np.random.Generator, clean: Reals, noise: float | StudentNoi
     return clean + noise * rng.standard_normal(clean.shape) if noise else clean
 
 
+def noise_from_normals(noise: float | StudentNoise, normal: Reals) -> Reals:
+    from scipy.special import ndtr, stdtrit  # slow to import
+
+    if not isinstance(noise, StudentNoise):
+        return noise * normal
+    quantiles = -np.sign(normal) * stdtrit(noise.dof, ndtr(-np.abs(normal)))
+    return noise.std * math.sqrt(1 - 2 / noise.dof) * quantiles
+
+
 @attrs.frozen(eq=False, repr=False)
 class Link(Function):
     """A teacher's function, with an argument for each direction."""

@@ -35,17 +35,18 @@ class Ensemble:
         direction = -1.0 if passage and passage.below else 1.0
         levels = direction * np.atleast_1d(passage.level if passage else [])
         self._level_rank = np.argsort(np.argsort(levels))  # where the tracker keeps each level
+        watched = len(levels) * max(passage.directions if passage else 0, 1)
         self.state: Arrays = {
             "started": np.zeros(count, bool),
             "current": np.full((count, columns), np.nan),
             "steps_done": np.zeros(count, np.int64),
             "outcome": np.full(count, LIVE, np.int8),
-            "passage": np.full((count, max(len(levels), 1)), -1, np.int64),
+            "passage": np.full((count, max(watched, 1)), -1, np.int64),
             "observed": np.zeros(count, np.int64),  # records that the observers have seen
             "prior_samples": np.zeros(count, np.int64),
         }
         if passage and passage.hold:
-            self.state["streak"] = np.full((count, len(levels), 2), -2, np.int64)
+            self.state["streak"] = np.full((count, watched, 2), -2, np.int64)
         self.levels = np.sort(levels)
         self.tracker = Tracker(
             self.levels[:0] if passage and passage.of else self.levels,
@@ -121,13 +122,20 @@ class Ensemble:
             values |= {name + suffix: v for name, v in arrays.items()}
         values |= {"status": self.status()} | results.counts(state)
         if experiment.passage:
-            first = state["passage"][:, self._level_rank]
+            first = state["passage"].copy()
             if not experiment.older_format:
                 first[self.tracker.status == DIVERGED] = -1
-            levels = slice(None) if isinstance(self._level, list) else 0
+            levels = self._level_rank if isinstance(self._level, list) else 0
+            each = [experiment.passage.directions] if experiment.passage.directions else []
+            shape = len(first), *each, len(self.levels)
             passages = results.passages(experiment, first, state)
-            values |= {name: found[:, levels] for name, found in passages.items()}
+            values |= {name: found.reshape(shape)[..., levels] for name, found in passages.items()}
         variables = results.variables(experiment, values) | self.observed_variables
+        if (name := self.layout.headline) in self.observables:
+            last = self.observables[name][np.arange(len(self.numbers)), state["observed"] - 1]
+            values[f"{name}_final"] = np.where(self.tracker.status == DIVERGED, np.nan, last)
+            long_name = f"final {variables[name].attrs['long_name']}"
+            variables[f"{name}_final"] = Variable((), {"long_name": long_name})
         return Checkpoint(
             self.settings,
             self.notes,

@@ -96,7 +96,7 @@ class Observing:
         if not (passage and passage.of and len(index[0])):
             return
         tracker, values = ensemble.tracker, ensemble.recorded(passage.of)
-        if values is None or values.ndim != 2:
+        if values is None or values.ndim != 2 + bool(passage.directions):
             raise SettingError(
                 f"FirstPassage cannot watch {passage.of!r}: no observer records one number of that "
                 "name. Correct `of`, or add the observer."
@@ -104,10 +104,9 @@ class Observing:
         order = np.argsort(index[1], kind="stable")
         records, firsts = np.unique(index[1][order], return_index=True)
         for record, replicas in zip(records, np.split(index[0][order], firsts[1:]), strict=True):
-            step, value = ensemble.record_steps[record], values[replicas, record, None]
-            beyond = (
-                np.abs(value) if passage.absolute else value
-            ) * tracker.direction >= ensemble.levels
+            step, value = ensemble.record_steps[record], values[replicas, record, ..., None]
+            value = (np.abs(value) if passage.absolute else value) * tracker.direction
+            beyond = (value >= ensemble.levels).reshape(len(replicas), -1)
             since = np.full(beyond.shape, step)
             if passage.hold:
                 begun = tracker.streak[replicas, :, 0]

@@ -35,7 +35,10 @@ def check_size(experiment: Experiment, replicas: int, records: int, values_each:
 
 def passage_values(experiment: Experiment) -> int:
     """How many a replica has."""
-    return _VALUES_FOR_A_LEVEL * np.size(experiment.passage.level) if experiment.passage else 0
+    passage = experiment.passage
+    return (
+        _VALUES_FOR_A_LEVEL * np.size(passage.level) * max(passage.directions, 1) if passage else 0
+    )
 
 
 def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
@@ -74,11 +77,17 @@ def variables(experiment: Experiment, more: Iterable[str] = ()) -> dict[str, Var
     """The built-in variables that are certain to be there, and `more` of them."""
     arrays = experiment.layout.kept
     names = "steps_done", "prior_samples", "status", *(_PASSAGES if experiment.passage else ())
-    return _variables(tuple((a.name, a.long_name, *a.sizes) for a in arrays), (*names, *more))
+    passage_dims: tuple[str, ...] = ("level",)
+    if (passage := experiment.passage) and passage.directions:
+        passage_dims = ("direction", "level")[: 1 + np.ndim(passage.level)]
+    described = tuple((a.name, a.long_name, *a.sizes) for a in arrays)
+    return _variables(described, (*names, *more), passage_dims)
 
 
 @functools.lru_cache(64)  # so that a sweep's cells share them
-def _variables(arrays: tuple[tuple[str, ...], ...], names: tuple[str, ...]) -> dict[str, Variable]:
+def _variables(
+    arrays: tuple[tuple[str, ...], ...], names: tuple[str, ...], passage_dims: tuple[str, ...]
+) -> dict[str, Variable]:
     found = {}
     for name, long_name, *dims in arrays:
         found[name] = Variable(("step", *dims), recorded_attributes(long_name))
@@ -88,7 +97,7 @@ def _variables(arrays: tuple[tuple[str, ...], ...], names: tuple[str, ...]) -> d
         if name not in found:
             at_levels = name.startswith("pass")
             dtype = _TYPES.get(name, "float64" if at_levels else "int64")
-            found[name] = Variable(("level",) * at_levels, attributes(name), dtype)
+            found[name] = Variable(passage_dims * at_levels, attributes(name), dtype)
     return found
 
 

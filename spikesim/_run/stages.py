@@ -10,14 +10,14 @@ from .._compile import streams
 from .._engines.choice import check_engine_memory, choose, name_of
 from .._engines.diffusion import Diffusion
 from .._engines.engine import Declaration
-from .._model.problem import task_of
+from .._model.problem import blocked_law, task_of
 from .._plugins.registry import plugin_versions
 from .._spec.description import describe, differences
 from .._spec.limits import MAX_RESULT_BYTES
 from .._spec.migration import upgrade
 from .._storage import Checkpoint
-from .._training.earlier import earlier_stage
-from .._training.experiment import Experiment
+from .._training.earlier import earlier_stage, on_shared_directions
+from .._training.experiment import Experiment, frame_needed
 from .._training.held_out import without_held_out
 from .._training.schedules import most_records, record_steps
 from . import migration, results
@@ -37,22 +37,28 @@ class Stage(NamedTuple):
         """With the measures that a stored run began with."""
         if not stored.is_older:
             return self
-        return self._replace(experiment=attrs.evolve(self.experiment, older_format=True))
+        return self._replace(
+            experiment=attrs.evolve(self.experiment, older_format=True, frame_axes=0)
+        )
 
 
-def stage_of(simulator: Any) -> Stage:
+def stage_of(simulator: Any, frame_axes: int = 0) -> Stage:
     parts = simulator.model, simulator.initializer, simulator.optimizer, simulator.observers
-    experiment = Experiment(*parts)
+    experiment = Experiment(*parts, frame_axes=frame_axes)
     return Stage(simulator, experiment, *choose(experiment, name_of(simulator.engine)))
 
 
 def stages_of(simulator: Any) -> list[Stage]:
     """From the first to the simulator's own. None trains on rows that a later one holds out."""
-    stages = [stage_of(simulator)]
-    while earlier := earlier_stage(stages[0].experiment.initializer):
-        earlier = without_held_out(earlier, [stage.experiment.model for stage in stages])
-        stages.insert(0, stage_of(earlier))
-    return stages
+    chain = [simulator]
+    while earlier := earlier_stage(chain[0].initializer):
+        chain.insert(0, without_held_out(earlier, [later.model for later in chain]))
+    axes = [frame_needed(each.model, each.observers) for each in chain]
+    for number in reversed(range(len(chain) - 1)):
+        chain[number] = on_shared_directions(chain[number], chain[number + 1], max(axes))
+    # A stage keeps track of the directions that one before it trained, and one after it needs.
+    kept = (min(max(axes[: k + 1]), max(axes[k:])) for k in range(len(chain)))
+    return list(map(stage_of, chain, kept))
 
 
 def check_sizes(stages: list[Stage], replicas: int) -> None:
@@ -75,7 +81,10 @@ def first_checkpoint(stages: list[Stage], seed: int, copies: int) -> Checkpoint:
         "headline": experiment.layout.headline,
         "task": task_of(experiment.model),
     }
-    if_any = {"engine_reason": reason, "training_basis": experiment.coordinates}
+    if_any = {"blocked_law": blocked_law(experiment.model)} | {
+        "engine_reason": reason,
+        "training_basis": experiment.coordinates,
+    }
     notes |= {name: note for name, note in if_any.items() if note}
     level: Any = experiment.passage and experiment.passage.level
     steps = record_steps(simulator.record, simulator.steps)

@@ -11,7 +11,8 @@ from .._compile.streams import Purpose
 from .._engines.engine import Engine, Start
 from .._plugins.registry import blame
 from .._storage import Checkpoint
-from .._training.earlier import End, FromRun
+from .._training.carrying import End, space_note
+from .._training.earlier import FromRun
 from .._training.held_out import table_notes
 from .._training.starts import draw_basis, draw_start
 from . import migration, parents
@@ -37,7 +38,10 @@ class Starts:
             self._digests = parents.row_digests(earlier)
         if earlier and (note := earlier.notes.get("approximation")):
             ensemble.notes.setdefault("approximation", f"The starts are approximate. {note}")
-        ensemble.notes |= table_notes(stage.experiment.model, earlier.notes if earlier else {})
+        experiment, before = stage.experiment, earlier.notes if earlier else {}
+        space = experiment.space.as_whole if stage.engine.uses_vectors else experiment.space
+        ensemble.notes |= table_notes(experiment.model, before)
+        ensemble.notes |= space_note(experiment.problem.distribution, space, before)
         self._rng = streams.new_generator()
         self._start_words = streams.replica_words(entropy, Purpose.START, ensemble.numbers, 4)
         self._training_words = streams.replica_words(
@@ -63,6 +67,8 @@ class Starts:
         """What the ends of all replicas share."""
         assert self._earlier
         notes = self._earlier.notes
+        if names := self._earlier.settings.get("classes"):
+            notes = notes | {"class_names": names}
         parts = json.loads(notes.get("experiment") or "{}").get("settings", {})
         model = parts.get("model", {}).get("settings", {})
         return model, notes, migration.coordinates_of(self._earlier)

@@ -16,8 +16,24 @@ from .checkpoint import Checkpoint, Grid, Variable, blank
 from .names import PASSAGES, TYPES, attributes, is_present
 
 # The notes that a sweep has as variables.
-TEXTS = ("engine", "seed", "experiment", "error", "parent", "trained_on", "task", "training_basis")
-SUMMED_UP = ("plugins", "headline", "approximation", "begun_in_format")  # its attributes
+TEXTS = (
+    "named_axes",
+    "engine",
+    "seed",
+    "experiment",
+    "error",
+    "parent",
+    "trained_on",
+    "task",
+    "training_basis",
+)
+SUMMED_UP = (
+    "plugins",
+    "headline",
+    "approximation",
+    "blocked_law",
+    "begun_in_format",
+)  # its attributes
 _PADDED = "-1 beyond the cell's last record"
 _UNNUMBERED = re.compile(r"step|record|level|.*_index\d*")
 
@@ -114,6 +130,7 @@ def run_dataset(run: Checkpoint, replicas: Iterable[int] | None = None) -> xr.Da
         coords["level"] = ("level",)[: np.ndim(run.level)], np.array(run.level)
     coords |= {name: ((), np.array(value)) for name, value in run.settings.items()}
     coords |= _numbered(data.values(), coords)
+    coords |= _class_names([run], coords)
     return xr.Dataset(data, {name: (*entry, attributes(name)) for name, entry in coords.items()})
 
 
@@ -122,6 +139,13 @@ def _numbered(data: Iterable[Any], known: Mapping[str, Any]) -> dict[str, Any]:
     sizes = {k: n for dims, values, _ in data for k, n in zip(dims, values.shape, strict=True)}
     bare = (dim for dim in sizes if dim not in known and not _UNNUMBERED.fullmatch(dim))
     return {dim: (dim, np.arange(sizes[dim])) for dim in bare}
+
+
+def _class_names(cells: list[Checkpoint], coords: Mapping[str, Any]) -> dict[str, Any]:
+    """Outputs are named after their classes, unless those are just 0, 1, … or differ among cells."""
+    spelt = {cell.settings["classes"] for cell in cells if "classes" in cell.settings}
+    names = json.loads(spelt.pop()) if len(spelt) == 1 and "output" in coords else []
+    return {} if names == list(map(str, range(len(names)))) else {"output": ("output", names)}
 
 
 def variables_of(cells: Iterable[Checkpoint]) -> dict[str, Variable]:
@@ -179,6 +203,7 @@ def _sweep(grid: Grid) -> xr.Dataset:
         column = np.array([cell.level for cell in cells], float)
         coords["level"] = over_grid((), column, attributes("level"))
     coords |= {k: (*v, attributes(k)) for k, v in _numbered(data.values(), coords).items()}
+    coords |= _class_names(cells, coords)
     return xr.Dataset(data, coords, grid.attributes | _summed_up(cells))
 
 
@@ -221,10 +246,10 @@ def _own_block(
 ) -> tuple[Any, ...]:
     """Where a cell's own array lies in the padded one."""
     block = tuple(slice(length) for length in shape)
-    if not (levels and variable.dims == ("level",)):
+    if not (levels and variable.dims[-1:] == ("level",)):
         return block + (0,) * (ndim - len(block))
     columns = [levels[level] for level in _levels(cell)]
-    return block[0], columns if isinstance(cell.level, list) else columns[0]
+    return *block[: len(variable.dims)], columns if isinstance(cell.level, list) else columns[0]
 
 
 def _columns(rows: list[dict[str, Any]]) -> Iterator[tuple[str, NDArray[Any]]]:

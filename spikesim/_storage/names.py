@@ -63,6 +63,11 @@ _LONG_NAMES = {
     "trained_on": "a sketch of the tables that the weights were trained on, as JSON",
     "task": "a digest of where the labels come from",
     "training_basis": "the coordinates on which training depended, if it did",
+    "named_axes": "the blocks and the axes that the cell told apart, as JSON",
+    "spectrum": "spectrum of the covariance",
+    "blocks": "blocks of the spectrum",
+    "clusters": "clusters",
+    "classes": "the names of the classes, as JSON",
     "replica_seed": "seed of the run or cell that the replica came from",
     "level_watched": "whether the cell watched for this level",
 }

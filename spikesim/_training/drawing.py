@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._model.data import Table
+from .._model.distribution import Distribution
 from .._model.objective import OwnObjective, Parameters
 from .._model.problem import Problem, changed_law, problem_of, replaced_members
 from .._model.space import Space
@@ -41,10 +41,11 @@ class Drawing(NamedTuple):
         if self.own_samples:
             return self.own_samples(self.rng, count, True)
         normals = (self.rng.standard_normal((rows, axes)) for rows in chunk_sizes(count, axes))
-        return (self.problem.distribution.samples(self.rng, each) for each in normals)
+        return (self.problem.distribution.samples(self.rng, each, self.space) for each in normals)
 
     def spike_overlaps(self, weights: Reals) -> Reals:
-        return self.space.split(weights)[0] @ self.problem.distribution.spikes.T
+        spikes = self.problem.distribution.spikes
+        return self.space.split(weights)[0][:, : spikes.shape[1]] @ spikes.T
 
 
 @functools.singledispatch
@@ -60,8 +61,8 @@ def chunk_sizes(count: int, d: int) -> Iterator[int]:
 
 def models_samples(model: Any, rng: np.random.Generator, batch: int) -> Samples | None:
     """Those of a table, or of a subclass with a law of its own."""
-    if table := problem_of(model).distribution.table:
-        return table_samples(table)
+    if problem_of(model).distribution.table:
+        return table_samples(problem_of(model).distribution)
     if "sample" in replaced_members(model):
         return supplied_samples(model, model.initial_state(rng), batch)
     return fresh_samples(model) if changed_law(model) else None
@@ -91,11 +92,11 @@ def supplied_samples(model: Any, state: dict[str, Any], batch: int) -> Samples:
     return draw
 
 
-def table_samples(table: Table) -> Samples:
-    """Some of its training rows, chosen at random."""
+def table_samples(distribution: Distribution) -> Samples:
+    """Some of its table's training rows, chosen at random."""
 
     def draw(rng: np.random.Generator, count: int, labelled: bool) -> Batches:
-        features, labels = table.train_features, table.train_labels
+        features, labels = distribution.table_sets["train"]
         chosen = np.sort(rng.permutation(len(features))[:count])
         for some in np.split(
             chosen, np.cumsum([*chunk_sizes(len(chosen), features.shape[1])])[:-1]
@@ -125,10 +126,12 @@ def finite_samples(model: Any, size: int, rows: Callable[[int, int], tuple[Reals
 # Unlabelled data leave each neuron's sign open. These are the ways to settle it.
 
 
-def check_sign_rule(user: str, sign: str | None, sign_samples: int, model: Any) -> None:
+def check_sign_rule(
+    user: str, sign: str | None, sign_samples: int, model: Any, source: Any = None
+) -> None:
     problem = problem_of(model)
     labelled = problem.objective.labelled
-    if sign == "spike" and not len(problem.distribution.lam):
+    if sign == "spike" and not len(problem_of(source or model).distribution.lam):
         others = "sign='labels' or 'random'" if labelled else "sign='random'"
         raise SettingError(
             f"{user} with sign='spike' needs the model's eta and lam, which give it a spike. "
@@ -163,10 +166,12 @@ def signs_by_labels(drawing: Drawing, weights: Reals, count: int, samples: int) 
         return both[np.sum(totals, axis=0).argmin()].weights
     fields = [(a @ weights.T, y) for a, y in chunks]
     u, labels = (np.concatenate(each) for each in zip(*fields, strict=True))
-    kept, flipped = (at.readout * objective.student.activation(v + at.bias) for v in (u, -u))
-    outputs = kept.sum(1)
+    kept, flipped = (objective.student.activation(v + at.bias) for v in (u, -u))
+    outputs = kept @ at.readout
     for neuron in range(count):
-        other = outputs + (flipped[:, neuron] - kept[:, neuron])
-        if objective.loss(other, labels).sum() < objective.loss(outputs, labels).sum():
+        other = outputs + np.multiply.outer(
+            flipped[:, neuron] - kept[:, neuron], at.readout[neuron]
+        )
+        if objective.losses(other, u, labels).sum() < objective.losses(outputs, u, labels).sum():
             weights[neuron], outputs = -weights[neuron], other
     return weights

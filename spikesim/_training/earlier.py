@@ -1,20 +1,21 @@
 """Starts from earlier training: on a related task, in an earlier stage, or in a finished run."""
 
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 import numpy as np
 
-from .._model.distribution import Distribution
 from .._model.problem import changed_law, problem_of
-from .._model.space import Space, remainder, semidefinite_root
-from .._spec.arrays import Arrays, Reals
+from .._model.space import BlockSpace, Space, remainder
+from .._model.spectra import RelatedSpectrum
+from .._spec.arrays import Reals
 from .._spec.checks import checked, one_of, real, whole
 from .._spec.description import Unsaved
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH
 from .._spec.part import built_in, kind_of, overridden
+from .carrying import End, carried, check_same_blocks, coordinates, has_blocks
 from .drawing import (
     Drawing,
     check_sign_rule,
@@ -26,16 +27,6 @@ from .drawing import (
 from .initializers import Drawn, Initializer
 
 _OF_A_RUN = {"steps_done", "prior_samples", "status", "batch", "d"}
-
-
-class End(NamedTuple):
-    """Where one replica of a finished stage ended: its row of each final value and of the state."""
-
-    finals: Arrays
-    state: Arrays
-    model: dict[str, Any]  # its settings, as they are stored
-    notes: dict[str, str]
-    coordinates: str  # as `Experiment.coordinates` was
 
 
 def _refuse_own_start(initializer: Initializer, base: type) -> None:
@@ -56,8 +47,8 @@ def _simulator(name: str, value: Any) -> Any:
 
 def _source(name: str, value: Any) -> Any:
     distribution = problem_of(_simulator(name, value).model).distribution
-    if distribution.lam.any() or changed_law(value.model) or distribution.teacher is None:
-        raise SettingError(f"{name} must have a teacher, and isotropic Gaussian features: lam=0")
+    if changed_law(value.model) or distribution.table or not distribution.labelled:
+        raise SettingError(f"{name} must have a teacher or labelled clusters, and the built-in law")
     return value
 
 
@@ -80,11 +71,12 @@ class Transfer(Drawn):
     """A start from a related task, each of whose directions has an overlap with this task's own.
 
     Args:
-        overlap: That overlap is `overlap`·d^−zeta. The rest of the direction is random.
+        overlap: That overlap is `overlap`·d^−zeta. The rest of the direction is random or,
+            in a spectrum, a further direction with the same shares.
         zeta: How fast the overlap shrinks as d grows.
-        source: The related task's isotropic `Simulator`. The run then starts where training on it
-            ended. Without one it starts on the related directions: a neuron on each, and any
-            others at random.
+        source: The related task's `Simulator`, whose spikes and means go by its own directions. The
+            run then starts where training on it ended. Without one it starts on the related
+            directions: a neuron on each, and any others at random.
     """
 
     overlap: float = checked(real)
@@ -105,6 +97,7 @@ class Transfer(Drawn):
         if self.source is not None:
             _refuse_own_start(self, Transfer)
             _check_same_size("source", self.source.model, model, "d", "width", "rank")
+            check_same_blocks("source", self.source.model, model)
 
 
 def task_overlap(transfer: Transfer, d: int) -> float:
@@ -114,6 +107,13 @@ def task_overlap(transfer: Transfer, d: int) -> float:
 @draw_weights.register
 def _on_related_directions(transfer: Transfer, drawing: Drawing) -> Reals:
     rank, width = drawing.problem.distribution.rank, drawing.problem.student.width
+    if has_blocks(space := drawing.space):
+        blocks = drawing.problem.distribution.blocks
+        assert blocks and isinstance(space, BlockSpace)
+        turn = task_overlap(transfer, space.d), space.frame_axes
+        directions = attrs.evolve(blocks, turns=(*blocks.turns, turn)).directions(min(rank, width))
+        related: Any = BlockSpace.of(blocks.sizes, directions)
+        return drawing.filled(space.carried(drawing.rng, related.frame, related))
     on_them = np.eye(min(rank, width), rank)
     return drawing.filled(_transferred(transfer, drawing, on_them, on_them[:, :0]))
 
@@ -138,8 +138,9 @@ class Pretrained(Initializer):
     The readout and the bias carry over, unless no stage trained them and this model has others.
 
     Args:
-        simulator: It has the same d, width and spikes, but any teacher, loss and optimizer. It may
-            itself start from `Pretrained`. It leaves out the rows that a later `Table` holds out.
+        simulator: It has the same d, width and blocks. Its spikes, variances, clusters, teacher and
+            optimizer may differ, and it may itself start from `Pretrained`. It leaves out the rows
+            that a later `Table` holds out.
         sign: None keeps each neuron as it is. "spike" turns it towards the spike that it is nearest
             to, which needs an oracle. "labels" turns it if that lowers the loss on `sign_samples`
             labelled samples. "random" tosses a coin.
@@ -157,19 +158,8 @@ class Pretrained(Initializer):
     def validate(self, model: Any) -> None:
         _refuse_own_start(self, Pretrained)
         _check_same_size("the earlier stage", self.simulator.model, model, "d", "width")
-        then, now = (problem_of(each).distribution for each in (self.simulator.model, model))
-        spiked = then.lam.any() or now.lam.any()
-        if spiked and not (np.array_equal(then.lam, now.lam) and _same_spikes(then, now)):
-            raise SettingError(
-                "the earlier stage must have the model's spikes: give both the same lam and eta"
-            )
+        check_same_blocks("the earlier stage", self.simulator.model, model)
         check_sign_rule("Pretrained", self.sign, self.sign_samples, model)
-
-
-def _same_spikes(then: Distribution, now: Distribution) -> bool:
-    if (then.rank, len(then.lam)) != (now.rank, len(now.lam)):
-        return False
-    return np.allclose(then.spikes[:, : now.rank], now.spikes[:, : now.rank], 0, 1e-12)
 
 
 def _result(name: str, value: Any) -> Any:
@@ -225,81 +215,27 @@ def with_chosen_signs(initializer: Initializer, drawing: Drawing, weights: Reals
 
 def carried_weights(initializer: Initializer, drawing: Drawing, end: End) -> Reals:
     """The weights at the start, given where earlier training ended."""
-    vectors = end.state.get("weights", end.finals.get("weights"))
-    vectors = None if vectors is None else np.atleast_2d(vectors).copy()
-    width, distribution = np.size(end.finals.get("norm", 1)), drawing.problem.distribution
-    if width != drawing.problem.student.width:
+    if (width := np.size(end.finals.get("norm", 1))) != drawing.problem.student.width:
         raise SettingError(f"FromRun: the earlier run has width {width}, and this one must too")
-    if isinstance(initializer, Transfer):
-        known, rest = _coordinates(end, vectors)
-        along, beyond = np.split(known, [distribution.rank], axis=1)
-        return _transferred(initializer, drawing, along, np.hstack([beyond, rest]))
-    if isinstance(initializer, FromRun):
-        _check_parents_spikes(end, distribution)
-    if vectors is None or not _on_the_same_axes(drawing, end, vectors):
-        return drawing.space.placed(drawing.rng, *_coordinates(end, vectors))
-    return vectors if drawing.space.whole else drawing.space.compressed(vectors)
+    if not isinstance(initializer, Transfer) or has_blocks(drawing.space):
+        return carried(drawing, end)
+    known, rest = coordinates(end)
+    along, beyond = np.split(known, [drawing.problem.distribution.rank], axis=1)
+    return _transferred(initializer, drawing, along, np.hstack([beyond, rest]))
 
 
-def _overlap(end: End) -> Reals | None:
-    """With the teacher's directions, unless it was trained on a table."""
-    if "m1" in end.finals:
-        return np.array([[end.finals["m1"] * end.finals.get("norm", 1.0)]])
-    return end.finals.get("overlap")
+def on_shared_directions(earlier: Any, later: Any, axes: int) -> Any:
+    """The stage before this simulator's. In a spectrum, a source task gets its own directions.
 
-
-def _distribution(end: End, rank: int) -> Distribution:
-    """Its spikes alone."""
-    lam, eta = end.model.get("lam", 0.0), end.model.get("eta")
-    return Distribution.spiked(
-        lam, eta, None if "teacher" not in end.model and eta is None else rank
-    )
-
-
-def _check_parents_spikes(end: End, now: Distribution) -> None:
-    """One spike, or none, leaves no doubt about the frame."""
-    if (overlap := _overlap(end)) is None or not now.rank:
-        return
-    then = _distribution(end, overlap.shape[1])
-    spiked = [each.lam.any() for each in (then, now)]
-    plain = not all(spiked) or len(then.lam) == len(now.lam) == 1
-    if any(spiked) and not (plain and then.rank == now.rank) and not _same_spikes(then, now):
-        raise SettingError(
-            "FromRun: the earlier run has other directions or spikes, so its overlaps would "
-            "mean something else here. Give both the same rank and eta."
-        )
-
-
-def _on_the_same_axes(drawing: Drawing, end: End, vectors: Reals) -> bool:
-    """A subclass may have put the directions elsewhere."""
-    if (overlap := _overlap(end)) is None or not drawing.problem.distribution.rank:
-        return True
-    shared = min(overlap.shape[1], drawing.problem.distribution.rank)
-    ours, theirs = drawing.space.split(vectors)[0][:, :shared], overlap[:, :shared]
-    if "m1" in end.finals:  # whose length format 1 does not hold
-        ours, theirs = ours / np.linalg.norm(vectors), end.finals["m1"]
-    return bool(np.allclose(ours, theirs, equal_nan=True))
-
-
-def _coordinates(end: End, vectors: Reals | None) -> tuple[Reals, Reals]:
-    """On the earlier frame, and outside it up to a rotation."""
-    finals, state = end.finals, end.state
-    if "m1" in finals:
-        norm = finals.get("norm", 1.0) if vectors is None else np.linalg.norm(vectors)
-        return norm * np.array([[finals["m1"], finals["m2"]]]), norm * np.array([[finals["q"]]])
-    if "frame" in state:
-        width = len(finals["norm"])
-        return state["frame"][:width], state["rest"][:width]
-    gram = finals.get("gram") if vectors is None else vectors @ vectors.T
-    if gram is None or "overlap" not in finals:
-        raise SettingError(
-            "a network's Dataset does not hold its weights. Save the earlier run with out= and "
-            "give FromRun its path, or run it with Gram() or Weights()."
-        )
-    known = finals["overlap"]
-    inside, outside = np.split(_distribution(end, known.shape[1]).spikes, [known.shape[1]], axis=1)
-    if outside.size:
-        beyond = finals["spike_overlap"] - known @ inside.T
-        known = np.hstack([known, beyond @ np.linalg.pinv(outside).T])
-    rest = semidefinite_root(gram - known @ known.T, 1e-15 * gram.max())
-    return known, np.full((len(known), 1), np.nan) if rest is None else rest
+    They lean towards those beyond the first `axes`, which no stage uses.
+    """
+    blocks = problem_of(later.model).distribution.blocks
+    if not (blocks and blocks.key):
+        return earlier
+    turns, spectrum = list(blocks.turns), earlier.model.spectrum
+    if isinstance(later.initializer, Transfer):
+        turns.append((task_overlap(later.initializer, later.model.d), axes))
+    for turn in turns:
+        spectrum = RelatedSpectrum(spectrum, *turn)
+    related = attrs.evolve(earlier.model, spectrum=spectrum)
+    return attrs.evolve(earlier, model=related) if turns else earlier

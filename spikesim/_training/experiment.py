@@ -9,7 +9,7 @@ import numpy as np
 
 from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import counted_signs
-from .._model.problem import Problem, changed_law, problem_of, space_of
+from .._model.problem import Problem, changed_law, has_own_frame, problem_of, space_of
 from .._model.space import Space
 from .._spec.arrays import Reals
 from .._spec.checks import nearest_match
@@ -19,6 +19,15 @@ from .._spec.update_rule import UpdateRule, moves, rule_of
 from .initializers import Initializer, needs_vectors, start_norm
 from .observers import FirstPassage, Gram, Observer, Watch, arrays_wanted, reads_vectors, watch_of
 from .optimizers import Optimizer
+from .population import OnFreshData, TestLoss
+
+
+def frame_needed(model: Any, observers: Sequence[Observer]) -> int:
+    """The axes of its own frame, and of those of the models that it is measured on."""
+    if problem_of(model).distribution.table:
+        return 0
+    others = (each.model for each in observers if isinstance(each, OnFreshData) and each.model)
+    return max(problem_of(each).distribution.frame_axes for each in (model, *others))
 
 
 @attrs.frozen(eq=False)
@@ -28,14 +37,26 @@ class Experiment:
     optimizer: Optimizer
     observers: Sequence[Observer] = ()
     older_format: bool = False  # it goes on from format 1 or 2, and keeps the measures of that
+    frame_axes: int = 0  # that other stages need it to keep apart
+
+    def __attrs_post_init__(self) -> None:
+        bare = layout_of(self.model, Recording(False, {}))
+        recorded = {*bare.offsets(), *(name for each in self.observers for name in each.long_names)}
+        if bare.headline not in recorded:
+            object.__setattr__(self, "observers", (*self.observers, TestLoss()))
 
     @functools.cached_property
     def problem(self) -> Problem:
-        return problem_of(self.model)
+        own, axes = problem_of(self.model), frame_needed(self.model, self.observers)
+        if max(axes, self.frame_axes) <= own.distribution.frame_axes or changed_law(self.model):
+            return own
+        return attrs.evolve(own, distribution=own.distribution.on_frame(max(axes, self.frame_axes)))
 
     @functools.cached_property
     def space(self) -> Space:
-        return space_of(self.model)
+        if self.problem is problem_of(self.model):
+            return space_of(self.model)
+        return self.problem.distribution.space(self.problem.d)
 
     @functools.cached_property
     def rule(self) -> UpdateRule:
@@ -47,7 +68,9 @@ class Experiment:
         for observer in self.observers:
             for name, kept in arrays_wanted(observer, self.model).items():
                 wanted[name] = wanted.get(name, False) or kept
-        return layout_of(self.model, Recording(self.rule.spherical, wanted, self.older_format))
+        return layout_of(
+            self.model, Recording(self.rule.spherical, wanted, self.older_format, self.space)
+        )
 
     @functools.cached_property
     def passage(self) -> Watch | None:
@@ -58,7 +81,9 @@ class Experiment:
     def signs(self) -> Reals:
         """Those that count for `alignment`, as `counted_signs` gives them."""
         rule = self.rule
-        signs = counted_signs(self.problem, moves(rule.readout_sizes), moves(rule.bias_sizes))
+        signs = counted_signs(
+            problem_of(self.model), moves(rule.readout_sizes), moves(rule.bias_sizes)
+        )
         return 0 * signs if self.older_format else signs
 
     @property
@@ -70,7 +95,7 @@ class Experiment:
     def coordinates(self) -> str:
         """The model's `basis` or "own", if a rotation of the weights could be noticed."""
         if not self.rule.equivariant and self.problem.distribution.is_gaussian:
-            return self.model.basis if self.space.frame is None else "own"
+            return "own" if has_own_frame(self.model) else self.model.basis
         return "own" if changed_law(self.model) or not self.rule.equivariant else ""
 
     def why_vectors(self) -> str | None:
@@ -98,6 +123,10 @@ class Experiment:
                 "precondition needs the covariance of the features, which is known only for the "
                 "built-in Gaussian ones. Leave it out, and whiten your own features instead."
             )
+        if rule.precondition and self.problem.distribution.is_singular:
+            raise SettingError(
+                "precondition needs a covariance with no variance of 0: leave it out"
+            )
         if rule.spherical and np.abs(start_norm(self.initializer) - 1).max() > 1e-9:
             raise SettingError(
                 "SphericalSGD keeps each neuron at length 1, and this start gives another length. "
@@ -105,7 +134,7 @@ class Experiment:
             )
         self._check_recorded()
         if self.passage:
-            self._check_watched(self.passage.of or self.layout.headline)
+            self._check_watched(self.passage.of or self.layout.first)
 
     def _check_recorded(self) -> None:
         recorded = self.layout.offsets()
@@ -120,7 +149,7 @@ class Experiment:
                 "d or more neurons span the whole space, so their subspace_overlap is 1 from the "
                 "start. Give FirstPassage of='alignment', or watch a loss."
             )
-        scalars = [array.name for array in self.layout.kept if not array.shape]
+        scalars = [a.name for a in self.layout.kept if tuple(a.sizes) in ((), ("direction",))]
         known = scalars + [name for observer in self.observers for name in observer.long_names]
         if name not in known and all(map(is_built_in, self.observers)):
             raise SettingError(

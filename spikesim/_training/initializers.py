@@ -7,14 +7,17 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._model.distribution import Distribution, spike_order
 from .._model.problem import problem_of, space_of
-from .._model.space import Space, remainder, rotated_onto, semidefinite_root, unit_rows
+from .._model.space import BlockSpace, Space, remainder, rotated_onto, semidefinite_root, unit_rows
+from .._plugins.registry import as_part
 from .._spec.arrays import Reals
 from .._spec.checks import checked, nested_numbers, one_of, real, real_array, whole
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH, MAX_STEPS, MAX_WIDTH
 from .._spec.part import BUILT_IN_CLASSES, Part, built_in, defining_depth, is_built_in
-from . import pca
+from . import lanczos, pca
+from .carrying import check_other_law, has_blocks, placed_in_order
 from .drawing import (
     Drawing,
     check_sign_rule,
@@ -341,7 +344,7 @@ def _samples(value: float) -> int:
 class PCA(Drawn):
     """The top principal components of unlabelled feature vectors.
 
-    A table's rows and a subclass's own features are centred first.
+    Clusters, a table's rows and a subclass's own features are centred first.
 
     Args:
         samples: How many. With `data=`, they are that model's own: rows of its table, or its
@@ -351,12 +354,15 @@ class PCA(Drawn):
             takes the lower loss on `sign_samples` labelled samples.
         sign_samples: For sign="labels". Results count them.
         components: This many of a network's first neurons start on them, and the others at random.
+        source: A model with the same d and blocks, from whose law the samples come instead. Its
+            spikes are then the ones that `sign` goes by.
     """
 
     samples: int = attrs.field(converter=_samples)
     sign: str = checked(one_of, "spike", "random", "labels", default="spike")
     sign_samples: int = checked(whole, 1, MAX_BATCH, default=1000)
     components: int = checked(whole, 1, MAX_WIDTH, default=1, kw_only=True)
+    source: Any = checked(as_part, "model", default=None, kw_only=True)
 
     @property
     def labelled_samples(self) -> int:
@@ -364,7 +370,9 @@ class PCA(Drawn):
 
     def validate(self, model: Any) -> None:
         problem = problem_of(model)
-        check_sign_rule("PCA", self.sign, self.sign_samples, model)
+        check_sign_rule("PCA", self.sign, self.sign_samples, model, self.source)
+        if self.source:
+            check_other_law("PCA's source", self.source, model)
         most = {"width": problem.student.width, "d": model.d, "number of samples": self.samples}
         for name, limit in most.items():
             if self.components > limit:
@@ -402,20 +410,38 @@ def _given_weights(start: FixedOverlaps, drawing: Drawing) -> Reals:
 
 @draw_weights.register
 def _principal_weights(start: PCA, drawing: Drawing) -> Reals:
-    count, rng, space = start.components, drawing.rng, drawing.space
-    distribution = drawing.problem.distribution
-    if drawing.own_samples:
-        chunks = (rows for rows, _ in drawing.own_samples(rng, start.samples, False))
-        weights = pca.top_components(drawing.model, chunks, rng, start.samples, count)
+    count, source = start.components, problem_of(start.source or drawing.model).distribution
+    if drawing.own_samples and not start.source:
+        chunks = (rows for rows, _ in drawing.own_samples(drawing.rng, start.samples, False))
+        weights = pca.top_components(drawing.model, chunks, drawing.rng, start.samples, count)
         weights = signs_towards(weights, weights[range(count), np.abs(weights).argmax(1)])
+        on_spikes = drawing.spike_overlaps(weights)
     else:
-        known, rest = pca.sample_components(rng, space.d, start.samples, distribution.lam, count)
-        weights = rotated_onto(space.placed(rng, known, rest), distribution.spikes)
-    weights = drawing.filled(weights)
+        weights, on_spikes = _components_without_data(start, drawing, source)
+    if start.sign == "spike":
+        strongest = np.argsort(-source.lam, kind="stable")[:count]
+        overlaps = drawing.rng.random(count) - 0.5  # for those that have no spike
+        overlaps[: len(strongest)] = on_spikes[range(len(strongest)), strongest]
+        return drawing.filled(signs_towards(weights, overlaps))
     if start.sign == "labels":
-        return signs_by_labels(drawing, weights, count, start.sign_samples)
-    weights = signs_by_coin(drawing, weights, count)
-    if start.sign == "random":
-        return weights
-    strongest = np.argsort(-distribution.lam, kind="stable")[:count]
-    return signs_towards(weights, drawing.spike_overlaps(weights)[range(len(strongest)), strongest])
+        return signs_by_labels(drawing, drawing.filled(weights), count, start.sign_samples)
+    return drawing.filled(signs_by_coin(drawing, weights, count))
+
+
+def _components_without_data(
+    start: PCA, drawing: Drawing, law: Distribution
+) -> tuple[Reals, Reals]:
+    """Also their overlaps with the spikes."""
+    rng, space, own = drawing.rng, drawing.space, law.space(drawing.space.d)
+    if law.is_structured:
+        rows = lanczos.top_components(rng, law, own, start.samples, start.components)
+    else:
+        known, rest = pca.sample_components(rng, own.d, start.samples, law.lam, start.components)
+        rows = rotated_onto(own.placed(rng, known, rest), law.spikes)
+    inside, outside = own.split(rows)
+    if has_blocks(space):
+        assert isinstance(space, BlockSpace) and isinstance(own, BlockSpace)
+        rows = space.carried(rng, rows, own)
+    elif start.source or space.whole or space.frame_axes != own.frame_axes or law.is_structured:
+        rows = placed_in_order(drawing, inside, outside, spike_order(law.rank, law.spikes))
+    return rows, inside @ law.spikes.T

@@ -75,7 +75,7 @@ def _levels(name: str, value: Any) -> float | tuple[float, ...]:
     return levels
 
 
-def _variable(name: str, value: Any) -> str:
+def variable_name(name: str, value: Any) -> str:
     if not (isinstance(value, str) and value.isidentifier()):
         raise SettingError(f"{name} must name a variable, as 'population_loss' does, not {value!r}")
     return value
@@ -96,7 +96,8 @@ class FirstPassage(Observer):
             tell x from −x, as with an even activation.
         below: Watch for a fall to the level. By default only for a variable that is called a loss.
         of: The variable to watch. Any but the headline is watched at the records only, and the
-            result's `passage_watched` says so. Name it for a level outside [−1, 1].
+            result's `passage_watched` says so. "direction_alignment" has a passage for each
+            direction. Name the variable for a level outside [−1, 1].
         hold: A passage counts only once it has lasted this many further steps. Its `passage_step`
             is the one at which it began.
     """
@@ -105,7 +106,7 @@ class FirstPassage(Observer):
     stop: bool = checked(flag, default=False)
     absolute: bool | None = checked(flag, default=None)
     below: bool | None = checked(flag, default=None)
-    of: str | None = checked(_variable, default=None, kw_only=True)
+    of: str | None = checked(variable_name, default=None, kw_only=True)
     hold: int = checked(whole, 0, MAX_STEPS, default=0, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -119,7 +120,7 @@ class FirstPassage(Observer):
 
 
 class Watch(NamedTuple):
-    """A `FirstPassage` with its defaults settled. `of` is None for the headline."""
+    """A `FirstPassage` with its defaults settled. `of` is None if every step is watched."""
 
     level: float | tuple[float, ...]
     stop: bool
@@ -127,16 +128,18 @@ class Watch(NamedTuple):
     below: bool
     of: str | None
     hold: int
+    directions: int = 0  # if the variable has a value for each
 
 
 def watch_of(passage: FirstPassage, layout: Layout) -> Watch:
     name, absolute, below = passage.of or layout.headline, passage.absolute, passage.below
-    of = None if name == layout.headline else name
+    of = None if name == layout.first != layout.sampled_headline else name
+    shape = next((array.shape for array in layout.kept if array.name == name), ())
     if absolute is None:
         absolute = layout.ignores_sign and not of and bool(np.min(passage.level) >= 0)
     if below is None:
         below = "loss" in name.lower()
-    return Watch(passage.level, passage.stop, absolute, below, of, passage.hold)
+    return Watch(passage.level, passage.stop, absolute, below, of, passage.hold, *shape[:1])
 
 
 @built_in("spike_overlap")

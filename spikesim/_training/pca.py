@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._model.data import contents_of
-from .._model.problem import problem_of, replaced_members
+from .._model.problem import problem_of
 from .._spec.arrays import Reals
 
 _FIRST_BLOCK = 48
@@ -114,7 +114,8 @@ def _mean_is_unknown(model: Any) -> bool:
     """That of the built-in Gaussian features is 0, and the paper does not estimate it."""
     if table := problem_of(model).distribution.table:
         return not contents_of(table).is_old
-    return bool({"features", "sample"} & set(replaced_members(model)))
+    distribution = problem_of(model).distribution
+    return distribution.own_features or bool(distribution.clusters)
 
 
 def _top_eigenvectors(

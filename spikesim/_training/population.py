@@ -10,91 +10,78 @@ from numpy.typing import ArrayLike
 from .. import theory
 from .._model.data import Table
 from .._model.problem import problem_of
+from .._plugins.registry import as_part
+from .._spec.checks import checked, real
 from .._spec.errors import SettingError
 from .._spec.part import built_in
 from ..theory._any_model import is_papers_setting
-from ..theory._network.means import scores
-from ..theory._state import STATE_VARIABLES, gaussian_problem, state_of
-from .observers import Observer, arrays_wanted
+from ..theory._network.scores import probe_on_rows, probe_scores, scores
+from ..theory._state import STATE_VARIABLES, gaussian_problem, state_in_blocks, state_of
+from .carrying import check_other_law
+from .observers import Observer, arrays_wanted, variable_name
 
 
-@built_in("population_loss")
 @attrs.frozen
-class PopulationLoss(Observer):
-    """Records `population_loss`, the expected loss on fresh data, from the overlaps.
+class OnFreshData(Observer):
+    """Measures the student on samples of its own model, or of another."""
 
-    It is exact for polynomials, hinges such as relu, and erf, under the square, correlation and
-    reconstruction losses. Other activations are summed as a Hermite series, and other losses and
-    teachers by quasi-Monte Carlo. `population_loss_error` is then a bound for the series, or half
-    of a 99% interval for the sample. It is 0 for a closed form.
+    _usual_name: ClassVar[str]
+    _meaning: ClassVar[str]
 
-    A `Model` of length 1 under the square or correlation loss has `theory.population_loss`, which
-    is good to about 1e-9, and no error is recorded.
-    """
+    model: Any = checked(as_part, "model", default=None)
 
-    long_names: ClassVar[Mapping[str, str]] = {
-        "population_loss": "population loss",
-        "population_loss_error": "numerical error of the population loss",
-    }
+    @property
+    def loss_name(self) -> str:
+        return getattr(self, "name", None) or self._usual_name
+
+    @property
+    def accuracy_name(self) -> str:
+        name = self.loss_name
+        return name.replace("loss", "accuracy") if "loss" in name else f"{name}_accuracy"
+
+    @property
+    def long_names(self) -> Mapping[str, str]:  # type: ignore[override]
+        usual = self.loss_name == self._usual_name
+        loss = self._meaning if usual else self.loss_name.replace("_", " ")
+        accuracy = loss.replace("loss", "accuracy") if "loss" in loss else f"{loss}: accuracy"
+        names = {self.loss_name: loss, self.accuracy_name: accuracy}
+        return names | {f"{k}_error": f"numerical error of the {v}" for k, v in names.items()}
 
     def validate(self, model: Any) -> None:
-        if _table_of(model):
-            raise SettingError("a Table has no population: hold rows out, and use TestLoss()")
-        gaussian_problem(model)
-        if is_papers_setting(model, None):
-            theory.population_loss(model, 0.0, 0.0)
+        if self.model:
+            check_other_law(f"{type(self).__name__}'s model", self.model, model)
+            own, other = problem_of(model).student, problem_of(self.model).student
+            if own.width != other.width:
+                raise SettingError(f"{type(self).__name__}'s model must have width {own.width} too")
+        gaussian_problem(self.model or model)
 
-    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
-        return _scores("population", model, overlaps, False)
+    def _check_readout_is_known(self, model: Any) -> None:
+        own, other = problem_of(model).student, problem_of(self.model or model).student
+        drawn = (other.readout_std or other.bias_std) and not own.has_readout
+        if drawn or (own.has_readout and other.has_readout and own.outputs != other.outputs):
+            raise SettingError(
+                f"this run has no readout that fits {type(self).__name__}'s model. Use Probe(model), "
+                "which finds the best one."
+            )
 
+    def _states(self, model: Any, records: Any) -> Any:
+        names = *STATE_VARIABLES, "named", "block_gram"
+        arrays = {name: getattr(records, name, None) for name in names}
+        arrays = {name: values for name, values in arrays.items() if values is not None}
+        with np.errstate(all="ignore"):  # a replica may be blowing up
+            if "named" in arrays:
+                return state_in_blocks(model, self.model or model, arrays)
+            return state_of(model, arrays)
 
-@built_in("test_loss")
-@attrs.frozen
-class TestLoss(Observer):
-    """Records `test_loss` and, where the labels are ±1, `test_accuracy`.
+    def _named(self, found: Mapping[str, Any]) -> dict[str, Any]:
+        names = {"loss": self.loss_name, "accuracy": self.accuracy_name}
+        names |= {f"{key}_error": f"{name}_error" for key, name in names.items()}
+        return {names[key]: values for key, values in found.items()}
 
-    An output of exactly 0 counts as half right, as a tossed coin would be.
-
-    They are over a `Table`'s held-out rows, and for any other model over fresh data. There
-    they are computed as `PopulationLoss` is, with `test_loss_error` and `test_accuracy_error`.
-    """
-
-    __test__ = False  # or pytest would collect it
-    long_names: ClassVar[Mapping[str, str]] = {
-        "test_loss": "loss on fresh data",
-        "test_loss_error": "numerical error of the loss on fresh data",
-        "test_accuracy": "accuracy on fresh data",
-        "test_accuracy_error": "numerical error of the accuracy on fresh data",
-    }
-
-    def validate(self, model: Any) -> None:
-        if not (table := _table_of(model)):
-            PopulationLoss().validate(model)
-        elif not len(table.test_features):
-            raise SettingError("TestLoss needs held-out rows: give Table(..., test=0.2), say")
-
-    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
-        if _table_of(model):
-            return {}  # the engines measure it
-        return _scores("test", model, overlaps, problem_of(model).distribution.labels_are_signs)
-
-
-@arrays_wanted.register
-def _for_test_loss(observer: TestLoss, model: Any) -> dict[str, bool]:
-    return {"test": True} if _table_of(model) else {"gram": False}
-
-
-def _table_of(model: Any) -> Table | None:
-    return problem_of(model).distribution.table
-
-
-def _scores(prefix: str, model: Any, records: Any, accuracy: bool) -> dict[str, Any]:
-    arrays = {name: getattr(records, name) for name in STATE_VARIABLES if hasattr(records, name)}
-    with np.errstate(all="ignore"):  # a replica may be blowing up
-        problem, states = problem_of(model), state_of(model, arrays)
-    if not is_papers_setting(model, None):
-        found = scores(problem, states, accuracy)
-    else:
+    def _scores(self, model: Any, records: Any, accuracy: bool) -> dict[str, Any]:
+        problem, states = problem_of(self.model or model), self._states(model, records)
+        if self.model or not is_papers_setting(model, None):
+            return self._named(scores(problem, states, accuracy))
         # Record by record, since a plugin's optimizer may keep to the sphere without saying so.
         unit = np.abs(records.norm - 1) <= 1e-12
         found = scores(problem, states, accuracy) if accuracy or not unit.all() else {}
@@ -102,4 +89,137 @@ def _scores(prefix: str, model: Any, records: Any, accuracy: bool) -> dict[str, 
         found["loss"] = np.where(unit, on_sphere, found.get("loss", np.nan))
         if (error := found.pop("loss_error", None)) is not None and not unit.all():
             found["loss_error"] = np.where(unit, np.nan, error)
-    return {f"{prefix}_{name}": values for name, values in found.items()}
+        return self._named(found)
+
+
+@built_in("population_loss")
+@attrs.frozen
+class PopulationLoss(OnFreshData):
+    """Records `population_loss`, the expected loss on fresh data, from the overlaps.
+
+    It is exact for polynomials, hinges such as relu, and erf, under the square, correlation and
+    reconstruction losses. Other activations are summed as a Hermite series. Other losses and
+    teachers, clusters and classes are averaged by quasi-Monte Carlo. `population_loss_error` is then
+    a bound for the series, or half of a 99% interval for the sample. It is 0 for a closed form.
+
+    A `Model` of length 1 under the square or correlation loss has `theory.population_loss`, which
+    is good to about 1e-9, and no error is recorded.
+
+    Args:
+        model: Another task or law, with the same d, width and blocks. The loss is then that model's,
+            at this run's weights, readout and bias.
+        name: Of the variable, so that a run can have several.
+
+    Example:
+        >>> forgetting = PopulationLoss(Network("relu", 1000, 4, teacher="abs"), name="source_loss")
+    """
+
+    _usual_name: ClassVar[str] = "population_loss"
+    _meaning: ClassVar[str] = "population loss"
+
+    name: str | None = checked(variable_name, default=None)
+
+    def validate(self, model: Any) -> None:
+        if _table_of(model) and not self.model:
+            raise SettingError("a Table has no population: hold rows out, and use TestLoss()")
+        super().validate(model)
+        self._check_readout_is_known(model)
+        if is_papers_setting(model, None) and not self.model:
+            theory.population_loss(model, 0.0, 0.0)
+
+    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
+        return self._scores(model, overlaps, False)
+
+
+@built_in("test_loss")
+@attrs.frozen
+class TestLoss(OnFreshData):
+    """Records `test_loss` and, where the labels are classes or ±1, `test_accuracy`.
+
+    Outputs that tie share the credit, so an output of exactly 0 is half right.
+
+    They are over a `Table`'s held-out rows, and for any other model over fresh data. There
+    they are computed as `PopulationLoss` is, with `test_loss_error` and `test_accuracy_error`.
+
+    Args:
+        model: Another task or law, as for `PopulationLoss`.
+        name: Of the loss's variable. The accuracy's has "accuracy" in place of "loss".
+    """
+
+    __test__ = False  # or pytest would collect it
+    _usual_name: ClassVar[str] = "test_loss"
+    _meaning: ClassVar[str] = "loss on fresh data"
+
+    name: str | None = checked(variable_name, default=None)
+
+    def validate(self, model: Any) -> None:
+        if self.model or not (table := _table_of(model)):
+            PopulationLoss(self.model).validate(model)
+        elif not len(table.test_features):
+            raise SettingError("TestLoss needs held-out rows: give Table(..., test=0.2), say")
+        elif self.loss_name != self._usual_name:
+            raise SettingError("a table's loss is always called test_loss: leave out `name`")
+
+    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
+        if _table_of(model):
+            return {}  # the engines measure it
+        problem = problem_of(self.model or model)
+        accuracy = problem.objective.labelled and problem.distribution.labels_are_classes
+        return self._scores(model, overlaps, accuracy)
+
+
+@built_in("probe")
+@attrs.frozen
+class Probe(OnFreshData):
+    """Records `probe_loss`: the square loss on fresh data of the best readout on the present neurons.
+
+    That readout c minimises E(Σⱼ cⱼ·f(wⱼ·a + biasⱼ) − y)² + ridge·‖c‖². Classes have an output each,
+    with the targets 1 and 0. On a table it is fitted to the training rows and judged on those held
+    out, and classes also give `probe_accuracy`.
+
+    Args:
+        model: The task, with its activation f. By default the run's own, so an autoencoder needs one.
+        ridge: The weight of the penalty, which is not part of the recorded loss.
+        name: Of the variable, so that a run can have several.
+
+    Example:
+        >>> task = Network("relu", d=1000, width=4, lam=2.0, eta=0.8)
+        >>> pretrain = Simulator(
+        ...     Autoencoder("linear", 1000, 4, lam=2.0, eta=0.8), Uniform(), SGD(delta=0.02),
+        ...     steps=10**5, observers=[Probe(task)],
+        ... )
+    """
+
+    _usual_name: ClassVar[str] = "probe_loss"
+    _meaning: ClassVar[str] = "loss of the best readout"
+
+    ridge: float = checked(real, 0, default=0.0)
+    name: str | None = checked(variable_name, default=None, kw_only=True)
+
+    def validate(self, model: Any) -> None:
+        if not problem_of(self.model or model).objective.labelled:
+            raise SettingError(
+                "a probe needs labels: give Probe a Network, as the task to judge by"
+            )
+        if self.model or not (table := _table_of(model)):
+            super().validate(model)
+        elif not len(table.test_features):
+            raise SettingError("Probe needs held-out rows: give Table(..., test=0.2), say")
+
+    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
+        problem = problem_of(self.model or model)
+        if _table_of(model):
+            return self._named(probe_on_rows(problem, overlaps.weights, overlaps.bias, self.ridge))
+        return self._named(probe_scores(problem, self._states(model, overlaps), self.ridge))
+
+
+@arrays_wanted.register
+def _for_fresh_data(observer: OnFreshData, model: Any) -> dict[str, bool]:
+    if _table_of(model):
+        return {"weights": False} if isinstance(observer, Probe) else {"test": True}
+    in_blocks = observer.model or problem_of(model).distribution.is_structured
+    return {"block_gram" if in_blocks else "gram": False}
+
+
+def _table_of(model: Any) -> Table | None:
+    return problem_of(model).distribution.table

@@ -8,7 +8,7 @@ from .._model.problem import Problem, changed_law
 from .._plugins.registry import blame
 from .._spec.arrays import Reals
 from ..theory import NoAnswerError, pca_overlap
-from ..theory._state import Limit, State, draw_starts, limit_overlaps
+from ..theory._state import BlockState, Limit, State, draw_starts, limit_overlaps
 from .earlier import FromRun, Transfer, earlier_stage, task_overlap
 from .experiment import Experiment
 from .initializers import PCA, Fixed, FixedOverlaps, Initializer, Uniform, needs_vectors
@@ -35,14 +35,15 @@ def _draw_starts(
         )
     if as_vectors and count * problem.student.width * model.d > _MOST_VALUES:
         raise NoAnswerError(f"{name} draws whole vectors, which takes too long at this d")
-    rng, drawn = np.random.default_rng(seed), []
+    rng, drawn, blocks = np.random.default_rng(seed), [], problem.distribution.blocks
     with blame(initializer), np.errstate(all="ignore"):
         experiment.check()
         for _ in range(count):
             weights, readout, bias = draw_start(experiment, rng, as_vectors, None, None)
-            inside, rest = np.split(weights, [problem.distribution.frame_axes], 1)
-            drawn.append((inside, rest @ rest.T, readout, bias))
-    return State(*map(np.array, zip(*drawn, strict=True)))
+            space = experiment.space.as_whole if as_vectors else experiment.space
+            named, grams = space.block_grams(weights)
+            drawn.append((named, grams if blocks else grams[0], readout, bias))
+    return (BlockState if blocks else State)(*map(np.array, zip(*drawn, strict=True)))
 
 
 def _no_overlaps(problem: Problem) -> Reals:
@@ -89,6 +90,8 @@ def _transfer_limit(start: Transfer, problem: Problem) -> Limit | None:
 
 @limit_overlaps.register
 def _pca_limit(start: PCA, problem: Problem) -> Limit | None:
+    if start.source or problem.distribution.clusters:
+        return None
     inside, lam = _no_overlaps(problem), problem.distribution.lam
     for neuron, spike in enumerate(np.argsort(-lam)[: start.components]):
         overlap = pca_overlap(lam[spike], problem.d / start.samples)

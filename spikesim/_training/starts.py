@@ -9,8 +9,9 @@ from .._model.space import unit_rows
 from .._spec.arrays import Reals
 from .._spec.errors import SettingError
 from .._spec.update_rule import moves, rule_of
+from .carrying import End
 from .drawing import Drawing, Samples
-from .earlier import End, FromRun, carried_weights, earlier_stage, with_chosen_signs
+from .earlier import FromRun, carried_weights, earlier_stage, with_chosen_signs
 from .experiment import Experiment
 from .held_out import in_columns_of
 from .initializers import first_weights
@@ -30,7 +31,7 @@ def draw_start(
         _check_coordinates_kept(experiment, end)
         readout = _carried(experiment, end, "readout", readout)
         bias = _carried(experiment, end, "bias", bias)
-    space = attrs.evolve(experiment.space, whole=True) if whole else experiment.space
+    space = experiment.space.as_whole if whole else experiment.space
     drawing = Drawing(experiment.model, space, rng, readout, bias, own_samples)
     if end:
         weights, shift = in_columns_of(
@@ -77,6 +78,13 @@ def _check_coordinates_kept(experiment: Experiment, end: End) -> None:
 def _carried(experiment: Experiment, end: End, name: str, own: Reals) -> Reals:
     """The earlier readout or bias, unless it was never trained and this model asks for another."""
     earlier, student = end.finals.get(name), experiment.problem.student
+    classes = experiment.problem.distribution.classes
+    if (
+        name == "readout"
+        and classes
+        and end.notes.get("class_names", classes.spelt) != classes.spelt
+    ):
+        return own
     if earlier is None or not student.has_readout or np.shape(earlier) != own.shape:
         return own
     initializer = experiment.initializer

@@ -91,7 +91,9 @@ def flow(
         if name in ds and "neuron" in ds[name].dims:
             ds = ds.sel(replica=[one_replica(ds, name, replica, {1, 2}).replica.item()])
         starts = _starts(ds, _MOST_NETWORK_STARTS)
-        if "overlap" in ds and "gram" not in ds and ds.sizes["neuron"] > 1:
+        if "spectrum" in ds.coords:  # a record does not say how the neurons lie in it
+            starts = [simulator.initializer if simulator else _stored(ds, "initializer")]
+        elif "overlap" in ds and "gram" not in ds and ds.sizes["neuron"] > 1:
             initializer = simulator.initializer if simulator else _stored(ds, "initializer")
             gram = limit_gram(model, initializer)
             starts = [start.assign(gram=(("neuron", "other_neuron"), gram)) for start in starts]

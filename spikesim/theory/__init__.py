@@ -4,7 +4,7 @@ The paper is Jones-McCormick, Jagannath and Sen, "Provable Benefits of Unsupervi
 Transfer Learning via Single-Index Models". A question without an answer raises `NoAnswerError`.
 
 The *plain flow* is the gradient flow of the population loss Φ on the sphere: the limit of SGD as
-its steps shrink. Only `flow` and `analyze` take networks.
+its steps shrink. Only `flow`, `learning_curve` and `analyze` take networks and spectra.
 """
 
 from ._answers import NoAnswerError
@@ -18,6 +18,7 @@ from ._gaussian.pca import (
     pca_samples,
     pca_threshold,
 )
+from ._network.linear import learning_curve
 from ._neuron.basin import in_basin
 from ._neuron.fixed_points import fixed_points, linearization, trap_radius
 from ._neuron.flow import flow_velocity, recovery_time
@@ -36,6 +37,7 @@ __all__ = [
     "hermite_coefficients",
     "in_basin",
     "information_exponent",
+    "learning_curve",
     "linearization",
     "marchenko_pastur",
     "marchenko_pastur_edges",

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def is_papers_setting(model: Any, optimizer: Any) -> bool:
-    if not (isinstance(model, Model) and model.loss in LOSSES):
+    if not (isinstance(model, Model) and model.loss in LOSSES) or model.spectrum:
         return False
     return optimizer is None or rule_of(optimizer, model).is_papers
 
@@ -47,7 +47,8 @@ def flow(
     themselves must be small, the readout's and the bias's too: the flow has none of their noise.
 
     Args:
-        model: A `Model`, a `Network` or an `Autoencoder`, on fresh Gaussian features.
+        model: A `Model`, a `Network` or an `Autoencoder`, on fresh samples. It may have a spectrum
+            or clusters. In a spectrum the flow follows one drawn start.
         start: An initializer, or one record of a run, such as `ds.isel(replica=0, step=0)`; a
             network's needs `Gram()`. For a `Model`, also m₁ or (m₁, m₂), and an initializer stands
             for its typical overlaps. Where chance decides a network's path, as it does from
@@ -82,7 +83,7 @@ def flow(
             start = unit_neurons(recorded_state(model, start)).inside[0]
         return flow_dataset(model, start, clock, optimizer if finite_step else None)
     general = Flow(model, optimizer, finite_step, on_sphere=isinstance(model, Model))
-    if isinstance(model, Model) and not is_record(start):
+    if isinstance(model, Model) and not model.spectrum and not is_record(start):
         with contextlib.suppress(NoAnswerError):  # a start with no typical point is drawn
             m1, m2 = typical_overlaps(model, start)
             start = state_of(model, {"m1": m1, "m2": m2, "q": remainder(m1, m2), "norm": 1.0})

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._model.distribution import Distribution, spike_order
 from .._model.layout import Layout, Recording, layout_of
-from .._model.measures import alignment, counted_signs, subspace_overlap
+from .._model.measures import best_cosines, counted_signs, subspace_overlap
 from .._model.problem import Problem, changed_law, problem_of
+from .._model.space import BlockSpace, Space
 from .._plugins.registry import as_part
 from .._spec.arrays import Reals
 from .._spec.errors import SettingError
@@ -33,15 +35,25 @@ class State(NamedTuple):
     bias: Reals
 
     @property
+    def overlap(self) -> Reals:
+        return self.inside
+
+    def summed(self, outside: Reals) -> Reals:
+        """Over the blocks, for an array of the shape of `outside`."""
+        return outside
+
+    @property
     def gram(self) -> Reals:
-        return self.inside @ self.inside.mT + self.outside
+        return self.inside @ self.inside.mT + self.summed(self.outside)
 
     @property
     def norm(self) -> Reals:
-        return np.sqrt(np.maximum((self.inside**2).sum(-1) + diagonal(self.outside), 0))
+        return np.sqrt(
+            np.maximum((self.inside**2).sum(-1) + diagonal(self.summed(self.outside)), 0)
+        )
 
     def take(self, index: Any) -> "State":
-        return State(*(np.ascontiguousarray(part[index]) for part in self))
+        return type(self)(*(np.ascontiguousarray(part[index]) for part in self))
 
     def is_symmetric(self, rank: int) -> bool:
         """Whether two neurons are alike, or a neuron or a direction has no overlap at all.
@@ -55,7 +67,59 @@ class State(NamedTuple):
 
     def on_sphere(self, radius: Any = 1.0) -> "State":
         norm = (self.norm / radius)[..., None]
-        return self._replace(inside=self.inside / norm, outside=self.outside / (norm * norm.mT))
+        products = norm * norm.mT
+        if self.outside.ndim > products.ndim:
+            products = products[..., None, :, :]
+        return self._replace(inside=self.inside / norm, outside=self.outside / products)
+
+
+class BlockState(State):
+    """In a spectrum. `inside` is on the named axes, and `outside` has a matrix for each block."""
+
+    def summed(self, outside: Reals) -> Reals:
+        return outside.sum(-3)
+
+    def on_frame(self, space: Space) -> State:
+        assert space.frame is not None
+        overlap = self.inside @ space.frame.T
+        return State(overlap, self.gram - overlap @ overlap.mT, self.readout, self.bias)
+
+    def whitened(self, law: Distribution, space: Space) -> "Whitened":
+        assert law.blocks and space.frame is not None
+        overlap, scaled = (
+            self.inside @ space.frame.T,
+            self.inside * law.variances(space, space.named_axes),
+        )
+        spiked = overlap @ law.spikes.T * law.lam @ law.spikes
+        with_frame = scaled @ space.frame.T + spiked
+        fields = scaled @ self.inside.mT + spiked @ overlap.mT
+        fields += (self.outside * law.blocks.variances[:, None, None]).sum(-3)
+        inside = with_frame @ np.linalg.pinv(law.covariance(), hermitian=True)
+        return Whitened(
+            inside, fields - inside @ with_frame.mT, self.readout, self.bias, overlap, self.gram
+        )
+
+
+class Whitened(NamedTuple):
+    """A `State` whose fields have the same law as those of neurons in a spectrum.
+
+    `inside` regresses the fields on the frame's coordinates, and `outside` is the covariance left.
+    """
+
+    inside: Reals
+    outside: Reals
+    readout: Reals
+    bias: Reals
+    overlap: Reals  # of the neurons themselves
+    gram: Reals
+
+    def take(self, index: Any) -> "Whitened":
+        return Whitened(*(np.ascontiguousarray(part[index]) for part in self))
+
+
+def seen_by_fields(problem: Problem, state: State) -> Any:
+    law = problem.distribution
+    return state.whitened(law, law.space(problem.d)) if isinstance(state, BlockState) else state
 
 
 def diagonal(matrices: Reals) -> Reals:
@@ -93,13 +157,39 @@ def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
         beyond = (arrays["spike_overlap"] - inside @ along.T) @ np.linalg.pinv(across).T
         inside = np.concatenate([inside, beyond], -1)
     one = np.ones(inside.shape[:-1])
-    readout, bias = one * arrays.get("readout", 1.0), one * arrays.get("bias", 0.0)
+    readout, bias = np.asarray(arrays.get("readout", one)), one * arrays.get("bias", 0.0)
     return State(inside, arrays["gram"] - inside @ inside.mT, readout, bias)
+
+
+def state_in_blocks(model: Any, other: Any, arrays: Mapping[str, Any]) -> Any:
+    """From the `named` and `block_gram` of a run of `model`, as the `other` one's data meet it."""
+    own, law, student = (
+        problem_of(model).distribution,
+        problem_of(other).distribution,
+        problem_of(other).student,
+    )
+    named, grams = np.array(arrays["named"]), arrays["block_gram"]
+    top = [
+        arrays[name]
+        if name in arrays and student.has_readout
+        else np.tile(given, (len(named), *[1] * np.ndim(given)))
+        for name, given in (("readout", student.readout), ("bias", student.bias))
+    ]
+    space = law.space(model.d)
+    if grams.shape[1] == 1:
+        named[..., : own.frame_axes] @= spike_order(own.rank, own.spikes).T
+        named[..., : law.frame_axes] @= spike_order(law.rank, law.spikes)
+    if isinstance(space, BlockSpace):
+        return BlockState(named, grams, *top).whitened(law, space.deepened(named.shape[-1]))
+    inside, beyond = np.split(named, [law.frame_axes], axis=-1)
+    return State(inside, grams[:, 0] + beyond @ beyond.mT, *top)
 
 
 def arrays_of(model: Any, rule: UpdateRule, state: State) -> dict[str, Reals]:
     """The variables that a run would record."""
     problem, norm = problem_of(model), state.norm
+    if isinstance(state, BlockState):
+        state = state.on_frame(problem.distribution.space(problem.d))
     scale = np.divide(1, norm, out=np.zeros_like(norm), where=norm > 0)[..., None]
     if "m1" in full_layout(model).offsets():
         m1, m2 = np.moveaxis((state.inside * scale)[..., 0, :], -1, 0)
@@ -108,10 +198,17 @@ def arrays_of(model: Any, rule: UpdateRule, state: State) -> dict[str, Reals]:
     found = {"overlap": state.inside[..., : problem.distribution.rank]}
     if len(problem.distribution.lam):
         found["spike_overlap"] = state.inside @ problem.distribution.spikes.T
-    goals = found["overlap" if problem.distribution.teacher else "spike_overlap"]
+    goals = found["overlap" if problem.objective.labelled else "spike_overlap"]
     signs = counted_signs(problem, moves(rule.readout_sizes), moves(rule.bias_sizes))
-    turned = signs * np.sign(state.readout)[..., None] ** (not moves(rule.readout_sizes))
-    found |= {"alignment": alignment(goals, norm, turned), "norm": norm, "gram": state.gram}
+    if signs.any() and not moves(rule.readout_sizes):
+        signs = signs * np.sign(state.readout)[..., None]
+    best = best_cosines(goals, norm, signs)
+    found |= {
+        "alignment": best.min(-1),
+        "direction_alignment": best,
+        "norm": norm,
+        "gram": state.gram,
+    }
     found["subspace_overlap"] = subspace_overlap(found["overlap"], state.gram)
     return found | (
         {"readout": state.readout, "bias": state.bias} if problem.objective.loss else {}
@@ -124,7 +221,16 @@ def is_record(start: Any) -> bool:
 
 def recorded_state(model: Any, record: Any) -> State:
     """From one record of a Dataset, which a user has chosen."""
-    student, layout = problem_of(model).student, full_layout(model)
+    student, layout, law = (
+        problem_of(model).student,
+        full_layout(model),
+        problem_of(model).distribution,
+    )
+    if law.blocks or (law.clusters and law.clusters.means[:, law.rank :].any()):
+        raise NoAnswerError(
+            "a record does not say how the neurons lie in a spectrum, or along means beyond the "
+            "teacher's directions. Start the flow from an initializer."
+        )
     shapes = {array.name: array.shape for array in layout.arrays if array.name in STATE_VARIABLES}
     arrays: dict[str, Any] = {"norm": np.ones(shapes["norm"])}
     if not (student.readout_std or student.bias_std):
@@ -188,6 +294,8 @@ def as_initializer(model: Any, start: Any) -> Any:
 
 
 def limit_of(model: Any, initializer: Any) -> Limit | None:
+    if problem_of(model).distribution.blocks:
+        return None
     # A subclass may draw other starts than its base does.
     for cls in type(initializer).__mro__:
         if cls in limit_overlaps.registry:

@@ -14,10 +14,14 @@ def refusal(experiment: Experiment) -> str | None:
     rule, loss = experiment.rule, str(experiment.problem.objective.loss)
     if reason := changed_law(experiment.model) or rule.own_code:
         return reason
-    if experiment.layout.headline != "m1":
+    if experiment.layout.first != "m1":
         return (
             f"it follows a Model's single neuron, and this is a {type(experiment.model).__name__}"
         )
+    if experiment.problem.distribution.blocks or experiment.space.frame_axes > 2:
+        return "it follows three numbers, and a spectrum or another task's directions take more"
+    if "block_gram" in experiment.layout.offsets():
+        return "it records three numbers, and the loss under another law takes more"
     if loss not in ("square", "correlation") or not formula_of(experiment.problem.objective.loss):
         return f"it knows the square and correlation losses, and not {loss!r}"
     if not rule.spherical:

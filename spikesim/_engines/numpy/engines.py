@@ -20,14 +20,17 @@ from .stepping import NumPyEngine, Replica
 
 
 class NumPyDenseEngine(NumPyEngine):
+    whole = True
+
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self._data = experiment.problem.distribution.data
         self.stream_words = 8 if self._data else 4  # the others are for the set
         self._sets: dict[bytes, tuple[Reals, Any]] = {}
         self._orders: dict[int, tuple[int, Integers]] = {}
-        noise = experiment.problem.distribution.noise
-        self._all_normal = not changed_law(experiment.model) and isinstance(noise, float)
+        law = experiment.problem.distribution
+        plain = not (changed_law(experiment.model) or law.is_structured or law.classes)
+        self._all_normal = plain and isinstance(law.noise, float)
 
     def own_samples(self, words: Words) -> drawing.Samples | None:
         model, data = self.experiment.model, self._data
@@ -53,7 +56,7 @@ class NumPyDenseEngine(NumPyEngine):
     def _training_set(self, words: Words) -> tuple[Reals, Any]:
         data = self._data
         if isinstance(data, Table):
-            return data.train_features, data.train_labels
+            return self.experiment.problem.distribution.table_sets["train"]
         assert data
         if (key := words.tobytes()) not in self._sets:
             rng = streams.restore(streams.new_generator(), words)
@@ -63,8 +66,9 @@ class NumPyDenseEngine(NumPyEngine):
     def sets(self, replica: Replica) -> dict[str, tuple[Reals, Any]]:
         if not (data := self._data):
             return {}
-        held = {"test": (data.test_features, data.test_labels)} if isinstance(data, Table) else {}
-        return {"train": self._training_set(replica.own["engine"]["words"])} | held
+        if isinstance(data, Table):
+            return self.experiment.problem.distribution.table_sets
+        return {"train": self._training_set(replica.own["engine"]["words"])}
 
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
         model, batch = self.experiment.model, self.experiment.rule.batch
@@ -81,7 +85,7 @@ class NumPyDenseEngine(NumPyEngine):
         assert isinstance(law.noise, float)
         normals = rng.standard_normal((count, batch * (d + (law.noise > 0))))
         features, noise = np.split(normals, [batch * d], axis=1)
-        features = law.stretched(features.reshape(count, batch, d))
+        features = law.shaped(features.reshape(count, batch, d), noise, self.space).features
         if not law.teacher:
             return ((rows, None) for rows in features)
         labels = law.teacher(features[..., : law.rank])
@@ -123,19 +127,21 @@ class NumPyReducedEngine(NumPyEngine):
         return np.hstack([state["frame"][replica], state["rest"][replica]])
 
     def weights_row(self, weights: Reals) -> dict[str, Any]:
-        return dict(zip(("frame", "rest"), self.experiment.space.split(weights), strict=True))
+        return dict(
+            zip(("frame", "rest"), np.split(weights, [self.space.named_axes], 1), strict=True)
+        )
 
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
         space, batch = self.experiment.space, self.experiment.rule.batch
         own = replica.own["engine"]
         for _ in range(count):
-            if min(own["axes"] + batch, space.d) > self._short.capacity:
+            if min(own["axes"] + batch * len(space.spare), space.longest) > self._short.capacity:
                 self._compress(replica)
                 own["axes"] = np.int64(self._short.compressed)
             normals = space.gaussian(replica.rng, batch, int(own["axes"]))
             own["axes"] = np.int64(normals.shape[1])
             normals = widened(normals, self._short.capacity)
-            yield self.experiment.problem.distribution.samples(replica.rng, normals)
+            yield self.experiment.problem.distribution.samples(replica.rng, normals, space)
 
     def _compress(self, replica: Replica) -> None:
         """One rotation, for the weights and every vector that the optimizer keeps."""

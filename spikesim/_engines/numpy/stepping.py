@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 from ..._compile import streams
-from ..._model.measures import alignment, subspace_overlap
+from ..._model.measures import best_cosines, subspace_overlap
 from ..._model.objective import Parameters, check_vector
-from ..._model.space import reflected
+from ..._model.space import Space
 from ..._plugins.registry import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves, size_at
@@ -39,12 +39,14 @@ class NumPyEngine(Engine):
     stream_words = 4
     first_work = 1
     calls_python = True
+    whole = False  # its vectors
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         rule = experiment.rule
         schedules = {"readout": rule.readout_sizes, "bias": rule.bias_sizes}
         self._trained = {name: sizes for name, sizes in schedules.items() if moves(sizes)}
+        self.space = experiment.space.as_whole if self.whole else experiment.space
         self._gradient = experiment.problem.objective.quickest_gradient(rule.batch)
 
     @abc.abstractmethod
@@ -70,13 +72,13 @@ class NumPyEngine(Engine):
         with blame(model):
             row = part_state.as_row("model", model.initial_state(rng))
         with blame(optimizer):
-            seen = (
-                start.weights if start.mirrors is None else reflected(start.weights, start.mirrors)
-            )
+            seen = start.weights
+            if start.mirrors is not None:
+                seen = self.space.reflected(seen, start.mirrors)
             memories = [optimizer.initial_state(neuron.copy()) for neuron in seen]
             row |= part_state.as_row("optimizer", _joined(memories))
         for name in self._trained:
-            row |= part_state.as_row(name, first_memory(self.experiment.rule, start.bias))
+            row |= part_state.as_row(name, first_memory(self.experiment.rule, getattr(start, name)))
         row |= {"readout": start.readout, "bias": start.bias}
         return row | {"streams": streams.capture(rng)} | self.weights_row(start.weights)
 
@@ -139,7 +141,10 @@ class NumPyEngine(Engine):
     def _take_steps(self, replica: Replica, first: int, trail: Parameters) -> tuple[int, Any]:
         """Fill the trail. Return how many steps were taken, and whose error ended them, if any."""
         experiment, rule = self.experiment, self.experiment.rule
-        distribution, taken = experiment.problem.distribution, 0
+        distribution, taken, length = experiment.problem.distribution, 0, trail.weights.shape[-1]
+        precondition = (
+            distribution.preconditioner(self.space, length) if rule.precondition else None
+        )
         constant = rule.sizes[0][1] if len(rule.sizes) == 1 else None
         acting: Any = experiment.model
         try:
@@ -147,8 +152,8 @@ class NumPyEngine(Engine):
                 size = constant or size_at(rule.sizes, first + taken)
                 for _ in range(rule.repeats):
                     gradient = self._gradient(replica.at, features, labels)
-                    if rule.precondition:
-                        distribution.preconditioned(gradient[0], experiment.space.frame)
+                    if precondition:
+                        precondition(gradient[0])
                     acting = experiment.optimizer
                     self._update(replica, gradient[0], size)
                     acting = experiment.model
@@ -161,13 +166,10 @@ class NumPyEngine(Engine):
         return taken, None
 
     def _update(self, replica: Replica, gradient: Reals, size: float) -> None:
-        weights, mirrors, update = (
-            replica.at.weights,
-            replica.mirrors,
-            self.experiment.optimizer.update,
-        )
+        weights, mirrors = replica.at.weights, replica.mirrors
+        update = self.experiment.optimizer.update
         if mirrors is not None:
-            weights, gradient = reflected(np.array([weights, gradient]), mirrors)
+            weights, gradient = self.space.reflected(np.array([weights, gradient]), mirrors)
         shape = weights.shape[1:]
         for j, memory in enumerate(replica.memories):
             # A copy: memory shared with a part's state would be parted by a pause.
@@ -176,7 +178,7 @@ class NumPyEngine(Engine):
                 check_vector("update", moved, *shape)
             weights[j] = moved
         if mirrors is not None:
-            replica.at.weights[:] = reflected(weights, mirrors[::-1])
+            replica.at.weights[:] = self.space.reflected(weights, mirrors[::-1])
 
     def _train_top(
         self, replica: Replica, gradient: Parameters, step: int, trail: Parameters, place: int
@@ -199,9 +201,8 @@ class NumPyEngine(Engine):
         watching = len(tracker.levels) and (tracker.passage[number] < 0).any()
         places = np.arange(0 if watching else last, last + 1)
         rows = np.tile(tracker.current[number], (len(places), 1))
-        measure(
-            self.experiment, Parameters(*(each[places] for each in trail)), rows, len(places) == 1
-        )
+        chosen = Parameters(*(each[places] for each in trail))
+        measure(self.experiment, self.space, chosen, rows, len(places) == 1)
         if sets:
             every_step = watching and (
                 tracker.stop or not self.experiment.problem.distribution.rank
@@ -214,12 +215,8 @@ class NumPyEngine(Engine):
         level = tracker.levels[tracker.passage[number] < 0].min() if watching else np.inf
         for k in np.flatnonzero((values * tracker.direction >= level) | (places == last)):
             if len(places) > 1 and (tracker.stop or places[k] == last) and not np.isnan(rows[k, 0]):
-                measure(
-                    self.experiment,
-                    Parameters(*(e[places[k], None] for e in trail)),
-                    rows[k, None],
-                    True,
-                )
+                one = Parameters(*(each[k, None] for each in chosen))
+                measure(self.experiment, self.space, one, rows[k, None], True)
             tracker.current[number] = rows[k]
             note_arrival(tracker, number, first + int(places[k]))
             if tracker.status[number] != LIVE:
@@ -232,7 +229,9 @@ def _joined(memories: list[dict[str, Any]]) -> dict[str, Any]:
     return {name: np.array([memory[name] for memory in memories]) for name in sorted(names)}
 
 
-def measure(experiment: Experiment, trail: Parameters, rows: Reals, whole: bool) -> None:
+def measure(
+    experiment: Experiment, space: Space, trail: Parameters, rows: Reals, whole: bool
+) -> None:
     """Fill a row for each step of the trail, but for the losses on a set.
 
     Unless they are to be `whole`, what is costly and not the headline is left out.
@@ -241,23 +240,24 @@ def measure(experiment: Experiment, trail: Parameters, rows: Reals, whole: bool)
     """
     distribution, weights = experiment.problem.distribution, trail.weights
     arrays, norm = experiment.layout.split(rows), np.sqrt((weights * weights).sum(-1))
-    inside, outside = experiment.space.split(weights)
+    inside, outside = space.split(weights)
     found = {"norm": norm, "overlap": inside[..., : distribution.rank]} | trail._asdict()
     if "q" in arrays:
         scale = np.where(norm > 0, 1 / norm, 0.0)
-        found["m1"], found["m2"] = (inside[:, 0] * scale).T
-        found["q"] = np.sqrt((outside * outside).sum(-1)) * scale
+        found["m1"], found["m2"] = (inside[:, 0, :2] * scale).T
+        found["q"] = np.sqrt((outside**2).sum(-1) + (inside[..., 2:] ** 2).sum(-1)) * scale
     if "spike_overlap" in arrays:
         found["spike_overlap"] = (inside[..., None, :] * distribution.spikes).sum(-1)
     if "alignment" in arrays:
-        goals, signs = (
-            found["overlap" if distribution.teacher else "spike_overlap"],
-            experiment.signs,
-        )
-        if not moves(experiment.rule.readout_sizes):
+        signs = experiment.signs
+        goals = found["overlap" if experiment.problem.objective.labelled else "spike_overlap"]
+        if signs.any() and not moves(experiment.rule.readout_sizes):
             signs = signs * np.sign(trail.readout)[..., None]
-        found["alignment"] = alignment(goals, norm, signs)
-    wanted = set(arrays) if whole else {experiment.layout.headline}
+        found["direction_alignment"] = best_cosines(goals, norm, signs)
+        found["alignment"] = found["direction_alignment"].min(-1)
+    if whole and "block_gram" in arrays:
+        found["named"], found["block_gram"] = space.block_grams(weights)
+    wanted = set(arrays) if whole else {experiment.layout.first}
     if wanted & {"gram", "subspace_overlap"}:
         found["gram"] = np.array([one @ one.T for one in weights])
         if "subspace_overlap" in arrays:
@@ -277,8 +277,5 @@ def measure_sets(
             loss = objective.losses(outputs, features, labels).mean()
             arrays[f"{name}_loss"][...] = np.inf if np.isnan(loss) else loss
             if f"{name}_accuracy" in arrays:
-                arrays[f"{name}_accuracy"][...] = np.mean(
-                    np.heaviside(
-                        np.nan_to_num(outputs * labels, nan=-1), experiment.credit_for_zero
-                    )
-                )
+                right = objective.right(outputs, labels, experiment.credit_for_zero)
+                arrays[f"{name}_accuracy"][...] = right.mean()

@@ -27,6 +27,9 @@ class Units:
         self.std = np.sqrt(self.variance)
         self.expansion = functools.cache(functools.partial(function, mean, self.std))
 
+    def some(self, part: slice) -> "Units":
+        return Units(self.function, self.mean[..., part], self.variance[..., part])
+
 
 class Slopes(NamedTuple):
     """f′ is the slope that SGD uses, which sees no jump. Further derivatives are meant weakly."""

@@ -31,9 +31,11 @@ from .._state import (
     is_record,
     limit_of,
     recorded_state,
+    seen_by_fields,
     unit_neurons,
 )
-from .means import SampleMeans, pair_means, scores
+from .means import Moments, SampleMeans, pair_means
+from .scores import scores
 
 _ROUNDING = 1e-13
 _UNRELIABLE = 0.05  # an error of an overlap that a figure would show
@@ -70,9 +72,10 @@ class Flow:
         The noise is summed over the time 1/√E[h²], in which the overlaps begin to move. The time
         to leave a plateau depends on that choice only through its logarithm.
         """
-        if not (self.equations.finite_step and start.is_symmetric(self.problem.distribution.rank)):
+        law = self.problem.distribution
+        if law.blocks or not (self.equations.finite_step and start.is_symmetric(law.rank)):
             return start
-        spread = self.equations.moments(start)[1]
+        spread = self.equations.moments(start).spread
         if not (largest := spread.max()) > 0:
             return start
         size = next(size for _, size, _ in self.rule.sizes if size) / (1 - self.rule.momentum)
@@ -121,7 +124,7 @@ class Flow:
             )
 
     def _variables(self, states: State) -> tuple[dict[str, Reals], Reals]:
-        found = scores(self.problem, states)
+        found = scores(self.problem, seen_by_fields(self.problem, states))
         arrays = arrays_of(self.model, self.rule, states) | {"population_loss": found["loss"]}
         return arrays, found["loss_error"]
 
@@ -137,7 +140,7 @@ class Flow:
         path = self.path(first)
         states = path.at(steps)
         if path.failure:
-            reached = times[np.isfinite(states.norm).all(1) & np.isfinite(states.readout).all(1)]
+            reached = times[np.isfinite(states.norm).all(1) & np.isfinite(states.bias).all(1)]
             raise NoAnswerError(
                 f"the flow cannot be integrated beyond time {reached.max(initial=0):.3g}: "
                 f"{path.failure}"
@@ -188,6 +191,8 @@ def _rule_with_limit(model: Any, optimizer: Any, on_sphere: bool) -> UpdateRule:
         reason = "Adam scales each coordinate apart, which the overlaps do not show"
     if not reason and rule.repeats > 1:
         reason = "with repeats, an update depends on the last through the sample"
+    if not reason and rule.precondition and problem.distribution.is_structured:
+        reason = "preconditioning is covered for spikes, and not for a spectrum or clusters"
     if reason:
         raise NoAnswerError(
             f"the flow is known for SGD and SphericalSGD only, with one update a batch: {reason}. "
@@ -225,27 +230,59 @@ class _Equations:
             return f"approximate: {drift}, with quasi-Monte Carlo for the finite-step term"
         return drift if self.pairs.exact else f"approximate: {drift}"
 
-    def moments(self, state: State) -> tuple[State, Any]:
+    def moments(self, state: Any) -> Moments:
         if not self.pairs:
             return self._samples.moments(state)
         if self.sampled:  # the drift stays exact, since sample points would tilt a plateau
-            return self.pairs.gradient(state), self._samples.moments(state)[1]
-        return self.pairs.gradient(state), self.pairs.spread(state) if self.finite_step else None
+            return Moments(self.pairs.gradient(state), self._samples.moments(state).spread)
+        spread = self.pairs.spread(state) if self.finite_step else None
+        return Moments(self.pairs.gradient(state), spread)
+
+    def _gradient_and_noise(self, state: State) -> tuple[State, Any]:
+        """The mean gradient, and the Gram matrices of a single sample's outside the frame."""
+        law, seen = self.problem.distribution, seen_by_fields(self.problem, state)
+        gaussian, spread, on_frame, direct = self.moments(seen)
+        direct = direct + np.zeros_like(seen.outside)
+        if not law.blocks:
+            inside = gaussian.inside + on_frame + direct @ state.inside
+            outside = gaussian.outside + direct @ state.outside
+            return gaussian._replace(
+                inside=inside, outside=outside
+            ), self.finite_step and self.problem.d * spread
+        # By Stein's lemma, E[hⱼ·a] is the covariance times a sum of neurons and directions.
+        of_neurons = gaussian.outside @ np.linalg.pinv(seen.outside, 1e-13, hermitian=True)
+        of_frame = gaussian.inside @ self._inverse_covariance - of_neurons @ seen.inside
+        on_frame = (
+            on_frame + (of_frame + of_neurons @ seen.overlap) @ law.spikes.T * law.lam @ law.spikes
+        )
+        space, variances = law.space(self.problem.d), law.blocks.variances[:, None, None]
+        inside = (of_frame @ space.frame + of_neurons @ state.inside) * law.variances(
+            space, space.named_axes
+        )
+        inside += on_frame @ space.frame + direct @ state.inside
+        outside = (variances * of_neurons + direct) @ state.outside
+        # The noise on a block's named axes counts with the rest of it, since it has no mean.
+        noise = self.finite_step and variances * law.blocks.sizes[:, None, None] * spread
+        return gaussian._replace(inside=inside, outside=outside), noise
+
+    @functools.cached_property
+    def _inverse_covariance(self) -> Reals:
+        return np.linalg.pinv(self.problem.distribution.covariance(), hermitian=True)
 
     def rates(self, state: State, sizes: Sequence[float]) -> State:
         """The change in one step, given the step sizes of the weights, the readout and the bias."""
         rule, state = self.rule, state.on_sphere() if self.rule.spherical else state
         # Momentum spreads each gradient over a few steps, which take no time in the limit.
         size, readout_size, bias_size = (each / (1 - rule.momentum) for each in sizes)
-        gradient, spread = self.moments(state)
+        gradient, noise = self._gradient_and_noise(state)
         if rule.precondition:
-            self.problem.distribution.preconditioned(gradient.inside)
+            law = self.problem.distribution
+            law.preconditioner(law.space(self.problem.d), law.frame_axes)(gradient.inside)
         gradient = State(*(g + rule.weight_decay * x for g, x in zip(gradient, state, strict=True)))
-        inside, outside = -size * gradient.inside, -size * (gradient.outside + gradient.outside.T)
-        if self.finite_step:
-            outside += size * size * self.problem.d / rule.batch * spread
+        inside, outside = -size * gradient.inside, -size * (gradient.outside + gradient.outside.mT)
+        outside += size * size / rule.batch * noise
         if rule.spherical:
-            growth = ((inside * state.inside).sum(1) + diagonal(outside) / 2)[:, None]
+            growth = ((inside * state.inside).sum(1) + diagonal(state.summed(outside)) / 2)[:, None]
             inside -= growth * state.inside
             outside -= (growth + growth.T) * state.outside
         return State(inside, outside, -readout_size * gradient.readout, -bias_size * gradient.bias)
@@ -327,7 +364,9 @@ class _Solution:
         numbers = np.tile(self.numbers, (*trained.shape[:-1], 1))
         numbers[..., self.trained] = trained
         parts = zip(np.split(numbers, self.cuts, -1), self.start, strict=True)
-        state = State(*(flat.reshape(trained.shape[:-1] + like.shape) for flat, like in parts))
+        state = type(self.start)(
+            *(flat.reshape(trained.shape[:-1] + like.shape) for flat, like in parts)
+        )
         return state._replace(outside=np.triu(state.outside) + np.triu(state.outside, 1).mT)
 
     def _solver_steps(self, end: float) -> Iterator[tuple[int, Any]]:

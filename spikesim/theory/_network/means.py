@@ -7,17 +7,17 @@ or teacher is averaged by quasi-Monte Carlo, over the few fields that matter.
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._model.activation import Activation, as_activation, formula_of
+from ..._model.activation import Activation, formula_of
+from ..._model.classes import Mixture
 from ..._model.problem import Problem
-from ..._model.teacher import StudentNoise, Teacher, noise_std
+from ..._model.teacher import Teacher, noise_from_normals, noise_std
 from ..._spec.arrays import Reals
 from .._answers import NoAnswerError
-from .._gaussian.hermite import GRIDS, Expander
+from .._gaussian.hermite import Expander
 from .._gaussian.pairs import STEPS, Units, has_closed_form, pair_product, pair_slopes
 from .._gaussian.quadrature import gauss_hermite, identity, remembered
 from .._state import State, diagonal
@@ -26,20 +26,14 @@ from .._state import State, diagonal
 _QUADRATIC = {"square_loss": (2.0, 1.0), "correlation_loss": (1.0, 0.0)}
 _MOST_MONOMIALS = 130
 _MOST_WORK = 2**22  # pairs of units in one evaluation of the gradient's covariance
-_DEGREE = 64
-_SETS, _POINTS = 8, 512
-_STANDARD_ERRORS = 3.5  # Student's 99% for that many sets
-_SAMPLING_ERROR = 1e-4  # relative; sampling seldom does better
-_CHUNK = 2**16  # values at once, so that the work stays in the processor's cache
-_KEEP_SIGNS = ("sign", "tanh", "erf", "scaled_erf")
+_PAIRS_AT_ONCE = 2**18
+_FEWEST_POINTS = 64  # for each cluster
 
 
-def _loss_kind(problem: Problem) -> str:
-    return (
-        (formula_of(problem.objective.loss) or ("",))[0]
-        if problem.objective.loss
-        else "reconstruction"
-    )
+def loss_kind(problem: Problem) -> str:
+    if not problem.objective.labelled:
+        return "reconstruction"
+    return "" if problem.student.outputs > 1 else (formula_of(problem.objective.loss) or ("",))[0]
 
 
 class _Committee(NamedTuple):
@@ -96,8 +90,11 @@ class PairMeans:
     """Building one raises `NoAnswerError` for a model that is no such sum."""
 
     def __init__(self, problem: Problem, degree: int) -> None:
-        if problem.objective.loss and _loss_kind(problem) not in _QUADRATIC:
+        if problem.objective.loss and loss_kind(problem) not in _QUADRATIC:
             raise NoAnswerError(f"the loss {str(problem.objective.loss)!r} is no sum over pairs")
+        law = problem.distribution
+        if law.clusters or (law.blocks and not law.teacher):
+            raise NoAnswerError("the sums over pairs need fields of mean 0, and isotropic errors")
         self.problem, self.degree = problem, degree
         self.covariance, rank = problem.distribution.covariance(), problem.distribution.rank
         self.f = self.g = Expander(problem.student.activation)
@@ -109,7 +106,7 @@ class PairMeans:
             self.directions = self.teacher.directions @ np.eye(
                 rank, problem.distribution.frame_axes
             )
-            self.factor, self.own = _QUADRATIC[_loss_kind(problem)]
+            self.factor, self.own = _QUADRATIC[loss_kind(problem)]
         pairs = (self.f, self.f), (self.f, self.g)
         self.exact = all(has_closed_form(*pair) for pair in pairs)
 
@@ -126,6 +123,17 @@ class PairMeans:
             return np.maximum(value, 0), error
         fields = self._fields(state)
         return self._sum(*self._units(fields), fields.uv, -state.readout, self.teacher.readout)
+
+    def best_readout_loss(self, state: State, ridge: float) -> tuple[Reals, Reals]:
+        """As `loss`, if that is the square loss, at the readout that is best for this ridge."""
+        student, teacher = self._units(fields := self._fields(state))
+        products = pair_product(student, student, fields.uu, self.degree)[0]
+        with_labels = (
+            pair_product(student, teacher, fields.uv, self.degree)[0] @ self.teacher.readout
+        )
+        readout = ridge_solution(products, with_labels[..., None], ridge)[..., 0]
+        value, error = self._residual_square(fields, readout)
+        return np.maximum(value, 0), error
 
     def gradient(self, state: State) -> State:
         """The mean of the gradient that SGD uses."""
@@ -232,9 +240,25 @@ class PairMeans:
     def _sum(
         self, f: Units, g: Units, covariance: Reals, left: Reals, right: Reals
     ) -> tuple[Reals, Reals]:
+        rows = max(_PAIRS_AT_ONCE // covariance.shape[-1], 1)
+        if covariance.shape[-2] > rows and self.exact:  # a closed form holds many arrays of pairs
+            parts = (slice(first, first + rows) for first in range(0, covariance.shape[-2], rows))
+            totals = [
+                self._sum(f.some(part), g, covariance[..., part, :], left[..., part], right)
+                for part in parts
+            ]
+            return tuple(np.sum(totals, axis=0))
         value, error = pair_product(f, g, covariance, self.degree)
         weights = left[..., :, None] * right[..., None, :]
         return _total(weights * value), _total(np.abs(weights) * error)
+
+
+def ridge_solution(products: Reals, with_labels: Reals, ridge: float) -> Reals:
+    """The shortest one, where neurons repeat each other. Their scales do not matter to that."""
+    products = products + ridge * np.eye(products.shape[-1])
+    scales = 1 / np.sqrt(np.maximum(diagonal(products), 1e-300))[..., None]
+    inverse = np.linalg.pinv(np.nan_to_num(scales * products * scales.mT), 1e-12, hermitian=True)
+    return scales * (inverse @ (scales * with_labels))
 
 
 def _total(matrices: Reals) -> Reals:
@@ -274,150 +298,97 @@ def _root(matrices: Reals) -> Reals:
     return vectors * np.sqrt(np.maximum(values, 0))[..., None, :] @ vectors.mT
 
 
-def _noise(noise: float | StudentNoise, normal: Reals) -> Reals:
-    from scipy.special import ndtr, stdtrit
+class Moments(NamedTuple):
+    """Neuron j's mean gradient is E[hⱼ·a] + Σₗ directⱼₗ·wₗ, for hⱼ = ∂ℓ/∂uⱼ."""
 
-    if not isinstance(noise, StudentNoise):
-        return noise * normal
-    quantiles = -np.sign(normal) * stdtrit(noise.dof, ndtr(-np.abs(normal)))
-    return noise.std * math.sqrt(1 - 2 / noise.dof) * quantiles
+    gaussian: State  # the part of E[hⱼ·a] that a's Gaussian gives, and the readout's and the bias's
+    spread: Any  # E[hⱼhₗ], times the square of that Gaussian's scale
+    on_means: Any = 0.0  # the part that the clusters' means give, on the frame
+    direct: Any = 0.0
 
 
 class SampleMeans:
-    """One set of `count` points for each seed. Only the frame's first `axes` are told apart."""
+    """One set of `count` points for each seed. Only the frame's first `axes` are told apart.
+
+    Clusters share the points out evenly among them, and each point has its cluster's weight.
+    """
 
     def __init__(self, problem: Problem, count: int, seeds: range, axes: int) -> None:
         self.problem, self.sets, self.axes = problem, len(seeds), axes
+        law, fields = problem.distribution, axes + problem.student.width
+        mixture = law.clusters or Mixture(
+            np.ones(1), np.zeros((1, law.frame_axes)), np.ones(1), None, None
+        )
         # Under a quadratic loss the noise's part is known, and is left out of the labels.
-        self.quadratic = _QUADRATIC.get(_loss_kind(problem))
-        noisy = bool(noise_std(problem.distribution)) and not self.quadratic
-        fields = axes + problem.student.width
+        self.quadratic = _QUADRATIC.get(loss_kind(problem))
+        noisy, clusters = bool(noise_std(law)) and not self.quadratic, len(mixture.weights)
+        count = max(count >> (clusters - 1).bit_length(), _FEWEST_POINTS)
         sets = zip(*(_points(fields + noisy, count, seed) for seed in seeds), strict=True)
-        normals, self.weights = (np.concatenate(part, -1) for part in sets)
-        self.normals = normals[:fields]
-        self.root = np.linalg.cholesky(problem.distribution.covariance())
-        self.features = self.root[:axes, :axes] @ normals[:axes]
-        if problem.distribution.teacher:
-            self.labels = problem.distribution.teacher(
-                self.features[: problem.distribution.teacher.rank].T
-            )
-            self.labels = self.labels + (
-                _noise(problem.distribution.noise, normals[-1]) if noisy else 0
-            )
+        normals, weights = (
+            np.concatenate([np.tile(x, clusters) for x in part], -1) for part in sets
+        )
+        cluster = np.tile(np.repeat(np.arange(clusters), count), len(seeds))
+        self.weights, self.scales = weights * mixture.weights[cluster], mixture.scales[cluster]
+        self.normals, self.means = normals[:fields] * self.scales, mixture.means[cluster].T
+        covariance = law.covariance()
+        self.root = np.linalg.cholesky(
+            covariance
+            + (1e-15 * covariance.max() + 1e-300) * np.eye(len(covariance)) * law.is_singular
+        )
+        self.features = self.root[:axes, :axes] @ self.normals[:axes]
+        self.labels = law.clean_labels((self.features + self.means[:axes]).T, cluster)
+        if noisy:
+            self.labels = self.labels + noise_from_normals(law.noise, normals[-1])
 
-    def scores(self, state: State) -> tuple[Reals, Reals]:
+    def fields(self, state: Any) -> Reals:
+        """Each neuron's at each point, with its bias."""
+        kept, merged = np.split(state.inside @ self.root, [self.axes], axis=-1)
+        loadings = np.concatenate([kept, _root(state.outside + merged @ merged.mT)], -1)
+        return loadings @ self.normals + self._offsets(state)
+
+    def _offsets(self, state: Any) -> Reals:
+        shifted = state.overlap @ self.means if self.problem.distribution.clusters else 0.0
+        return state.bias[..., None] + shifted
+
+    def _outputs(self, readout: Reals, values: Reals) -> Reals:
+        if self.problem.student.outputs > 1:
+            return values.mT @ readout
+        return (readout[..., None, :] @ values)[..., 0, :]
+
+    def scores(self, state: Any) -> tuple[Reals, Reals]:
         """Each set's loss, without the part that no student changes, and its accuracy."""
-        u = self._loadings(state) @ self.normals + state.bias[..., None]
+        objective, u = self.problem.objective, self.fields(state)
         values = self.problem.student.activation(u)
-        if not self.problem.objective.loss:
-            loss = self._by_set((values * (state.gram @ values - 2 * u)).sum(-2))
+        if not objective.labelled:
+            loss = self.by_set((values * (state.gram @ values - 2 * u)).sum(-2))
             return loss, np.nan * loss
-        outputs = (state.readout[..., None, :] @ values)[..., 0, :]
-        losses = self.problem.objective.loss(outputs, self.labels)
-        right = (1 + np.sign(outputs * self.labels)) / 2  # an output of 0 is a tossed coin
-        return self._by_set(losses), self._by_set(right)
+        outputs = self._outputs(state.readout, values)
+        losses, right = (
+            objective.losses(outputs, u, self.labels),
+            objective.right(outputs, self.labels),
+        )
+        return self.by_set(losses), self.by_set(right)
 
-    def moments(self, state: State) -> tuple[State, Reals]:
-        """The mean gradient, and E[hⱼhₗ] for hⱼ = ∂ℓ/∂uⱼ. This needs all the frame's axes."""
+    def moments(self, state: Any) -> Moments:
+        """This needs all the frame's axes."""
         problem, weights = self.problem, self.weights / self.sets
         outside = _root(state.outside) @ self.normals[self.axes :]
-        u = state.inside @ self.features + outside + state.bias[:, None]
+        u = state.inside @ self.features + outside + self._offsets(state)
         values, slopes = problem.student.activation(u), problem.student.activation.derivative(u)
-        if not problem.objective.loss:
+        if problem.objective.labelled:
+            outer = problem.objective.slopes(self._outputs(state.readout, values), self.labels)
+            h = slopes * (state.readout.reshape(len(u), -1) @ outer.reshape(len(outer), -1).T)
+            top, direct = (values * weights @ outer, h @ weights), 0.0
+        else:
             h = 2 * (slopes * (state.gram @ values - u) - values)
-            direct, weighted = 2 * (values * weights) @ values.T, h * weights
-            inside = weighted @ self.features.T + direct @ state.inside
-            rest = weighted @ outside.T + direct @ state.outside
-            return State(inside, rest, 0 * state.readout, 0 * state.bias), weighted @ h.T
-        outer = problem.objective.loss.derivative(state.readout @ values, self.labels)
-        slopes = state.readout[:, None] * slopes
-        weighted = slopes * (outer * weights)
-        on_weights = weighted @ self.features.T, weighted @ outside.T
-        gradient = State(*on_weights, values @ (outer * weights), weighted.sum(1))
-        noise = self.quadratic[0] * noise_std(problem.distribution) if self.quadratic else 0
-        return gradient, slopes * ((outer**2 + noise**2) * weights) @ slopes.T
+            top, direct = (0 * state.readout, 0 * state.bias), 2 * (values * weights) @ values.T
+        weighted = h * weights
+        spread = weighted * self.scales**2 @ h.T
+        if self.quadratic and (noise := self.quadratic[0] * noise_std(problem.distribution)):
+            pulls = state.readout[:, None] * slopes * self.scales
+            spread += noise**2 * pulls * weights @ pulls.T
+        gaussian = State(weighted @ self.features.T, weighted @ outside.T, *top)
+        return Moments(gaussian, spread, weighted @ self.means.T, direct)
 
-    def _loadings(self, state: State) -> Reals:
-        """The fields in terms of the normals."""
-        kept, merged = np.split(state.inside @ self.root, [self.axes], axis=-1)
-        return np.concatenate([kept, _root(state.outside + merged @ merged.mT)], -1)
-
-    def _by_set(self, values: np.ndarray) -> Reals:
+    def by_set(self, values: np.ndarray) -> Reals:
         return (values * self.weights).reshape(*values.shape[:-1], self.sets, -1).sum(-1)
-
-
-def scores(problem: Problem, states: State, accuracy: bool = False) -> dict[str, Reals]:
-    """`loss` and `loss_error`; and for labels ±1, if asked, `accuracy` and `accuracy_error`.
-
-    The loss is a sum over pairs if it can be, and sampled where that is more accurate. Every sum
-    runs within one student, so its bits do not depend on which others are in the call.
-    """
-    count, width = states.readout.shape
-    found = np.full((4, count), np.nan)
-    loss, error, chance, chance_error = found
-    if pairs := pair_means(problem, _DEGREE):
-        work = width * (width + problem.distribution.rank + GRIDS[0] * (not pairs.exact))
-        found[:2] = _in_chunks(pairs.loss, states, work, 2)
-    rough = ~(error <= _SAMPLING_ERROR * np.abs(loss))
-    counted = accuracy and not _is_perceptron(problem)
-    if (needed := rough | counted).any():
-        sampled = np.full((4, count), np.nan)
-        sampled[:, needed] = _sampled(problem, states.take(needed))
-        found[:2] = np.where(rough & ~(error <= sampled[1]), sampled[:2], found[:2])
-        # All sets agree if none of them meets a rare mistake.
-        found[2:] = sampled[2].clip(0, 1), np.maximum(sampled[3], 4 / (_SETS * _POINTS))
-    if accuracy and not counted:
-        found[2:] = _in_chunks(functools.partial(_perceptron_accuracy, problem), states, 1, 2)
-    if not problem.objective.loss:
-        loss += problem.d + problem.distribution.lam.sum()
-    elif _loss_kind(problem) == "square_loss":
-        loss += noise_std(problem.distribution) ** 2
-    more = {"accuracy": chance, "accuracy_error": chance_error} if accuracy else {}
-    return {"loss": loss, "loss_error": error} | more
-
-
-def _is_perceptron(problem: Problem) -> bool:
-    """Whether one neuron's sign is compared with that of one direction."""
-    teacher, student = problem.distribution.teacher, problem.student.activation
-    if not teacher or teacher.readout != (1.0,) or problem.student.width > 1:
-        return False
-    own, theirs = ((formula_of(f) or ("",))[0] for f in (student, teacher.link))
-    return theirs == "sign" and (own in _KEEP_SIGNS or student.coefficients == (0, 1))
-
-
-def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]:
-    sign, covariance = Expander(as_activation("sign", "sign")), problem.distribution.covariance()
-    stretched = states.inside @ covariance
-    variance = (stretched * states.inside).sum(-1) + states.outside[..., 0]
-    student = Units(sign, states.bias, variance)
-    teacher = Units(sign, np.zeros(1), covariance[0, :1])
-    agreement = pair_product(student, teacher, stretched[..., :1], 0)[0][:, 0, 0]
-    silent = (states.readout == 0) | ((variance == 0) & (states.bias == 0))
-    chance = np.where(silent[:, 0], 0.5, (1 + np.sign(states.readout[:, 0]) * agreement) / 2)
-    return chance, 0 * chance
-
-
-def _sampled(problem: Problem, states: State) -> Reals:
-    axes = problem.distribution.teacher.rank if problem.distribution.teacher else 0
-    samples = SampleMeans(problem, _POINTS, range(_SETS), axes)
-
-    def estimate(some: State) -> Iterator[Reals]:
-        for sets in samples.scores(some):
-            yield sets.mean(-1)
-            yield _STANDARD_ERRORS * sets.std(-1, ddof=1) / math.sqrt(_SETS)
-
-    return _in_chunks(estimate, states, problem.student.width * _SETS * _POINTS, 4)
-
-
-def _in_chunks(
-    estimate: Callable[[State], Iterable[Reals]], states: State, work: int, outputs: int
-) -> Reals:
-    """A row for each output. A student that has blown up gets NaN."""
-    found = np.full((outputs, len(states.readout)), np.nan)
-    sizes = [np.abs(part).max(tuple(range(1, part.ndim))) for part in states]
-    sound, size = np.flatnonzero(np.max(sizes, 0) < 1e100), max(_CHUNK // work, 1)
-    with np.errstate(all="ignore"):
-        for first in range(0, len(sound), size):
-            some = sound[first : first + size]
-            found[:, some] = list(estimate(states.take(some)))
-    return found

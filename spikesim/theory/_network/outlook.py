@@ -12,9 +12,9 @@ from ..._spec.errors import SettingError
 from ..._spec.limits import MAX_STEPS
 from ..._spec.update_rule import elapsed_time
 from .._answers import Analysis, Question, Report, count, row, spread_of, typically
-from .._state import arrays_of, as_initializer, full_layout
+from .._state import arrays_of, as_initializer, full_layout, seen_by_fields
 from .flow import Flow, steps_at
-from .means import scores
+from .scores import scores
 
 _DRAWS, _SAMPLED_DRAWS = 16, 8
 _TIME = 1000.0  # to which the flow is followed, unless the steps are given
@@ -45,7 +45,7 @@ def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
 def _headline(model: Any) -> str:
     """What must reach the level. A neuron at −v₀ has recovered only if that is as good as v₀."""
     layout = full_layout(model)
-    return f"|{layout.headline}|" if layout.ignores_sign else layout.headline
+    return f"|{layout.first}|" if layout.ignores_sign else layout.first
 
 
 def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str, Any]:
@@ -59,7 +59,9 @@ def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str,
         headline = arrays[name] if name in arrays else np.abs(arrays[name.strip("|")])
         passages[index] = looks[headline >= question.level].min(initial=math.inf)
         finals[index] = headline[-1]
-        losses[index] = scores(flow.problem, states.take([-1]))["loss"][0]
+        losses[index] = scores(flow.problem, seen_by_fields(flow.problem, states.take([-1])))[
+            "loss"
+        ][0]
     steps = spread_of(passages)
     times = steps
     if steps and question.optimizer:

@@ -78,6 +78,11 @@ def law_of(model: Model) -> Law:
         raise SettingError(f"model must be a spikesim.Model, not {model!r}")
     if reason := changed_law(model):
         raise NoAnswerError(f"theory holds for the law of Model only, and {reason}")
+    if model.spectrum:
+        raise NoAnswerError(
+            "this is known for the paper's spiked covariance, and not for a spectrum. Use "
+            "theory.flow, theory.learning_curve or PopulationLoss()."
+        )
     if model.loss not in LOSSES:
         raise NoAnswerError(f"this needs the square or correlation loss, not {str(model.loss)!r}")
     return Law(

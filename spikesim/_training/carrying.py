@@ -1,0 +1,183 @@
+"""Take neurons from where one stage ended into the space of the next, which has the same law.
+
+All stages share the directions e₁, e₂, … and the blocks. Each names only as many as it needs.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from .._model.distribution import Distribution, spike_order
+from .._model.problem import changed_law, problem_of
+from .._model.space import BlockSpace, Space, semidefinite_root
+from .._spec.arrays import Arrays, Reals
+from .._spec.errors import SettingError
+from .drawing import Drawing
+
+NOTE = "named_axes"
+_SAME_BLOCKS = (
+    "Give both a spectrum with the same sizes and shares. Only its variances may differ, and "
+    "PowerLaw(0, beta) has equal ones."
+)
+
+
+class End(NamedTuple):
+    """Where one replica of a finished stage ended: its row of each final value and of the state."""
+
+    finals: Arrays
+    state: Arrays
+    model: dict[str, Any]  # its settings, as they are stored
+    notes: dict[str, str]
+    coordinates: str  # as `Experiment.coordinates` was
+
+    @property
+    def vectors(self) -> Reals | None:
+        vectors = self.state.get("weights", self.finals.get("weights"))
+        return None if vectors is None else np.atleast_2d(vectors).copy()
+
+    @property
+    def overlap(self) -> Reals | None:
+        """With the teacher's directions, unless it was trained on a table."""
+        if "m1" in self.finals:
+            return np.array([[self.finals["m1"] * self.finals.get("norm", 1.0)]])
+        return self.finals.get("overlap")
+
+
+def _blocks_key(distribution: Distribution) -> str:
+    return distribution.blocks.key if distribution.blocks else ""
+
+
+def check_same_blocks(name: str, other: Any, model: Any) -> None:
+    if len({_blocks_key(problem_of(each).distribution) for each in (other, model)}) > 1:
+        raise SettingError(f"{name} must have the model's blocks. {_SAME_BLOCKS}")
+
+
+def check_other_law(name: str, other: Any, model: Any) -> None:
+    """A model whose samples stand beside this one's must be Gaussian, in the same space."""
+    for each in other, model:
+        if problem_of(each).distribution.table or changed_law(each):
+            raise SettingError(
+                f"{name} needs two models with the built-in law, and neither a Table nor a subclass's "
+                "own features. Give that data a stage of its own instead."
+            )
+    if other.d != model.d:
+        raise SettingError(f"{name} must have the model's d = {model.d}, not {other.d}")
+    check_same_blocks(name, other, model)
+
+
+def space_note(
+    distribution: Distribution, space: Space, earlier: Mapping[str, str]
+) -> dict[str, str]:
+    """What a later run must know of this stage's space, given the notes of the one before."""
+    own: dict[str, Any] = {"blocks": _blocks_key(distribution), "depth": space.mirror_count}
+    then = json.loads(earlier.get(NOTE) or "{}")
+    if earlier and then.get("blocks", "") != own["blocks"]:
+        raise SettingError(f"the earlier run must have the model's blocks. {_SAME_BLOCKS}")
+    if own["depth"] > then.get("kept", own["depth"]):
+        raise SettingError(
+            f"the earlier run kept track of only {then['kept']} direction(s), though a run before "
+            "it had trained on more. Chain the stages with Pretrained, or run that one with "
+            "engine='dense'."
+        )
+    if then.get("depth", 0) > own["depth"] and not space.whole:
+        own["kept"] = own["depth"]
+    elif "kept" in then:
+        own["kept"] = then["kept"]
+    return {NOTE: json.dumps(own)}
+
+
+def has_blocks(space: Space) -> bool:
+    return len(space.edges) > 2
+
+
+def carried(drawing: Drawing, end: End) -> Reals:
+    space, vectors = drawing.space, end.vectors
+    if has_blocks(space):
+        assert isinstance(space, BlockSpace)
+        depth, whole = json.loads(end.notes[NOTE])["depth"], vectors is not None
+        rows = np.hstack(coordinates(end)) if vectors is None else vectors
+        return space.carried(drawing.rng, rows, attrs.evolve(space, depth=depth, whole=whole))
+    order = _order_of(end)
+    if vectors is None or not _on_the_same_axes(drawing, end, vectors):
+        return placed_in_order(drawing, *coordinates(end), order)
+    own = _own_order(drawing)
+    if space.frame is None and not _alike(order, own):
+        vectors[:, : len(order)] = vectors[:, : len(order)] @ order.T
+        vectors[:, : len(own)] = vectors[:, : len(own)] @ own
+    return vectors if space.whole else space.compressed(vectors)
+
+
+def placed_in_order(drawing: Drawing, known: Reals, rest: Reals, order: Reals) -> Reals:
+    """`known` is on a frame whose `spike_order` is this one."""
+    own = _own_order(drawing)
+    if _alike(order, own):
+        return drawing.space.placed(drawing.rng, known, rest)
+    known = np.hstack([known[:, : len(order)] @ order.T, known[:, len(order) :]])
+    rows = Space(drawing.space.d, len(own)).placed(drawing.rng, known, rest)
+    return drawing.space.placed(drawing.rng, rows[:, : len(own)] @ own, rows[:, len(own) :])
+
+
+def _own_order(drawing: Drawing) -> Reals:
+    distribution = drawing.problem.distribution
+    return spike_order(distribution.rank, distribution.spikes)
+
+
+def _alike(first: Reals, second: Reals) -> bool:
+    unturned = all(np.allclose(each, np.eye(len(each)), 0, 1e-12) for each in (first, second))
+    return unturned or (first.shape == second.shape and np.allclose(first, second, 0, 1e-12))
+
+
+def _order_of(end: End) -> Reals:
+    if end.overlap is None or end.model.get("spectrum"):
+        return np.eye(0)
+    return spike_order(*_rank_and_spikes(end))
+
+
+def _rank_and_spikes(end: End) -> tuple[int, Reals]:
+    assert end.overlap is not None
+    lam, eta = end.model.get("lam", 0.0), end.model.get("eta")
+    then = Distribution.spiked(lam, eta, None if eta is None else end.overlap.shape[1])
+    return (then.rank, then.spikes) if eta is not None else (0, np.zeros((0, 0)))
+
+
+def _on_the_same_axes(drawing: Drawing, end: End, vectors: Reals) -> bool:
+    """A subclass may have put the directions elsewhere."""
+    if (overlap := end.overlap) is None or not drawing.problem.distribution.rank:
+        return True
+    shared = min(overlap.shape[1], drawing.problem.distribution.rank)
+    ours, theirs = drawing.space.split(vectors)[0][:, :shared], overlap[:, :shared]
+    if "m1" in end.finals:  # whose length format 1 does not hold
+        ours, theirs = ours / np.linalg.norm(vectors), end.finals["m1"]
+    return bool(np.allclose(ours, theirs, equal_nan=True))
+
+
+def coordinates(end: End) -> tuple[Reals, Reals]:
+    """On the earlier stage's named axes, and beyond them up to a rotation."""
+    finals, state, vectors = end.finals, end.state, end.vectors
+    if "frame" in state:
+        width = np.size(finals.get("norm", 1))
+        return np.atleast_2d(state["frame"])[:width], np.atleast_2d(state["rest"])[:width]
+    if vectors is None and (end.model.get("spectrum") or end.model.get("clusters")):
+        raise SettingError(
+            "a Dataset does not say how the weights lie in a spectrum or among clusters. Save the "
+            "earlier run with out=, and give FromRun its path."
+        )
+    if "m1" in finals:
+        norm = finals.get("norm", 1.0) if vectors is None else np.linalg.norm(vectors)
+        return norm * np.array([[finals["m1"], finals["m2"]]]), norm * np.array([[finals["q"]]])
+    gram = finals.get("gram") if vectors is None else vectors @ vectors.T
+    if gram is None or "overlap" not in finals:
+        raise SettingError(
+            "a network's Dataset does not hold its weights. Save the earlier run with out= and "
+            "give FromRun its path, or run it with Gram() or Weights()."
+        )
+    known = finals["overlap"]
+    inside, outside = np.split(_rank_and_spikes(end)[1], [known.shape[1]], axis=1)
+    if outside.size:
+        beyond = finals["spike_overlap"] - known @ inside.T
+        known = np.hstack([known, beyond @ np.linalg.pinv(outside).T])
+    rest = semidefinite_root(gram - known @ known.T, 1e-15 * gram.max())
+    return known, np.full((len(known), 1), np.nan) if rest is None else rest

@@ -1,0 +1,180 @@
+"""How good a student is on fresh data: its loss, its accuracy, and the loss of its best readout."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ..._model.activation import as_activation, formula_of
+from ..._model.losses import loss_of
+from ..._model.objective import Classification, Objective
+from ..._model.problem import Problem
+from ..._model.teacher import noise_std
+from ..._spec.arrays import Reals
+from .._gaussian.hermite import GRIDS, Expander
+from .._gaussian.pairs import Units, pair_product
+from .._state import State
+from .means import SampleMeans, loss_kind, pair_means, ridge_solution
+
+_DEGREE = 64
+_SETS, _POINTS = 8, 512
+_STANDARD_ERRORS = 3.5  # Student's 99% for that many sets
+_SAMPLING_ERROR = 1e-4  # relative; sampling seldom does better
+_CHUNK = 2**16  # values at once, so that the work stays in the processor's cache
+_KEEP_SIGNS = ("sign", "tanh", "erf", "scaled_erf")
+
+
+def scores(problem: Problem, states: Any, accuracy: bool = False) -> dict[str, Reals]:
+    """`loss` and `loss_error`; and for labels ±1, if asked, `accuracy` and `accuracy_error`.
+
+    The loss is a sum over pairs if it can be, and sampled where that is more accurate. Every sum
+    runs within one student, so its bits do not depend on which others are in the call.
+    """
+    count, width = states.bias.shape
+    found = np.full((4, count), np.nan)
+    loss, error, chance, chance_error = found
+    if pairs := pair_means(problem, _DEGREE):
+        work = width * (width + problem.distribution.rank + GRIDS[0] * (not pairs.exact))
+        found[:2] = _in_chunks(pairs.loss, states, work, 2)
+    rough = ~(error <= _SAMPLING_ERROR * np.abs(loss))
+    counted = accuracy and not _is_perceptron(problem)
+    if (needed := rough | counted).any():
+        sampled = np.full((4, count), np.nan)
+        sampled[:, needed] = _sampled(problem, states.take(needed))
+        found[:2] = np.where(rough & ~(error <= sampled[1]), sampled[:2], found[:2])
+        # All sets agree if none of them meets a rare mistake.
+        found[2:] = sampled[2].clip(0, 1), np.maximum(sampled[3], 4 / (_SETS * _POINTS))
+    if accuracy and not counted:
+        found[2:] = _in_chunks(functools.partial(_perceptron_accuracy, problem), states, 1, 2)
+    if not problem.objective.labelled:
+        loss += _mean_square_length(problem)
+    elif loss_kind(problem) == "square_loss":
+        loss += noise_std(problem.distribution) ** 2
+    more = {"accuracy": chance, "accuracy_error": chance_error} if accuracy else {}
+    return {"loss": loss, "loss_error": error} | more
+
+
+def _mean_square_length(problem: Problem) -> float:
+    law = problem.distribution
+    trace = (law.blocks.variances @ law.blocks.sizes if law.blocks else problem.d) + law.lam.sum()
+    if not (mixture := law.clusters):
+        return trace
+    return mixture.weights @ (mixture.scales**2 * trace + (mixture.means**2).sum(1))
+
+
+def _is_perceptron(problem: Problem) -> bool:
+    """Whether one neuron's sign is compared with that of one direction."""
+    teacher, student = problem.distribution.teacher, problem.student.activation
+    if problem.distribution.clusters:
+        return False
+    if not teacher or teacher.readout != (1.0,) or problem.student.width > 1:
+        return False
+    own, theirs = ((formula_of(f) or ("",))[0] for f in (student, teacher.link))
+    return theirs == "sign" and (own in _KEEP_SIGNS or student.coefficients == (0, 1))
+
+
+def _perceptron_accuracy(problem: Problem, states: Any) -> tuple[Reals, Reals]:
+    sign, covariance = Expander(as_activation("sign", "sign")), problem.distribution.covariance()
+    stretched = states.inside @ covariance
+    variance = (stretched * states.inside).sum(-1) + states.outside[..., 0]
+    student = Units(sign, states.bias, variance)
+    teacher = Units(sign, np.zeros(1), covariance[0, :1])
+    agreement = pair_product(student, teacher, stretched[..., :1], 0)[0][:, 0, 0]
+    silent = (states.readout == 0) | ((variance == 0) & (states.bias == 0))
+    chance = np.where(silent[:, 0], 0.5, (1 + np.sign(states.readout[:, 0]) * agreement) / 2)
+    return chance, 0 * chance
+
+
+def _sampled(problem: Problem, states: Any) -> Reals:
+    axes = problem.distribution.teacher.rank if problem.distribution.teacher else 0
+    samples = SampleMeans(problem, _POINTS, range(_SETS), axes)
+
+    def estimate(some: State) -> Iterator[Reals]:
+        for sets in samples.scores(some):
+            yield from _mean_and_error(sets)
+
+    return _in_chunks(estimate, states, problem.student.width * len(samples.weights), 4)
+
+
+def _mean_and_error(sets: Reals) -> tuple[Reals, Reals]:
+    return sets.mean(-1), _STANDARD_ERRORS * sets.std(-1, ddof=1) / math.sqrt(_SETS)
+
+
+def _in_chunks(
+    estimate: Callable[[State], Iterable[Reals]], states: Any, work: int, outputs: int
+) -> Reals:
+    """A row for each output. A student that has blown up gets NaN."""
+    found = np.full((outputs, len(states.readout)), np.nan)
+    sizes = [np.abs(part).max(tuple(range(1, part.ndim))) for part in states]
+    sound, size = np.flatnonzero(np.max(sizes, 0) < 1e100), max(_CHUNK // work, 1)
+    with np.errstate(all="ignore"):
+        for first in range(0, len(sound), size):
+            some = sound[first : first + size]
+            found[:, some] = list(estimate(states.take(some)))
+    return found
+
+
+def probe_scores(problem: Problem, states: Any, ridge: float) -> dict[str, Reals]:
+    """`loss` and `loss_error`, of the best readout under the square loss."""
+    problem, width = _under_square_loss(problem), problem.student.width
+    if pairs := pair_means(problem, _DEGREE):
+        work = width * (width + problem.distribution.rank + GRIDS[0] * (not pairs.exact))
+        estimate = functools.partial(pairs.best_readout_loss, ridge=ridge)
+        loss, error = _in_chunks(estimate, states, work, 2)
+    else:
+        loss, error = _sampled_probe(problem, states, ridge)
+    return {"loss": loss + noise_std(problem.distribution) ** 2, "loss_error": error}
+
+
+def _under_square_loss(problem: Problem) -> Problem:
+    kind = Classification if problem.student.outputs > 1 else Objective
+    return attrs.evolve(problem, objective=kind(problem.student, loss_of("square")))
+
+
+def _targets(problem: Problem, labels: Reals) -> Reals:
+    """A column for each output."""
+    objective = problem.objective
+    return objective.targets(labels) if isinstance(objective, Classification) else labels[:, None]
+
+
+def _sampled_probe(problem: Problem, states: Any, ridge: float) -> Reals:
+    """The readout is fitted to other points than those that judge it."""
+    activation, teacher = problem.student.activation, problem.distribution.teacher
+    count = max(2 * _POINTS, 8 << problem.student.width.bit_length())
+    fit, judge = (
+        SampleMeans(problem, count, range(first, first + _SETS), teacher.rank if teacher else 0)
+        for first in (_SETS, 0)
+    )
+
+    def estimate(some: Any) -> tuple[Reals, Reals]:
+        values = activation(fit.fields(some))
+        weighted = values * (fit.weights / _SETS)
+        readout = ridge_solution(
+            weighted @ values.mT, weighted @ _targets(problem, fit.labels), ridge
+        )
+        errors = activation(judge.fields(some)).mT @ readout - _targets(problem, judge.labels)
+        return _mean_and_error(judge.by_set((errors**2).sum(-1)))
+
+    return _in_chunks(estimate, states, problem.student.width * len(fit.weights), 2)
+
+
+def probe_on_rows(problem: Problem, weights: Reals, bias: Reals, ridge: float) -> dict[str, Reals]:
+    """For a table: fitted to its training rows, and judged on the others."""
+    problem, found = _under_square_loss(problem), np.full((2, len(weights)), np.nan)
+    (train, known), (test, labels) = problem.distribution.table_sets.values()
+    for record in np.flatnonzero(np.isfinite(weights).all((1, 2))):
+        seen, unseen = (
+            problem.student.activation(rows @ weights[record].T + bias[record])
+            for rows in (train, test)
+        )
+        products = seen.T @ seen / len(seen), seen.T @ _targets(problem, known) / len(seen)
+        outputs = unseen @ ridge_solution(*products, ridge)
+        found[0, record] = ((outputs - _targets(problem, labels)) ** 2).sum(-1).mean()
+        outputs = outputs if problem.student.outputs > 1 else outputs[:, 0]
+        found[1, record] = problem.objective.right(outputs, labels).mean()
+    return {"loss": found[0]} | (
+        {"accuracy": found[1]} if problem.distribution.labels_are_classes else {}
+    )
