@@ -11,6 +11,7 @@ from .._training.drawing import Samples
 from .._training.experiment import Experiment
 
 CHUNK = 8  # samples of a batch that a kernel holds at once
+ONE_BY_ONE_UP_TO = 2  # so few replicas are quicker one after the other than in mostly empty lanes
 
 
 class Start(NamedTuple):

@@ -61,6 +61,10 @@ class Space:
         """Its block's value for each coordinate, or 0 for one that stands for no axis."""
         return of_blocks[0] * (np.arange(length) < self.d)
 
+    def places(self) -> tuple[Integers, Integers]:
+        """Of the named axes in a vector. For each block's others: the first, the end, the stride."""
+        return np.arange(self.frame_axes), np.array([[self.frame_axes, self.d, 1]])
+
     def budget(self, held: int, opened: int) -> AxisBudget:
         """For `held` vectors that last from step to step, if each step opens that many levels."""
         more = max(3 + held * 2 // 3, opened)  # trades compressing against longer vectors
@@ -189,6 +193,15 @@ class BlockSpace(Space):
         levels = np.arange((length - self.named_axes) // max(len(self.spare), 1))[:, None]
         beyond = of_blocks[self.open_blocks] * (levels < self.spare)
         return np.append(np.repeat(of_blocks, self.named_in_blocks), beyond)
+
+    def places(self) -> tuple[Integers, Integers]:
+        spans, stride = np.tile([0, 0, 1], (len(self.sizes), 1)), len(self.spare)
+        if self.whole:
+            spans[:, 0], spans[:, 1] = self.edges[:-1] + self.depth, self.edges[1:]
+            return self.named_places, spans
+        spans[self.open_blocks] = self.named_axes, self.longest, stride
+        spans[self.open_blocks, 0] += np.arange(stride)
+        return np.arange(self.named_axes), spans
 
     def deepened(self, named_axes: int) -> "BlockSpace":
         """The same frame, in the space that has this many named axes."""

@@ -119,10 +119,8 @@ def top_components(
     while True:
         if not np.linalg.norm(residual):  # a start with as much on the named axes as elsewhere
             scatter.gaussian()
-            start = rng.standard_normal(scatter.length) * space.by_coordinate(
-                np.ones(len(space.edges)), scatter.length
-            )
-            residual = basis.orthogonal(start)
+            exists = space.by_coordinate(np.ones(len(space.edges) - 1), scatter.length)
+            residual = basis.orthogonal(rng.standard_normal(scatter.length) * exists)
         basis.append(x := residual / np.linalg.norm(residual))
         product = scatter.times(x)
         diagonal.append(product @ scatter.fitted(x))

@@ -11,13 +11,13 @@ and `axis` that of the piece of a vector that is handled at once:
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._model.problem import changed_law
 from ..._training.experiment import Experiment
 from ..._training.initializers import PCA
 from ..._training.optimizers import method_of
-from ..engine import CHUNK, Allocation, Declaration, Engine
+from ..engine import CHUNK, ONE_BY_ONE_UP_TO, Allocation, Declaration, Engine
 from ..short_vectors import short_vectors, why_not_short, why_short_is_slower
 
 
@@ -38,13 +38,21 @@ def _reduced_size(experiment: Experiment) -> float:
 
 def _reduced_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
     width = experiment.problem.student.width
-    values = (replicas + 24) * _reduced_size(experiment)  # a thread's lanes take the rest
-    yield Allocation(f"{replicas:,} replicas of width {width:,}", values, "`width` or `replicas`")
+    lanes = 1 if replicas <= ONE_BY_ONE_UP_TO else 8
+    values = (replicas + 3 * lanes) * _reduced_size(experiment)  # the lanes' workspace is the rest
+    what, settings = f"{replicas:,} replicas of width {width:,}", "`width` or `replicas`"
+    if (blocks := len(experiment.space.edges) - 1) > 1:
+        values += (
+            lanes * (experiment.space.frame_axes + 2 * CHUNK) * short_vectors(experiment).capacity
+        )
+        what, settings = f"{what} in {blocks:,} blocks", f"the number of blocks, {settings}"
+    yield Allocation(what, values, settings)
 
 
 def _dense_size(experiment: Experiment) -> float:
     vectors = experiment.problem.student.width * (1 + method_of(experiment.rule))
-    mirrors = experiment.space.frame_axes * (experiment.coordinates == "random")
+    mirrors = experiment.space.mirror_count * (experiment.coordinates == "random")
+    mirrors += experiment.space.frame_axes * (experiment.space.frame is not None)
     return (vectors + mirrors) * experiment.problem.d
 
 

@@ -9,6 +9,7 @@ from ..._compile.jit import Kernel, inline, outline
 from ..._compile.records import RandomWords, record_at
 from ..._compile.simd import WIDTH, shifted, store, wide
 from ..._spec.arrays import Reals
+from .classes import credit
 from .descent import descend
 from .gradient import backward, forward, stretch_and_label
 from .vectors import add_multiple, clear, copy_words, dot, normals, sample
@@ -46,10 +47,9 @@ def take_step(work: Workspace) -> None:
 @routine
 def measure_set(work: Workspace, held_out: bool) -> None:
     """Put its mean loss and its accuracy in `row`, if the layout has them."""
-    loss_column = work.row.columns.test_loss if held_out else work.row.columns.train_loss
-    accuracy_column = (
-        work.row.columns.test_accuracy if held_out else work.row.columns.train_accuracy
-    )
+    columns = work.row.columns
+    loss_column = columns.test_loss if held_out else columns.train_loss
+    accuracy_column = columns.test_accuracy if held_out else columns.train_accuracy
     if loss_column < 0:
         return
     size, loss, right = work.sets.test.size if held_out else work.sets.train.size, 0.0, 0.0
@@ -64,6 +64,10 @@ def measure_set(work: Workspace, held_out: bool) -> None:
         for number in range(count):
             if work.chunk.labelled:
                 loss += work.chunk.losses[number]
+                if (classes := work.neurons.outputs) > 1:
+                    outputs = shifted(work.chunk.outputs, number * classes)
+                    right += credit(outputs, classes, work.chunk.labels[number])
+                    continue
                 margin = work.chunk.outputs[number] * work.chunk.labels[number]
                 right += work.row.credit_for_zero if margin == 0 else 1.0 * (margin > 0)
             else:
@@ -95,7 +99,7 @@ def draw_fresh(work: Workspace, number: int, words: RandomWords) -> None:
         draws.close_stream(stream, words, 0, WIDTH)
         store(noise, 0, draws.unit_noise(first, second, work.law.noise_dof))
     work.chunk.labels[number] = work.law.noise * noise[0]
-    stretch_and_label(0.0, work, number, 1)
+    stretch_and_label(0.0, work, number, 1, words)
 
 
 @outline

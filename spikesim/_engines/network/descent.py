@@ -7,7 +7,8 @@ from ..._compile.jit import inline
 from ..._compile.simd import Lanes, Pointer, fma, load, shifted, sqrt, store, summed, width
 from ..._training import update as formulas
 from ..._training.update import ADAM, MOMENTUM, PLAIN
-from .vectors import clear, copy, dot, dots, sample, scale_along_spikes
+from .structure import precondition
+from .vectors import add_multiple, clear, copy, dot, dots, sample, scale_along_spikes
 from .workspace import SIZES_AT_ONCE, Workspace, kinds, routine
 
 
@@ -68,15 +69,28 @@ def _memory(theta: Pointer, apart: int) -> Any:
     return shifted(theta, apart), shifted(theta, 2 * apart)
 
 
+@inline
+def _reflect_in_blocks(work: Workspace, x: Pointer, backwards: bool) -> None:
+    basis = work.basis
+    for turn in range(basis.count):
+        mirror = shifted(
+            basis.mirrors, (basis.count - 1 - turn if backwards else turn) * work.neurons.pitch
+        )
+        for block in range(basis.blocks):
+            first, size = basis.edges[block], basis.edges[block + 1] - basis.edges[block]
+            part, own = shifted(x, first), shifted(mirror, first)
+            add_multiple(0.0, part, -dot(0.0, 0.0, part, own, size), own, size)
+
+
 @routine
 def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
     """To the optimizer's coordinates, or back, as `reflected` does it but in two passes."""
     axis, basis, count = kinds(work)[1], work.basis, work.basis.count
-    pitch, length, amounts = (
-        work.neurons.pitch,
-        work.neurons.length,
-        shifted(basis.products, count**2),
-    )
+    pitch, length = work.neurons.pitch, work.neurons.length
+    if basis.blocks > 1:
+        _reflect_in_blocks(work, x, backwards)
+        return
+    amounts = shifted(basis.products, count * count)
     dots(work, basis.mirrors, pitch, count, x, length, amounts)
     for turn in range(count):
         own = count - 1 - turn if backwards else turn
@@ -109,15 +123,15 @@ def _move_in_basis(
 @inline
 def _descend_top(like: Lanes, work: Workspace, numbers: Any) -> Lanes:
     """Move the readout and the bias. Return the sum of squares of those that are trained."""
-    each, total = work.neurons.width * width(like), like
+    each, outputs, total = work.neurons.width * width(like), work.neurons.outputs, like
+    apart = (outputs + 1) * each
     for which in range(2):
         if work.rule.trains_bias if which else work.rule.trains_readout:
-            theta = shifted(work.neurons.top, which * each)
-            gradient = shifted(theta, 6 * each), like + 1.0, like + work.rule.weight_decay
+            theta = shifted(work.neurons.top, which * outputs * each)
+            gradient = shifted(theta, 3 * apart), like + 1.0, like + work.rule.weight_decay
             own = (_step_size(work, which + 1), *numbers[1:])
-            total = total + _move(
-                work.rule.method, like, theta, _memory(theta, 2 * each), each, gradient, own
-            )
+            memory, length = _memory(theta, apart), each if which else outputs * each
+            total = total + _move(work.rule.method, like, theta, memory, length, gradient, own)
     return total
 
 
@@ -133,12 +147,8 @@ def descend(work: Workspace, repeat: int) -> None:
     `size` gets the sum of squares of all that is trained.
     """
     like, axis = kinds(work)
-    lanes, pitch, length, method = (
-        width(like),
-        work.neurons.pitch,
-        work.neurons.length,
-        work.rule.method,
-    )
+    lanes, method = width(like), work.rule.method
+    pitch, length = work.neurons.pitch, work.neurons.length
     count = float(work.clock.step) * work.rule.repeats + (repeat + 1)
     numbers = _step_numbers(
         method, _step_size(work, 0), work.rule.beta1, work.rule.beta2, work.rule.eps, count
@@ -149,9 +159,8 @@ def descend(work: Workspace, repeat: int) -> None:
         single = work.basis.vectors
         copy(axis, single, sample(work, 0), length)
         reflect(work, single, False)
-    for j in range(
-        work.neurons.width - 1, -1, -1
-    ):  # the last to be read are the likeliest in the cache
+    # The last to be read are the likeliest in the cache.
+    for j in range(work.neurons.width - 1, -1, -1):
         weights, decay = shifted(work.neurons.vectors, j * pitch), like + work.rule.weight_decay
         if work.rule.gradient_is_sample:
             source, factor = single, load(like, work.chunk.factors, j * lanes)
@@ -159,7 +168,9 @@ def descend(work: Workspace, repeat: int) -> None:
                 decay = like - factor * load(like, work.chunk.fields, j * lanes)
         else:
             source, factor = shifted(work.neurons.gradient, j * pitch), like + 1.0
-            if work.rule.precondition:
+            if work.rule.precondition and work.structure.is_present:
+                precondition(work, source)
+            elif work.rule.precondition:
                 scale_along_spikes(like, work, source, work.law.shrinks)
             if work.rule.spherical:
                 decay = like - dot(like, axis, source, weights, length)

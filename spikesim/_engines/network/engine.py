@@ -10,8 +10,9 @@ import numpy as np
 from ..._compile import draws, ziggurat
 from ..._compile.records import Packed
 from ..._compile.simd import WIDTH, aligned_zeros
-from ..._model.data import ROW_PADDING, Finite, rows_of
+from ..._model.data import ROW_PADDING, Finite, Rows, rows_of
 from ..._model.distribution import stretch
+from ..._model.space import Space, widened
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves
@@ -19,16 +20,15 @@ from ..._training import drawing
 from ..._training.experiment import Experiment
 from ..._training.optimizers import method_of
 from ..compiled import CompiledEngine, step_sizes
-from ..engine import CHUNK, Start
+from ..engine import CHUNK, ONE_BY_ONE_UP_TO, Start
 from ..short_vectors import short_vectors
 from ..tracker import LIVE, Tracker
-from . import dense, descent, gradient, measuring, reduced, vectors
+from . import classes, dense, descent, gradient, measuring, reduced, structure, vectors
 from . import workspace as records
 from .loop import advance, run_until
 from .workspace import REPLICAS_AT_ONCE, Workspace, in_lanes
 
 CACHE_BYTES = 10**9  # for all finite sets. Beyond it, a sample is drawn each time it is met
-_NARROW_UP_TO = 2  # so few replicas are quicker one after the other than in mostly empty lanes
 _TINY = 64  # numbers in the state. A step is then mostly overhead, which more lanes share
 _HEADLINES = {
     "m1": records.FIRST_OVERLAP,
@@ -39,6 +39,7 @@ _HEADLINES = {
 
 class NetworkEngine(CompiledEngine):
     variant: str
+    space: Space
     coordinates: int  # that a vector can hold
     chunk_size: int
 
@@ -47,7 +48,7 @@ class NetworkEngine(CompiledEngine):
         problem, rule, offsets = experiment.problem, experiment.rule, experiment.layout.offsets()
         teacher, labelled = problem.distribution.teacher, problem.objective.labelled
         used = problem.student.activation, problem.objective.loss, teacher and teacher.link
-        self._calls = [records.Call(*self.link(f)) if f else records.Call() for f in used]
+        self._calls = [records.Call(*self.link(f)) if callable(f) else records.Call() for f in used]
         self.schedules = tuple(map(step_sizes, (rule.sizes, rule.readout_sizes, rule.bias_sizes)))
         self._top_memory = method_of(rule) and (moves(rule.readout_sizes) or moves(rule.bias_sizes))
         self._gradient_is_sample = labelled and rule.batch == 1 and not rule.precondition
@@ -55,6 +56,13 @@ class NetworkEngine(CompiledEngine):
         self.routines = [vectors.dots, vectors.normals, gradient.forward, gradient.backward]
         self.routines += [descent.descend, measuring.measure, run_until]
         self.routines += [gradient.accumulate] * (not self._gradient_is_sample)
+        structured = problem.distribution.is_structured
+        self.routines += [structure.shape_sample] * structured
+        self.routines += [structure.precondition] * (structured and rule.precondition)
+        self.routines += [structure.measure_blocks] * ("block_gram" in offsets)
+        self.routines += [classes.class_losses, classes.class_factors] * (
+            problem.student.outputs > 1
+        )
         self.routines += [measuring.alignment] * ("alignment" in offsets)
         self.routines += [measuring.subspace_overlap] * ("subspace_overlap" in offsets)
 
@@ -75,6 +83,8 @@ class NetworkEngine(CompiledEngine):
             records.addresses(self.routines, self.variant),
             self._neurons(lanes),
             self._law(lanes),
+            self._frame(lanes),
+            self._structure(lanes),
             self._chunk(lanes),
             self._rule(),
             records.Streams(*words.reshape(2, -1), ziggurat.TABLE, in_lanes(lanes, 2 * WIDTH)),  # type: ignore[call-arg]
@@ -90,13 +100,14 @@ class NetworkEngine(CompiledEngine):
         width, pitch = problem.student.width, self.coordinates * lanes
         return records.Neurons(
             width,
+            problem.student.outputs,
             problem.d,
             pitch,
             length=pitch,
             activation=self._calls[0],
             vectors=in_lanes(lanes, 1 + kept, width, self.coordinates),
             gradient=in_lanes(lanes, width * (not self._gradient_is_sample), self.coordinates),
-            top=in_lanes(lanes, 4, 2, width),
+            top=in_lanes(lanes, 4, problem.student.outputs + 1, width),
             norms=in_lanes(lanes, width),
             size=in_lanes(lanes, 1),
         )
@@ -120,6 +131,49 @@ class NetworkEngine(CompiledEngine):
             noise_dof=noise_dof(distribution, 0.0),
         )
 
+    def _frame(self, lanes: int) -> records.Frame:
+        space, width = self.space, self.experiment.problem.student.width
+        places, spans = space.places()
+        frame = records.Frame(named=len(places), places=places, blocks=len(spans), spans=spans)
+        if space.frame is not None:
+            columns = self.coordinates if space.whole else space.named_axes
+            frame.length, frame.rows = (
+                columns * lanes,
+                _repeated(widened(space.frame, columns), lanes),
+            )
+            frame.inside = in_lanes(lanes, space.frame_axes)
+            frame.neurons = in_lanes(lanes, width, space.frame_axes)
+        return frame
+
+    def _structure(self, lanes: int) -> records.Structure:
+        law, space = self.experiment.problem.distribution, self.space
+        if not law.is_structured:
+            return records.Structure()
+        extras = law.extra_normals + -law.extra_normals % (WIDTH if space.whole else 1)
+        own = records.Structure(
+            is_present=True,
+            deviations=_repeated(np.sqrt(law.variances(space, self.coordinates)), lanes),
+            pushes=np.ascontiguousarray(np.sqrt(law.lam)[:, None] * law.spikes),
+            extras_length=extras * lanes,
+            extras=in_lanes(lanes, extras),
+            shift=in_lanes(lanes, law.frame_axes),
+        )
+        if mixture := law.clusters:
+            labels = 0 * mixture.scales if law.cluster_labels is None else law.cluster_labels
+            own.cluster_count, own.thresholds = len(labels), mixture.thresholds()
+            own.clusters = np.ascontiguousarray(
+                np.column_stack([mixture.scales, labels, mixture.means])
+            )
+            own.is_scaled = bool((mixture.scales != 1).any())
+        if self.experiment.rule.precondition:
+            scales, rows = law.inverse_covariance(space, self.coordinates)
+            own.inverse_variances, own.corrections = (
+                _repeated(scales, lanes),
+                _repeated(rows, lanes),
+            )
+            own.correction_length = rows.shape[1] * lanes
+        return own
+
     def _chunk(self, lanes: int) -> records.Chunk:
         problem, size = self.experiment.problem, self.chunk_size
         count = size * (1 if problem.objective.labelled else 2)
@@ -127,12 +181,14 @@ class NetworkEngine(CompiledEngine):
         rows = samples.ctypes.data + samples.strides[0] * np.arange(count, dtype=np.int64)
         of_neurons = "fields", "activations", "slopes", "factors"
         arrays = {name: in_lanes(lanes, count, problem.student.width) for name in of_neurons}
-        arrays |= {
-            name: in_lanes(lanes, 2, size) for name in ("labels", "outputs", "losses", "outer")
-        }
-        return records.Chunk(
-            size, problem.objective.labelled, self._calls[1], samples, rows, **arrays
+        for name in "labels", "outputs", "losses", "outer":
+            arrays[name] = in_lanes(lanes, 2, size, problem.student.outputs)
+        arrays["scales"] = _repeated(np.ones(size), lanes)
+        labelled, target = (
+            problem.objective.labelled,
+            getattr(problem.objective, "other_target", 0.0),
         )
+        return records.Chunk(size, labelled, self._calls[1], target, samples, rows, **arrays)
 
     def _rule(self) -> records.Rule:
         rule = self.experiment.rule
@@ -158,12 +214,12 @@ class NetworkEngine(CompiledEngine):
         spanned = experiment.problem.student.width * (columns.subspace_overlap >= 0)
         return records.Row(
             in_lanes(lanes, layout.columns),
-            _HEADLINES.get(layout.headline, records.SET_LOSS),
+            _HEADLINES.get(layout.first, records.SET_LOSS),
             columns,
             experiment.signs if columns.alignment >= 0 else 0,
             experiment.credit_for_zero,
             span=in_lanes(lanes, spanned, self.coordinates),
-            cosines=in_lanes(lanes, 2, experiment.problem.distribution.rank**2),
+            cosines=in_lanes(lanes, 2, bool(spanned) * experiment.problem.distribution.rank**2),
         )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
@@ -172,7 +228,8 @@ class NetworkEngine(CompiledEngine):
 
     def begin(self, start: Start, words: Words) -> dict[str, Any]:
         row = {"streams": words, "readout": start.readout, "bias": start.bias}
-        return row | ({"top_memory": np.zeros((2, 2, len(start.bias)))} if self._top_memory else {})
+        shape = 2, self.experiment.problem.student.outputs + 1, len(start.bias)
+        return row | ({"top_memory": np.zeros(shape)} if self._top_memory else {})
 
     def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
         self.run_kernel(tracker, state, np.array([replica]), np.zeros(1, np.int64))
@@ -182,7 +239,7 @@ class NetworkEngine(CompiledEngine):
         """Where the state that both engines have lies in the workspace."""
         top, lanes = work.neurons.top, work.clock.lanes
         streams = work.streams.words[: self.stream_words * lanes].reshape(-1, lanes)
-        found = {"streams": streams, "readout": top[0, 0], "bias": top[0, 1]}
+        found = {"streams": streams, "readout": top[0, :-1].swapaxes(0, 1), "bias": top[0, -1]}
         return found | ({"top_memory": top[1:3]} if self._top_memory else {})
 
 
@@ -192,12 +249,12 @@ class ReducedEngine(NetworkEngine):
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        self._short, rule = short_vectors(experiment), experiment.rule
+        self._short, rule, self.space = short_vectors(experiment), experiment.rule, experiment.space
         self._size = self._short.held * self._short.capacity
         per_sample = 20_000 if self.calls_python else 30 + self._size
         self.first_work = 2_000_000 // (per_sample * rule.batch * rule.repeats)
         plain = not (rule.spherical or rule.momentum) and rule.repeats == 1
-        self._looks_ahead = plain and self._gradient_is_sample
+        self._looks_ahead = plain and self._gradient_is_sample and self.space.frame is None
         self.coordinates = self._short.capacity
         self.chunk_size = min(CHUNK, rule.batch + self._looks_ahead)
         self.routines += [
@@ -206,15 +263,21 @@ class ReducedEngine(NetworkEngine):
             reduced.draw_chunk,
             reduced.take_step,
         ]
+        self.routines += [reduced.compress_blocks] * (len(self.space.spare) > 1)
         self.routines += [reduced.add_unseen_gradient] * (not self._short.keeps_samples)
         self.routines += [descent.descend_and_look_ahead] * self._looks_ahead
 
     def complete(self, work: Workspace) -> None:
         short, width, lanes = self._short, work.neurons.width, work.clock.lanes
         columns = 0 if short.keeps_samples else width + 4 * CHUNK
+        stride = len(self.space.spare)
         work.axes = records.Axes(
             held=short.held,
             capacity=short.capacity,
+            longest=self.space.longest,
+            stride=stride,
+            spare=self.space.spare,
+            gathered=in_lanes(lanes, short.held, short.capacity // stride if stride > 1 else 0),
             keeps_samples=short.keeps_samples,
             looks_ahead=self._looks_ahead,
             root=in_lanes(lanes, width, columns),
@@ -224,7 +287,7 @@ class ReducedEngine(NetworkEngine):
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         # One variant serves the whole run, since another would take as long again to compile.
-        self.variant = records.LANES if replicas > _NARROW_UP_TO else records.SCALARS
+        self.variant = records.LANES if replicas > ONE_BY_ONE_UP_TO else records.SCALARS
         more = REPLICAS_AT_ONCE[records.MORE_LANES]
         if replicas >= more * self.threads and self._size <= _TINY:
             self.variant, self.group, self.full_share = records.MORE_LANES, more, more
@@ -233,7 +296,7 @@ class ReducedEngine(NetworkEngine):
     def begin(self, start: Start, words: Words) -> dict[str, Any]:
         held = np.zeros((self._short.held, self._short.capacity))
         held[: len(start.weights), : start.weights.shape[1]] = start.weights
-        frame, rest = self.experiment.space.split(held)
+        frame, rest = np.split(held, [self.space.named_axes], axis=1)
         own = {"frame": frame, "rest": rest, "axes": self._short.compressed}
         return super().begin(start, words) | own
 
@@ -249,11 +312,9 @@ class ReducedEngine(NetworkEngine):
     def _run_group(self, tracker: Tracker, state: Arrays, group: Integers, stop: int) -> None:
         """The kernel returns whenever a replica ends, so that its state is kept as it was then."""
         work, packed = self.workspace()
-        lanes, frame_axes = work.clock.lanes, work.law.frame_axes
+        lanes, named = work.clock.lanes, work.frame.named
         held = work.neurons.vectors.reshape(self._short.held, self._short.capacity, lanes)
-        arrays = {"frame": held[:, :frame_axes], "rest": held[:, frame_axes:]} | self.shared_arrays(
-            work
-        )
+        arrays = {"frame": held[:, :named], "rest": held[:, named:]} | self.shared_arrays(work)
         while len(group):
             # Spare lanes shadow a real replica, and so stay finite for as long as it does.
             _load(arrays, state, group.take(range(lanes), mode="clip"))
@@ -273,6 +334,7 @@ class DenseEngine(NetworkEngine):
         super().__init__(experiment)
         problem, rule = experiment.problem, experiment.rule
         self._data, self._size = problem.distribution.data, problem.distribution.set_size or 0
+        self.space = experiment.space.as_whole
         self.coordinates = problem.d + -problem.d % ROW_PADDING
         self.chunk_size = CHUNK if self._size else min(CHUNK, rule.batch)
         self.routines += [dense.draw_fresh, dense.take_step]
@@ -285,16 +347,19 @@ class DenseEngine(NetworkEngine):
     def complete(self, work: Workspace) -> None:
         work.sets.train.size, work.sets.is_drawn = self._size, isinstance(self._data, Finite)
         if table := self.experiment.problem.distribution.table:
-            work.sets.train, work.sets.test = (
-                records.Samples(
-                    len(padded), True, padded, np.zeros(len(padded)) if y is None else y
-                )
-                for padded, y in ((rows.padded, rows.labels) for rows in rows_of(table))
-            )
+            work.sets.train, work.sets.test = map(self._stored, rows_of(table))
         if self.experiment.coordinates == "random":
-            count = work.law.frame_axes
+            count, edges = self.space.mirror_count, self.space.edges
             mirrors, scratch = (in_lanes(1, rows, self.coordinates) for rows in (count, 2))
-            work.basis = records.Basis(count, mirrors, np.zeros((count + 1, count)), scratch)
+            work.basis = records.Basis(
+                count, len(edges) - 1, edges, mirrors, np.zeros((count + 1, count)), scratch
+            )
+
+    def _stored(self, rows: Rows) -> records.Samples:
+        size, labels = len(rows.padded), self.experiment.problem.distribution.encoded(rows.labels)
+        return records.Samples(
+            size, True, rows.padded, np.zeros(size) if labels is None else labels
+        )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         # None of this is state: it follows from each replica's words, and only saves time.
@@ -308,7 +373,9 @@ class DenseEngine(NetworkEngine):
 
     def own_samples(self, words: Words) -> drawing.Samples | None:
         if not isinstance(self._data, Finite):
-            return drawing.table_samples(self._data) if self._data else None
+            return (
+                drawing.table_samples(self.experiment.problem.distribution) if self._data else None
+            )
 
         def rows(first: int, count: int) -> tuple[Reals, Reals]:
             (work, packed), features = self.workspace(), np.empty((count, self.coordinates))
@@ -338,10 +405,8 @@ class DenseEngine(NetworkEngine):
                 work.basis.mirrors[:, : work.neurons.d, 0] = mirrors = state["mirrors"][replica]
                 work.basis.products[:-1] = np.einsum("ki,li->kl", mirrors, mirrors)
             if self._size:
-                packed["sets.order"], packed["sets.epoch"] = (
-                    self._orders[replica],
-                    self._epochs[replica],
-                )
+                packed["sets.order"] = self._orders[replica]
+                packed["sets.epoch"] = self._epochs[replica]
             if len(self._sets):
                 packed["sets.train.stored"], packed["sets.train.rows"] = True, self._sets[replica]
                 packed["sets.train.labels"] = self._labels[replica]
@@ -350,6 +415,13 @@ class DenseEngine(NetworkEngine):
             self._epochs[replica] = packed["sets.epoch"]
             if tracker.status[replica]:  # it may have left NaN beyond its d coordinates
                 work.neurons.vectors[:] = 0.0
+
+
+def _repeated(values: Reals, lanes: int) -> Reals:
+    """The same in every lane."""
+    found = in_lanes(lanes, *values.shape)
+    found[...] = values[..., None]
+    return found
 
 
 def _load(arrays: dict[str, Any], state: Arrays, replicas: Integers) -> None:

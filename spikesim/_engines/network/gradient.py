@@ -3,40 +3,45 @@
 from ..._compile.abi import evaluate
 from ..._compile.jit import inline
 from ..._compile.simd import Lanes, Pointer, fma, load, shifted, store, width
+from .classes import class_factors, class_losses, largest_of
+from .structure import in_frame, shape_sample
 from .vectors import add_multiple, clear, dots, sample, scale_along_spikes
 from .workspace import Workspace, kinds, routine
 
 
 @inline
-def stretch_and_label(like: Lanes, work: Workspace, first: int, count: int) -> None:
+def stretch_and_label(like: Lanes, work: Workspace, first: int, count: int, words: Pointer) -> None:
     """Turn these rows of standard normals into features, and add the teacher's part to `labels`."""
-    lanes, rank, z = width(like), work.law.rank, work.law.fields
+    law, lanes, rank = work.law, width(like), work.law.rank
     for number in range(count):
         row = sample(work, first + number)
-        scale_along_spikes(like, work, row, work.law.stretches)
+        if work.structure.is_present:
+            shape_sample(work, first + number, words)
+            row = in_frame(work, row)
+        else:
+            scale_along_spikes(like, work, row, law.stretches)
         for direction in range(rank):
-            store(z, (direction * count + number) * lanes, load(like, row, direction * lanes))
-    if not work.chunk.labelled:
+            store(
+                law.fields, (direction * count + number) * lanes, load(like, row, direction * lanes)
+            )
+    if not law.teacher.address:
         return
-    terms, values = rank if work.law.committee else 1, work.law.values
-    unused, labels = (
-        shifted(values, rank * count * lanes),
-        shifted(work.chunk.labels, first * lanes),
-    )
-    evaluate(
-        work.law.teacher.address,
-        z,
-        values,
-        unused,
-        terms * count * lanes,
-        work.law.teacher.parameters,
-        0,
-    )
+    terms, labels = rank if law.committee else 1, shifted(work.chunk.labels, first * lanes)
+    if work.neurons.outputs > 1:
+        for number in range(0, count * lanes, lanes):
+            store(
+                labels,
+                number,
+                largest_of(like, shifted(law.fields, number), rank, count * lanes)[1],
+            )
+        return
+    unused, numbers = shifted(law.values, rank * count * lanes), law.teacher.parameters
+    evaluate(law.teacher.address, law.fields, law.values, unused, terms * count * lanes, numbers, 0)
     for number in range(count):
         label = load(like, labels, number * lanes)
         for term in range(terms):
-            weight = work.law.readout[term] if work.law.committee else 1.0
-            label = fma(weight, load(like, values, (term * count + number) * lanes), label)
+            weight = law.readout[term] if law.committee else 1.0
+            label = fma(weight, load(like, law.values, (term * count + number) * lanes), label)
         store(labels, number * lanes, label)
 
 
@@ -44,58 +49,38 @@ def stretch_and_label(like: Lanes, work: Workspace, first: int, count: int) -> N
 def forward(work: Workspace, count: int, with_slopes: int) -> None:
     """Fill `losses` and their slopes `outer`, or for an autoencoder the rows after the samples."""
     like, axis = kinds(work)
-    lanes, neurons, pitch, length = (
-        width(like),
-        work.neurons.width,
-        work.neurons.pitch,
-        work.neurons.length,
-    )
-    weights, fields, each = (
-        work.neurons.vectors,
-        work.chunk.fields,
-        work.neurons.width * width(like),
-    )
-    readout, bias, inputs = work.neurons.top, shifted(work.neurons.top, each), work.chunk.factors
+    neurons, chunk, lanes = work.neurons, work.chunk, width(like)
+    weights, pitch, length = neurons.vectors, neurons.pitch, neurons.length
+    each, inputs, values = neurons.width * lanes, chunk.factors, chunk.activations
+    readout, bias = neurons.top, shifted(neurons.top, neurons.outputs * each)
     for number in range(count):
-        own = shifted(fields, number * each)
+        own = shifted(chunk.fields, number * each)
         if not work.clock.ahead:
-            dots(work, weights, pitch, neurons, sample(work, number), length, own)
+            dots(work, weights, pitch, neurons.width, sample(work, number), length, own)
         for j in range(0, each, lanes):
             store(inputs, number * each + j, load(like, own, j) + load(like, bias, j))
-    values, numbers = work.chunk.activations, work.neurons.activation.parameters
-    evaluate(
-        work.neurons.activation.address,
-        inputs,
-        values,
-        work.chunk.slopes,
-        count * each,
-        numbers,
-        with_slopes,
-    )
-    if not work.chunk.labelled:
+    f = neurons.activation
+    evaluate(f.address, inputs, values, chunk.slopes, count * each, f.parameters, with_slopes)
+    if not chunk.labelled:
         for number in range(count):
-            rebuilt = sample(work, work.chunk.size + number)
+            rebuilt = sample(work, chunk.size + number)
             clear(axis, rebuilt, 0, length)
-            for j in range(neurons):
+            for j in range(neurons.width):
                 value = load(like, values, number * each + j * lanes)
                 add_multiple(axis, rebuilt, value, shifted(weights, j * pitch), length)
         return
-    outputs = work.chunk.outputs
+    if neurons.outputs > 1:
+        class_losses(work, count, with_slopes)
+        return
+    outputs, f = chunk.outputs, chunk.loss
     for number in range(count):
         output = like
         for j in range(0, each, lanes):
             output = fma(load(like, readout, j), load(like, values, number * each + j), output)
         store(outputs, number * lanes, output)
-        store(outputs, (count + number) * lanes, load(like, work.chunk.labels, number * lanes))
-    losses, numbers = work.chunk.losses, work.chunk.loss.parameters
+        store(outputs, (count + number) * lanes, load(like, chunk.labels, number * lanes))
     evaluate(
-        work.chunk.loss.address,
-        outputs,
-        losses,
-        work.chunk.outer,
-        count * lanes,
-        numbers,
-        with_slopes,
+        f.address, outputs, chunk.losses, chunk.outer, count * lanes, f.parameters, with_slopes
     )
 
 
@@ -107,26 +92,22 @@ def backward(work: Workspace, count: int, share: float, fresh: bool) -> None:
     has a multiple of the reconstruction too.
     """
     like, axis = kinds(work)
-    lanes, each, factors = width(like), work.neurons.width * width(like), work.chunk.factors
-    values, slopes, top = work.chunk.activations, work.chunk.slopes, work.neurons.top
-    trains_top, top_gradient = (
-        work.rule.trains_readout | work.rule.trains_bias,
-        shifted(top, 6 * each),
-    )
+    neurons, chunk, rule, lanes = work.neurons, work.chunk, work.rule, width(like)
+    each, pitch, length, top = neurons.width * lanes, neurons.pitch, neurons.length, neurons.top
+    values, slopes, factors = chunk.activations, chunk.slopes, chunk.factors
+    trains_top, top_size = rule.trains_readout | rule.trains_bias, (neurons.outputs + 1) * each
+    top_gradient = shifted(top, 3 * top_size)
     if fresh and trains_top:
-        clear(like, top_gradient, 0, 2 * each)
-    if fresh and not work.rule.gradient_is_sample:
-        for j in range(work.neurons.width):
-            clear(
-                axis,
-                work.neurons.gradient,
-                j * work.neurons.pitch,
-                j * work.neurons.pitch + work.neurons.length,
-            )
+        clear(like, top_gradient, 0, top_size)
+    if fresh and not rule.gradient_is_sample:
+        for j in range(neurons.width):
+            clear(axis, neurons.gradient, j * pitch, j * pitch + length)
     for number in range(count):
-        first, later = number * each, (work.chunk.size + number) * each
-        if work.chunk.labelled:
-            outer = share * load(like, work.chunk.outer, number * lanes)
+        first = number * each
+        if neurons.outputs > 1:
+            class_factors(work, number, share, top_gradient)
+        elif chunk.labelled:
+            outer = share * load(like, chunk.outer, number * lanes)
             for j in range(0, each, lanes):
                 store(
                     factors, first + j, outer * load(like, top, j) * load(like, slopes, first + j)
@@ -134,39 +115,27 @@ def backward(work: Workspace, count: int, share: float, fresh: bool) -> None:
             if trains_top:
                 add_multiple(like, top_gradient, outer, shifted(values, first), each)
                 add_multiple(like, shifted(top_gradient, each), 1.0, shifted(factors, first), each)
-            continue
-        rebuilt, overlaps = sample(work, work.chunk.size + number), shifted(factors, later)
-        dots(
-            work,
-            work.neurons.vectors,
-            work.neurons.pitch,
-            work.neurons.width,
-            rebuilt,
-            work.neurons.length,
-            overlaps,
-        )
-        for j in range(0, each, lanes):
-            value = load(like, values, first + j)
-            error = load(like, overlaps, j) - load(like, work.chunk.fields, first + j)
-            store(factors, first + j, 2 * share * (error * load(like, slopes, first + j) - value))
-            store(overlaps, j, 2 * share * value)
-    if not work.rule.gradient_is_sample:
-        accumulate(work, 0, count, work.neurons.gradient, work.neurons.length)
-    if not work.chunk.labelled:
-        accumulate(work, work.chunk.size, count, work.neurons.gradient, work.neurons.length)
+        else:
+            rebuilt = sample(work, chunk.size + number)
+            overlaps = shifted(factors, (chunk.size + number) * each)
+            dots(work, neurons.vectors, pitch, neurons.width, rebuilt, length, overlaps)
+            for j in range(0, each, lanes):
+                value, slope = load(like, values, first + j), load(like, slopes, first + j)
+                error = load(like, overlaps, j) - load(like, chunk.fields, first + j)
+                store(factors, first + j, 2 * share * (error * slope - value))
+                store(overlaps, j, 2 * share * value)
+    if not rule.gradient_is_sample:
+        accumulate(work, 0, count, neurons.gradient, length)
+    if not chunk.labelled:
+        accumulate(work, chunk.size, count, neurons.gradient, length)
 
 
 @routine
 def accumulate(work: Workspace, first: int, count: int, gradient: Pointer, length: int) -> None:
     """Add these rows, times their `factors`, to each neuron's gradient."""
     like, axis = kinds(work)
-    lanes, neurons, pitch, each = (
-        width(like),
-        work.neurons.width,
-        work.neurons.pitch,
-        work.neurons.width * width(like),
-    )
-    whole = first + (count & -4)
+    lanes, neurons, pitch = width(like), work.neurons.width, work.neurons.pitch
+    each, whole = neurons * lanes, first + (count & -4)
     for number in range(first, whole, 4):
         a, b = sample(work, number), sample(work, number + 1)
         c, d = sample(work, number + 2), sample(work, number + 3)

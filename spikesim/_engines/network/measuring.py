@@ -3,6 +3,7 @@
 from ..._compile.jit import inline
 from ..._compile.simd import (
     Lanes,
+    Pointer,
     absolute,
     fma,
     load,
@@ -13,6 +14,7 @@ from ..._compile.simd import (
     width,
 )
 from ..._model.measures import DEPENDENT
+from .structure import in_frame, measure_blocks
 from .vectors import add_multiple, along_spike, clear, copy, dot, dots
 from .workspace import ALIGNMENT, FIRST_OVERLAP, SUBSPACE_OVERLAP, Workspace, kinds, routine
 
@@ -31,36 +33,45 @@ def _over_length(like: Lanes, work: Workspace, neuron: int) -> Lanes:
     return select(like < squared, 1.0 / sqrt(squared), like)
 
 
+@inline
+def _neurons_in_frame(like: Lanes, work: Workspace) -> tuple[Pointer, int]:
+    """Their coordinates on the frame, and the pitch from one neuron's to the next."""
+    neurons, pitch = work.neurons, work.law.frame_axes * width(like)
+    if not work.frame.length:
+        return neurons.vectors, neurons.pitch
+    for j in range(neurons.width):
+        inside = in_frame(work, shifted(neurons.vectors, j * neurons.pitch))
+        copy(like, shifted(work.frame.neurons, j * pitch), inside, pitch)
+    return work.frame.neurons, pitch
+
+
 @routine
 def alignment(work: Workspace) -> None:
-    """As `measures.alignment`, with the spikes for goals if there are no labels."""
-    like, neurons, labelled = kinds(work)[0], work.neurons, work.chunk.labelled
+    """The least of `best_cosines`, with the spikes for goals if there are no labels."""
+    like, neurons, row, labelled = kinds(work)[0], work.neurons, work.row, work.chunk.labelled
     lanes, goals = width(like), work.law.rank if labelled else work.law.spike_count
     scales, least = work.chunk.slopes, like + 1.0
+    inside, pitch = _neurons_in_frame(like, work)
     for j in range(neurons.width):
         store(scales, j * lanes, _over_length(like, work, j))
     for goal in range(goals):
         best = like - 1.0
         for j in range(neurons.width):
-            neuron, sign = (
-                shifted(neurons.vectors, j * neurons.pitch),
-                work.row.signs[j * goals + goal],
-            )
+            own = shifted(inside, j * pitch)
             overlap = (
-                load(like, neuron, goal * lanes)
-                if labelled
-                else along_spike(like, work, neuron, goal)
+                load(like, own, goal * lanes) if labelled else along_spike(like, work, own, goal)
             )
             cosine = overlap * load(like, scales, j * lanes)
-            gain = sign * (
-                like + 1.0 if work.rule.trains_readout else load(like, neurons.top, j * lanes)
-            )
+            readout = like + 1.0 if work.rule.trains_readout else load(like, neurons.top, j * lanes)
+            gain = row.signs[j * goals + goal] * readout
             cosine = select(
                 like < gain, cosine, select(gain < like, like - cosine, absolute(cosine))
             )
             best = select(best < cosine, cosine, best)
         least = select(best < least, best, least)
-    store(work.row.values, work.row.columns.alignment * lanes, least)
+        if row.columns.direction_alignment >= 0:
+            store(row.values, (row.columns.direction_alignment + goal) * lanes, best)
+    store(row.values, row.columns.alignment * lanes, least)
 
 
 @inline
@@ -80,9 +91,10 @@ def _project_directions(like: Lanes, axis: Lanes, work: Workspace) -> None:
         scale = select(is_new, 1.0 / sqrt(left), like)
         for i in range(0, neurons.length, width(axis)):
             store(own, i, load(axis, own, i) * scale)
+        inside = in_frame(work, own)
         for r in range(rank):
             entries = shifted(row.cosines, r * rank * lanes)
-            add_multiple(like, entries, load(like, own, r * lanes), own, (r + 1) * lanes)
+            add_multiple(like, entries, load(like, inside, r * lanes), inside, (r + 1) * lanes)
 
 
 @inline
@@ -122,7 +134,8 @@ def subspace_overlap(work: Workspace, exact: bool) -> None:
 
 @inline
 def _first_overlap(like: Lanes, work: Workspace) -> None:
-    store(work.row.values, 0, load(like, work.neurons.vectors, 0) * _over_length(like, work, 0))
+    overlap = load(like, in_frame(work, work.neurons.vectors), 0)
+    store(work.row.values, 0, overlap * _over_length(like, work, 0))
 
 
 @inline
@@ -138,26 +151,64 @@ def watch_headline(like: Lanes, work: Workspace) -> None:
         measure_set(work, work.row.columns.test_loss == 0)
 
 
+@inline
+def _other_overlaps(like: Lanes, axis: Lanes, work: Workspace) -> None:
+    """A `Model`'s m₂ and q."""
+    lanes, row, weights = width(like), work.row.values, work.neurons.vectors
+    inside, scale = in_frame(work, weights), _over_length(like, work, 0)
+    first, second = load(like, inside, 0), load(like, inside, lanes)
+    if work.frame.length:
+        rest = load(like, work.neurons.norms, 0) - fma(first, first, second * second)
+        rest = select(rest < like, like, rest)
+    else:
+        clear(like, weights, 0, 2 * lanes)  # subtracting them from the length would lose q's digits
+        rest = dot(like, axis, weights, weights, work.neurons.length)
+        store(weights, 0, first)
+        store(weights, lanes, second)
+    store(row, lanes, second * scale)
+    store(row, 2 * lanes, sqrt(rest) * scale)
+
+
+@inline
+def _measure_neurons(like: Lanes, work: Workspace) -> None:
+    neurons, law, row, columns = work.neurons, work.law, work.row.values, work.row.columns
+    lanes, count, outputs = width(like), neurons.width, neurons.outputs
+    inside, pitch = _neurons_in_frame(like, work)
+    for j in range(count):
+        whole, own = shifted(neurons.vectors, j * neurons.pitch), shifted(inside, j * pitch)
+        if columns.overlap >= 0:
+            copy(
+                like, shifted(row, (columns.overlap + j * law.rank) * lanes), own, law.rank * lanes
+            )
+        for spike in range(law.spike_count if columns.spike_overlap >= 0 else 0):
+            column = columns.spike_overlap + j * law.spike_count + spike
+            store(row, column * lanes, along_spike(like, work, own, spike))
+        if columns.norm >= 0:
+            store(row, (columns.norm + j) * lanes, sqrt(load(like, neurons.norms, j * lanes)))
+        if columns.weights >= 0:
+            out = shifted(row, (columns.weights + j * neurons.d) * lanes)
+            copy(like, out, whole, neurons.d * lanes)
+        if columns.gram >= 0:
+            out = shifted(row, (columns.gram + j * count) * lanes)
+            dots(work, neurons.vectors, neurons.pitch, count, whole, neurons.length, out)
+        for k in range(outputs + 1 if columns.readout >= 0 else 0):  # the bias follows the readout
+            column = columns.readout + (j * outputs + k if k < outputs else count * outputs + j)
+            store(row, column * lanes, load(like, neurons.top, (k * count + j) * lanes))
+
+
 @routine
 def measure(work: Workspace, whole: bool) -> None:
-    """Fill `row`. A pass over a set is costly, so without `whole` its loss stays as it was."""
+    """Fill `row`. Without `whole`, what takes a pass over a set or the blocks stays as it was."""
     like, axis = kinds(work)
-    lanes, neurons, row, weights = (
-        width(like),
-        work.neurons.width,
-        work.row.values,
-        work.neurons.vectors,
-    )
-    columns = work.row.columns
+    neurons, columns = work.neurons, work.row.columns
     if work.clock.step == 0:  # after a step, the update has left these
         size = like
-        for j in range(neurons):
-            neuron = shifted(weights, j * work.neurons.pitch)
-            store(
-                work.neurons.norms, j * lanes, dot(like, axis, neuron, neuron, work.neurons.length)
-            )
-            size = size + load(like, work.neurons.norms, j * lanes)
-        store(work.neurons.size, 0, size)
+        for j in range(neurons.width):
+            neuron = shifted(neurons.vectors, j * neurons.pitch)
+            squared = dot(like, axis, neuron, neuron, neurons.length)
+            store(neurons.norms, j * width(like), squared)
+            size = size + squared
+        store(neurons.size, 0, size)
     for held_out in range(2 if whole and work.sets.train.size else 0):
         measure_set(work, held_out)
     if columns.alignment >= 0:
@@ -166,38 +217,7 @@ def measure(work: Workspace, whole: bool) -> None:
         subspace_overlap(work, True)
     if work.row.headline == FIRST_OVERLAP:
         _first_overlap(like, work)
-        scale = _over_length(like, work, 0)
-        m1 = load(like, weights, 0)
-        m2 = load(like, weights, lanes)
-        store(weights, 0, like)  # subtracting them from the length would lose q's digits
-        store(weights, lanes, like)
-        store(row, 2 * lanes, sqrt(dot(like, axis, weights, weights, work.neurons.length)) * scale)
-        store(row, lanes, m2 * scale)
-        store(weights, 0, m1)
-        store(weights, lanes, m2)
-    for j in range(neurons):
-        neuron = shifted(weights, j * work.neurons.pitch)
-        if columns.overlap >= 0:
-            copy(
-                like,
-                shifted(row, (columns.overlap + j * work.law.rank) * lanes),
-                neuron,
-                work.law.rank * lanes,
-            )
-        for spike in range(work.law.spike_count if columns.spike_overlap >= 0 else 0):
-            column = columns.spike_overlap + j * work.law.spike_count + spike
-            store(row, column * lanes, along_spike(like, work, neuron, spike))
-        if columns.norm >= 0:
-            store(row, (columns.norm + j) * lanes, sqrt(load(like, work.neurons.norms, j * lanes)))
-        if columns.weights >= 0:
-            copy(
-                like,
-                shifted(row, (columns.weights + j * work.neurons.d) * lanes),
-                neuron,
-                work.neurons.d * lanes,
-            )
-        if columns.gram >= 0:
-            out = shifted(row, (columns.gram + j * neurons) * lanes)
-            dots(work, weights, work.neurons.pitch, neurons, neuron, work.neurons.length, out)
-    if columns.readout >= 0:  # the bias follows it in both
-        copy(like, shifted(row, columns.readout * lanes), work.neurons.top, 2 * neurons * lanes)
+        _other_overlaps(like, axis, work)
+    if whole and columns.block_gram >= 0:
+        measure_blocks(work)
+    _measure_neurons(like, work)

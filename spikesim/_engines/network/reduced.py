@@ -18,74 +18,76 @@ from ..._compile.simd import (
 )
 from .descent import descend, descend_and_look_ahead
 from .gradient import accumulate, backward, forward, stretch_and_label
+from .structure import multiply
 from .vectors import add_multiple, clear, copy_words, dot, dots, normals, sample
 from .workspace import Workspace, kinds, routine
+
+
+@inline
+def _levels_in_use(work: Workspace) -> int:
+    beyond = work.axes.used - work.frame.named
+    return beyond // work.axes.stride if work.axes.stride > 1 else beyond
 
 
 @routine
 def draw_chunk(work: Workspace, first: int, count: int) -> None:
     """These samples of the batch."""
-    like = kinds(work)[0]
-    lanes, used, labels = width(like), work.axes.used, work.chunk.labels
+    like, axes, law, words = kinds(work)[0], work.axes, work.law, work.streams.words
+    lanes, length = width(like), work.neurons.length
     for number in range(count):
-        row, noise = sample(work, number), like
-        if work.axes.keeps_samples:
-            draw_gaussian(work, row, used + first + number, work.neurons.d, work.neurons.length)
+        row, noise, earlier = sample(work, number), like, first + number
+        if axes.keeps_samples:
+            before, level = axes.used + earlier * axes.stride, _levels_in_use(work) + earlier
+            draw_gaussian(work, row, before, level, length)
         else:
-            normals(work, row, work.neurons.length, work.streams.words)
-        if work.law.noise_dof > 0:
+            normals(work, row, length, words)
+        if law.noise_dof > 0:
             word = next_words(like, work)
-            noise = draws.unit_noise(word, next_words(like, work), work.law.noise_dof)
-        elif work.law.noise > 0:
-            normals(work, work.streams.scratch, lanes, work.streams.words)
+            noise = draws.unit_noise(word, next_words(like, work), law.noise_dof)
+        elif law.noise > 0:
+            normals(work, work.streams.scratch, lanes, words)
             noise = load(like, work.streams.scratch, 0)
-        store(labels, number * lanes, work.law.noise * noise)
-    stretch_and_label(like, work, 0, count)
+        store(work.chunk.labels, number * lanes, law.noise * noise)
+    stretch_and_label(like, work, 0, count, words)
 
 
 @inline
 def _gather_factors(like: Lanes, work: Workspace, count: int, columns: int) -> int:
     """Append the chunk's factors H to `root`, which stays a root of HᵀH. Return its columns."""
-    lanes, neurons, root, pitch = (
-        width(like),
-        work.neurons.width,
-        work.axes.root,
-        work.axes.root_pitch,
-    )
+    lanes, neurons = width(like), work.neurons.width
+    root, pitch = work.axes.root, work.axes.root_pitch
     if (columns + count) * lanes > pitch:
         compress(work, root, pitch, neurons, columns * lanes)
         columns = neurons
     for number in range(count):
+        scale = load(like, work.chunk.scales, number * lanes)
         for j in range(neurons):
             factor = load(like, work.chunk.factors, (number * neurons + j) * lanes)
-            store(root, j * pitch + (columns + number) * lanes, factor)
+            store(root, j * pitch + (columns + number) * lanes, scale * factor)
     return columns + count
 
 
 @routine
 def add_unseen_gradient(work: Workspace, columns: int, opened: int) -> None:
     """Beyond the axes in use the gradient is HᵀZ: in law, `root` times one draw a neuron."""
-    like = kinds(work)[0]
-    lanes, neurons, root, pitch = (
-        width(like),
-        work.neurons.width,
-        work.axes.root,
-        work.axes.root_pitch,
-    )
-    compress(work, root, pitch, neurons, columns * lanes)
-    beyond, length = shifted(work.neurons.gradient, work.neurons.length), opened * lanes
-    for j in range(neurons):
-        clear(like, beyond, j * work.neurons.pitch, j * work.neurons.pitch + length)
-    for first in range(0, neurons, work.chunk.size):
-        count = min(work.chunk.size, neurons - first)
+    like, neurons, axes = kinds(work)[0], work.neurons, work.axes
+    lanes, level = width(like), _levels_in_use(work)
+    compress(work, axes.root, axes.root_pitch, neurons.width, columns * lanes)
+    beyond, length = shifted(neurons.gradient, neurons.length), opened * lanes
+    for j in range(neurons.width):
+        clear(like, beyond, j * neurons.pitch, j * neurons.pitch + length)
+    for first in range(0, neurons.width, work.chunk.size):
+        count = min(work.chunk.size, neurons.width - first)
         for number in range(count):
-            row = sample(work, number)
-            draw_gaussian(work, row, first + number, work.neurons.d - work.axes.used, length)
-            for j in range(neurons):
-                factor = load(like, root, j * pitch + (first + number) * lanes)
-                store(work.chunk.factors, (number * neurons + j) * lanes, factor)
+            row, earlier = sample(work, number), first + number
+            draw_gaussian(work, row, earlier * axes.stride, level + earlier, length)
+            if work.frame.length:
+                multiply(like, row, shifted(work.structure.deviations, neurons.length), length)
+            for j in range(neurons.width):
+                factor = load(like, axes.root, j * axes.root_pitch + earlier * lanes)
+                store(work.chunk.factors, (number * neurons.width + j) * lanes, factor)
         accumulate(work, 0, count, beyond, length)
-    work.neurons.length += length
+    neurons.length += length
 
 
 @inline
@@ -102,16 +104,17 @@ def _descend_with_next_sample(like: Lanes, work: Workspace) -> None:
 @routine
 def take_step(work: Workspace) -> None:
     like = kinds(work)[0]
-    lanes, batch, chunk, frame = width(like), work.rule.batch, work.chunk.size, work.law.frame_axes
-    wanted = batch if work.axes.keeps_samples else work.neurons.width
-    if min(work.axes.used + wanted, work.neurons.d) > work.axes.capacity:
-        outside = shifted(work.neurons.vectors, frame * lanes)
-        compress(
-            work, outside, work.neurons.pitch, work.axes.held, (work.axes.used - frame) * lanes
-        )
-        work.axes.used = frame + work.axes.held
-    opened = min(wanted, work.neurons.d - work.axes.used)
-    work.neurons.length = (work.axes.used + opened * work.axes.keeps_samples) * lanes
+    axes, lanes, batch, chunk = work.axes, width(like), work.rule.batch, work.chunk.size
+    wanted = (batch if axes.keeps_samples else work.neurons.width) * axes.stride
+    if min(axes.used + wanted, axes.longest) > axes.capacity:
+        beyond = shifted(work.neurons.vectors, work.frame.named * lanes)
+        if axes.stride == 1:
+            compress(work, beyond, work.neurons.pitch, axes.held, _levels_in_use(work) * lanes)
+        else:
+            compress_blocks(work, beyond)
+        axes.used = work.frame.named + axes.held * axes.stride
+    opened = min(wanted, axes.longest - axes.used)
+    work.neurons.length = (axes.used + opened * axes.keeps_samples) * lanes
     # Samples that do not fit in a chunk are drawn again for each repeat, from the same words.
     redraws = work.rule.repeats > 1 and batch > chunk
     if redraws:
@@ -131,15 +134,15 @@ def take_step(work: Workspace) -> None:
         if unseen:
             add_unseen_gradient(work, columns, opened)
         work.clock.ahead = (
-            work.axes.looks_ahead
-            and work.axes.used + 2 <= work.axes.capacity
+            axes.looks_ahead
+            and axes.used + 2 <= axes.capacity
             and work.clock.step + 1 < work.clock.pause
         )
         if work.clock.ahead:
             _descend_with_next_sample(like, work)
         else:
             descend(work, repeat)
-    work.axes.used += opened
+    axes.used += opened
 
 
 _ROUNDING = 2.0**-46  # of a row's length: what reflections may leave where there was nothing
@@ -155,16 +158,23 @@ def next_words(like: Lanes, work: Workspace) -> Lanes:
 
 
 @routine
-def draw_gaussian(work: Workspace, row: Pointer, used: int, d: int, length: int) -> None:
-    """A Gaussian vector of Rᵈ: normals on the axes in use, and the rest's length on a new one."""
+def draw_gaussian(work: Workspace, row: Pointer, before: int, level: int, length: int) -> None:
+    """A Gaussian vector: normals `before` a new level, and on that the length of each block's rest."""
     like = kinds(work)[0]
-    lanes, words, free = width(like), work.streams.words, d - used
-    drawn = min(used + 1, d) * lanes
+    lanes = width(like)
+    drawn = min((before + work.axes.stride) * lanes, length)
     normals(work, row, drawn, work.streams.words)
     clear(like, row, drawn, length)
-    if free < 2:  # on a last axis, the normal itself will do
-        return
-    new, word = shifted(row, used * lanes), next_words(like, work)
+    for block in range(work.axes.stride):
+        free = work.axes.spare[block] - level
+        if free > 1:  # on a last axis, the normal itself will do
+            _turn_into_length(like, work, shifted(row, (before + block) * lanes), free)
+
+
+@inline
+def _turn_into_length(like: Lanes, work: Workspace, new: Pointer, free: int) -> None:
+    """From a standard normal to the length of a Gaussian vector of `free` coordinates."""
+    lanes, words, word = width(like), work.streams.words, next_words(like, work)
     shape, scale = draws.chi_square_constants(float(free))
     squared, sure = draws.propose_chi_square(load(like, new, 0), word, shape, scale)
     if not every(sure):
@@ -178,6 +188,27 @@ def draw_gaussian(work: Workspace, row: Pointer, used: int, d: int, length: int)
             new[lane] = value
         squared = load(like, new, 0)
     store(new, 0, sqrt(squared))
+
+
+@routine
+def compress_blocks(work: Workspace, beyond: Pointer) -> None:
+    """Each block has a rotation of its own."""
+    like, axes, pitch = kinds(work)[0], work.axes, work.neurons.pitch
+    lanes = width(like)
+    for block in range(axes.stride):
+        own, length = (
+            shifted(beyond, block * lanes),
+            min(_levels_in_use(work), axes.spare[block]) * lanes,
+        )
+        if length <= axes.held * lanes:
+            continue
+        for k in range(axes.held):
+            for i in range(0, length, lanes):
+                store(axes.gathered, k * length + i, load(like, own, k * pitch + i * axes.stride))
+        compress(work, axes.gathered, length, axes.held, length)
+        for k in range(axes.held):
+            for i in range(0, length, lanes):
+                store(own, k * pitch + i * axes.stride, load(like, axes.gathered, k * length + i))
 
 
 @routine

@@ -48,13 +48,14 @@ class Neurons:
     """The student's parameters. `descend` writes them."""
 
     width: int
+    outputs: int
     d: int
     pitch: int  # from one vector to the next
     length: int  # of the part of a vector that is in use
     activation: Call
     vectors: Floats  # the weights, then what the method keeps of their gradients
     gradient: Floats
-    top: Floats  # the readout and the bias: themselves, the method's two memories, their gradient
+    top: Floats  # each output's readout, then the bias; the method's two memories; the gradient
     norms: Floats  # squared
     size: Floats  # the sum of squares of all that is trained
 
@@ -79,15 +80,50 @@ class Law:
 
 
 @dataclass
+class Frame:
+    """Where the directions and the blocks lie in a vector."""
+
+    length: int = 0  # of each of the rows, or 0 if the directions are the first axes
+    rows: Floats = 0
+    inside: Floats = 0  # one vector's coordinates on them
+    neurons: Floats = 0  # and each neuron's
+    named: int = 0
+    places: Indices = 0  # of the named axes
+    blocks: int = 0
+    spans: Indices = 0  # of each block's other axes: the first, the end and the stride
+
+
+@dataclass
+class Structure:
+    """A spectrum and clusters, for `shape_sample` and `precondition`."""
+
+    is_present: bool = False
+    deviations: Floats = 0
+    pushes: Floats = 0  # the spikes, times their deviations
+    extras_length: int = 0
+    extras: Floats = 0  # normals: for the cluster, and then for each spike
+    shift: Floats = 0  # what is added to a sample, in the frame
+    cluster_count: int = 0
+    thresholds: Floats = 0
+    clusters: Floats = 0  # for each: its scale, its label and its mean
+    is_scaled: bool = False
+    inverse_variances: Floats = 0
+    correction_length: int = 0
+    corrections: Floats = 0
+
+
+@dataclass
 class Chunk:
     """The few samples of a batch that are held at once, and what `forward` finds of them."""
 
     size: int
     labelled: bool
     loss: Call
+    other_target: float
     samples: Floats  # an autoencoder's reconstructions follow them
     rows: Rows  # where each is: there, or in a training set
     labels: Floats
+    scales: Floats  # of their clusters
     fields: Floats
     activations: Floats
     slopes: Floats
@@ -121,6 +157,8 @@ class Basis:
     """The mirrors that lead to Adam's coordinates, for `reflect`."""
 
     count: int = 0
+    blocks: int = 0  # if there are several, each has its own part of a mirror
+    edges: Indices = 0
     mirrors: Floats = 0
     products: Floats = 0  # of the mirrors with each other, and then with a vector
     vectors: Floats = 0  # a sample and a move, in those coordinates
@@ -153,6 +191,7 @@ class Columns:
     """Where the layout's arrays begin in a row, or −1."""
 
     alignment: int = -1
+    direction_alignment: int = -1
     subspace_overlap: int = -1
     overlap: int = -1
     spike_overlap: int = -1
@@ -160,6 +199,8 @@ class Columns:
     readout: int = -1
     weights: int = -1
     gram: int = -1
+    named: int = -1
+    block_gram: int = -1
     train_loss: int = -1
     test_loss: int = -1
     train_accuracy: int = -1
@@ -186,6 +227,10 @@ class Axes:
     held: int = 0
     used: int = 0
     capacity: int = 0
+    longest: int = 0
+    stride: int = 0  # the blocks that have axes to open. One of each is a level
+    spare: Indices = 0  # how many each has
+    gathered: Floats = 0  # one block's part of the held vectors
     keeps_samples: bool = False
     looks_ahead: bool = False
     root: Floats = 0
@@ -218,6 +263,7 @@ _ROUTINES = """
     dots normals forward backward accumulate descend reflect descend_and_look_ahead
     alignment subspace_overlap measure measure_set run_until take_step
     draw_gaussian compress draw_chunk add_unseen_gradient draw_fresh take_from_set shuffle
+    shape_sample precondition measure_blocks compress_blocks class_losses class_factors
 """.split()  # noqa: SIM905
 Routines = make_dataclass("Routines", [(name, int, 0) for name in _ROUTINES])
 
@@ -229,6 +275,8 @@ class Workspace:
     routines: Routines  # type: ignore[valid-type]
     neurons: Neurons
     law: Law
+    frame: Frame
+    structure: Structure
     chunk: Chunk
     rule: Rule
     streams: Streams
