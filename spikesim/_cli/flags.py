@@ -96,7 +96,7 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
         "--data",
         metavar="SET",
         help="a network's training set: finite:samples=400, or "
-        "table:features=X.npy,labels=Y.npy,test=0.2,standardise=true",
+        "table:features=penguins.csv,labels=species,test=0.2,standardise=true",
     )
     add(
         "--model",

@@ -2,6 +2,9 @@
 
 import numbers
 import os
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +12,13 @@ from typing import Any
 import numpy as np
 
 from .._spec.arrays import Reals
-from .._spec.errors import ResultMissingError, SettingError, StorageError, in_one_line
+from .._spec.errors import ResultMissingError, SettingError, StorageError, in_one_line, notify
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
+from .csv_files import check_header, is_csv, line_of, read_csv
+
+Names = tuple[str, ...]
+BOOLEANS = "False", "True"
+_NUMERAL = re.compile(r"[-+−(]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?")
 
 
 def read_features(name: str, given: Any, padding: int) -> tuple[Reals, int]:
@@ -30,24 +38,96 @@ def read_features(name: str, given: Any, padding: int) -> tuple[Reals, int]:
     return padded, d
 
 
-def read_labels(name: str, given: Any, features: Any, rows: int) -> Reals:
+def read_labels(name: str, given: Any, features: Any, rows: int) -> tuple[Reals, Names | None]:
+    """The labels, and None. Or, if they are text or booleans, their places among their names."""
     table = _opened(name, given)
+    if is_path(given) and _is_pandas(table):
+        check_header(table, None)
     if table.ndim == 0 or table.shape[1:] not in ((), (1,)):
         raise SettingError(
-            f"{name} must be one number for each row, but the shape is {table.shape}. The student "
-            "has one output: choose one column, or code two classes as -1 and +1."
+            f"{name} must be one number or name for each row, but the shape is {table.shape}. "
+            "Choose one column. For one-hot rows, give labels.argmax(axis=1)."
         )
-    if _is_pandas(table) and _is_pandas(features):
+    if _is_pandas(table) and _is_pandas(features) and not is_path(given):
         table = _by_index(name, table, features.index)
     if len(table) != rows:
         raise SettingError(
             f"there are {len(table):,} {name} for {rows:,} rows of features: give one for each row"
         )
-    values = np.zeros((rows, 1))
     if table.ndim == 1:
         table = table.to_frame(table.name or 0) if _is_pandas(table) else table[:, None]
+    entries = _entries(table, 0)
+    if any(isinstance(entry, str) for entry in entries):
+        return _read_classes(name, table, entries)
+    values = np.zeros((rows, 1))
     _fill(name, table, values)
-    return values[:, 0].copy()
+    booleans = all(isinstance(entry, bool | np.bool_) for entry in entries)
+    return values[:, 0].copy(), BOOLEANS if booleans else None
+
+
+def _read_classes(name: str, table: Any, entries: list[Any]) -> tuple[Reals, Names]:
+    words = [unicodedata.normalize("NFC", str(entry)).strip() for entry in entries]
+    gaps = [row for row, word in enumerate(words) if word in ("", "?") or entries[row] is np.nan]
+    if gaps:
+        raise _gap(name, "a missing", _place(table, gaps[0], 0), len(gaps))
+    classes = tuple(sorted(set(words)))
+    numerals = {word for word in classes if _NUMERAL.fullmatch(word)}
+    declared = _is_pandas(table) and table.dtypes.iloc[0].name == "category"
+    if 2 * len(numerals) >= len(classes) and not declared:
+        # One stray word would otherwise turn each value of a measurement into a class.
+        row = next((row for row, word in enumerate(words) if not _reads_as_number(word)), 0)
+        raise SettingError(
+            f"the {name} look like numbers, but have the text {words[row]!r} in "
+            f"{_place(table, row, 0)}. Write plain numbers, or use pandas.to_numeric. If they "
+            'name classes, give them as a pandas column with .astype("category").'
+        )
+    if clash := same_but_for_case(classes):
+        first, second = (f"{word!r} in {_place(table, words.index(word), 0)}" for word in clash)
+        raise SettingError(
+            f"the {name} have {first}, and {second}, which differ only by case. Spell each class "
+            "in one way."
+        )
+    counts = Counter(words)
+    if name == "labels" and (single := [word for word in classes if counts[word] == 1]):
+        where = _place(table, words.index(single[0]), 0)
+        notify(f"the class {single[0]!r} occurs only in {where}. Is it misspelt, or a total?")
+    places = {word: place for place, word in enumerate(classes)}
+    return np.array([places[word] for word in words], float), classes
+
+
+def same_but_for_case(classes: Names) -> tuple[str, str] | None:
+    seen: dict[str, str] = {}
+    for word in classes:
+        if (first := seen.setdefault(word.casefold(), word)) != word:
+            return first, word
+    return None
+
+
+def separated(prefix: str, features: Any, labels: Any) -> tuple[Any, Any, str | None]:
+    """The features, read if they are in a file; the labels; and the column that held them."""
+    table = _opened(f"{prefix}features", features) if is_path(features) else features
+    named = isinstance(labels, str | int) and hasattr(table, "columns")
+    if named and str(labels) not in map(str, table.columns) and isinstance(labels, str):
+        path = Path(labels).expanduser()
+        named = not (path.suffix == ".npy" or is_csv(path) or os.path.isfile(path))
+    if not named:
+        if is_path(features) and _is_pandas(table):
+            check_header(table, None)
+        elif isinstance(labels, str) and not (Path(labels).suffix or os.path.isfile(labels)):
+            raise SettingError(
+                f"the {prefix}features have no names, so {labels!r} cannot be one of their "
+                "columns. Give a DataFrame or a CSV file, or give the labels themselves."
+            )
+        return table, labels, None
+    if not _is_pandas(table):
+        raise SettingError(f"convert the {prefix}features to pandas to take a column by its name")
+    check_header(table, str(labels))
+    place = list(map(str, table.columns)).index(str(labels))
+    return table.drop(columns=table.columns[place]), table.iloc[:, [place]], str(labels)
+
+
+def is_path(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike)
 
 
 def _by_index(name: str, labels: Any, index: Any) -> Any:
@@ -100,7 +180,7 @@ def _is_pandas(table: Any) -> bool:
 
 
 def _opened(name: str, given: Any) -> Any:
-    if isinstance(given, str | os.PathLike):
+    if is_path(given):
         return _from_file(name, Path(given).expanduser())
     if _is_pandas(given) or isinstance(given, np.ma.MaskedArray):
         return given
@@ -116,11 +196,15 @@ def _opened(name: str, given: Any) -> Any:
 
 def _from_file(name: str, path: Path) -> Any:
     try:
+        if is_csv(path):
+            return read_csv(path)
         return np.lib.format.open_memmap(path, "r")  # which never unpickles
+    except SettingError:
+        raise
     except FileNotFoundError:
         raise ResultMissingError(f"the {name}' file {path} does not exist") from None
     except OSError as error:
-        raise StorageError(f"cannot read {path}: {error.strerror}") from error
+        raise StorageError(f"cannot read {path}: {error.strerror or error}") from error
     except (ValueError, EOFError) as error:
         if path.suffix == ".npy":
             raise SettingError(
@@ -128,8 +212,8 @@ def _from_file(name: str, path: Path) -> Any:
                 "Save one with numpy.save(path, numpy.asarray(table, float))."
             ) from error
         raise SettingError(
-            f"{path} is not a .npy file. Read a text file with pandas.read_csv, or an archive with "
-            "numpy.load, and give Table what that returns."
+            f"{path} is not a .csv or .npy file. Read it yourself, as with pandas.read_csv, "
+            "pandas.read_excel or numpy.load, and give Table what that returns."
         ) from None
 
 
@@ -145,21 +229,36 @@ def _fill(name: str, table: Any, target: Reals) -> None:
     if not (finite := np.isfinite(target)).all():
         row, column = np.unravel_index(finite.argmin(), finite.shape)
         what = "a missing" if np.isnan(target[row, column]) else "an infinite"
-        remedy = "Drop those rows, or fill the values in"
-        if name.endswith("labels"):
-            remedy = "Drop those rows here. An Autoencoder can pre-train on Table(features) of all"
-        raise SettingError(
-            f"the {name} have {what} value in {_place(table, int(row), int(column))}, and "
-            f"{(~finite).sum():,} such in all. {remedy}."
+        raise _gap(name, what, _place(table, int(row), int(column)), int((~finite).sum()))
+
+
+def _gap(name: str, what: str, place: str, count: int) -> SettingError:
+    remedy = "Drop those rows, as DataFrame.dropna does, or fill the values in"
+    if name.endswith("labels"):
+        remedy = (
+            "Drop those rows here, or rename a class that is called NA or None. An Autoencoder can "
+            "pre-train on Table(features) of all rows"
         )
+    return SettingError(
+        f"the {name} have {what} value in {place}, and {count:,} such in all. {remedy}."
+    )
+
+
+def _entries(table: Any, k: int) -> list[Any]:
+    """A column's entries as they are, with `np.nan` for each that is missing."""
+    column = table.iloc[:, k] if _is_pandas(table) else table[:, k]
+    if _is_pandas(table):
+        missing = column.isna().tolist()
+    else:
+        missing = [v is None or (isinstance(v, float) and v != v) for v in column.tolist()]
+    return [np.nan if gone else value for value, gone in zip(column, missing, strict=True)]
 
 
 def _numbers(name: str, table: Any, k: int) -> Any:
     column = table.iloc[:, k] if _is_pandas(table) else table[:, k]
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan) if _is_pandas(table) else column
-    missing = column.isna().tolist() if _is_pandas(table) else [v is None for v in column.tolist()]
-    values = [np.nan if gone else value for value, gone in zip(list(column), missing, strict=True)]
+    values = _entries(table, k)
     odd = [row for row, v in enumerate(values) if not isinstance(v, numbers.Real | np.bool_)]
     if odd:
         # One stray word makes a whole column text, and it is the word that has to be found.
@@ -183,4 +282,5 @@ def _place(table: Any, row: int, column: int) -> str:
     if not _is_pandas(table):
         return f"row {row}" + (f", column {column}" if table.shape[1] > 1 else "")
     index = "" if table.index[row] == row else f" (index {table.index.tolist()[row]!r})"
-    return f"row {row}{index}, column {table.columns.tolist()[column]!r}"
+    where = line_of(table, row) or f"row {row}{index}"
+    return f"{where}, column {table.columns.tolist()[column]!r}"

@@ -72,6 +72,13 @@ class Contents(NamedTuple):
         """Whether it is as files of format 2 have it: split blindly, with no row left out."""
         return "standardise" not in self.settings
 
+    @property
+    def classes(self) -> columns.Names | None:
+        test = self.settings["test"]
+        described = [self.settings["labels"], *(test[1:] if isinstance(test, list) else [])]
+        own = list(map(_names_in, described))
+        return tuple(sorted(set().union(*own))) if all(own) else None
+
     def divided(self, train: Flags, test: Flags) -> "Contents":
         order = np.lexsort((self.places, ~test, ~train))
         rows = self.rows if (np.diff(order) == 1).all() else self.rows.taken(order)
@@ -85,9 +92,10 @@ class Table:
     """Your own samples, which are trained on in reshuffled epochs.
 
     Args:
-        features: A row for each sample: an array, a DataFrame, or the path of a .npy file.
-        labels: A number for each row, likewise. Those in pandas are paired with a DataFrame's rows
-            by index. An `Autoencoder` needs none.
+        features: A row for each sample: an array, a DataFrame, or the path of a .csv or .npy file.
+        labels: The name of the column that holds them, which is then no feature. Or a number, a
+            boolean or a class's name for each row, given like the features. Those in pandas are
+            paired with a DataFrame's rows by index. An `Autoencoder` needs none.
         test: The share of the rows to hold out. It is drawn at random from each class, keeps equal
             rows together, and is the same for all seeds and replicas. Or a pair (features, labels)
             of rows to hold out, which are then left out of training.
@@ -95,7 +103,7 @@ class Table:
             training rows. A constant column is only shifted.
 
     The rows as the model sees them are in `train_features`, `train_labels`, `test_features` and
-    `test_labels`.
+    `test_labels`. For example, `Table("penguins.csv", "species", test=0.2, standardise=True)`.
     """
 
     _contents: Contents
@@ -107,23 +115,25 @@ class Table:
     def __init__(
         self, features: Any, labels: Any = None, *, test: Any = 0.0, standardise: bool = False
     ) -> None:
-        rows, settings = _read(features, labels, "")
-        names, count = columns.names_of(features), len(rows.padded)
+        own = _read(features, labels, "")
+        rows, names, settings = own
+        count = len(rows.padded)
         if isinstance(test, tuple | list):
-            given, settings["test"] = _read_test(test, rows, names)
+            other = _read_test(test, own)
+            given, settings["test"] = other.rows, list(other.described.values())
             seen = matching.occurring(rows.features, given.features, given.features[:0])
             if seen.all():
                 raise SettingError(
                     "every row is a test row too, so none is left to train on. Give other rows as "
                     "test, or use TrainLoss()."
                 )
-            both = None if labels is None else np.append(rows.labels, given.labels)  # type: ignore[arg-type]
+            both = _joined_labels(own, other)
             rows = Rows(np.vstack([rows.padded, given.padded]), rows.d, both)
             held = np.arange(len(rows.padded)) >= count
             train = np.pad(~seen, (0, len(given.padded)))
         else:
             settings["test"] = real("test", test, 0, 1)
-            held = _share_of(rows, settings["test"])
+            held = _share_of(rows, settings["test"], bool(_names_in(settings["labels"])))
             train = ~held
         settings["standardise"] = flag("standardise", standardise)
         undivided = Contents(rows, np.arange(len(rows.padded)), 0, 0, names, settings)
@@ -141,8 +151,19 @@ class Table:
         for array in arrays:
             if array is not None:
                 array.flags.writeable = False
-        self.__attrs_init__(contents, train, test, _digest(*arrays, np.array(train.d)), {})
+        known_by = [*arrays, np.array(train.d)]
+        if contents.classes not in (None, columns.BOOLEANS):  # saved runs know booleans as 0 and 1
+            known_by.append(np.frombuffer(json.dumps(contents.classes).encode(), np.uint8))
+        self.__attrs_init__(contents, train, test, _digest(*known_by), {})
         return self
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The sorted names of labels that are text or booleans, or None if they are numbers.
+
+        Each of `train_labels` and `test_labels` is then a place among these names.
+        """
+        return self._contents.classes
 
     @property
     def train_features(self) -> Reals:
@@ -161,7 +182,10 @@ class Table:
         return self._test.labels
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Table) and self._digest == other._digest
+        return isinstance(other, Table) and (self._digest, self.classes) == (
+            other._digest,
+            other.classes,
+        )
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -184,38 +208,80 @@ def _digest(*arrays: NDArray[Any] | None) -> str:
     return total.hexdigest()[:32]
 
 
-def _read(features: Any, labels: Any, prefix: str) -> tuple[Rows, dict[str, Any]]:
-    """The rows, and what results say of them: their digest, and their path if they have one."""
-    padded, d = columns.read_features(f"{prefix}features", features, ROW_PADDING)
-    values = (
-        None
-        if labels is None
-        else columns.read_labels(f"{prefix}labels", labels, features, len(padded))
-    )
-    described: dict[str, Any] = dict.fromkeys(["features", "labels"])
-    for name, given, array in ("features", features, padded), ("labels", labels, values):
-        if array is not None:
-            shape = [len(array), d][: array.ndim]
-            described[name] = {"is": "data", "shape": shape, "digest": _digest(array)}
-            if isinstance(given, str | os.PathLike):
-                described[name]["path"] = os.path.abspath(os.path.expanduser(given))
-    return Rows(padded, d, values), described
+class _Given(NamedTuple):
+    """Training rows or test rows, as they were read."""
+
+    rows: Rows
+    names: list[str] | None
+    described: dict[str, Any]  # for results: digests, and where the features and the labels are
 
 
-def _read_test(test: Any, rows: Rows, names: list[str] | None) -> tuple[Rows, list[Any]]:
+def _read(features: Any, labels: Any, prefix: str, order: list[str] | None = None) -> _Given:
+    table, own_labels, column = columns.separated(prefix, features, labels)
+    places = columns.order_of(columns.names_of(table), order, "the features and the test features")
+    if order and hasattr(table, "iloc"):
+        table = table.iloc[:, places]
+    padded, d = columns.read_features(f"{prefix}features", table, ROW_PADDING)
+    described: dict[str, Any] = {"features": _described(padded, d, features), "labels": None}
+    values = None
+    if labels is not None:
+        values, classes = columns.read_labels(f"{prefix}labels", own_labels, table, len(padded))
+        described["labels"] = _described(values, d, own_labels)
+        if column is not None:
+            described["labels"]["column"] = column
+        if classes:
+            described["labels"]["classes"] = list(classes)
+    return _Given(Rows(padded, d, values), columns.names_of(table), described)
+
+
+def _described(array: Reals, d: int, given: Any) -> dict[str, Any]:
+    found = {"is": "data", "shape": [len(array), d][: array.ndim], "digest": _digest(array)}
+    if columns.is_path(given):
+        found["path"] = os.path.abspath(os.path.expanduser(given))
+    return found
+
+
+def _read_test(test: Any, train: _Given) -> _Given:
     if len(test) != 2:
         raise SettingError("test must be a share, or a pair (features, labels)")
-    order = columns.order_of(columns.names_of(test[0]), names, "the features and the test features")
-    features = test[0].iloc[:, order] if hasattr(test[0], "iloc") and names else test[0]
-    held, described = _read(features, test[1], "test ")
-    if held.d != rows.d:
+    features, labels = test
+    if labels is None:
+        labels = (train.described["labels"] or {}).get("column")
+    held = _read(features, labels, "test ", train.names)
+    if held.rows.d != train.rows.d:
         raise SettingError(
-            f"the test features have {held.d} columns, and the features {rows.d}: "
+            f"the test features have {held.rows.d} columns, and the features {train.rows.d}: "
             "give both the same"
         )
-    if (held.labels is None) != (rows.labels is None):
+    if (held.rows.labels is None) != (train.rows.labels is None):
         raise SettingError("give labels for both the training rows and the test rows, or neither")
-    return held, list(described.values())
+    return held
+
+
+def _names_in(labels: dict[str, Any] | None) -> columns.Names:
+    """The classes in a description of labels."""
+    return tuple((labels or {}).get("classes", ()))
+
+
+def _joined_labels(train: _Given, test: _Given) -> Reals | None:
+    """The labels of both, with each class at its place among the classes of both."""
+    if train.rows.labels is None or test.rows.labels is None:
+        return None
+    own = [_names_in(given.described["labels"]) for given in (train, test)]
+    if set(own) <= {(), columns.BOOLEANS}:
+        return np.append(train.rows.labels, test.rows.labels)
+    if not all(own) or columns.BOOLEANS in own:
+        raise SettingError("only one of the labels and the test labels is text: give both alike")
+    classes = tuple(sorted({*own[0], *own[1]}))
+    if clash := columns.same_but_for_case(classes):
+        raise SettingError(
+            f"the labels and the test labels have {clash[0]!r} and {clash[1]!r}, which differ only "
+            "by case. Spell each class in one way."
+        )
+    places = [np.searchsorted(classes, names).astype(float) for names in own]
+    return np.append(
+        places[0][train.rows.labels.astype(int)], places[1][test.rows.labels.astype(int)]
+    )
 
 
 def _random_order(count: int) -> Integers:
@@ -223,7 +289,7 @@ def _random_order(count: int) -> Integers:
     return np.argsort(np.random.Philox(key=0).random_raw(count), kind="stable")
 
 
-def _share_of(rows: Rows, share: float) -> Flags:
+def _share_of(rows: Rows, share: float, named: bool) -> Flags:
     """Which rows to hold out: that share of each class, in whole groups of equal rows."""
     count = len(rows.padded)
     if not share:
@@ -232,7 +298,7 @@ def _share_of(rows: Rows, share: float) -> Flags:
     _, firsts, groups, sizes = np.unique(hashes, True, True, True)
     order = _random_order(count)
     order = groups[order[firsts[groups[order]] == order]]  # of the groups, by their first rows
-    classes = _classes(rows)[firsts[order]]
+    classes = _classes(rows, named)[firsts[order]]
     members = np.split(order[classes.argsort(kind="stable")], np.bincount(classes).cumsum()[:-1])
     held, owed = np.zeros(len(sizes), bool), 0.0
     for own in sorted(members, key=len):  # the larger classes make up for rounding in the smaller
@@ -249,11 +315,11 @@ def _share_of(rows: Rows, share: float) -> Flags:
     return held[groups]
 
 
-def _classes(rows: Rows) -> Integers:
-    """Each row's class. Labels that take many values are no classes."""
+def _classes(rows: Rows, named: bool) -> Integers:
+    """Each row's class. Numbers that take many values are no classes."""
     if rows.labels is not None:
         values, classes = np.unique(rows.labels, return_inverse=True)
-        if len(values) <= max(2, len(classes) / 10):
+        if named or len(values) <= max(2, len(classes) / 10):
             return classes
     return np.zeros(len(rows.padded), int)
 
@@ -289,12 +355,19 @@ def as_stored(table: Table, description: dict[str, Any]) -> Table:
     if "standardise" in description["settings"] or settings.pop("standardise", True):
         return table
     count, test = len(contents.places), settings["test"]
+    settings["labels"] = _as_numbers(settings["labels"])
     if isinstance(test, list):
+        settings["test"] = [test[0], _as_numbers(test[1])]
         held = contents.places >= settings["features"]["shape"][0]
     else:
         held = np.isin(contents.places, _random_order(count)[: round(test * count)])
     old = contents._replace(settings=settings)
     return cached(table, "old", lambda: table_from(old.divided(~held, held)))
+
+
+def _as_numbers(labels: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Format 2 took booleans for the numbers 0 and 1."""
+    return labels and {key: value for key, value in labels.items() if key != "classes"}
 
 
 def save_table(table: Table, file: Path) -> Path:

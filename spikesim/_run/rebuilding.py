@@ -22,6 +22,8 @@ def rebuild(data: Any, simulator_class: type) -> Any:
     if "params" in data:
         return _rebuild_function(data)
     if kind == "data":
+        if "column" in data:
+            return data["column"]
         if "path" not in data:
             raise SettingError(
                 "the table was in memory, and results hold only its digest. To resume, run the "

@@ -156,7 +156,7 @@ def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
             elif key == "code" and "is" in stored:
                 if key in stored and key in now:  # formats 1 and 2 did not store it
                     yield from (f"in {where}, {each}" for each in changes(stored[key], now[key]))
-            elif key == "path" and stored.get("is") == "data":
+            elif key in ("path", "column") and stored.get("is") == "data":
                 continue  # a table may move
             else:
                 yield from differences(stored.get(key), now.get(key), inner)

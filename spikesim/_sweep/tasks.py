@@ -50,8 +50,9 @@ def pickled(simulator: Any) -> Pickled:
         def persistent_id(self, thing: Any) -> str | None:
             if not isinstance(thing, Table):
                 return None
-            tables[str(thing)] = thing
-            return str(thing)
+            name = f"{thing}{'+' * bool(thing.classes)}"  # booleans have the digest of 0 and 1
+            tables[name] = thing
+            return name
 
     Pickler(stream := io.BytesIO()).dump(simulator)
     return Pickled(stream.getvalue(), tables)

@@ -221,7 +221,7 @@ def with_entry(value):
         (lambda: Table(with_entry("n/a")), "'n/a' in row 7, column 'c'.*to_numeric"),
         (lambda: Table(X, np.where(np.arange(60) == 3, np.inf, Y)), "infinite value in row 3"),
         (lambda: Table(X, Y[:-1]), "59 labels for 60 rows"),
-        (lambda: Table(X, np.eye(60, 3)), "one number for each row"),
+        (lambda: Table(X, np.eye(60, 3)), "one number or name for each row"),
         (lambda: Table(FRAME, pd.Series(Y)[::-1]), "may have been reset.*labels.loc"),
         (lambda: Table(X[:, 0]), r"reshape\(-1, 1\)"),
         (lambda: Table(__file__), "pandas.read_csv"),
