@@ -3,7 +3,10 @@
 import contextlib
 import functools
 import hashlib
+import math
+import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +25,18 @@ if numba.config.DISABLE_JIT:
 OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 _HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _NEWEST_TRIED = (0, 68)  # with the shortcut of `_adapt_loading`
+_NOTICE_SECONDS = 30.0  # a run compiles several kernels, and one notice serves them all
 _compiling = threading.RLock()
+_last_notice = -math.inf
+
+
+def announce_compiling(what: str) -> None:
+    """Tell someone at a terminal why nothing seems to happen. Logs need not know."""
+    global _last_notice
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # no stream, or a closed one
+        if sys.stderr.isatty() and time.monotonic() > _last_notice + _NOTICE_SECONDS:
+            _last_notice = time.monotonic()
+            notify(f"compiling {what}, which takes some seconds")
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -88,7 +102,12 @@ def _adapt_loading(wrapper: Any) -> None:
                 _notify_once(f"the kernel cache in {cache.cache_path} was damaged: compiling again")
                 return None
 
-        cache.load_overload = load
+        def load_or_announce(signature: Any, context: Any) -> Any:
+            if (found := load(signature, context)) is None:
+                announce_compiling("this kind of run for the first time")
+            return found
+
+        cache.load_overload = load_or_announce
 
 
 _notify_once = functools.cache(notify)
@@ -100,6 +119,7 @@ def _compiled(function: Callable[..., Any], compile_it: Callable[[bool], Any], n
         function.__qualname__ = name
         with contextlib.suppress(Exception):  # a fault in the code itself is raised again below
             return compile_it(True)
+        announce_compiling("this kind of run")
         compiled = compile_it(False)
         _notify_once(
             "the kernel cache cannot be used, so every new process has to compile. "

@@ -22,6 +22,8 @@ from numba.extending import (
     register_model,
 )
 
+from .simd import read_as, write_to
+
 _FLOATS = types.CPointer(types.float64)
 Floats = Annotated[Any, _FLOATS]
 Rows = Annotated[Any, types.CPointer(_FLOATS)]
@@ -104,7 +106,8 @@ class _Fields(AttributeTemplate):
 
 
 def place_of(builder: Any, record: RecordType, value: Any, name: str) -> Any:
-    return builder.gep(value, [ir.IntType(64)(offsets(record.cls)[name])])
+    word = ir.IntType(64)
+    return builder.gep(value, [word(offsets(record.cls)[name])], source_etype=word)
 
 
 @lower_getattr_generic(RecordType)
@@ -112,7 +115,7 @@ def _read(context: Any, builder: Any, record: RecordType, value: Any, name: str)
     kind, place = _field_type(record, name), place_of(builder, record, value, name)
     if isinstance(kind, RecordType):
         return place
-    return builder.load(builder.bitcast(place, context.get_value_type(kind).as_pointer()))
+    return read_as(builder, place, context.get_value_type(kind))
 
 
 @lower_setattr_generic(RecordType)
@@ -120,7 +123,7 @@ def _write(context: Any, builder: Any, signature: Any, values: Any, name: str) -
     record, given = signature.args
     value = context.cast(builder, values[1], given, _field_type(record, name))
     place = place_of(builder, record, values[0], name)
-    builder.store(value, builder.bitcast(place, value.type.as_pointer()))
+    write_to(builder, place, value)
 
 
 def record_at(cls: type) -> Any:

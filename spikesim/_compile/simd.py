@@ -201,13 +201,25 @@ def address(typing: Any, array: Any) -> Any:
 
 @intrinsic
 def shifted(typing: Any, pointer: Any, offset: Any) -> Any:
-    return pointer(pointer, types.int64), lambda _, code, __, values: code.gep(
-        values[0], values[1:]
-    )
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return element(context, builder, pointer, *values)
+
+    return pointer(pointer, types.int64), emit
 
 
-def _place(context: Any, builder: Any, pointer: Any, index: Any, kind: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), context.get_value_type(kind).as_pointer())
+# These three name the type at each access, as opaque pointers need. Their casts do nothing to an
+# opaque pointer, and are for llvmlite 0.44, whose LLVM takes only typed ones.
+def element(context: Any, builder: Any, kind: Any, pointer: Any, index: Any) -> Any:
+    """The address of pointer[index], for a pointer of this numba type."""
+    return builder.gep(pointer, [index], source_etype=context.get_data_type(kind.dtype))
+
+
+def read_as(builder: Any, place: Any, kind: Any, align: int | None = None) -> Any:
+    return builder.load(builder.bitcast(place, ir.PointerType(kind)), align=align, typ=kind)
+
+
+def write_to(builder: Any, place: Any, value: Any, align: int | None = None) -> None:
+    builder.store(value, builder.bitcast(place, ir.PointerType(value.type)), align=align)
 
 
 @intrinsic
@@ -216,7 +228,8 @@ def load(typing: Any, like: Any, pointer: Any, index: Any) -> Any:
     wanted = _widest(pointer.dtype, like)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_place(context, builder, values[1], values[2], wanted), align=8)
+        place = element(context, builder, pointer, values[1], values[2])
+        return read_as(builder, place, context.get_value_type(wanted), align=8)
 
     return wanted(like, pointer, types.int64), emit
 
@@ -224,7 +237,8 @@ def load(typing: Any, like: Any, pointer: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _place(context, builder, values[0], values[1], value), align=8)
+        place = element(context, builder, pointer, values[0], values[1])
+        write_to(builder, place, values[2], align=8)
 
     return types.void(pointer, types.int64, value), emit
 
@@ -284,10 +298,10 @@ def pairs_at(typing: Any, like: Any, table: Any, words: Any, mask: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def pair(lane: int) -> Any:
-            word = builder.load_atomic(builder.gep(values[2], [_INDEX(lane)]), "unordered", 8)
-            place = builder.gep(values[1], [builder.and_(word, values[3])])
-            kind = ir.VectorType(ir.DoubleType(), 2).as_pointer()
-            return builder.load(builder.bitcast(place, kind), align=8)
+            place = element(context, builder, words, values[2], _INDEX(lane))
+            word = builder.load_atomic(place, "unordered", 8, typ=values[3].type)
+            place = element(context, builder, table, values[1], builder.and_(word, values[3]))
+            return read_as(builder, place, ir.VectorType(ir.DoubleType(), 2), align=8)
 
         if not isinstance(like, Pack):
             both = pair(0)

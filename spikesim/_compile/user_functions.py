@@ -19,9 +19,9 @@ from .._model import probing
 from .._model.teacher import Link
 from .._spec.part import kind_of
 from .abi import SIGNATURE, Function
-from .jit import OPTIONS, inline
+from .jit import OPTIONS, announce_compiling, inline
 from .portable import Member, identity, portable, split
-from .simd import Pointer
+from .simd import Pointer, element, read_as
 
 _REALS = ctypes.POINTER(ctypes.c_double)
 _CALLBACK = ctypes.CFUNCTYPE(None, _REALS, _REALS, _REALS, ctypes.c_int64, _REALS, ctypes.c_int64)
@@ -50,6 +50,7 @@ def compile_function(function: Any) -> Function | str:
 def _attempt(function: Any, f: Member, df: Member, in_lanes: bool) -> Function | str:
     key = identity((f.family, df.family)), function.points.shape, kind_of(function), in_lanes
     if key not in _families:
+        announce_compiling("your own function")
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", numba.NumbaWarning)
@@ -89,8 +90,10 @@ def _strided(number: int) -> Any:
     def others(typing: Any, x: Any, i: Any, count: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             rows = (builder.mul(values[2], values[2].type(k)) for k in range(number))
-            places = (builder.gep(values[0], [builder.add(row, values[1])]) for row in rows)
-            return context.make_tuple(builder, wanted, list(map(builder.load, places)))
+            indices = (builder.add(row, values[1]) for row in rows)
+            places = (element(context, builder, x, values[0], index) for index in indices)
+            real = context.get_value_type(types.float64)
+            return context.make_tuple(builder, wanted, [read_as(builder, p, real) for p in places])
 
         return wanted(x, types.int64, types.int64), emit
 

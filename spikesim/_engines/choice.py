@@ -63,9 +63,14 @@ def quicker_approximation(experiment: Experiment, chosen: Declaration) -> str | 
 def check_engine_memory(experiment: Experiment, chosen: Declaration, replicas: int) -> None:
     for what, values, settings in chosen.memory(experiment, replicas):
         if 8 * values > MAX_DENSE_BYTES:
-            others = (
+            others = [
                 e for e in ENGINES if e.exact and not e.uses_vectors and e.name != chosen.name
-            )
+            ]
             able = [engine.name for engine in others if not engine.refusal(experiment)]
             other = f", or use engine={able[0]!r}, which needs no vectors" if able else ""
+            if others and not able:
+                other = (
+                    f". The {others[-1].name} engine needs no vectors, but cannot run this, "
+                    f"because {others[-1].refusal(experiment)}"
+                )
             check_memory(what, values, MAX_DENSE_BYTES, f"Lower {settings}{other}.")

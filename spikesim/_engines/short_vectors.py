@@ -32,7 +32,10 @@ def why_not_short(experiment: Experiment, short: ShortVectors) -> str | None:
     if reason := changed_law(experiment.model) or experiment.why_vectors():
         return reason
     if short.keeps_samples and min(experiment.rule.batch, experiment.problem.d) > _MOST_OPENED:
-        return f"it would have to keep every sample of a batch, and can keep {_MOST_OPENED:,}"
+        return (
+            f"it would have to keep every sample of a batch, and can keep {_MOST_OPENED:,}, so "
+            "`batch` must be at most that"
+        )
     return None
 
 

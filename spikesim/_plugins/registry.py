@@ -72,6 +72,8 @@ def admit(manager: pluggy.PluginManager, plugin: Any, name: str) -> None:
             raise PluginError(
                 f"plugin {name!r}: there is no hook {hook!r}.{nearest_match(hook, HOOKS)}"
             )
+        if hook in HOOKS and (fault := _why_unfit(getattr(plugin, attribute), hook, options)):
+            raise PluginError(f"plugin {name!r}: {attribute} {fault}")
     if not marked:
         raise PluginError(
             f"plugin {name!r} has no hooks: it must be a module or an object whose functions "
@@ -82,6 +84,24 @@ def admit(manager: pluggy.PluginManager, plugin: Any, name: str) -> None:
     except pluggy.PluginValidationError as error:
         manager.unregister(name=name)
         raise PluginError(f"plugin {name!r}: {in_one_line(error)}") from error
+
+
+def _why_unfit(function: Any, hook: str, options: Mapping[str, Any]) -> str | None:
+    """pluggy takes such functions, but never runs their bodies or passes their arguments."""
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        return "is written with `async def`, and nothing would await it. Use a plain `def`."
+    if inspect.isgeneratorfunction(function) and not (
+        options.get("wrapper") or options.get("hookwrapper")
+    ):
+        return (
+            "is a generator, so its body would never run. Use `return` in place of `yield`, or "
+            "mark it @spikesim.hookimpl(wrapper=True)."
+        )
+    offered = inspect.signature(getattr(hookspecs, hook)).parameters
+    for own in inspect.signature(function).parameters.values():
+        if own.kind is own.KEYWORD_ONLY and own.name in offered:
+            return f"takes {own.name} by keyword only, so it would never get it. Remove the `*`."
+    return None
 
 
 def _hooks_of(plugin: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """Tell listeners what a run is doing."""
 
 import traceback
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -87,6 +87,12 @@ class Events:
             ) from error
         if not isinstance(answers, list):  # a wrapper's own answer
             answers = [answers, *self._unwrapped]
+        for answer in answers:  # a decorator can hide these from `admit`
+            if isinstance(answer, Generator | Awaitable | AsyncGenerator):
+                raise SpikesimError(
+                    f"a listener of {hook.name} returned a {type(answer).__name__} object, which "
+                    "nothing will run. Use a plain `def`, and return True to stop, or nothing."
+                )
         try:
             self.stop_requested |= any(bool(answer) for answer in answers)
         except ValueError as error:

@@ -15,7 +15,7 @@ from .._spec.arrays import Integers, Reals
 from .._spec.errors import SettingError
 from .._storage import Variable
 from .._storage.contents import RECORDS_AT_ONCE
-from .._storage.names import RESERVED_NAMES
+from .._storage.names import RESERVED_NAMES, why_unsavable
 from .._training.observers import reads_records, reads_vectors
 from . import pacing
 from .ensemble import Ensemble, Index
@@ -149,6 +149,8 @@ class Observing:
         for name, given in found.items():
             if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
                 raise SettingError(f"{name!r} cannot name a variable: use letters, digits and _")
+            if reason := why_unsavable(name):
+                raise SettingError(f"{name[:40]!r} cannot be saved, since {reason}: rename it")
             if name in self._reserved or self._owners.setdefault(name, position) != position:
                 raise SettingError(f"the result already has a variable {name!r}: rename yours")
             long_name = self._observers[position].long_names.get(name) or name.replace("_", " ")

@@ -1,11 +1,13 @@
 """How to run an experiment, as opposed to what it is."""
 
+import os
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import attrs
+from joblib import cpu_count
 
 from .._spec.checks import checked, flag, one_of, real, whole
 from .._spec.errors import SettingError
@@ -44,3 +46,9 @@ class Request:
     threads: int | None = checked(whole, 1, 4096, default=None)
     progress: bool | None = checked(flag, default=None)
     max_seconds: float | None = checked(real, 0, default=None)
+
+
+def usable_cores() -> int:
+    """joblib heeds affinity and containers' quotas, but not every Slurm cluster sets either."""
+    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return max(min(int(granted), cpu_count()), 1) if granted.isdecimal() else cpu_count()

@@ -9,7 +9,6 @@ from typing import Any
 import attrs
 import numpy as np
 import xarray as xr
-from joblib import cpu_count
 
 from .._engines.choice import quicker_approximation
 from .._spec.errors import SettingError, SpikesimError, StorageError, notify, warn
@@ -22,7 +21,7 @@ from .driver import Driver, Supervisor
 from .ensemble import Ensemble, Index
 from .events import Events, Run
 from .progress import Meter
-from .request import Request, fresh_seed
+from .request import Request, fresh_seed, usable_cores
 from .signals import Signals
 
 
@@ -117,7 +116,7 @@ class _Session(Supervisor):
     def __init__(
         self, simulator: Any, request: Request, writer: Writer | None, signals: Signals
     ) -> None:
-        self._began, self.threads = time.monotonic(), request.threads or cpu_count()
+        self._began, self.threads = time.monotonic(), request.threads or usable_cores()
         self._request, self._writer, self._signals = request, writer, signals
         saved = writer.take_previous() if writer else None
         self._stages, checkpoint = _plan(simulator, request, saved)

@@ -95,3 +95,5 @@ class Signals:
             except KeyboardInterrupt as interrupt:
                 interrupt.dataset = dataset  # type: ignore[attr-defined]
                 raise
+            if self.ends_process:  # Linux shields a container's first process from such signals
+                os._exit(128 + self.received)

@@ -81,6 +81,16 @@ def replaced_variables(private: Arrays) -> set[str]:
     return {name for cell in cells if len(cell) > 4 for name in cell[3] if name in cell[4]}
 
 
+def filled_cells(private: Arrays) -> list[tuple[int, ...]] | None:
+    """The places in its grid at which a sweep has values, in any stage."""
+    listed = unpack(private)[0] if CONTENTS in private else {}
+    if "stages" not in listed:  # format 1
+        return None
+    places = np.ndindex(*map(len, listed["axes"].values()))
+    by_cell = zip(places, *(stage["cells"] for stage in listed["stages"]), strict=True)
+    return [place for place, *stages in by_cell if any(entry[-1] for entry in stages)]
+
+
 def assemble(datasets: list[xr.Dataset], contents: Any, states: list[Arrays]) -> Grid:
     last, grid = datasets[-1], None
     axes = {name: np.array(values) for name, values in contents["axes"].items()}

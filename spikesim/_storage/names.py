@@ -1,5 +1,7 @@
 """The names that results have whatever their model, and what they mean."""
 
+import re
+import unicodedata
 from typing import Any
 
 _AFTER_END = "A stopped replica keeps its last value. A diverged one is NaN, which reductions skip."
@@ -84,6 +86,18 @@ PASSAGES = "passed", "passage_step", "passage_samples", "passage_unlabelled_samp
 _STATUSES = ["completed", "stopped", "diverged", "unfinished", "failed"]
 
 RESERVED_NAMES = {*_LONG_NAMES, "record", "private"}  # no observer's variable may have one
+
+_OF_THE_FILE = re.compile(r"string\d+|(.*_of_)?stage_\d+")  # its own dimensions and groups
+_LONGEST_NAME = 200  # bytes. NetCDF allows 255, and some names get an ending
+
+
+def why_unsavable(name: str) -> str | None:
+    """Why no variable or dimension of a file can have this name."""
+    if len(name.encode(errors="replace")) > _LONGEST_NAME:
+        return f"it is longer than {_LONGEST_NAME} bytes"
+    if name != unicodedata.normalize("NFC", name):
+        return "NetCDF needs its accents composed, as by unicodedata.normalize('NFC', name)"
+    return "result files use it for themselves" if _OF_THE_FILE.fullmatch(name) else None
 
 
 def attributes(name: str) -> dict[str, str]:

@@ -8,8 +8,9 @@ uses it, even on another file, and h5netcdf takes three times as long over a sma
 import functools
 import io
 import itertools
+import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import h5py
@@ -29,8 +30,11 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 _ID, _IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
 _HIDDEN = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_NCProperties", _ID, _IDS}
 _COMPRESS_UP_TO = 4_000_000  # bytes: beyond this it would hold up a run
+_LARGE_CELL = 4096  # bytes of one array: from here on, a cell is worth storing and reading alone
 
 Variables = Mapping[str, xr.Variable]
+Cells = list[tuple[int, ...]]  # places in a grid
+Wanted = Callable[[Arrays], Cells | None]  # from the private arrays
 
 
 class Unreadable(Exception):
@@ -50,13 +54,33 @@ def encode(snapshot: Snapshot) -> list[bytes]:
     image, ids = io.BytesIO(), itertools.count()
     with h5py.File(image, "w", libver=("v108", "v108"), track_order=True) as root:
         _write_group(root, *_stored(snapshot.datasets[-1]), ids)
-        groups = {f"{_STAGE}{k}": _stored(ds) for k, ds in enumerate(snapshot.datasets[:-1])}
+        groups = {
+            f"{_STAGE}{k}": _stored(_apart(stage, snapshot.datasets[-1], f"_of_{_STAGE}{k}"))
+            for k, stage in enumerate(snapshot.datasets[:-1])
+        }
         if snapshot.private:
             groups[_PRIVATE] = _stored_private(snapshot.private), {"snapshot": snapshot.name}
         for name, (variables, attributes) in groups.items():
             _write_group(root.create_group(name, track_order=True), variables, attributes, ids)
     content = image.getvalue()  # not a copy
     return [content, _SEAL + zlib.crc32(content).to_bytes(4, "big")]
+
+
+def _apart(stage: xr.Dataset, root: xr.Dataset, ending: str) -> xr.Dataset:
+    """xarray's trees let a group share a dimension's name with the root only if the two agree."""
+    shared = {dim for dim in root.status.dims if stage.sizes.get(dim) == root.sizes[dim]}
+    own = {*stage.dims, *(root.dims & stage.variables.keys())} - shared
+    return _renamed(stage, {name: f"{name}{ending}" for name in own})
+
+
+def _restored(stage: xr.Dataset, ending: str) -> xr.Dataset:
+    """Undo `_apart`."""
+    own = (str(name) for name in (*stage.dims, *stage.variables) if str(name).endswith(ending))
+    return _renamed(stage, {name: name.removesuffix(ending) for name in own})
+
+
+def _renamed(dataset: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
+    return dataset.rename(names) if names else dataset
 
 
 def _stored(dataset: xr.Dataset) -> tuple[Variables, dict[str, Any]]:
@@ -94,7 +118,7 @@ def _as_numbers_or_characters(name: Any, variable: xr.Variable) -> xr.Variable:
 def _stored_private(private: Arrays) -> Variables:
     return {
         name: xr.Variable(
-            [f"n{length}_{axis}" for axis, length in enumerate(values.shape)],
+            [f"n{length}.{axis}" for axis, length in enumerate(values.shape)],
             values.view(np.int8) if values.dtype == bool else values,
             {"numpy_type": values.dtype.name},
         )
@@ -102,7 +126,8 @@ def _stored_private(private: Arrays) -> Variables:
     }
 
 
-def decode(image: bytes) -> Snapshot:
+def decode(image: bytes, wanted: Wanted | None = None) -> Snapshot:
+    """With `wanted`, the large arrays of a shard hold only those cells, and zeros elsewhere."""
     check_library()
     sealed = image[-12:-4] == _SEAL
     if not image.startswith(_HDF5_SIGNATURE) and not sealed:
@@ -116,15 +141,17 @@ def decode(image: bytes) -> Snapshot:
             state, marks = _read_group(root[_PRIVATE]) if _PRIVATE in root else ({}, {})
             groups = {name for name in root if root.get(name, getclass=True) is h5py.Group}
             stages = [name for k in range(len(groups)) if (name := f"{_STAGE}{k}") in groups]
-            datasets = [_decoded(*_read_group(root[name])) for name in (*stages, "/")]
+            private = {
+                name: v.values.view(bool) if v.attrs.get("numpy_type") == "bool" else v.values
+                for name, v in state.items()
+            }
+            cells = wanted(private) if wanted and sealed and "shard" in root.attrs else None
+            datasets = [_decoded(*_read_group(root[name], cells)) for name in (*stages, "/")]
+            datasets[:-1] = map(_restored, datasets, (f"_of_{name}" for name in stages))
     except (OSError, RuntimeError, KeyError) as error:
         raise Unreadable("is truncated or damaged. Copy it again, or restore it") from error
     except (TypeError, ValueError) as error:
         raise Unreadable(f"is not a spikesim result ({error})") from error
-    private = {
-        name: v.values.view(bool) if v.attrs.get("numpy_type") == "bool" else v.values
-        for name, v in state.items()
-    }
     others = tuple(sorted(groups - {_PRIVATE, *stages}))
     return Snapshot(datasets, private, str(marks.get("snapshot", "")), sealed, others)
 
@@ -172,8 +199,11 @@ def _write_group(
 ) -> None:
     """The variables hold numbers or characters. `ids` numbers the whole file's dimensions."""
     sizes = {str(k): n for variable in variables.values() for k, n in variable.sizes.items()}
-    numbers = dict(zip(sizes, ids, strict=False))
-    arrays = {name: _create(group, name, variable.values) for name, variable in variables.items()}
+    numbers, is_shard = dict(zip(sizes, ids, strict=False)), "shard" in attributes
+    arrays = {
+        name: _create(group, name, v.values, _cell_of(v.dims, v) if is_shard else None)
+        for name, v in variables.items()
+    }
     for name, size in sizes.items():
         title = name if name in arrays else f"{_BARE_DIMENSION}{size:10d}"
         if name not in arrays:
@@ -189,8 +219,18 @@ def _write_group(
     _set_attributes(group, attributes)
 
 
-def _create(group: h5py.Group, name: str, values: NDArray[Any]) -> h5py.Dataset:
+def _cell_of(dims: Sequence[Any], array: Any) -> tuple[int, ...] | None:
+    """The shape of one cell's part of a sweep's variable, if that is large."""
+    axes = dims.index("replica") if "replica" in dims else 0
+    shape = (1,) * axes + array.shape[axes:]
+    return shape if axes and math.prod(shape) * array.dtype.itemsize >= _LARGE_CELL else None
+
+
+def _create(
+    group: h5py.Group, name: str, values: NDArray[Any], chunks: tuple[int, ...] | None
+) -> h5py.Dataset:
     options: dict[str, Any] = {"fletcher32": True} if values.ndim and values.size else {}
+    options["chunks"] = chunks
     if values.nbytes > 4096 and (values.nbytes < _COMPRESS_UP_TO or _is_mostly_padding(values)):
         options |= {"compression": "gzip", "compression_opts": 1, "shuffle": True}
     return group.create_dataset(name, data=values, track_order=True, **options)
@@ -212,7 +252,9 @@ def _set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
         target.attrs[name] = value
 
 
-def _read_group(group: h5py.Group) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
+def _read_group(
+    group: h5py.Group, cells: Cells | None = None
+) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
     """Its variables as they are stored, and its attributes."""
     arrays = {name: item for name, item in group.items() if isinstance(item, h5py.Dataset)}
     scales = {name: array for name, array in arrays.items() if array.is_scale}
@@ -221,8 +263,13 @@ def _read_group(group: h5py.Group) -> tuple[dict[str, xr.Variable], dict[str, An
     for name, array in arrays.items():
         if name in scales and _BARE_DIMENSION in _plain(array.attrs.get("NAME", "")):
             continue
-        values = array.asstr()[...] if array.dtype == object else array[...]
         dims = _dimensions(name, array, names)
+        if cells is not None and array.dtype.kind == "f" and _cell_of(dims, array):
+            values = np.zeros(array.shape, array.dtype)  # which is free until it is written to
+            for place in cells:
+                values[place] = array[place]
+        else:
+            values = array.asstr()[...] if array.dtype == object else array[...]
         variables[name] = xr.Variable(dims, values, _attributes(array))
     return variables, _attributes(group)
 

@@ -94,11 +94,12 @@ def load(path: PathLike, stage: int | None = None) -> xr.Dataset:
     return datasets[number]
 
 
-def read(path: Path) -> Saved:
+def read(path: Path, only_grid: bool = False) -> Saved:
+    """`only_grid` skips a shard's padding, after which its `grid` is right but not its Datasets."""
     for attempts_left in reversed(range(_ATTEMPTS)):
         before = _stamp(path)
         try:
-            snapshot = _read_snapshot(path)
+            snapshot = _read_snapshot(path, contents.filled_cells if only_grid else None)
             saved = Saved(snapshot)
             saved.catch_up(_read_increments(path, snapshot.name))
         except StorageError:
@@ -123,9 +124,9 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def _read_snapshot(path: Path) -> netcdf.Snapshot:
+def _read_snapshot(path: Path, wanted: netcdf.Wanted | None) -> netcdf.Snapshot:
     try:
-        snapshot = netcdf.decode(path.read_bytes())
+        snapshot = netcdf.decode(path.read_bytes(), wanted)
     except FileNotFoundError:
         raise ResultMissingError(f"{path} does not exist") from None
     except netcdf.Unreadable as problem:

@@ -31,11 +31,12 @@ Source = Callable[[], Grid]  # the work so far. It is used at once, so it need n
 class Writer:
     """Holds the lock on a path, and saves to it. Entering it finds any obstacle."""
 
-    def __init__(self, path: Path, if_exists: str) -> None:
+    def __init__(self, path: Path, if_exists: str, resumable: bool = True) -> None:
         self.path = path
         self._previous: Saved | None = None
         self._additions: list[str] = []
         self._if_exists = if_exists
+        self._choices = "'resume' or 'overwrite'" if resumable else "'overwrite'"
         self._draft = side_folder(path) / "draft"
         self._snapshot_name = ""
         self._increments = 0
@@ -76,8 +77,7 @@ class Writer:
     def _meet_existing_file(self) -> None:
         if self._if_exists == "error":
             raise ResultExistsError(
-                f"{self.path} exists. Choose another path, or set if_exists to 'resume' or "
-                "'overwrite'."
+                f"{self.path} exists. Choose another path, or set if_exists to {self._choices}."
             )
         self._replaces = self._if_exists == "overwrite"
         if self._if_exists == "resume":

@@ -16,6 +16,7 @@ from .._spec.errors import SettingError
 from .._spec.limits import MAX_CELLS
 from .._spec.notation import spell_value
 from .._storage.datasets import without_rounding
+from .._storage.names import why_unsavable
 
 Axis = dict[str, Any]  # values by their keys
 Axes = dict[str, Axis]
@@ -62,6 +63,8 @@ def read_axes(grid: Any) -> Axes:
 def _read_axis(name: Any, values: Any) -> Axis:
     if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
         raise SettingError(f"{name!r} cannot be a grid name: use letters, digits and _")
+    if reason := why_unsavable(name):
+        raise SettingError(f"{name[:40]!r} cannot be a grid name, since {reason}. Rename it.")
     unordered = isinstance(values, str | bytes | Mapping | Set)
     if unordered or not isinstance(values, Iterable) or getattr(values, "shape", None) == ():
         raise SettingError(f"grid[{name!r}] must be a list of values, not {values!r}")

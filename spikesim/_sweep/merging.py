@@ -55,7 +55,8 @@ def merge(
     if isinstance(results, str | os.PathLike | xr.Dataset) or not isinstance(results, Iterable):
         raise SettingError("results must be a list, such as sorted(Path().glob('shard-*.nc'))")
     one_of("if_exists", if_exists, "error", "overwrite")
-    with Writer(resolve(out), if_exists) if out is not None else contextlib.nullcontext() as writer:
+    target = None if out is None else Writer(resolve(out), if_exists, resumable=False)
+    with target or contextlib.nullcontext() as writer:
         collection = _Collection()
         for number, result in enumerate(results):
             collection.add(*_opened(result, number))
@@ -76,7 +77,7 @@ def _opened(result: PathLike | xr.Dataset, number: int) -> tuple[str, Grid, bool
     """Its name for messages, what it holds, and whether that includes the engines' state."""
     if isinstance(result, xr.Dataset):
         name, dataset = f"results[{number}]", result
-    elif (saved := read(resolve(result))).has_state:
+    elif (saved := read(resolve(result), only_grid=True)).has_state:
         version = {"format_version": saved.version}
         grid = attrs.evolve(saved.grid, attributes=saved.grid.attributes | version)
         return os.fspath(result), grid, True
@@ -148,7 +149,10 @@ class _Collection:
                     "from a run with its own seed, or give one parent more replicas."
                 )
         self._names.setdefault((place, seed), name)
-        held[seed] = _furthest(held[seed], cell) if seed in held else cell
+        if seed not in held:
+            held[seed] = cell
+        elif any(stage.values for stage in cell.stages):  # most of a shard's cells have none
+            held[seed] = _furthest(held[seed], cell)
 
     def missing_shards(self) -> list[int]:
         shards = [own.get("shard", "0/1").split("/") for own in self._attributes]
@@ -219,7 +223,8 @@ def _difference(first: Checkpoint, second: Checkpoint) -> str:
         second if first.is_older else first
     ):
         texts = [json.dumps(with_former_meaning(json.loads(text))) for text in texts]
-    return parents.changed_settings(*texts) or ("" if same else "they recorded different steps")
+    changed = parents.changed_settings(*texts) if texts[0] != texts[1] else ""
+    return changed or ("" if same else "they recorded different steps")
 
 
 def _defaults_as_formerly(cell: Checkpoint) -> bool:

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, CancelledError, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
 
 import numpy as np
 
@@ -22,17 +22,34 @@ TASK_SECONDS = 0.4
 _SECONDS_PER_WORKER = 0.05  # many workers take longer tasks, or this process could not keep up
 _POLL_SECONDS = 0.05
 _NUMBER = re.compile(r"\d[\d,.]*(e[-+]?\d+)?")
-_SAME_VERSION = f"Install spikesim {__version__} on every worker, then resume the sweep."
+_SAME_VERSION = (
+    f"Install spikesim {__version__} on every worker, and on a Dask cluster's scheduler too. Then "
+    "resume the sweep."
+)
+_KILLER = (
+    "its worker process died, also when nothing else ran. It may run out of memory, or crash in a "
+    "part's own code"
+)
+_TRIALS = 8  # the groups into which suspects are divided
 
 Share = tuple[Job, range]
 
 
 class Scheduler:
+    """A worker that dies takes innocent tasks with it, and nothing says which one was to blame.
+
+    So the lost tasks are tried again in ever smaller groups, while nothing else runs. Only one that
+    is lost when it is tried alone fails its cell.
+    """
+
     def __init__(self, plan: Plan, workers: Workers) -> None:
         self._plan, self._workers, self.reports = plan, workers, Reports(plan)
         self._name = uuid.uuid4().hex
         self._waiting = deque((job, r) for job in plan.jobs for r in job.blocks())
         self._running: dict[Future[Outcome], Share] = {}
+        self._lost: list[Share] = []
+        self._suspects: deque[list[Share]] = deque()
+        self._on_trial = 0  # the size of the group that runs
         self._returned: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
         self._dims = {k: v.dims for k, v in variables_of(plan.grid.cells).items()}
         self._pickled: dict[Job, Pickled] = {}
@@ -45,12 +62,12 @@ class Scheduler:
 
     def run(self, must_stop: Callable[[], bool], between: Callable[[], None]) -> None:
         try:
-            while (self._waiting or self._running) and not must_stop():
+            while self._has_work() and not must_stop():
                 try:
                     self._supply()
                     self._collect(must_stop)
                 except BrokenExecutor as error:
-                    self._recover(error)
+                    self._recover(error, must_stop)
                 between()
         finally:
             if self._running:  # each holds only a moment's work, so nobody waits for them
@@ -58,19 +75,42 @@ class Scheduler:
             for future in self._running:
                 future.cancel()
 
+    def _has_work(self) -> bool:
+        return bool(self._waiting or self._running or self._lost or self._suspects)
+
     def _supply(self) -> None:
         count = self._workers.count()
+        seconds = max(TASK_SECONDS * self._workers.stretch, count * _SECONDS_PER_WORKER)
+        if self._lost or self._suspects or self._on_trial:
+            if not self._running:
+                self._next_trial(seconds)
+            return
         while len(self._waiting) + len(self._running) < count and self._split_largest():
             pass
-        seconds = max(TASK_SECONDS * self._workers.stretch, count * _SECONDS_PER_WORKER)
         # One each at work, and one at hand.
         while self._waiting and len(self._running) < 2 * count + self._workers.backlog:
-            job, numbers = self._waiting[0]
-            if task := self._task(job, numbers, seconds):
-                future = self._workers.submit(task)
-                self._running[future] = job, numbers
-                future.add_done_callback(self._returned.put)
-            self._waiting.popleft()
+            self._submit_next(seconds)
+
+    def _submit_next(self, seconds: float) -> None:
+        job, numbers = self._waiting[0]
+        if task := self._task(job, numbers, seconds):
+            future = self._workers.submit(task)
+            self._running[future] = job, numbers
+            future.add_done_callback(self._returned.put)
+        self._waiting.popleft()
+
+    def _next_trial(self, seconds: float) -> None:
+        lost, self._lost = self._lost, []
+        if lost and self._on_trial == 1:
+            notify(f"the cell {lost[0][0].name} kills its worker, so the sweep goes on without it")
+            self._take(*lost[0], Outcome(_KILLER))
+        else:
+            self._suspects.extendleft(lost[k::_TRIALS] for k in range(min(len(lost), _TRIALS)))
+        group = self._suspects.popleft() if self._suspects else []
+        self._on_trial = len(group)
+        self._waiting.extendleft(group)
+        for _ in group:
+            self._submit_next(seconds)
 
     def _split_largest(self) -> bool:
         """Halve the waiting task with the most work left, for a worker that would be idle."""
@@ -115,10 +155,13 @@ class Scheduler:
             raise SpikesimError("the executor was shut down during the sweep. Start it again.")
         if isinstance(error, BrokenExecutor):
             raise error
-        if isinstance(error, ImportError | AttributeError):  # `advance` itself raises nothing
+        if self._workers.gave_up(error):
+            self._lost.append(self._running.pop(future))
+            return
+        if error and (who := self._workers.unreadable_to(error)):
             raise SpikesimError(
-                f"a worker cannot read its work ({in_one_line(error)}). {_SAME_VERSION}"
-            )
+                f"{who} cannot read its work. {_SAME_VERSION} It said: {in_one_line(error)}"
+            ) from error
         outcome = Outcome(in_one_line(error)) if error else future.result()
         if outcome.version != __version__:
             raise SpikesimError(f"a worker has spikesim {outcome.version}. {_SAME_VERSION}")
@@ -156,15 +199,21 @@ class Scheduler:
                     "variable of other dimensions: rename it"
                 )
 
-    def _recover(self, error: BrokenExecutor) -> None:
-        if not self._workers.restart():
+    def _recover(self, error: BrokenExecutor, must_stop: Callable[[], bool]) -> None:
+        probe = self._workers.restart()
+        while probe and not (probe.done() or must_stop()):
+            wait([probe], _POLL_SECONDS)
+        if must_stop():
+            return
+        if not probe or probe.exception():  # so no cell is to blame
             raise SpikesimError(
                 f"the executor is broken ({in_one_line(error)}). Its workers may be running out of "
                 "memory, or crashing in a part's own code. A script that starts processes also "
                 "needs its work under `if __name__ == '__main__':`."
             ) from error
-        notify("a worker process died, so the sweep goes on in a new pool")
-        self._waiting.extendleft(self._running.values())
+        if not self._on_trial:
+            notify("a worker process died, so the sweep goes on in a new pool")
+        self._lost += self._running.values()
         self._running.clear()
 
 

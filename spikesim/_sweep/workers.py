@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-from joblib import cpu_count
 
 from .._model.data import save_table
+from .._run.request import usable_cores
 from .._spec.errors import SettingError, notify
 from .tasks import Outcome, Pickled, Task, advance
 
 _RECOUNT_SECONDS = 2.0
 _WAIT_SECONDS = 10.0  # for a cluster's first worker, before saying so
-_MOST_RESTARTS = 3
 
 
 def workers_of(executor: Any) -> "Workers":
@@ -32,9 +31,9 @@ def workers_of(executor: Any) -> "Workers":
     return _Processes(executor) if isinstance(executor, ProcessPoolExecutor) else Workers(executor)
 
 
-def _is_dasks(executor: Any, module: str, name: str) -> bool:
+def _is_dasks(thing: Any, module: str, name: str) -> bool:
     """Without importing Dask."""
-    return isinstance(executor, getattr(sys.modules.get(f"distributed.{module}"), name, ()))
+    return isinstance(thing, getattr(sys.modules.get(f"distributed.{module}"), name, ()))
 
 
 class Workers:
@@ -43,8 +42,8 @@ class Workers:
 
     def __init__(self, executor: Any) -> None:
         self._own = executor is None
-        self._executor: Any = executor or ThreadPoolExecutor(cpu_count(), "spikesim-sweep")
-        self._count = getattr(self._executor, "_max_workers", cpu_count())
+        self._executor: Any = executor or ThreadPoolExecutor(usable_cores(), "spikesim-sweep")
+        self._count = getattr(self._executor, "_max_workers", usable_cores())
         self._tables: dict[str, Any] = {}
         self.in_process = isinstance(self._executor, ThreadPoolExecutor)
 
@@ -55,9 +54,17 @@ class Workers:
     def submit(self, task: Task) -> Future[Outcome]:
         return self._executor.submit(advance, task)
 
-    def restart(self) -> bool:
-        """Whether it can go on after its executor broke."""
+    def restart(self) -> Future[None] | None:
+        """Replace a broken executor, if that can be done. The future shows if the new one works."""
+        return None
+
+    def gave_up(self, error: BaseException | None) -> bool:
+        """Whether this error says that workers died under a task, though the executor lives."""
         return False
+
+    def unreadable_to(self, error: BaseException | None) -> str | None:
+        """Who could not unpickle a task, if this error says so. `advance` itself raises nothing."""
+        return "a worker" if isinstance(error, ImportError | AttributeError) else None
 
     def close(self) -> None:
         """The caller's executor is the caller's to shut down. Our own processes must not linger."""
@@ -73,7 +80,6 @@ class _Processes(Workers):
 
     def __init__(self, executor: ProcessPoolExecutor) -> None:
         super().__init__(executor)
-        self._restarts = 0
         self._folder = tempfile.TemporaryDirectory(prefix="spikesim-", ignore_cleanup_errors=True)
 
     def submit(self, task: Task) -> Future[Outcome]:
@@ -84,16 +90,14 @@ class _Processes(Workers):
         files = {name: self._tables[name] for name in pickled.tables}
         return super().submit(attrs.evolve(task, simulator=Pickled(pickled.content, files)))
 
-    def restart(self) -> bool:
+    def restart(self) -> Future[None]:
         """A pool is of no more use once a worker has died. Put a like one in its place."""
-        if self._restarts == _MOST_RESTARTS:
-            return False
         super().close()
         names = "mp_context", "initializer", "initargs"
         options = {name: getattr(self._executor, f"_{name}") for name in names}
         self._executor = ProcessPoolExecutor(self._count, **options)
-        self._own, self._restarts = True, self._restarts + 1
-        return True
+        self._own = True
+        return self._executor.submit(_itself, None)
 
     def close(self) -> None:
         super().close()
@@ -134,6 +138,16 @@ class _Cluster(Workers):
         tables = {name: self._tables[name] for name in pickled.tables}
         bare = attrs.evolve(task, simulator=pickled.content)
         return self._executor.submit(_advance_with, bare, tables, pure=False)
+
+    def gave_up(self, error: BaseException | None) -> bool:
+        if killed := _is_dasks(error, "scheduler", "KilledWorker"):
+            self._tables.clear()  # Dask may have given up on one of these too
+        return killed
+
+    def unreadable_to(self, error: BaseException | None) -> str | None:
+        if isinstance(error, RuntimeError) and "deserialization of the task graph" in str(error):
+            return "Dask's scheduler"
+        return super().unreadable_to(error)
 
     def close(self) -> None:
         self._tables.clear()
