@@ -108,7 +108,7 @@ class Terminated(Observer):
 
 def build(d):
     parts = Model("tanh", d), Fixed(0.3), SphericalSGD(1e-6)
-    return Simulator(*parts, steps=10**12, observers=[Terminated()])
+    return Simulator(*parts, steps=10**12, record=[1], observers=[Terminated()])
 
 assert os.getpid() == 1
 if sys.argv[1] == "sweep":
@@ -125,5 +125,5 @@ def test_sigterm_ends_a_container_s_first_process(kind, tmp_path):
     if subprocess.run(f"{contained} true", shell=True, capture_output=True).returncode:
         pytest.skip("this system gives users no namespaces")
     command = [*contained.split(), sys.executable, "-c", FIRST_PROCESS, kind, tmp_path / "s.nc"]
-    assert subprocess.run(command, timeout=120).returncode == 128 + signal.SIGTERM
+    assert subprocess.run(command, timeout=60).returncode == 128 + signal.SIGTERM
     assert (load(tmp_path / "s.nc").status == "unfinished").all()
