@@ -1,4 +1,6 @@
-"""Does pre-training on unlabelled images save labels? Odd against even handwritten digits.
+"""Does pre-training on unlabelled images save labels? Ten classes of handwritten digits.
+
+Each start is judged by a probe: the best readout on its frozen neurons, fitted to a few labels.
 
 The images are scikit-learn's copy of the UCI digits, by Alpaydin and Kaynak. The control pre-trains
 on the same pixels, each shuffled across the images, which leaves nothing about shapes to learn.
@@ -16,18 +18,17 @@ from spikesim import (
     Pretrained,
     Simulator,
     Table,
-    TestLoss,
+    Probe,
     Uniform,
     sweep,
 )
 
-width, draws = 32, 4 if QUICK else 40
-label_counts = [40, 320] if QUICK else [10, 20, 40, 80, 160, 320, 640]
+width, draws = 32, 4 if QUICK else 12
+label_counts = [80, 320] if QUICK else [80, 160, 320, 640, 1200]
 
 rng = np.random.default_rng(0)
 images, digit = load_digits(return_X_y=True)
 pool, held_out = np.split(rng.permutation(len(digit)), [1200])
-parity = 2 * (digit % 2) - 1
 
 
 def pretrained_on(rows):
@@ -36,25 +37,24 @@ def pretrained_on(rows):
 
 
 starts = {
-    "from scratch": Uniform(),
+    "random neurons": Uniform(),
     "pre-trained": pretrained_on(images[pool]),
     "pre-trained on shuffled pixels": pretrained_on(rng.permuted(images[pool], axis=0)),
 }
 
 
-def fine_tune(start, labels, draw):
+def probe(start, labels, draw):
     known = np.random.default_rng(draw).permutation(pool)[:labels]
-    test = images[held_out], parity[held_out]
-    table = Table(images[known], parity[known], test=test, standardise=True)
-    model = Network("relu", width=width, data=table, loss="logistic", readout=0, readout_std=0.1)
-    optimizer = Adam(1e-3, batch=32, readout_step_size=1e-2, bias_step_size=1e-3)
-    return Simulator(model, starts[start], optimizer, steps=1500, observers=[TestLoss()], record=[])
+    test = images[held_out], digit[held_out]
+    table = Table(images[known], digit[known], test=test, standardise=True)
+    model = Network("relu", width=width, data=table, loss="cross_entropy")
+    return Simulator(model, starts[start], Adam(1e-3), steps=0, observers=[Probe(ridge=0.1)])
 
 
 grid = {"start": list(starts), "labels": label_counts, "draw": range(draws)}
-ds = sweep(fine_tune, grid, **saved_as("digits"))
-accuracy = 100 * ds.test_accuracy_final.squeeze("replica")
-gain = accuracy - accuracy.sel(start="from scratch")  # paired: a draw's starts share their labels
+ds = sweep(probe, grid, **saved_as("digits"))
+accuracy = 100 * ds.probe_accuracy.squeeze(["replica", "record"])
+gain = accuracy - accuracy.sel(start="random neurons")  # paired: a draw's starts share their labels
 
 figure, panels = plt.subplots(1, 2, figsize=(9.5, 3.8), layout="constrained")
 for ax, values in zip(panels, (accuracy, gain), strict=True):
@@ -72,8 +72,8 @@ for ax, values in zip(panels, (accuracy, gain), strict=True):
         sep="\nstandard errors:\n",
         end="\n\n",
     )
-panels[0].set_ylabel("test accuracy (%)")
-panels[1].set_ylabel("gain over training from scratch (points)")
+panels[0].set_ylabel("the probe's test accuracy (%)")
+panels[1].set_ylabel("gain over random neurons (points)")
 panels[0].legend(frameon=False)
-figure.suptitle(f"Odd or even: mean and two standard errors over {draws} draws of the labels")
+figure.suptitle(f"Ten digits: mean and two standard errors over {draws} draws of the labels")
 figure.savefig(OUT / "digits.png", dpi=120)

@@ -181,11 +181,6 @@ class Table:
     def test_labels(self) -> Reals | None:
         return self._test.labels
 
-    @property
-    def classes(self) -> tuple[str, ...] | None:
-        """The names of labels that were text. Each such label is held as its place among them."""
-        return None
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Table) and (self._digest, self.classes) == (
             other._digest,

@@ -187,7 +187,7 @@ def ranks_alike(teacher: Teacher) -> bool:
     """Whether its largest unit is always that of its largest field."""
     if teacher.readout is None or len(set(teacher.readout)) > 1 or teacher.readout[0] <= 0:
         return False
-    return bool((np.diff(teacher.link(probing.GRID)) >= 0).all())
+    return bool((np.diff(teacher.link(np.sort(probing.GRID))) >= 0).all())
 
 
 def check_labels(loss: Any, teacher: Callable[[], Teacher], noise: float | StudentNoise) -> None:

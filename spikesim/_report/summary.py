@@ -76,6 +76,8 @@ def _provenance(ds: xr.Dataset, engines: str) -> Rows:
     yield "engine", f"{engines} ({'approximate' if note else 'exact'}){reason}"
     if note:
         yield "", note
+    if blocked := ds.attrs.get("blocked_law"):
+        yield "", blocked
     common = ds.attrs.get("common_seed") == "true"
     yield "seed", ds.attrs["seed"] + ", common to all cells" * common
     if plugins := json.loads(ds.attrs["plugins"]):

@@ -107,5 +107,5 @@ def credit(outputs: Pointer, count: int, label: float) -> float:
     """1 if the label's output is the largest, which outputs that tie share."""
     largest, tied = largest_of(0.0, outputs, count, 1)[0], 0
     for k in range(count):
-        tied += outputs[k] == largest
+        tied += 1 if outputs[k] == largest else 0
     return 1 / tied if outputs[int(label)] == largest else 0.0

@@ -47,7 +47,7 @@ def take_step(work: Workspace) -> None:
 @routine
 def measure_set(work: Workspace, held_out: bool) -> None:
     """Put its mean loss and its accuracy in `row`, if the layout has them."""
-    columns = work.row.columns
+    columns, classes = work.row.columns, work.neurons.outputs
     loss_column = columns.test_loss if held_out else columns.train_loss
     accuracy_column = columns.test_accuracy if held_out else columns.train_accuracy
     if loss_column < 0:
@@ -62,12 +62,12 @@ def measure_set(work: Workspace, held_out: bool) -> None:
                 take_from_set(work, number, first + number)
         forward(work, count, 0)
         for number in range(count):
-            if work.chunk.labelled:
+            if classes > 1:
                 loss += work.chunk.losses[number]
-                if (classes := work.neurons.outputs) > 1:
-                    outputs = shifted(work.chunk.outputs, number * classes)
-                    right += credit(outputs, classes, work.chunk.labels[number])
-                    continue
+                outputs = shifted(work.chunk.outputs, number * classes)
+                right += credit(outputs, classes, work.chunk.labels[number])
+            elif work.chunk.labelled:
+                loss += work.chunk.losses[number]
                 margin = work.chunk.outputs[number] * work.chunk.labels[number]
                 right += work.row.credit_for_zero if margin == 0 else 1.0 * (margin > 0)
             else:
