@@ -67,7 +67,8 @@ def dense():
     training_set = loops.draw(np.random.default_rng(1), SAMPLES, D, 4)
     against_sgd("dense, SGD", ours(90_000), 8, 4, sgd_scan(8, 4, 5000, 1))
     loop = Task(partial(loops.numpy_adam, D, 8, 4, SIZE, 4000), 4000)
-    against_loops("dense, Adam", ours(20_000, Adam(SIZE)), loop)
+    for basis in "axes", "random":  # the loop's target is on the axes
+        against_loops(f"dense, Adam, basis={basis!r}", ours(20_000, Adam(SIZE), basis=basis), loop)
     finite = ours(100 * SAMPLES, data=Finite(SAMPLES))
     against_sgd("dense, a finite set", finite, 8, 4, training_set=training_set)
     loop = Task(partial(loops.numpy_batches, D, 8, 4, SIZE, 40, SAMPLES, training_set), 40)

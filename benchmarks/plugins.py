@@ -3,7 +3,6 @@
 import math
 import time
 
-import attrs
 import numpy as np
 
 from spikesim import (
@@ -28,6 +27,10 @@ D, SIZE, STEPS = 200, 1e-3, 30_000
 class SignSGD(Optimizer):
     def update(self, x, gradient, step_size, state):
         return x - step_size * np.sign(gradient)
+
+
+def by_signs(model):
+    return task(Simulator(model, Uniform(), SignSGD(SIZE), steps=STEPS, engine="dense"), 1)
 
 
 def own_loop():
@@ -77,14 +80,14 @@ def family():
 
 def main():
     square = Loss("own", lambda output, label: (output - label) ** 2)
-    sign = Simulator(Model("tanh", D), Uniform(), SignSGD(SIZE), steps=STEPS, engine="dense")
     with one_core():
         built_in = task(committee(2, 2, 200_000), 64)
         for what, model in ("loss", {"loss": square}), ("teacher function", {"teacher": two_erfs}):
             own = task(committee(2, 2, 200_000, **model), 64)
             compare(f"a plugin's {what}: time against the built-in", own, built_in)
-        loop = Task(own_loop, STEPS)
-        compare("a one-line optimizer: time against the user's loop", task(sign, 1), loop)
-        network = attrs.evolve(sign, model=Network("tanh", D, 4))
-        compare("the same, on four neurons", task(network, 1), Task(own_network_loop, STEPS))
+        for basis in "axes", "random":  # the loops' target is on the axes
+            neuron, four = Model("tanh", D, basis=basis), Network("tanh", D, 4, basis=basis)
+            what = f"a one-line optimizer, basis={basis!r}: time against the user's loop"
+            compare(what, by_signs(neuron), Task(own_loop, STEPS))
+            compare("  the same, on four neurons", by_signs(four), Task(own_network_loop, STEPS))
         family()

@@ -152,6 +152,22 @@ def changed_settings(*experiments: str) -> str:
     return "; ".join(differences(one, other))
 
 
+def have_like_parents(one: Checkpoint, other: Checkpoint) -> bool:
+    """Whether two runs with different seeds start from runs of one experiment, wherever saved."""
+    notes = recorded(one), recorded(other)
+    return all(notes) and one.notes["seed"] != other.notes["seed"] and not _changes(*notes)
+
+
+def without_parent(experiment: str) -> str:
+    """A stored experiment that does not say which result its `FromRun` reads."""
+
+    def blank(part: dict[str, Any]) -> dict[str, Any]:
+        is_from_run = (part.get("is"), part.get("name")) == ("initializer", "from_run")
+        return part | {"settings": {}} if is_from_run else part
+
+    return json.dumps(json.loads(experiment, object_hook=blank))
+
+
 def common_past(one: Checkpoint, other: Checkpoint) -> str:
     """Why two runs of one experiment are not independent replicas of it, if they are not."""
     if not (recorded(one) and recorded(other)):

@@ -114,7 +114,7 @@ class _Collection:
         shards = [own.get("shard") for own in self._attributes]
         # Shards that were resumed on a larger grid may have computed the same thing twice.
         may_overlap = None not in shards and shards.count(shards[-1]) == 1
-        places = ax.addresses(axes) if axes else [frozenset(_settings(grid.cells[0]).items())]
+        places = ax.addresses(axes) if axes else [self._place_of(grid.cells[0])]
         for place, cell in zip(places, grid.cells, strict=True):
             where = f"{name}, in the cell {ax.spelt(axes, place)}," if axes else name
             if cell.notes.get("seed") or cell.values:
@@ -126,6 +126,14 @@ class _Collection:
                         f"{where} started from another {parent['path']} than other cells of its "
                         "sweep did. Run all its shards from the same parent."
                     )
+
+    def _place_of(self, run: Checkpoint) -> Any:
+        """Its settings. The path of a parent is none, if the parents are of one experiment."""
+        for place, held in self._cells.items():
+            alike = (parents.have_like_parents(other, run) for other in held.values())
+            if all(alike) and not _difference(next(iter(held.values())), run):
+                return place
+        return frozenset(_settings(run).items())
 
     def _add_cell(self, name: str, place: Any, cell: Checkpoint, may_overlap: bool) -> None:
         held, seed = self._cells.setdefault(place, {}), cell.notes.get("seed", "")
@@ -215,6 +223,8 @@ def _difference(first: Checkpoint, second: Checkpoint) -> str:
     pairs = zip(first.stages[::-1], second.stages[::-1], strict=False)
     same = all(np.array_equal(a.schedule["step"], b.schedule["step"]) for a, b in pairs)
     texts = [cell.notes["experiment"] for cell in (first, second)]
+    if parents.have_like_parents(first, second):
+        texts = list(map(parents.without_parent, texts))
     if first.is_older != second.is_older and _defaults_as_formerly(
         second if first.is_older else first
     ):

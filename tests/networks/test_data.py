@@ -35,6 +35,7 @@ pytestmark = large_steps
 RNG = np.random.default_rng(0)
 X = RNG.integers(-3, 4, (60, 5)) / 2
 Y = np.where(X @ [1, -1, 0.5, 0, 0] + RNG.standard_normal(60) > 0, 1.0, -1.0)
+WEIGHTS_ONLY = {"readout_step_size": 0, "bias_step_size": 0}
 
 
 def trained(model, optimizer, steps, *observers, start=None, replicas=1, **settings):
@@ -70,7 +71,8 @@ def test_full_batches_follow_the_literal_loop_step_for_step(cls, options, loss):
 
 def rows_of_each_step(optimizer, steps, rows):
     """With one feature a row and the correlation loss, a step adds to the weights of its rows."""
-    model = Network("linear", data=Table(np.eye(rows), np.ones(rows)), loss="correlation")
+    table, optimizer = Table(np.eye(rows), np.ones(rows)), attrs.evolve(optimizer, **WEIGHTS_ONLY)
+    model = Network("linear", data=table, loss="correlation", readout=1.0)
     ds = trained(model, optimizer, steps, start=Uniform(0), replicas=2, record=Every(1))
     return ds.weights.isel(neuron=0).diff("step").values
 
@@ -94,13 +96,15 @@ def test_mini_batches_follow_the_literal_loop_too():
         ds = trained(model, cls(0.03, batch=16), 9).isel(replica=[0])
         start = [ds[name].values[:, 0] for name in ("weights", "readout", "bias")]
         batches = [(X[None, rows], Y[None, rows]) for rows in met]
-        expected = literal.train(start, batches, "relu", "square", 0.03, adam=cls is Adam)
+        top = dict.fromkeys(WEIGHTS_ONLY, 0.03)  # on a table, they are trained by default
+        expected = literal.train(start, batches, "relu", "square", 0.03, adam=cls is Adam, **top)
         np.testing.assert_allclose(ds.weights_final, expected[0], atol=1e-12)
 
 
 def test_gradient_descent_on_a_linear_student_ends_at_least_squares():
     table = Table(X, Y, test=0.25)
-    ds = trained(Network("linear", data=table), SGD(0.2, batch=10**6), 600, TrainLoss(), TestLoss())
+    model = Network("linear", data=table, readout=1.0)
+    ds = trained(model, SGD(0.2, batch=10**6, **WEIGHTS_ONLY), 600, TrainLoss(), TestLoss())
     solution = np.linalg.lstsq(table.train_features, table.train_labels)[0]
     np.testing.assert_allclose(ds.weights_final[0, 0], solution, atol=1e-12)
     for name in "train", "test":

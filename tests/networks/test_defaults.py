@@ -46,11 +46,11 @@ class SignDescent(Optimizer):
 
 
 def literal_overlaps(target_of, step, d=12, replicas=1500):
-    """Of a tanh neuron with its target, after ten steps of size 0.05 on batches of 4."""
+    """Of a tanh neuron with its target, after ten steps of size 0.05 on batches of 16."""
     rng = np.random.default_rng(0)
     target, w = target_of(rng, replicas, d), literal.unit(rng.standard_normal((replicas, 1, d)))
     theta = w, np.ones((replicas, 1)), np.zeros((replicas, 1))
-    features = rng.standard_normal((10, replicas, 4, d))
+    features = rng.standard_normal((10, replicas, 16, d))
     batches = [(a, np.tanh(np.einsum("rbd,rd->rb", a, target))) for a in features]
     return {"m1_final": (literal.unit(step(theta, batches)[:, 0]) * target).sum(-1)}
 
@@ -76,7 +76,7 @@ TARGETS = {
 @pytest.mark.parametrize("basis", [None, "axes"])
 def test_an_optimizer_of_coordinates_meets_a_spread_target_unless_told_otherwise(cls, step, basis):
     model = Model("tanh", 12, **({"basis": basis} if basis else {}))
-    ds = Simulator(model, Uniform(), cls(0.05, batch=4), steps=10, record=[]).run(1500, seed=0)
+    ds = Simulator(model, Uniform(), cls(0.05, batch=16), steps=10, record=[]).run(1500, seed=0)
     right, wrong = ("axes", "random") if basis else ("random", "axes")
     assert_same_law(ds, literal_overlaps(TARGETS[right], step), ["m1_final"])
     with pytest.raises(AssertionError):

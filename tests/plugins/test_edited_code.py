@@ -35,9 +35,12 @@ def shorten(vector, limit=7.0):
 def cached():
     return 0.75
 
+@attrs.frozen
 class Rule:
+    power: int = 1
+
     def rate(self, step):
-        return 1 / (1 + step)
+        return 1 / (1 + step) ** self.power
 
 @attrs.frozen
 class Mine(Optimizer):

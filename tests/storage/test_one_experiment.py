@@ -42,6 +42,12 @@ def test_only_children_of_independent_parents_are_pooled():
     assert merge(children[1:]).sizes["replica"] == 4
     with pytest.raises(SpikesimError, match="replicas of one run"):
         merge(children[:2])
+    shutil.copy("parent0.nc", "copy.nc")
+    with pytest.raises(SpikesimError, match="replicas of one run"):
+        merge([children[0], small(initializer=FromRun("copy.nc")).run(2, seed=20)])
+    small(steps=100).run(2, seed=2, out="shorter.nc")
+    other = small(initializer=FromRun("shorter.nc")).run(2, seed=21)
+    assert merge([children[0], other]).status.sizes == {"initializer": 2, "replica": 2}
 
 
 def test_the_padding_of_a_concatenation_has_not_passed_in_plain_xarray():

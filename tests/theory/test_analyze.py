@@ -1,12 +1,13 @@
 """`spikesim analyze`, and whether its advice holds."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from spikesim import FirstPassage, Model, Simulator, SphericalSGD
+from spikesim import PCA, FirstPassage, Model, Simulator, SphericalSGD
 from spikesim._cli import main
 
 PAPER = "--activation hermite3 -d 1000 --lam 1 --eta 0.45"
@@ -27,8 +28,14 @@ def test_the_paper_s_settings_fit_one_screen(analyze):
     text = analyze(f"{PAPER} --step-size 1e-7 --steps 1.5e6")
     assert len(text.splitlines()) <= 30
     assert max(map(len, text.splitlines())) <= 100
-    assert "510,000 (460,000 to 550,000) steps; all within the 1,500,000" in " ".join(text.split())
     assert "approximate" in text
+    pattern = r"size 1e-07: all recover, in about ([\d,]+) .*? steps; all within the 1,500,000"
+    (printed,) = re.findall(pattern, " ".join(text.split()))
+    parts = Model("hermite3", 1000, 1.0, 0.45), PCA(10_000), SphericalSGD(1e-7)
+    sim = Simulator(*parts, steps=10**6, observers=[FirstPassage(0.9, stop=True)], record=[])
+    steps = sim.run(64, seed=0).passage_step.values
+    error = 1.25 * steps.std() / 8  # of their median; and two digits are printed
+    assert abs(int(printed.replace(",", "")) - np.median(steps)) < 3 * error + 5000
 
 
 @pytest.mark.parametrize(

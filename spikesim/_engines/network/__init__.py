@@ -11,7 +11,7 @@ and `axis` that of the piece of a vector that is handled at once:
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._model.problem import changed_law
 from ..._training.experiment import Experiment
