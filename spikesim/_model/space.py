@@ -80,18 +80,26 @@ class Space:
         return inside, rows - (inside[..., None] * self.frame).sum(-2)
 
     def random_basis(self, rng: Generator) -> Reals:
-        """Mirrors that spread the frame's axes uniformly over all coordinates. See `reflected`."""
+        """Mirrors whose `Reflections` spread the frame's axes uniformly over all coordinates."""
         mirrors = unit_rows(np.triu(rng.standard_normal((self.frame_axes, self.d))))
         mirrors -= np.eye(self.frame_axes, self.d)
         lengths = np.sqrt((mirrors * mirrors).sum(1, keepdims=True) / 2)
         return (mirrors / np.where(lengths > 0, lengths, 1))[::-1].copy()
 
 
-def reflected(rows: Reals, mirrors: Reals) -> Reals:
-    """The rows after x ← x − (x·m)m for each mirror m in turn. The reverse order undoes it."""
-    for mirror in mirrors:
-        rows = rows - (rows @ mirror)[..., None] * mirror
-    return rows
+class Reflections:
+    """x ← x − (x·m)m for each mirror m in turn, as two products however many mirrors there are."""
+
+    def __init__(self, mirrors: Reals) -> None:
+        self._mirrors, self._images = mirrors, mirrors.copy()  # each, after the mirrors that follow
+        for k in range(1, len(mirrors)):
+            self._images[:k] -= np.outer(self._images[:k] @ mirrors[k], mirrors[k])
+
+    def applied(self, rows: Reals) -> Reals:
+        return rows - rows.dot(self._mirrors.T).dot(self._images)
+
+    def undone(self, rows: Reals) -> Reals:
+        return rows - rows.dot(self._images.T).dot(self._mirrors)
 
 
 def rotated_onto(rows: Reals, axes: Reals) -> Reals:

@@ -148,7 +148,9 @@ def signs_by_coin(drawing: Drawing, weights: Reals, count: int) -> Reals:
 
 def signs_towards(weights: Reals, overlaps: Reals) -> Reals:
     """Turn the first neurons so that these overlaps, one for each, are not negative."""
-    weights[: len(overlaps)] *= np.where(overlaps < 0, -1.0, 1.0)[:, None]
+    for neuron, overlap in enumerate(overlaps.tolist()):
+        if overlap < 0:
+            weights[neuron] *= -1
     return weights
 
 

@@ -417,5 +417,5 @@ def _principal_weights(start: PCA, drawing: Drawing) -> Reals:
     weights = signs_by_coin(drawing, weights, count)
     if start.sign == "random":
         return weights
-    strongest = np.argsort(-distribution.lam, kind="stable")[:count]
-    return signs_towards(weights, drawing.spike_overlaps(weights)[range(len(strongest)), strongest])
+    strongest = (-distribution.lam).argsort(kind="stable")[:count]
+    return signs_towards(weights, drawing.spike_overlaps(weights).take(strongest, 1).diagonal())

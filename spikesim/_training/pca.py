@@ -1,6 +1,6 @@
 """The top principal components of unlabelled samples: their exact law, and the real computation."""
 
-import math
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,19 +29,25 @@ def sample_components(
     columns, rows = min(d, n + spikes), np.empty((0, spikes + 1))  # row k starts at B[k, k]
     while True:
         size = min(max(2 * len(rows), _FIRST_BLOCK * spikes + 2 * count), columns)
-        number = np.arange(len(rows), size)
-        new = rng.standard_normal((len(number), spikes + 1))
-        dof = np.maximum(np.array([n, d - spikes], float) - number[:, None], 0)
-        new[:, [0, spikes]] = np.sqrt(2 * rng.standard_gamma(dof / 2))
-        rows = np.concatenate([rows, new * (number < n)[:, None]])
-        column = np.arange(size)[:, None] + np.arange(spikes + 1)
-        scaled = (
-            rows * np.sqrt(1 + np.append(lam, 0.0)[np.minimum(column, len(lam))]) / math.sqrt(n)
-        )
-        vectors = _top_of_band(_band_of_moments(scaled), count)
+        shapes, scales = _law_of_rows(d, n, tuple(lam.tolist()), len(rows), size)
+        new = rng.standard_normal(scales.shape)
+        new[:, ::spikes] = np.sqrt(2 * rng.standard_gamma(shapes))
+        rows = np.concatenate([rows, new * scales])
+        vectors = _top_of_band(_band_of_moments(rows), count)
         if size == columns or np.abs(vectors[:, -4 * spikes :]).max() < _NEGLIGIBLE:
-            vectors *= np.where(vectors[:, :1] < 0, -1, 1)  # LAPACK's signs differ between machines
+            vectors *= np.copysign(1.0, vectors[:, :1])  # LAPACK's signs differ between machines
             return vectors[:, : len(lam)], vectors[:, len(lam) :]
+
+
+@functools.lru_cache(16)  # every replica asks for the same
+def _law_of_rows(
+    d: int, n: int, lam: tuple[float, ...], first: int, stop: int
+) -> tuple[Reals, Reals]:
+    """For these rows of B/√n: half the degrees of freedom at both edges, and each entry's scale."""
+    spikes, number = max(len(lam), 1), np.arange(first, stop)[:, None]
+    dof = np.maximum(np.array([n, d - spikes], float) - number, 0)
+    strengths = np.array([*lam, 0.0])[np.minimum(number + np.arange(spikes + 1), len(lam))]
+    return dof / 2, np.sqrt((1 + strengths) / float(n)) * (number < n)
 
 
 def _band_of_moments(rows: Reals) -> Reals:
@@ -54,17 +60,30 @@ def _band_of_moments(rows: Reals) -> Reals:
     return band[:size, :size]
 
 
+def _top_of_tridiagonal(diagonal: Reals, beside: Reals, count: int) -> Reals:
+    """As `eigh_tridiagonal`, whose checks of its arguments take longer than the solving."""
+    from scipy.linalg.lapack import dstebz, dstein  # slow to import
+
+    size, by_index = len(diagonal), 2
+    found, values, blocks, splits, failed = dstebz(
+        diagonal, beside, by_index, 0.0, 0.0, size - count + 1, size, 0.0, "B"
+    )
+    vectors, unconverged = dstein(diagonal, beside, values[:found], blocks, splits)
+    if failed or unconverged:
+        raise np.linalg.LinAlgError("the principal components did not converge")
+    return vectors.T[values[:found].argsort()[::-1]]
+
+
 def _top_of_band(band: Reals, count: int) -> Reals:
     """Eigenvectors as rows, from the largest eigenvalue down."""
+    if len(band) == 2:
+        return _top_of_tridiagonal(band[0], band[1, :-1], count)
     from scipy import linalg, sparse  # slow to import
     from scipy.sparse.linalg import splu
 
-    size = band.shape[1]
-    top = {"select": "i", "select_range": (size - count, size - 1)}
-    if len(band) == 2:
-        return linalg.eigh_tridiagonal(band[0], band[1, :-1], **top)[1].T[::-1].copy()
-    if size <= _BANDED_UP_TO:
-        return linalg.eig_banded(band, lower=True, **top)[1].T[::-1].copy()
+    if (size := band.shape[1]) <= _BANDED_UP_TO:
+        top = size - count, size - 1
+        return linalg.eig_banded(band, lower=True, select="i", select_range=top)[1].T[::-1].copy()
     lower = sparse.dia_array((band, -np.arange(len(band))), (size, size))
     matrix = (lower + sparse.triu(lower.T, 1)).tocsc()
     identity = sparse.eye_array(size, format="csc")

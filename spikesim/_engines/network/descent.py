@@ -70,7 +70,7 @@ def _memory(theta: Pointer, apart: int) -> Any:
 
 @routine
 def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
-    """To the optimizer's coordinates, or back, as `reflected` does it but in two passes."""
+    """To the optimizer's coordinates, or back, as `Reflections` does it."""
     axis, basis, count = kinds(work)[1], work.basis, work.basis.count
     pitch, length, amounts = (
         work.neurons.pitch,

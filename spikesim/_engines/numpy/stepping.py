@@ -10,7 +10,7 @@ import numpy as np
 from ..._compile import streams
 from ..._model.measures import alignment, subspace_overlap
 from ..._model.objective import Parameters, check_vector
-from ..._model.space import reflected
+from ..._model.space import Reflections
 from ..._plugins.registry import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves, size_at
@@ -32,7 +32,7 @@ class Replica:
     at: Parameters
     memories: list[dict[str, Any]]  # the optimizer's, for each neuron
     own: dict[str, dict[str, Any]]  # the state of the model, the readout, the bias and the engine
-    mirrors: Reals | None
+    basis: Reflections | None  # which lead to the optimizer's coordinates
 
 
 class NumPyEngine(Engine):
@@ -70,9 +70,9 @@ class NumPyEngine(Engine):
         with blame(model):
             row = part_state.as_row("model", model.initial_state(rng))
         with blame(optimizer):
-            seen = (
-                start.weights if start.mirrors is None else reflected(start.weights, start.mirrors)
-            )
+            seen = start.weights
+            if start.mirrors is not None:
+                seen = Reflections(start.mirrors).applied(seen)
             memories = [optimizer.initial_state(neuron.copy()) for neuron in seen]
             row |= part_state.as_row("optimizer", _joined(memories))
         for name in self._trained:
@@ -90,8 +90,8 @@ class NumPyEngine(Engine):
             for name in ("model", "engine", *self._trained)
         }
         rng = streams.restore(streams.new_generator(), state["streams"][number])
-        mirrors = state["mirrors"][number] if "mirrors" in state else None
-        return Replica(number, rng, at, memories, own, mirrors)
+        basis = Reflections(state["mirrors"][number]) if "mirrors" in state else None
+        return Replica(number, rng, at, memories, own, basis)
 
     def _write(self, state: Arrays, replica: Replica) -> None:
         row = self.weights_row(replica.at.weights) | {"streams": streams.capture(replica.rng)}
@@ -161,13 +161,9 @@ class NumPyEngine(Engine):
         return taken, None
 
     def _update(self, replica: Replica, gradient: Reals, size: float) -> None:
-        weights, mirrors, update = (
-            replica.at.weights,
-            replica.mirrors,
-            self.experiment.optimizer.update,
-        )
-        if mirrors is not None:
-            weights, gradient = reflected(np.array([weights, gradient]), mirrors)
+        weights, basis, update = replica.at.weights, replica.basis, self.experiment.optimizer.update
+        if basis:
+            weights, gradient = basis.applied(weights), basis.applied(gradient)
         shape = weights.shape[1:]
         for j, memory in enumerate(replica.memories):
             # A copy: memory shared with a part's state would be parted by a pause.
@@ -175,8 +171,8 @@ class NumPyEngine(Engine):
             if getattr(moved, "shape", None) != shape:
                 check_vector("update", moved, *shape)
             weights[j] = moved
-        if mirrors is not None:
-            replica.at.weights[:] = reflected(weights, mirrors[::-1])
+        if basis:
+            replica.at.weights[:] = basis.undone(weights)
 
     def _train_top(
         self, replica: Replica, gradient: Parameters, step: int, trail: Parameters, place: int
