@@ -30,7 +30,7 @@ def until_recovery(eta, unlabelled):
     )
 
 
-replicas = 8 if QUICK else 96
+replicas = 32 if QUICK else 96
 paths = sweep(
     whole_path, {"eta": [0.1, 0.2, 0.25, 0.3, 0.35, 0.45, 0.6]}, replicas=replicas, seed=0
 )

@@ -16,7 +16,7 @@ OUT.mkdir(parents=True, exist_ok=True)
 
 def tuning() -> None:
     """A search for the best step size has to try some that are too large."""
-    warnings.filterwarnings("ignore", message=".*(step size .* is too large|went non-finite)")
+    warnings.filterwarnings("ignore", message=".*(step size .* is too large|blew up)")
     if QUICK:  # too small to tune well
         warnings.filterwarnings("ignore", message=".*(edge of the grid|ran out of steps)")
 

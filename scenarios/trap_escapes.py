@@ -48,7 +48,8 @@ for way in changes:
     plot.trajectories(ds.sel(way=way), label=way, ax=left)
     low, share, high = (chance[end].sel(way=way).item() for end in ("low", "estimate", "high"))
     right.errorbar([share], [way], xerr=[[share - low], [high - share]], fmt="o")
-left.set(ylabel="largest overlap with the target", yscale="log", ylim=(3e-3, 1.2))
+left.set_yscale("symlog", linthresh=0.02)  # in the trap, the overlap takes either sign
+left.set(ylabel="largest overlap with the target", ylim=(-0.02, 1.2))
 left.set_title("Median, and 80% of the runs")
 right.set(xlabel="share that recovers, with its 95% interval", ylim=(len(changes) - 0.5, -0.5))
 figure.suptitle(rf"hermite3, $\lambda = 0.5$, $\eta_1 = 1$, d = {D}")

@@ -15,9 +15,9 @@ from .._spec.update_rule import moves
 from .._storage import Checkpoint
 from . import advice, blas, pacing
 from .ensemble import Ensemble, Index
+from .first_state import Starts
 from .observing import Observing
 from .stages import Stage
-from .starts import Starts
 
 # How far a stopped replica is followed, unseen, in case it is blowing up.
 _FURTHER_SAMPLES, _FURTHER_STEPS = 512, 32

@@ -132,7 +132,8 @@ def scaling(
     with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # the fit gave them
         points = samples_to_recover(ds, probability, over=over)
     if not isinstance(predicted, xr.DataArray):
-        predicted = xr.DataArray(math.nan if predicted is None else real("predicted", predicted))
+        slope = math.inf if predicted is None else float(predicted)  # infinite for "never"
+        predicted = xr.DataArray(slope if slope == math.inf else real("predicted", slope))
     if not set(predicted.dims) <= set(fit.dims):
         raise SettingError(f"predicted may vary only over {list(fit.dims)}, not {predicted.dims}")
     fitted = {f"{name}_of_fit": fit[name] for name in fit.data_vars}

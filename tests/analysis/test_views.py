@@ -17,6 +17,7 @@ from spikesim import (
     plot,
     summary,
     sweep,
+    theory,
 )
 from spikesim.plot._sweeps import overview
 
@@ -70,6 +71,13 @@ def test_the_fitted_and_the_predicted_slope(ax):
     assert legend(ax)[1] == "trial = 1: slope 1.50 [1.50, 1.50], predicted 2"
     assert ax.get_xscale() == ax.get_yscale() == "log"
     assert "approximate" in ax.texts[0].get_text()
+
+
+@pytest.mark.parametrize(("value", "ending"), [(2.0, ", predicted 2"), (np.inf, "1.50]")])
+def test_the_predicted_slope_may_be_theory_s_answer(ax, value, ending):
+    ds = power_law(np.random.default_rng(0), 1.5, 9, spread=0, trials=2).isel(trial=0)
+    plot.scaling(ds, predicted=theory.SampleExponent(value, "a theorem"), ax=ax)
+    assert legend(ax)[0].endswith(ending)
 
 
 @pytest.mark.parametrize(

@@ -52,9 +52,9 @@ def test_pca_finds_the_spike_only_above_its_threshold(scenario):
     assert overlap.sel(gamma=8).mean() < 0.1
 
 
-def test_tuned_pre_training_beats_transfer_which_beats_a_random_start(scenario):
+def test_pre_training_beats_transfer_which_beats_a_random_start(scenario):
     ds = scenario("diffusion_scaling")
-    needed = samples_to_recover(ds, over="boost")
+    needed = samples_to_recover(ds)
     assert (needed.high.sel(start="pre-trained") < needed.low.sel(start="transferred")).all()
     assert (needed.high.sel(start="transferred") < needed.low.sel(start="random")).all()
     assert len(np.unique(ds.lam)) == 1
