@@ -17,9 +17,9 @@ from spikesim import (
     plot,
     summary,
     sweep,
-    theory,
 )
 from spikesim.plot._sweeps import overview
+from spikesim.theory._neuron.theorems import SampleExponent
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_the_fitted_and_the_predicted_slope(ax):
 @pytest.mark.parametrize(("value", "ending"), [(2.0, ", predicted 2"), (np.inf, "1.50]")])
 def test_the_predicted_slope_may_be_theory_s_answer(ax, value, ending):
     ds = power_law(np.random.default_rng(0), 1.5, 9, spread=0, trials=2).isel(trial=0)
-    plot.scaling(ds, predicted=theory.SampleExponent(value, "a theorem"), ax=ax)
+    plot.scaling(ds, predicted=SampleExponent(value, "a theorem"), ax=ax)
     assert legend(ax)[0].endswith(ending)
 
 
