@@ -13,7 +13,7 @@ from .._spec.limits import MAX_STEPS
 from .._spec.part import is_built_in
 from .._spec.update_rule import moves
 from .._storage import Checkpoint
-from . import advice, blas, pacing
+from . import advice, pacing
 from .ensemble import Ensemble, Index
 from .first_state import Starts
 from .observing import Observing
@@ -97,7 +97,7 @@ class Driver:
         observing = Observing(ensemble)
         calls_blas = engine.calls_blas or not is_built_in(stage.experiment.initializer)
         with (
-            blas.single_threaded() if calls_blas else contextlib.nullcontext(),
+            pacing.single_threaded_blas() if calls_blas else contextlib.nullcontext(),
             pacing.Pacer(engine, ensemble, supervisor.threads, observing.further_records) as pacer,
         ):
             waiting = ensemble.waiting()

@@ -1,9 +1,10 @@
 """Cut the work into slices short enough for Ctrl-C, and share each among threads."""
 
 import contextlib
+import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -127,3 +128,28 @@ class Threads:
         ensemble = self._ensemble
         record = ensemble.state["observed"][members] + self._further_records()
         return ensemble.record_steps.take(record, mode="clip")
+
+
+_guard = threading.Lock()
+_holders = 0  # the limit is the whole process's, and runs in threads overlap
+_limits = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """How BLAS splits a sum among threads changes the last bits."""
+    import scipy.linalg  # noqa: F401 (it brings a second BLAS, which must be loaded to be limited)
+    import threadpoolctl
+
+    global _holders
+    with _guard:
+        if not _holders:
+            _limits.enter_context(threadpoolctl.threadpool_limits(1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _guard:
+            _holders -= 1
+            if not _holders:
+                _limits.close()
