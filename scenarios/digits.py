@@ -16,9 +16,9 @@ from spikesim import (
     Autoencoder,
     Network,
     Pretrained,
+    Probe,
     Simulator,
     Table,
-    Probe,
     Uniform,
     sweep,
 )

@@ -40,7 +40,13 @@ def build(cosine):
 
 overlaps = [0.0, 0.5, 1.0] if QUICK else [0.0, 0.25, 0.5, 0.75, 0.9, 1.0]
 ds = sweep(build, {"cosine": overlaps}, replicas=8, **saved_as("forgetting"))
-print(ds[["source_loss", "target_loss"]].isel(record=-1).mean("replica").to_pandas()[["source_loss", "target_loss"]].round(4))
+print(
+    ds[["source_loss", "target_loss"]]
+    .isel(record=-1)
+    .mean("replica")
+    .to_pandas()[["source_loss", "target_loss"]]
+    .round(4)
+)
 
 figure, panels = plt.subplots(1, 2, figsize=(9.5, 3.8), sharey=True, layout="constrained")
 for name, ax in zip(["source_loss", "target_loss"], panels, strict=True):

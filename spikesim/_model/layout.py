@@ -32,7 +32,7 @@ def _kept_first(arrays: Iterable[Array]) -> tuple[Array, ...]:
 class Layout:
     """A record is one row of numbers: these arrays, flattened, with the kept ones first.
 
-    The first array is a number that is known at every step. `view(step=..., **arrays)` is what observers get.
+    The first is a number that is known at every step. Observers get `view(step=..., **arrays)`.
     """
 
     arrays: tuple[Array, ...] = attrs.field(converter=_kept_first)

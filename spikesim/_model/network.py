@@ -176,7 +176,7 @@ class Network(Layer, LabelledModel):
         outputs: How many, on shared neurons. With more than one, the labels are classes: those of a
             table or of clusters, which set it themselves, or the largest of a teacher's fields. Any
             loss but the cross-entropy is summed over the outputs, with the target 1 for the class.
-        readout: Its starting value, a number, or one for each neuron (and output). By default 1/width.
+        readout: Its starting value, a number or one for each neuron. By default 1/width.
         readout_std: The deviation of normal noise that is added to that. If both are left out for
             a `Table` or a classification loss, the readout is normal with the variance 1/width.
         bias: Its starting value, a number or one for each neuron.
@@ -241,8 +241,8 @@ class Network(Layer, LabelledModel):
             return None
         if teacher.rank < 2 or self.outputs not in (None, teacher.rank) or not ranks_alike(teacher):
             raise SettingError(
-                "the class is the largest of the teacher's fields, so it needs a direction for each "
-                f"output: give teacher=Teacher('linear', rank={self.outputs or 2}), or leave it out"
+                "the class is the largest of the teacher's fields, so it needs a direction for "
+                f"each output: give teacher=Teacher('linear', rank={self.outputs or 2}), or leave it out"
             )
         return Classes.of(np.arange(teacher.rank), None, as_signs=False)
 

@@ -118,8 +118,8 @@ class Objective:
 class Classification(Objective):
     """An output for each class, on the last axis. A label is its class's number.
 
-    The loss is the cross-entropy, or a `Loss` summed over the outputs. That compares the class's own
-    output with 1, and the others with `other_target`.
+    The loss is the cross-entropy, or a `Loss` summed over the outputs. That compares the class's
+    own output with 1, and the others with `other_target`.
     """
 
     other_target: float = 0.0

@@ -72,7 +72,7 @@ class Space:
         return AxisBudget(*(min(length, self.longest) for length in lengths))
 
     def block_grams(self, rows: Reals) -> tuple[Reals, Reals]:
-        """The coordinates on the named axes of short vectors, and each block's Gram matrix beyond."""
+        """The coordinates on the named axes, and each block's Gram matrix beyond those."""
         inside, outside = self.split(rows)
         return inside, (outside @ outside.mT)[..., None, :, :]
 
@@ -113,18 +113,15 @@ class Space:
         return inside, rows - (inside[..., None] * self.frame).sum(-2)
 
     def random_basis(self, rng: Generator) -> Reals:
-        """Mirrors that spread the frame's axes uniformly over all coordinates. See `reflected`."""
+        """Mirrors whose `reflections` spread the frame's axes uniformly over all coordinates."""
         return _spreading_mirrors(rng, self.frame_axes, self.d)
 
     @property
     def mirror_count(self) -> int:
         return self.frame_axes
 
-    def reflected(self, rows: Reals, mirrors: Reals) -> Reals:
-        """The rows after x ← x − (x·m)m for each mirror m in turn. The reverse order undoes it."""
-        for mirror in mirrors:
-            rows = rows - (rows @ mirror)[..., None] * mirror
-        return rows
+    def reflections(self, mirrors: Reals) -> "Reflections":
+        return Reflections(mirrors)
 
 
 @attrs.frozen(eq=False)
@@ -302,11 +299,39 @@ class BlockSpace(Space):
             mirrors[-count:, first : first + size] = _spreading_mirrors(rng, count, size)
         return mirrors
 
-    def reflected(self, rows: Reals, mirrors: Reals) -> Reals:
-        for mirror in mirrors:
-            along = np.add.reduceat(rows * mirror, self.edges[:-1], axis=-1)
-            rows = rows - np.repeat(along, self.sizes, axis=-1) * mirror
+    def reflections(self, mirrors: Reals) -> "Reflections":
+        return _BlockReflections(mirrors, self.edges)
+
+
+class Reflections:
+    """x ← x − (x·m)m for each mirror m in turn, as two products however many mirrors there are."""
+
+    def __init__(self, mirrors: Reals) -> None:
+        self._mirrors, self._images = mirrors, mirrors.copy()  # each, after the mirrors that follow
+        for k in range(1, len(mirrors)):
+            self._images[:k] -= np.outer(self._images[:k] @ mirrors[k], mirrors[k])
+
+    def applied(self, rows: Reals) -> Reals:
+        return rows - rows.dot(self._mirrors.T).dot(self._images)
+
+    def undone(self, rows: Reals) -> Reals:
+        return rows - rows.dot(self._images.T).dot(self._mirrors)
+
+
+class _BlockReflections(Reflections):
+    """Each block's part of a mirror is a mirror by itself."""
+
+    def __init__(self, mirrors: Reals, edges: Integers) -> None:
+        self._mirrors, self._edges = mirrors, edges
+
+    def applied(self, rows: Reals) -> Reals:
+        for mirror in self._mirrors:
+            along = np.add.reduceat(rows * mirror, self._edges[:-1], axis=-1)
+            rows = rows - np.repeat(along, np.diff(self._edges), axis=-1) * mirror
         return rows
+
+    def undone(self, rows: Reals) -> Reals:
+        return _BlockReflections(self._mirrors[::-1], self._edges).applied(rows)
 
 
 def rotated_onto(rows: Reals, axes: Reals) -> Reals:

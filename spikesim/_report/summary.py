@@ -26,6 +26,7 @@ Rows = Iterator[Row]
 _STAGE_KEYS = ("simulator", "source")
 _ORACLE = "the start's sign is chosen by an oracle that knows the spike, as in the paper"
 _MOST_ROWS = 40
+_DATA = "training_set", "spectrum", "clusters", "classes"
 _SETTINGS = ["activation", "d", "width", "lam", "eta", "noise", "initializer"]
 _SETTINGS += ["step_size", "batch", "steps"]
 
@@ -142,7 +143,7 @@ def _run_settings(ds: xr.Dataset) -> Rows:
         model.insert(0, f"{setting.pop('model')}, width {setting['width']}")
     if setting["teacher"] in ("none", setting.get("training_set")):
         del setting["teacher"]
-    for name in ("lam", "eta", "noise", "noise_dof", "teacher", "loss", "training_set", "model"):
+    for name in ("lam", "eta", "noise", "noise_dof", "teacher", "loss", *_DATA, "model"):
         value = setting.get(name, usual.get(name))
         if value != usual.get(name) and not (isinstance(value, float) and np.isnan(value)):
             model.append(f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}")

@@ -142,7 +142,7 @@ def _numbered(data: Iterable[Any], known: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _class_names(cells: list[Checkpoint], coords: Mapping[str, Any]) -> dict[str, Any]:
-    """Outputs are named after their classes, unless those are just 0, 1, … or differ among cells."""
+    """Outputs are named after their classes, unless those are 0, 1, … or differ among cells."""
     spelt = {cell.settings["classes"] for cell in cells if "classes" in cell.settings}
     names = json.loads(spelt.pop()) if len(spelt) == 1 and "output" in coords else []
     return {} if names == list(map(str, range(len(names)))) else {"output": ("output", names)}

@@ -60,8 +60,8 @@ def check_other_law(name: str, other: Any, model: Any) -> None:
     for each in other, model:
         if problem_of(each).distribution.table or changed_law(each):
             raise SettingError(
-                f"{name} needs two models with the built-in law, and neither a Table nor a subclass's "
-                "own features. Give that data a stage of its own instead."
+                f"{name} needs two models with the built-in law, and neither a Table nor a "
+                "subclass's own features. Give that data a stage of its own instead."
             )
     if other.d != model.d:
         raise SettingError(f"{name} must have the model's d = {model.d}, not {other.d}")

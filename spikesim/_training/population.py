@@ -60,8 +60,8 @@ class OnFreshData(Observer):
         drawn = (other.readout_std or other.bias_std) and not own.has_readout
         if drawn or (own.has_readout and other.has_readout and own.outputs != other.outputs):
             raise SettingError(
-                f"this run has no readout that fits {type(self).__name__}'s model. Use Probe(model), "
-                "which finds the best one."
+                f"this run has no readout that fits {type(self).__name__}'s model. Use "
+                "Probe(model), which finds the best one."
             )
 
     def _states(self, model: Any, records: Any) -> Any:
@@ -99,15 +99,15 @@ class PopulationLoss(OnFreshData):
 
     It is exact for polynomials, hinges such as relu, and erf, under the square, correlation and
     reconstruction losses. Other activations are summed as a Hermite series. Other losses and
-    teachers, clusters and classes are averaged by quasi-Monte Carlo. `population_loss_error` is then
-    a bound for the series, or half of a 99% interval for the sample. It is 0 for a closed form.
+    teachers, clusters and classes are averaged by quasi-Monte Carlo. `population_loss_error` is a
+    bound for a series, half of a 99% interval for a sample, and 0 for a closed form.
 
     A `Model` of length 1 under the square or correlation loss has `theory.population_loss`, which
     is good to about 1e-9, and no error is recorded.
 
     Args:
-        model: Another task or law, with the same d, width and blocks. The loss is then that model's,
-            at this run's weights, readout and bias.
+        model: Another task or law, with the same d, width and blocks. The loss is then that
+            model's, at this run's weights, readout and bias.
         name: Of the variable, so that a run can have several.
 
     Example:
@@ -171,14 +171,14 @@ class TestLoss(OnFreshData):
 @built_in("probe")
 @attrs.frozen
 class Probe(OnFreshData):
-    """Records `probe_loss`: the square loss on fresh data of the best readout on the present neurons.
+    """Records `probe_loss`: the square loss on fresh data of the best readout on the neurons.
 
-    That readout c minimises E(Σⱼ cⱼ·f(wⱼ·a + biasⱼ) − y)² + ridge·‖c‖². Classes have an output each,
-    with the targets 1 and 0. On a table it is fitted to the training rows and judged on those held
-    out, and classes also give `probe_accuracy`.
+    That readout c minimises E(Σⱼ cⱼ·f(wⱼ·a + biasⱼ) − y)² + ridge·‖c‖². Classes have an output
+    each, with the targets 1 and 0. On a table it is fitted to the training rows and judged on those
+    held out, and classes also give `probe_accuracy`.
 
     Args:
-        model: The task, with its activation f. By default the run's own, so an autoencoder needs one.
+        model: The task, with its activation f. By default the run's own, if that has labels.
         ridge: The weight of the penalty, which is not part of the recorded loss.
         name: Of the variable, so that a run can have several.
 

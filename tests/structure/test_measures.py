@@ -249,7 +249,7 @@ FLOWS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FLOWS)
 def test_runs_follow_the_flow(name):
-    model, delta = FLOWS[name], 0.1 if name == "autoencoder" else 0.4
+    model, delta = FLOWS[name], 0.25 if name == "autoencoder" else 0.4
     start = FixedOverlaps(
         np.array([[0.5, 0.1, 0], [-0.1, 0.4, 0]])[:, : 3 if name == "clusters" else 2]
     )

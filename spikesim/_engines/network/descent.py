@@ -84,7 +84,7 @@ def _reflect_in_blocks(work: Workspace, x: Pointer, backwards: bool) -> None:
 
 @routine
 def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
-    """To the optimizer's coordinates, or back, as `reflected` does it but in two passes."""
+    """To the optimizer's coordinates, or back, as `Reflections` does it."""
     axis, basis, count = kinds(work)[1], work.basis, work.basis.count
     pitch, length = work.neurons.pitch, work.neurons.length
     if basis.blocks > 1:

@@ -32,11 +32,11 @@ _MOST_WORK = 10**10  # blocks times steps, where the steps are taken one by one
 
 
 def learning_curve(model: Any, start: Any, optimizer: Any, steps: ArrayLike) -> "xarray.DataArray":
-    """The mean `population_loss` of linear regression over all replicas, exact at any d and step size.
+    """The mean `population_loss` of linear regression, exact at any d and step size.
 
     Args:
-        model: A `Model`, or a `Network` of width 1, with a linear student and teacher and the square
-            loss. It may have label noise and a `spectrum`, but no spike or clusters.
+        model: A `Model`, or a `Network` of width 1, with a linear student and teacher and the
+            square loss. It may have label noise and a `spectrum`, but no spike or clusters.
         start: `Uniform`, of any norm.
         optimizer: Plain `SGD`, with any batch and schedule.
         steps: At which to give the loss, such as a result's `step`.
