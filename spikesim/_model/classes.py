@@ -22,8 +22,8 @@ def _means(name: str, value: Any) -> Any:
     means = real_array(name, value)
     if means.ndim != 2 or not (0 < len(means) <= MAX_CLASSES and 0 < means.shape[1] <= MAX_RANK):
         raise SettingError(
-            f"{name} must have a row for each cluster (up to {MAX_CLASSES:,}) and a column for "
-            f"each direction (up to {MAX_RANK:,}), as in [[1.0], [-1.0]], but its shape is {means.shape}"
+            f"{name} must have a row for each cluster and a column for each direction, as in "
+            f"[[1.0], [-1.0]], and up to {MAX_CLASSES:,} of each. Its shape is {means.shape}."
         )
     return nested_numbers(name, means)
 

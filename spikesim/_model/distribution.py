@@ -63,7 +63,7 @@ class Distribution:
         cls, lam: Any, eta: Any, rank: int | None, clusters: Clusters | None = None, **rest: Any
     ) -> "Distribution":
         """From a model's settings. Without labels, `rank` is None and comes from the others."""
-        mixture = clusters and Mixture.of(clusters)
+        mixture = Mixture.of(clusters) if clusters else None
         columns = mixture.means.shape[1] if mixture else 0
         if mixture and rank is None and eta is None and not np.any(lam):
             lam = np.zeros(min(columns, MAX_SPIKES))  # so that the means are the goals
@@ -254,7 +254,7 @@ def spike_order(rank: int, spikes: Reals) -> Reals:
 
     Stages with different spikes share their axes in that order.
     """
-    rotation, added = np.eye(spikes.shape[1]), []
+    rotation, added = np.eye(spikes.shape[1]), list[Reals]()
     for outside in spikes[:, rank:]:
         for earlier in 2 * added:
             outside = outside - (outside @ earlier) * earlier

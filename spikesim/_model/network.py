@@ -48,7 +48,7 @@ from .teacher import (
     ranks_alike,
 )
 
-_CHEAP_SPAN = 16  # neurons. Finding the span of more costs as much as many steps
+_CHEAP_SPAN = 16  # neurons or directions. Finding the span of more costs as much as many steps
 Numbers = float | Sequence[float]
 
 
@@ -242,9 +242,9 @@ class Network(Layer, LabelledModel):
         if teacher.rank < 2 or self.outputs not in (None, teacher.rank) or not ranks_alike(teacher):
             raise SettingError(
                 "the class is the largest of the teacher's fields, so it needs a direction for "
-                f"each output: give teacher=Teacher('linear', rank={self.outputs or 2}), or leave it out"
+                f"each output: give teacher=Teacher('linear', rank={self.outputs or 2}), or none"
             )
-        return Classes.of(np.arange(teacher.rank), None, as_signs=False)
+        return Classes.of(np.arange(float(teacher.rank)), None, as_signs=False)
 
     def _given_classes(self, distribution: Distribution) -> Classes | None:
         """Names are always classes. Numbers are, if the loss or `outputs` says so."""
@@ -365,6 +365,11 @@ def _layout(model: Layer, recording: Recording) -> Layout:
     return Layout(tuple(arrays), Records, shape, sampled_headline="test_loss" if by_loss else "")
 
 
+def _has_cheap_span(problem: Problem, recording: Recording) -> bool:
+    few_neurons = problem.student.width <= _CHEAP_SPAN or recording.wanted.get("gram", False)
+    return few_neurons and problem.distribution.rank <= _CHEAP_SPAN
+
+
 def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
     """With the headline first."""
     distribution, width = problem.distribution, problem.student.width
@@ -376,7 +381,7 @@ def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
         span = Array("subspace_overlap", "overlap of the neurons' span with the teacher's")
         if headline_name(problem) == span.name:
             arrays.insert(0, span)
-        elif width <= _CHEAP_SPAN or recording.wanted.get("gram") or span.name in recording.wanted:
+        elif span.name in recording.wanted or _has_cheap_span(problem, recording):
             arrays.append(span)
     directions = {"neuron": width, "direction": distribution.rank}
     arrays.append(Array("overlap", "overlap with the direction", directions))

@@ -62,7 +62,7 @@ class Space:
         return of_blocks[0] * (np.arange(length) < self.d)
 
     def places(self) -> tuple[Integers, Integers]:
-        """Of the named axes in a vector. For each block's others: the first, the end, the stride."""
+        """Of the named axes in a vector. For each block's others: first, end and stride."""
         return np.arange(self.frame_axes), np.array([[self.frame_axes, self.d, 1]])
 
     def budget(self, held: int, opened: int) -> AxisBudget:

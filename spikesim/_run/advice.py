@@ -47,8 +47,7 @@ def divergence(ensemble: Ensemble, known: Flags) -> str | None:
     problem = ensemble.experiment.problem
     teacher = problem.distribution.teacher
     functions = problem.student.activation, teacher and teacher.link, problem.objective.loss
-    functions = tuple(f for f in functions if callable(f))
-    own = dict.fromkeys(source_of(f) for f in functions if f and not formula_of(f))
+    own = dict.fromkeys(source_of(f) for f in functions if callable(f) and not formula_of(f))
     suspects = "".join(f", or check that {source} never returns NaN" for source in own)
     return (
         f"{diverged.sum()} of {len(diverged)} replicas blew up, the first at step "

@@ -61,7 +61,7 @@ class PriorCosts:
         self._same_task, self._shared = False, 0
         if earlier:
             # Results of formats 1 and 2 know their task by its name alone.
-            both = [c.notes.get("task") for c in (earlier, own)]
+            both = [c.notes.get("task_digest") for c in (earlier, own)]
             if not all(both):
                 both = [c.settings.get("teacher") for c in (earlier, own)]
             self._same_task = both[0] == both[1] and not self._related

@@ -77,9 +77,8 @@ def variables(experiment: Experiment, more: Iterable[str] = ()) -> dict[str, Var
     """The built-in variables that are certain to be there, and `more` of them."""
     arrays = experiment.layout.kept
     names = "steps_done", "prior_samples", "status", *(_PASSAGES if experiment.passage else ())
-    passage_dims: tuple[str, ...] = ("level",)
-    if (passage := experiment.passage) and passage.directions:
-        passage_dims = ("direction", "level")[: 1 + np.ndim(passage.level)]
+    each_direction = experiment.passage and experiment.passage.directions
+    passage_dims = ("direction", "level") if each_direction else ("level",)
     described = tuple((a.name, a.long_name, *a.sizes) for a in arrays)
     return _variables(described, (*names, *more), passage_dims)
 

@@ -79,7 +79,7 @@ def first_checkpoint(stages: list[Stage], seed: int, copies: int) -> Checkpoint:
         "experiment": json.dumps(describe(simulator)),
         "plugins": json.dumps(plugin_versions(simulator)),
         "headline": experiment.layout.headline,
-        "task": task_of(experiment.model),
+        "task_digest": task_of(experiment.model),
     }
     if_any = {"blocked_law": blocked_law(experiment.model)} | {
         "engine_reason": reason,

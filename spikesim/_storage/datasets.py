@@ -24,7 +24,7 @@ TEXTS = (
     "error",
     "parent",
     "trained_on",
-    "task",
+    "task_digest",
     "training_basis",
 )
 SUMMED_UP = (
@@ -172,7 +172,7 @@ def _sweep(grid: Grid) -> xr.Dataset:
     data, variables = {}, variables_of(cells)
     sizes = _largest(cells, variables) | {"step": records, "level": len(levels)}
     for name, variable in variables.items():
-        inner = () if variable.dims == ("level",) and not levels else variable.dims
+        inner = tuple(dim for dim in variable.dims if levels or dim != "level")
         shape = len(cells), grid.replicas, *(sizes.get(dim, 1) for dim in inner)
         flat = blank(name, shape, variable.dtype)
         if name == "status" and "merged" in grid.attributes:

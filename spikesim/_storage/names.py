@@ -63,7 +63,7 @@ _LONG_NAMES = {
     "other_neuron": "other neuron",
     "parent": "the run that the cell started from, as JSON",
     "trained_on": "a sketch of the tables that the weights were trained on, as JSON",
-    "task": "a digest of where the labels come from",
+    "task_digest": "a digest of where the labels come from",
     "training_basis": "the coordinates on which training depended, if it did",
     "named_axes": "the blocks and the axes that the cell told apart, as JSON",
     "spectrum": "spectrum of the covariance",

@@ -21,6 +21,7 @@ from . import axes as ax
 from .axes import Address, Axes
 
 _VALUES_BESIDE_RECORDS = 30  # a replica's outcomes and state
+_OPTIONAL_SETTINGS = "basis", "spectrum", "blocks", "clusters", "classes"
 _REMEDY = "Run fewer `replicas` or cells in each file."
 
 
@@ -130,7 +131,7 @@ def _observed_sizes(stages: list[Stage]) -> dict[str, int]:
 
 
 def _check_names(axes: Axes, stages: list[Stage], observed: dict[str, int]) -> None:
-    settings = {*results.settings(stages[0].experiment, 0), "engine", "level"}
+    settings = {*results.settings(stages[0].experiment, 0), "engine", "level", *_OPTIONAL_SETTINGS}
     layouts = [stage.experiment.layout for stage in stages]
     taken = {*RESERVED_NAMES, "parent", "level_watched", *observed} - settings
     taken = taken.union(*(layout.reserved_names for layout in layouts))

@@ -102,7 +102,7 @@ class _Scatter:
                 columns.append(chi * self.fitted(new, spikes) + below)
         y, means = self.fitted(y, spikes), widened(self._means, self.length)
         factors = ((scale, columns.matrix(len(y))) for scale, _, _, columns in self._wisharts)
-        product = sum(scale**2 * (factor @ y) @ factor for scale, factor in factors)
+        product = np.sum([scale**2 * (factor @ y) @ factor for scale, factor in factors], axis=0)
         return self._root(product) + (means @ self.fitted(x)) @ means
 
 
@@ -123,7 +123,7 @@ def top_components(
             residual = basis.orthogonal(rng.standard_normal(scatter.length) * exists)
         basis.append(x := residual / np.linalg.norm(residual))
         product = scatter.times(x)
-        diagonal.append(product @ scatter.fitted(x))
+        diagonal.append(float(product @ scatter.fitted(x)))
         residual = basis.orthogonal(product)
         length, largest = float(np.linalg.norm(residual)), max(diagonal)
         closed = length <= _NOTHING_LEFT * largest or basis.count == space.d

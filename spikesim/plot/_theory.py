@@ -90,7 +90,7 @@ def flow(
     else:
         if name in ds and "neuron" in ds[name].dims:
             ds = ds.sel(replica=[one_replica(ds, name, replica, {1, 2}).replica.item()])
-        starts = _starts(ds, _MOST_NETWORK_STARTS)
+        starts: list[Any] = _starts(ds, _MOST_NETWORK_STARTS)
         if "spectrum" in ds.coords:  # a record does not say how the neurons lie in it
             starts = [simulator.initializer if simulator else _stored(ds, "initializer")]
         elif "overlap" in ds and "gram" not in ds and ds.sizes["neuron"] > 1:

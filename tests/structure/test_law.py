@@ -1,5 +1,7 @@
 """Every engine has the literal algorithm's law on structured data."""
 
+import itertools
+
 import attrs
 import literal_networks as literal
 import literal_structure as whole
@@ -155,7 +157,7 @@ def test_a_single_neuron_is_a_network_of_width_one():
 def test_adam_meets_the_directions_spread_within_each_block():
     model, rng = network(), np.random.default_rng(0)
     turns, edges = np.zeros((REPLICAS, 33, 33)), np.cumsum([0, *BLOCKS.sizes])
-    for a, b in zip(edges, edges[1:], strict=False):
+    for a, b in itertools.pairwise(edges):
         q, r = np.linalg.qr(rng.standard_normal((REPLICAS, b - a, b - a)))
         turns[:, a:b, a:b] = q * np.sign(np.diagonal(r, 0, 1, 2))[:, None]
     draws = (whole.draw(model, rng, REPLICAS, 48) for _ in range(12))

@@ -159,7 +159,7 @@ def next_words(like: Lanes, work: Workspace) -> Lanes:
 
 @routine
 def draw_gaussian(work: Workspace, row: Pointer, before: int, level: int, length: int) -> None:
-    """A Gaussian vector: normals `before` a new level, and on that the length of each block's rest."""
+    """A Gaussian vector: normals `before` a new level, and on it each block's length beyond."""
     like = kinds(work)[0]
     lanes = width(like)
     drawn = min((before + work.axes.stride) * lanes, length)

@@ -266,7 +266,7 @@ class _Equations:
         return gaussian._replace(inside=inside, outside=outside), noise
 
     @functools.cached_property
-    def _inverse_covariance(self) -> Reals:
+    def _inverse_covariance(self) -> Any:
         return np.linalg.pinv(self.problem.distribution.covariance(), hermitian=True)
 
     def rates(self, state: State, sizes: Sequence[float]) -> State:
