@@ -17,8 +17,10 @@ from support import StopAfter, network, small
 from spikesim import (
     PCA,
     Every,
+    Finite,
     Initializer,
     Model,
+    Network,
     Observer,
     Pretrained,
     SpikesimError,
@@ -160,7 +162,7 @@ def test_where_a_reader_blocks_replacement_the_parts_carry_the_run(path, busy_wr
 
 WRITER = """
 import sys
-from spikesim import Simulator
+from spikesim import Finite, Network, Simulator
 from spikesim._storage import writer
 writer.FIRST_SAVE_SECONDS = writer.INCREMENT_SECONDS = writer.PATIENCE = 0
 writer.SNAPSHOT_SECONDS = 0.35
@@ -232,16 +234,17 @@ def test_a_signal_saves_says_how_to_resume_and_takes_its_course(number, start_wr
     "changes",
     [
         {"initializer": Transfer(1, source=small(model=Model("relu", 20), steps=10**14))},
-        {"initializer": PCA(10**13), "engine": "dense"},
+        {"model": Network("tanh", 20, data=Finite(9)), "initializer": PCA(10**13, "random")},
     ],
-    ids=["source task", "dense PCA"],
+    ids=["source task", "PCA of sampled data"],
 )
 def test_a_signal_abandons_an_endless_initialization(changes, start_writer, path):
     child = start_writer(small(**changes), beyond=-1)
     time.sleep(0.5)
     child.terminate()
     assert child.wait(timeout=60) == -signal.SIGTERM
-    assert (load(path).status == "unfinished").all() and load(path).m1.isnull().all()
+    ds = load(path)
+    assert (ds.status == "unfinished").all() and ds[ds.headline].isnull().all()
 
 
 def test_a_source_task_goes_on_after_a_time_limit(path):
