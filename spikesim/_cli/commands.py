@@ -29,6 +29,85 @@ def _run(arguments: argparse.Namespace) -> None:
     _print_result(flags.simulator_from(arguments).run(**options), arguments.out)
 
 
+def _add_complexity_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_experiment_flags(parser, inherits=True)  # the grid may give the activation
+    add = parser.add_argument_group(
+        "search",
+        "A NAME is a flag, such as d or step-size, or stands as {NAME} inside one, as in "
+        "--init pca:samples={n}. --steps is the most that a replica may take.",
+    ).add_argument
+    purpose = "a setting to tune, and a first guess at its range; at most twice"
+    add(
+        "--tune",
+        action="append",
+        nargs=3,
+        required=True,
+        metavar=("NAME", "LOW", "HIGH"),
+        help=purpose,
+    )
+    purpose = "a name and its values; may be repeated"
+    add("--grid", action="append", nargs="+", default=[], metavar=("NAME", "VALUE"), help=purpose)
+    add("--quantile", type=flags.number, help="the fraction that must pass (default 0.5)")
+    add("--replicas", type=flags.number, help="for each estimate (default 64)")
+    add("--seed", type=flags.number, help="default: a fresh one, which the result holds")
+    add("-o", "--out", metavar="FILE", help="the NetCDF file to save")
+    add("--if-exists", metavar="ACTION", help="error (default), overwrite or resume")
+    add("--progress", action=argparse.BooleanOptionalAction, help="default: for long searches")
+
+
+_NUMBER_FLAGS = "d", "lam", "eta", "width", "rank", "batch"
+_SIZE_FLAGS = "step_size", "delta", "readout_step_size", "bias_step_size", "noise"
+_TEXT_FLAGS = "activation", "teacher", "loss", "basis", "data", "model", "optimizer", "init"
+_TEXT_FLAGS_AND_SIZES = (*_TEXT_FLAGS, *_SIZE_FLAGS, "source", "observer", "engine")
+
+
+def _complexity(arguments: argparse.Namespace) -> None:
+    from .._complexity import sample_complexity
+    from .._spec.notation import parse_value
+
+    grid, tune = (
+        {name.replace("-", "_"): list(map(parse_value, values)) for name, *values in listed}
+        for listed in (arguments.grid, arguments.tune)
+    )
+    if len(grid) + len(tune) < len(arguments.grid + arguments.tune):
+        raise SettingError("a name is given twice to --grid or --tune: keep one")
+    for name in tune.keys() & set(_SIZE_FLAGS):  # "1 100" means no whole numbers for these
+        tune[name] = [float(end) if isinstance(end, int) else end for end in tune[name]]
+    texts = str([*(getattr(arguments, flag) for flag in _TEXT_FLAGS_AND_SIZES), *grid.values()])
+    for name in grid | tune:
+        if name not in (*_NUMBER_FLAGS, *_TEXT_FLAGS_AND_SIZES) and f"{{{name}}}" not in texts:
+            raise SettingError(
+                f"{name!r} would change nothing: name a flag of the model or the optimizer, or "
+                f"write {{{name}}} inside one"
+            )
+    if arguments.activation is None and "activation" not in grid:
+        raise SettingError("give --activation, or list some after --grid activation")
+
+    def build(**values: Any) -> Any:
+        return flags.simulator_from(_with_values(arguments, values))
+
+    options = flags.given(arguments, "quantile", "replicas", "seed", "out", "if_exists", "progress")
+    _print_result(sample_complexity(build, grid, tune=tune, **options), arguments.out)  # type: ignore[arg-type]
+
+
+def _with_values(arguments: argparse.Namespace, values: dict[str, Any]) -> argparse.Namespace:
+    """The flags of one cell at one setting."""
+
+    def filled(text: Any) -> Any:
+        if isinstance(text, list):
+            return list(map(filled, text))
+        for name, value in values.items() if text else ():
+            text = text.replace(f"{{{name}}}", str(value))
+        return text
+
+    own = vars(arguments) | {name: values[name] for name in values.keys() & set(_NUMBER_FLAGS)}
+    for flag in _TEXT_FLAGS_AND_SIZES:
+        if flag in values:
+            own[flag] = [*own[flag], str(values[flag])] if flag == "observer" else str(values[flag])
+        own[flag] = filled(own[flag])
+    return argparse.Namespace(**own)
+
+
 def _add_resume_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="FILE")
     add = flags.add_running_flags(parser)
@@ -71,7 +150,7 @@ def _print_result(ds: Any, path: str | None) -> None:
     """The Dataset if there is one, unless only its file can tell of its earlier stages."""
     from .._report.summary import earlier_stages, summary
 
-    from_file = ds is None or (path and ("record" in ds.dims or earlier_stages(ds)))
+    from_file = ds is None or (path and ("step" not in ds.dims or earlier_stages(ds)))
     text = summary(path if from_file else ds)  # type: ignore[arg-type]
     print(path or "not saved (-o FILE saves it)", text, sep="\n")
 
@@ -129,7 +208,7 @@ def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Name
     from .._run.simulator import Simulator
 
     first = next(iter(results.values()))
-    if any("record" in ds.dims for ds in results.values()):
+    if any("record" in ds.dims or "tune" in ds.attrs for ds in results.values()):
         from ..plot._sweeps import overview
 
         if len(results) > 1 or arguments.flow or arguments.portrait:
@@ -212,6 +291,11 @@ def _plugins(arguments: argparse.Namespace) -> None:
 
 COMMANDS = {
     "run": ("run an experiment", _add_run_flags, _run),
+    "complexity": (
+        "find the labels needed at the best setting",
+        _add_complexity_flags,
+        _complexity,
+    ),
     "show": ("describe a saved result", _add_show_flags, _show),
     "plot": ("draw saved results", _add_plot_flags, _plot),
     "resume": ("finish or extend a saved run", _add_resume_flags, _resume),

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,11 +13,11 @@ import xarray as xr
 
 from .. import analysis
 from .._spec.description import label_of
-from .._spec.errors import SettingError, SpikesimError, SpikesimWarning
+from .._spec.errors import SettingError, SpikesimError, SpikesimWarning, without_long_lists
 from .._storage import read
 from .._storage.disk import PathLike, resolve
 from .._storage.names import headline_of, is_present
-from ..analysis._cells import as_text, cell_name, grid_dimensions
+from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
 from ..analysis._outcomes import has_diverged, median_final, over_replicas, ranked_finals, spelt
 from ..analysis._tuning import scales_with_d, tuned_over
 
@@ -26,6 +27,7 @@ Rows = Iterator[Row]
 _STAGE_KEYS = ("simulator", "source")
 _ORACLE = "the start's sign is chosen by an oracle that knows the spike, as in the paper"
 _MOST_ROWS = 40
+_LONG_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{8,}(e[-+]\d+)?(?![\w.])")
 _SETTINGS = ["activation", "d", "width", "lam", "eta", "noise", "initializer"]
 _SETTINGS += ["step_size", "batch", "steps"]
 
@@ -41,13 +43,15 @@ def summary(result: xr.Dataset | PathLike) -> str:
     """What was run and what came of it, in the few lines that `spikesim show` prints.
 
     Args:
-        result: The Dataset of a run or a sweep, or the path of its file. Only a file tells how the
-            earlier stages went.
+        result: The Dataset of a run, a sweep or `sample_complexity`, or the path of its file. Only
+            a file tells how the earlier stages went.
     """
     in_memory = isinstance(result, xr.Dataset)
     *earlier, ds = [result] if isinstance(result, xr.Dataset) else read(resolve(result)).datasets
     with expecting_whole("this" if in_memory else result):
-        lines = (_sweep if "record" in ds.dims else _run)(ds, earlier)
+        lines = (
+            _search(ds) if is_tuned(ds) else (_sweep if "record" in ds.dims else _run)(ds, earlier)
+        )
     return _Text("\n".join(lines))
 
 
@@ -67,7 +71,23 @@ def expecting_whole(name: object) -> Iterator[None]:
 
 def _aligned(*rows: Row) -> list[str]:
     width = max(12, *(len(name) for name, _ in rows))
-    return [f"  {name:<{width}} {text}".rstrip() for name, text in rows]
+    return [f"  {name:<{width}} {_readable(text)}".rstrip() for name, text in rows]
+
+
+def _readable(text: str) -> str:
+    """A part's label has all its numbers, to 15 digits."""
+    return _LONG_DECIMAL.sub(lambda number: f"{float(number[0]):.6g}", without_long_lists(text))
+
+
+def _columns(rows: list[list[str]], count: int, where: str) -> list[str]:
+    """A heading and the first of `count` rows."""
+    rows = [list(map(_readable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["".join(f"  {text:>{n}}" for text, n in zip(row, widths, strict=True)) for row in rows]
+    more = count - _MOST_ROWS
+    return [line.rstrip() for line in lines] + [f"  and {more:,} more rows: see {where}"] * (
+        more > 0
+    )
 
 
 def _provenance(ds: xr.Dataset, engines: str) -> Rows:
@@ -183,16 +203,24 @@ def _run_recoveries(ds: xr.Dataset) -> Rows:
     yield from _watching(ds)
     chance, median = analysis.recovery_probability(ds), analysis.passage_quantile(ds).estimate
     touches = ds.passage_step.count("replica")
-    columns = ds.level, chance.recovered, chance.undecided, chance.replicas, median, touches
-    rows = zip(*(column.values.ravel() for column in columns), strict=True)
-    for level, recovered, undecided, begun, step, touched in rows:
+    counts = chance.recovered, chance.undecided, chance.replicas
+    others = [name for name in median.dims if name != "level"]  # a passage for each direction
+    for index in list(np.ndindex(median.shape))[:_MOST_ROWS]:
+        at = dict(zip(median.dims, index, strict=True))
+        level, recovered, undecided, begun, step, touched = (
+            column.isel(at, missing_dims="ignore").item()
+            for column in (ds.level, *counts, median, touches)
+        )
         text = f"recovered by {recovered:,} of {ds.status.size:,}"
         if undecided := undecided + ds.status.size - begun:
             text += f" so far, with {undecided:,} undecided"
         else:
             text += f", median step {step:,.0f}" * math.isfinite(step)
             text += f"; {touched - recovered:,} more only touched it" * int(touched > recovered)
-        yield f"level {level:g}", text
+        where = cell_name(median, others, [at[name] for name in others])
+        yield f"level {level:g}", f"{where}: " * bool(where) + text
+    if median.size > _MOST_ROWS:
+        yield "", f"and {median.size - _MOST_ROWS:,} more: see spikesim.analysis"
 
 
 def _watching(ds: xr.Dataset) -> Rows:
@@ -264,10 +292,12 @@ def _exponents(ds: xr.Dataset) -> Rows:
         yield "scaling", str(refusal)
         return
     dims, fitted = list(map(str, fit.estimate.dims)), np.argwhere(fit.estimate.notnull().values)
-    tuning = f"at the best {over}" if (over := tuned_over(ds, None)) else "without tuning"
+    over = " and ".join(json.loads(ds.attrs["tune"])) if is_tuned(ds) else tuned_over(ds, None)
+    tuning = f"at the best {over}" if over else "without tuning"
+    needed = "samples" if is_tuned(ds) else "median samples"
     for position, index in enumerate(fitted[:_MOST_ROWS]):
         slope, low, high = (fit[k].values[tuple(index)] for k in ("estimate", "low", "high"))
-        law = f"median samples ~ d^{slope:.2f} (95%: {low:.2f} to {high:.2f})"
+        law = f"{needed} ~ d^{slope:.2f} (95%: {low:.2f} to {high:.2f})"
         yield "" if position else "scaling", f"{law} {tuning}  {cell_name(fit, dims, index)}"
     for warning in caught if len(fitted) else ():
         yield "", str(warning.message)
@@ -290,10 +320,31 @@ def _table(ds: xr.Dataset) -> list[str]:
         row = [as_text(arrays[0][k].values[i].item()) for k, i in zip(dims, index, strict=True)]
         shown = zip(columns.values(), arrays, strict=True)
         rows.append(row + [show(array.values[index]) for (_, show), array in shown])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["".join(f"  {text:>{n}}" for text, n in zip(row, widths, strict=True)) for row in rows]
-    more = arrays[0].size - _MOST_ROWS
-    return lines + [f"  and {more:,} more rows: see spikesim.analysis"] * (more > 0)
+    return _columns(rows, arrays[0].size, "spikesim.analysis")
+
+
+def _search(ds: xr.Dataset) -> list[str]:
+    rows = [("search", f"{ds.estimate.long_name}, of {ds.sizes['replica']:,} fresh replicas")]
+    for name, (low, high) in json.loads(ds.attrs["tune"]).items():
+        rows.append(("tuned", f"{name}, first tried from {low:g} to {high:g}"))
+    rows.append(("steps spent", f"{ds.steps_spent.sum().item():,.0f}"))
+    rows.append(("seed", ds.attrs["seed"]))
+    if note := ds.attrs.get("approximation"):
+        rows.append(("approximate", note))
+    for index in np.argwhere(ds.error.values != "")[:5]:
+        name = cell_name(ds, grid_dimensions(ds), index)
+        rows.append(("failed", f"{name}: {ds.error.values[tuple(index)]}"))
+    if ds.needed.isnull().any():
+        rows.append(("unfinished", "to go on, run it again with if_exists='resume'"))
+    table = analysis.table(ds)
+    shown = dict.fromkeys(["estimate", "low", "high"], _steps)
+    shown |= {name: _number for name in table if name.startswith("best_")}
+    cells = [
+        [shown.get(name, as_text)(value) for name, value in row.items()]
+        for row in table.head(_MOST_ROWS).to_dict("records")
+    ]
+    lines = _columns([list(table), *cells], len(table), "spikesim.analysis.table")
+    return [*_aligned(*rows, *_exponents(ds)), "", *lines]
 
 
 def _fractions(*counts: Any) -> xr.DataArray:

@@ -48,6 +48,11 @@ def check_resumable(path: Path, saved: Saved) -> None:
 
 
 def check_can_go_on(path: Path | None, saved: Saved, alternative: str) -> None:
+    if "tune" in saved.dataset.attrs:
+        raise SettingError(
+            f"{path} holds a search. To resume it, call sample_complexity again with "
+            "if_exists='resume'."
+        )
     if "merged" in saved.dataset.attrs:
         raise SettingError(
             f"{path} cannot be resumed: it was merged from results with their own seeds. "

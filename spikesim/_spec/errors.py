@@ -1,10 +1,28 @@
 """The product's errors and warnings."""
 
 import logging
+import re
 import sys
 import warnings
 from pathlib import Path
 from typing import Any
+
+_NUMBER = r"(?:np\.\w+\()?[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
+_LONG_LIST = re.compile(rf"(?<![\w.]){_NUMBER}(?:[\])]*+[,\s]++[\[(]*+{_NUMBER}){{12,}}+")
+
+
+def without_long_lists(text: str) -> str:
+    """Of more than 12 numbers in a row, it keeps the first three, the last and their count."""
+
+    def shorten(run: re.Match[str]) -> str:
+        numbers = list(re.finditer(_NUMBER, run[0]))
+        first, last = run[0][: numbers[3].start()], numbers[-1][0]
+        # Rows that are left open would unbalance the brackets after the list.
+        depth = sum(map(first.count, "[(")) - sum(map(first.count, "])"))
+        opened = sum(map(run[0].count, "[(")) - sum(map(run[0].count, "])")) - last.count("(")
+        return f"{first}{'[' * (opened - depth)}... {len(numbers):,} numbers in all ..., {last}"
+
+    return _LONG_LIST.sub(shorten, text)
 
 
 class SpikesimError(Exception):
@@ -18,6 +36,9 @@ class SpikesimError(Exception):
 
 class SettingError(SpikesimError, ValueError):
     """A value that the caller has to change."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_long_lists(str(message)))  # it often quotes the value
 
 
 class PluginError(SettingError):

@@ -38,7 +38,8 @@ def as_result(dataset: xr.Dataset) -> xr.Dataset:
         encoding = {"dtype": "int8", "_FillValue": -1}
         flags = xr.Variable(passed.dims, passed.values.astype(bool), passed.attrs, encoding)
         dataset = dataset.assign(passed=flags)
-    for name in dataset.status.dims[:-1] if "status" in dataset else ():
+    over_replicas = dataset.get("status", dataset.get("needed"))  # the second, after a search
+    for name in () if over_replicas is None else over_replicas.dims[:-1]:
         if name in dataset.indexes and dataset[name].dtype.kind in "if":
             index = pd.Index(dataset[name].values)
             index.__class__ = _GridIndex  # pandas's constructor never returns a subclass

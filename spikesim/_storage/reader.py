@@ -4,6 +4,7 @@ import errno
 import functools
 import io
 import itertools
+import json
 import os
 import time
 import zipfile
@@ -44,6 +45,12 @@ class Saved:
     def has_state(self) -> bool:
         """A copy that was saved from the Dataset alone has none."""
         return contents.CONTENTS in self._private or "started" in self._private
+
+    @property
+    def search_log(self) -> Any:
+        """The finished trials, if `sample_complexity` wrote the file."""
+        stored = self._private.get("search_log")
+        return None if stored is None else json.loads(stored.tobytes())
 
     @functools.cached_property
     def grid(self) -> Grid:

@@ -3,11 +3,13 @@
 import contextlib
 import io
 import itertools
+import json
+import shutil
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -147,6 +149,25 @@ class Writer:
         for stale in side_folder(self.path).glob("*-*.npz"):
             disk.discard(stale)
         return name
+
+    def write_search(self, answers: xr.Dataset, log: Any) -> None:
+        """What `sample_complexity` has found so far, and the trials that led there."""
+        text = np.frombuffer(json.dumps(log).encode(), np.uint8)
+        self.write_snapshot([answers], {"search_log": text})
+
+    def round_path(self, name: str) -> Path:
+        """For the sweep that a search is running. Earlier ones are in its log, so they go."""
+        folder = side_folder(self.path) / f"round-{name}"
+        self.discard_rounds(keep=folder)
+        try:
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise disk.write_error(self.path, error) from error
+        return folder / "sweep.nc"
+
+    def discard_rounds(self, keep: Path | None = None) -> None:
+        for folder in set(side_folder(self.path).glob("round-*")) - {keep}:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _keep_edited_file(self) -> None:
         """What a user computed from the results so far may not fit those to come."""

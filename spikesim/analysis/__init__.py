@@ -10,6 +10,13 @@ that were run.
 """
 
 from ._estimates import passage_quantile, recovery_probability
+from ._table import table
 from ._tuning import samples_to_recover, scaling_exponent
 
-__all__ = ["passage_quantile", "recovery_probability", "samples_to_recover", "scaling_exponent"]
+__all__ = [
+    "passage_quantile",
+    "recovery_probability",
+    "samples_to_recover",
+    "scaling_exponent",
+    "table",
+]

@@ -9,8 +9,15 @@ from .._spec.checks import one_of
 from .._spec.errors import SettingError
 
 
+def is_tuned(ds: Any) -> bool:
+    """Whether it is a result of `sample_complexity`."""
+    return isinstance(ds, xr.Dataset) and {"needed", "at_least", "steps_spent"} <= set(ds)
+
+
 def grid_dimensions(ds: xr.Dataset) -> list[str]:
-    return [str(name) for name in ds.status.dims if name != "replica"]
+    return [
+        str(name) for name in (ds.needed if is_tuned(ds) else ds.status).dims if name != "replica"
+    ]
 
 
 def dimension(name: str, value: Any, ds: xr.Dataset) -> str:

@@ -14,6 +14,7 @@ from .._spec.arrays import Flags, Reals
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._storage.names import headline_of
+from ._cells import is_tuned
 from ._outcomes import has_begun, has_diverged, is_pending
 
 UNITS = {
@@ -80,8 +81,22 @@ def recoveries(ds: xr.Dataset, unit: str, last: tuple[str, ...] = ()) -> Recover
     return Recoveries._make([*arrays, cells])
 
 
+def measured(ds: xr.Dataset, last: tuple[str, ...] = ()) -> Recoveries:
+    """Those of the replicas with which `sample_complexity` measured its chosen settings."""
+    ds = (ds.sortby(list(last)) if last else ds).transpose(..., *last, "replica")
+    times, cells = ds.needed.values, ds.needed.count("replica")
+    cells.attrs = {key: text for key, text in ds.attrs.items() if key == "approximation"}
+    floor = ds.at_least.values
+    return Recoveries(times, times, floor, np.isfinite(times), np.isinf(floor), cells)
+
+
 def passage_variable(ds: xr.Dataset, unit: str) -> str:
     """The one that counts in this unit. It refuses what is no result with passages."""
+    if is_tuned(ds):
+        raise SettingError(
+            "this result of sample_complexity holds its estimates already. Give it to "
+            "analysis.table, analysis.scaling_exponent or plot.scaling."
+        )
     if not isinstance(ds, xr.Dataset) or "status" not in ds:
         raise SettingError(
             f"expected the Dataset of a run or a sweep, not this {type(ds).__name__}. "

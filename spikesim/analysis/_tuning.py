@@ -10,7 +10,7 @@ import xarray as xr
 from .._spec.arrays import Reals
 from .._spec.checks import real, whole
 from .._spec.errors import SettingError, warn
-from ._cells import dimension, grid_dimensions, places
+from ._cells import dimension, grid_dimensions, is_tuned, places
 from ._estimates import (
     agreed,
     lower_limit,
@@ -21,7 +21,7 @@ from ._estimates import (
     upper_limit,
     warn_of_censoring,
 )
-from ._recovery import LASTING_RECORDS, UNITS, Recoveries, passage_variable, recoveries
+from ._recovery import LASTING_RECORDS, UNITS, Recoveries, measured, passage_variable, recoveries
 
 
 def samples_to_recover(
@@ -111,7 +111,9 @@ def _for_tuning(found: Recoveries, q: float) -> Recoveries:
 
 def scales_with_d(ds: xr.Dataset) -> bool:
     """Whether a power law in d can be asked for."""
-    return "passed" in ds and ds.sizes.get("d", 0) > 2 and ds.d.dtype.kind in "iuf"
+    return (
+        ("passed" in ds or is_tuned(ds)) and ds.sizes.get("d", 0) > 2 and ds.d.dtype.kind in "iuf"
+    )
 
 
 def tuned_over(ds: xr.Dataset, over: str | None) -> str | None:
@@ -130,11 +132,11 @@ def _least_quantile(found: Recoveries, q: float) -> tuple[Reals, Any]:
 
 def scaling_exponent(
     ds: xr.Dataset,
-    probability: float = 0.5,
+    probability: float | None = None,
     *,
     against: str = "d",
     over: str | None = None,
-    unit: str = "samples",
+    unit: str | None = None,
     confidence: float = 0.95,
     resamples: int = 1000,
     seed: int = 0,
@@ -147,11 +149,12 @@ def scaling_exponent(
     median needs 6, and `probability=0.99` needs 368.
 
     Args:
-        ds: A sweep that has a `FirstPassage`.
-        probability: The fraction of all replicas that must have recovered.
+        ds: A sweep that has a `FirstPassage`, or the result of `sample_complexity`. That one has
+            its own `probability` and `unit`, and nothing left to tune.
+        probability: The fraction of all replicas that must have recovered, by default a half.
         against: The grid dimension to fit against.
         over: The grid dimension to tune, as in `samples_to_recover`.
-        unit: "samples" (labelled), "unlabelled_samples" or "steps".
+        unit: "samples" (labelled, the default), "unlabelled_samples" or "steps".
         confidence: Of the interval.
         resamples: Of the bootstrap.
         seed: Of the bootstrap.
@@ -161,18 +164,17 @@ def scaling_exponent(
         `prefactor` × d^`estimate`. A d whose result is not known is left out of the fit, and one at
         which too few recovered makes the estimate NaN, each with a warning.
     """
-    passage_variable(ds, unit)
+    probability, over, unit = _question(ds, probability, over, unit)
     against = dimension("against", against, ds)
-    over = tuned_over(ds, over)
     tail = tail_of(confidence)
     resamples = whole("resamples", resamples, 10, 10**6)
     rng = np.random.default_rng(whole("seed", seed, 0, 2**64))
     log_x = _logarithms(ds[against], over)
-    points = samples_to_recover(ds, probability, over=over, unit=unit, confidence=confidence)
+    points = points_of_fit(ds, probability, over, unit)
     _warn_of_gaps(points.estimate.sortby(against), against)
 
     reduced = (against, over) if over else (against,)
-    found = recoveries(ds, unit, reduced)
+    found = measured(ds, reduced) if is_tuned(ds) else recoveries(ds, unit, reduced)
     if not over:  # as a choice of one
         arrays = "soonest", "latest", "floor"
         found = found._replace(**{name: getattr(found, name)[..., None, :] for name in arrays})
@@ -200,6 +202,34 @@ def scaling_exponent(
         high=np.where(np.isnan(slope), np.nan, high),
         prefactor=prefactor,
     )
+
+
+def _question(
+    ds: xr.Dataset, probability: float | None, over: str | None, unit: str | None
+) -> tuple[float, str | None, str]:
+    """The arguments with their defaults settled."""
+    if not is_tuned(ds):
+        passage_variable(ds, unit := "samples" if unit is None else unit)
+        return 0.5 if probability is None else probability, tuned_over(ds, over), unit
+    if not {"quantile", "unit"} <= ds.attrs.keys():
+        raise SettingError("this result has lost its attributes: use keep_attrs=True in xarray")
+    own, counted = float(ds.attrs["quantile"]), ds.attrs["unit"]
+    if over is not None or probability not in (None, own) or unit not in (None, counted):
+        raise SettingError(
+            f"this result is tuned already, for the {UNITS[counted]} until {100 * own:g}% recover. "
+            "Leave out probability, over and unit, or run sample_complexity with another quantile."
+        )
+    return own, None, counted
+
+
+def points_of_fit(
+    ds: xr.Dataset, probability: float | None, over: str | None, unit: str | None = None
+) -> xr.Dataset:
+    """The estimates that `scaling_exponent` fits."""
+    probability, over, unit = _question(ds, probability, over, unit)
+    if is_tuned(ds):
+        return ds[["estimate", "low", "high", "diverged", "at_edge"]]
+    return samples_to_recover(ds, probability, over=over, unit=unit)
 
 
 def _resampled(

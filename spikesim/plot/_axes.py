@@ -6,15 +6,15 @@ import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.path import Path
 from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.transforms import offset_copy
 from numpy.typing import NDArray
 
+from ..analysis._table import FOR_TEX
+
 DIVERGED = "replicas diverged"
-_FOR_TEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "$%&#_{}"}
-    | {sign: f"${sign}$" for sign in "<>|"}
-    | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
-)
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -28,7 +28,7 @@ def axes(ax: Axes | None) -> Axes:
 
 def literal(text: object) -> str:
     """Text from a file or a name, which matplotlib is to show as it is, also through TeX."""
-    escapes = _FOR_TEX if matplotlib.rcParams["text.usetex"] else {ord("$"): r"\$"}
+    escapes = FOR_TEX if matplotlib.rcParams["text.usetex"] else {ord("$"): r"\$"}
     return str(text).translate(escapes)
 
 
@@ -48,6 +48,29 @@ def mark_diverged(ax: Axes, x: Any, y: Any, **style: Any) -> None:
     if np.size(x):
         label = "_" * any(line.get_label() == DIVERGED for line in ax.lines) + DIVERGED
         ax.plot(x, y, "x", color="red", label=label, zorder=7, clip_on=False, **style)
+
+
+def legend_clear_of_data(ax: Axes, handles: list[Any], labels: list[str]) -> None:
+    """In a corner that is free, or else below the axes."""
+    frame = ax.get_window_extent()
+    ax.get_xlim(), ax.get_ylim()  # settles the limits, on which the places of the data depend
+    bars = (s for c in ax.collections if isinstance(c, LineCollection) for s in c.get_segments())
+    drawn = [line.get_transform().transform(line.get_xydata()) for line in ax.lines]
+    drawn += [ax.transData.transform(bar) for bar in bars if len(bar)]
+    paths = [Path(points[np.isfinite(points).all(1)]) for points in drawn]
+    for corner in "upper left", "lower right", "upper right", "lower left":
+        box = ax.legend(handles, labels, fontsize="small", loc=corner).get_window_extent().padded(3)
+        hides = (p.intersects_bbox(box, filled=False) for p in paths if len(p))
+        if box.width < frame.width and box.height < frame.height and not any(hides):
+            return
+    below = offset_copy(ax.transAxes, ax.figure, y=-34, units="points")  # type: ignore[arg-type]
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
+    for columns in 3, 2, 1:
+        legend = ax.legend(
+            handles, labels, fontsize="x-small", ncols=columns, bbox_transform=below, **place
+        )
+        if legend.get_window_extent().width < frame.width:
+            return
 
 
 def _is_numeric(values: xr.DataArray) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from .._spec.checks import one_of, real
@@ -16,6 +18,7 @@ from ._axes import axes, mark_approximate, mark_diverged, meaning
 _CLOCKS = ("step", "time", "samples", "unlabelled_samples", "epoch")
 _SYMBOLS = {"m1": "$m_1$", "m2": "$m_2$", "q": "$q$"}
 _MOST_IN_LEGEND = 10
+_MOST_LINES = 100
 _MOST_NUMBERED = 80  # cells of a matrix
 
 
@@ -136,6 +139,10 @@ def neurons(
 ) -> Axes:
     """A line for each neuron of one replica, with a colour for each direction or spike.
 
+    Beyond 100 lines, each colour has a band that holds 80% of the neurons, and lines for the two
+    that end highest and lowest. Beyond 10 directions, a colour bar takes the legend's place, and
+    each has only the neuron that ends furthest from 0.
+
     Args:
         ds: A network's run, or one cell of a sweep.
         variable: One over neurons, such as "overlap", "spike_overlap", "norm" or "readout".
@@ -146,17 +153,41 @@ def neurons(
     """
     values = one_replica(ds, variable, replica, {1, 2})
     position, by, ax = clock(values, x), values.dims[-1], axes(ax)
+    crowded, notes = values[0].size > _MOST_LINES, []
+    if crowded and by == "neuron":
+        values, by = values.expand_dims("all", -1), "all"
+    many = values.sizes[by] > _MOST_IN_LEGEND and by != "neuron"
+    scale = ScalarMappable(Normalize(0, values.sizes[by] - 1), "viridis")
     for index, key in enumerate(values[by].values):
-        style: dict[str, Any] = {"color": f"C{index % 10}", "linewidth": 1.2} | line
-        drawn = ax.plot(position, values.isel({by: index}), **style)
+        colour = scale.to_rgba(np.array(index)) if many else f"C{index % 10}"
+        style: dict[str, Any] = {"color": colour, "linewidth": 1.2} | line
+        paths = values.isel({by: index}).values
+        if crowded and not many:
+            band = np.quantile(paths, [0.1, 0.9], axis=1)
+            ax.fill_between(position, *band, color=style["color"], alpha=0.2, linewidth=0)
+        drawn = ax.plot(position, _extremes(paths, many) if crowded else paths, **style)
         if 1 < values.sizes[by] <= _MOST_IN_LEGEND and "label" not in line:
             drawn[0].set_label(f"{by} {key}".replace("_", " "))
-    ax.set(xlabel=meaning(position), ylabel=meaning(values))
+    if many and "color" not in line:
+        bar = ax.figure.colorbar(scale, ax=ax, label=str(by).replace("_", " "))
+        bar.locator = MaxNLocator(integer=True)
+    if crowded:
+        shown = f"the leader for each {by}" if many else "the middle 80%, and the two extremes"
+        notes.append(f"{values.sizes['neuron']:,} neurons: {shown}".replace("_", " "))
     if _diverged(ds, values):
-        ax.set_title(f"replica {values.replica.item()} diverged")
+        notes.append(f"replica {values.replica.item()} diverged")
+    ax.set(xlabel=meaning(position), ylabel=meaning(values))
+    if notes:
+        ax.set_title("; ".join(notes))
     if ax.get_legend_handles_labels()[1]:
         ax.legend()
     return ax
+
+
+def _extremes(paths: Any, one: bool) -> Any:
+    """Of paths over (step, neuron), judged at the last record at which they have values."""
+    last = paths[np.flatnonzero(np.isfinite(paths).all(1)).max(initial=0)]
+    return paths[:, [np.abs(last).argmax()] if one else [last.argmax(), last.argmin()]]
 
 
 def overlap_matrix(

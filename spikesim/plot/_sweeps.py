@@ -13,13 +13,14 @@ from .._spec.checks import one_of, real
 from .._spec.errors import SettingError, SpikesimWarning
 from .._storage.names import headline_of
 from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
-from ..analysis._cells import as_text, cell_name, grid_dimensions
+from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
 from ..analysis._outcomes import median_final
-from ..analysis._tuning import scales_with_d
+from ..analysis._tuning import points_of_fit, scales_with_d
 from ._axes import (
     DIVERGED,
     axes,
     edges,
+    legend_clear_of_data,
     literal,
     mark_approximate,
     mark_diverged,
@@ -104,7 +105,7 @@ def passage_times(
 
 def scaling(
     ds: xr.Dataset,
-    probability: float = 0.5,
+    probability: float | None = None,
     *,
     against: str = "d",
     over: str | None = None,
@@ -115,11 +116,12 @@ def scaling(
 ) -> Axes:
     """`analysis.samples_to_recover` on log-log axes, with the fit of `analysis.scaling_exponent`.
 
-    Hollow points had their best step size at the edge of the grid.
+    Hollow points had their best step size at the edge of the grid. A legend that would hide some of
+    the data goes below the axes.
 
     Args:
-        ds: A sweep with a `FirstPassage`.
-        probability: The share of the replicas that must have recovered.
+        ds: A sweep with a `FirstPassage`, or the result of `sample_complexity`.
+        probability: The share of the replicas that must have recovered, by default a half.
         against: The dimension on the x axis.
         over: The dimension of step sizes to minimise over, as in `analysis.samples_to_recover`.
         predicted: An exponent, or one for each curve as in `1 + 2 * ds.zeta`. It is drawn dashed
@@ -130,7 +132,7 @@ def scaling(
     """
     fit = scaling_exponent(ds, probability, against=against, over=over)
     with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # the fit gave them
-        points = samples_to_recover(ds, probability, over=over)
+        points = points_of_fit(ds, probability, over)
     if not isinstance(predicted, xr.DataArray):
         predicted = xr.DataArray(math.nan if predicted is None else real("predicted", predicted))
     if not set(predicted.dims) <= set(fit.dims):
@@ -152,6 +154,7 @@ def scaling(
             ax.plot(x, through, color=colour, linewidth=1, linestyle="--")
     _finished(ax, points, against).set(xscale="log", yscale="log")
     thin_labels(ax)
+    legend_clear_of_data(ax, *_legend_entries(ax))
     return ax
 
 
@@ -192,6 +195,8 @@ def recovery_map(
 
 def overview(ds: xr.Dataset, ax: Axes) -> None:
     """For `spikesim plot`: the scaling with d, else the chance of recovery, or the final value."""
+    if is_tuned(ds):
+        return _draw_tuned(ds, ax)
     chosen = {name: 0 for name in grid_dimensions(ds) if ds.sizes[name] == 1}
     if "level" in ds.dims and "level" not in ds.status.dims:
         chosen["level"] = ds.sizes["level"] - 1
@@ -217,6 +222,20 @@ def overview(ds: xr.Dataset, ax: Axes) -> None:
         shortest = sorted(ds.sizes[name] for name in grid_dimensions(ds))[:-1]
         (recovery_map if shortest and shortest[0] > 4 else recovery_curve)(ds, ax=ax)
     ax.set_title(literal(title), fontsize="medium")
+
+
+def _draw_tuned(ds: xr.Dataset, ax: Axes) -> None:
+    if scales_with_d(ds):
+        scaling(ds, ax=ax)
+        return
+    if not grid_dimensions(ds):
+        raise SettingError("this search has one cell, so there is no curve to draw: use show")
+    points = points_of_fit(ds, None, None)
+    x = _along("x", None, points)
+    for name, curve in _curves(points, x, None):
+        _points(ax, curve, x, label=name)
+    ax.set_yscale("symlog" if (points.estimate == 0).any() else "log")
+    _finished(ax, points, x)
 
 
 def _has_scaling(ds: xr.Dataset) -> bool:
@@ -326,8 +345,14 @@ def _finished(ax: Axes, found: xr.Dataset, x: str) -> Axes:
     set_axis(ax, "x", found[x])
     ax.set_ylabel(meaning(found.estimate))
     mark_approximate(ax, found)
+    handles, labels = _legend_entries(ax)
+    if handles:
+        ax.legend(handles, labels, fontsize="small")
+    return ax
+
+
+def _legend_entries(ax: Axes) -> tuple[list[Any], list[str]]:
+    """The curves first, and then what the markers mean."""
     last = {*_KEYS, DIVERGED}
     entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in last)
-    if entries:
-        ax.legend(*zip(*entries, strict=True), fontsize="small")
-    return ax
+    return [handle for handle, _ in entries], [label for _, label in entries]

@@ -1,0 +1,341 @@
+"""`sample_complexity`: run the cells' trials as sweeps, log them, and put the answers together."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import logging
+import math
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from .._run import parents
+from .._run.progress import LOG_SECONDS
+from .._run.request import Request, fresh_seed
+from .._run.simulator import Simulator
+from .._run.stages import stage_of, stages_of
+from .._spec.checks import real
+from .._spec.description import describe, differences
+from .._spec.errors import SettingError, SpikesimError, SpikesimWarning, notify, warn
+from .._storage import Saved, Writer
+from .._storage.checkpoint import versions
+from .._storage.datasets import as_result
+from .._storage.disk import PathLike
+from .._storage.names import attributes
+from .._sweep import axes as ax
+from .._sweep import sweep
+from ..analysis._cells import places
+from ..analysis._estimates import agreed, lower_limit, quantile_bounds, tail_of, upper_limit
+from ..analysis._recovery import UNITS, measured
+from .cells import Cell, Entry, cut_to, entries_of
+from .search import MEASURING, Range, read_ranges
+
+_LONG_NAMES = {
+    "low": "low end of the interval",
+    "high": "high end of the interval",
+    "solved": "whether some setting was enough within the steps",
+    "at_edge": "whether the search could go no further than the best setting",
+    "diverged": "replicas that diverged at the best setting",
+    "passage_hold": "steps for which a passage had to last",
+    "steps_spent": "steps of all replicas, in the search and the measurement",
+    "needed": "samples until the replica's lasting passage, or infinity",
+    "at_least": "the same, or how far a replica without one was followed",
+    "engine": "engine",
+    "error": "why the cell failed, if it did",
+    "experiment": "the cell's experiment at an end of the first guess, as JSON",
+}
+
+
+def sample_complexity(
+    build: Callable[..., Simulator],
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    tune: Mapping[str, tuple[float, float]],
+    quantile: float = 0.5,
+    replicas: int = 64,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    if_exists: Literal["error", "overwrite", "resume"] = "error",
+    executor: Any = None,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """For each cell of a grid, the labels needed to pass a level at the best value of a setting.
+
+    Each cell has its own search, on a log scale. New replicas then measure the chosen setting, so
+    the luck of the search does not enter the estimate. Only passages that last count.
+
+    Args:
+        build: Takes a value for each name in `grid` and `tune`, and returns a `Simulator` with a
+            `FirstPassage`. Its `steps` are the most that a replica may take. Without `hold`, a
+            passage must last for a tenth of the time that it took.
+        grid: Names, and for each a list of values, as in `sweep`. With {} there is one cell.
+        tune: One or two names, and for each a first guess (low, high), which the search may leave.
+            Two ints, as in {"batch": (1, 64)}, ask for whole numbers.
+        quantile: The fraction of the replicas that must have passed.
+        replicas: For the estimate. The search takes fewer.
+        seed: A cell's answer depends on this and its own values, whatever else is in the grid.
+        out: A NetCDF file, in which the work is saved as it goes.
+        if_exists: "error", "overwrite", or "resume" to compute only what the file lacks.
+        executor: A `concurrent.futures` executor or a Dask `Client`. It never changes the result.
+        progress: Whether to report progress. By default long searches do.
+
+    Returns:
+        Over the grid: `estimate`, its 95% interval from `low` to `high`, `best_<name>` and
+        `steps_spent`. Where a cell is not `solved` the estimate is infinite, and `low` is a bound.
+        An `Autoencoder` takes no labels, so for it they count unlabelled samples.
+    """
+    if not callable(build):
+        raise SettingError(
+            f"build must be a function that returns a Simulator, not {type(build).__name__}"
+        )
+    axes = {} if isinstance(grid, Mapping) and not grid else ax.read_axes(grid)
+    ranges, q = read_ranges(tune), real("quantile", quantile, 0.001, 0.999)
+    _check_names(axes, ranges)
+    request = Request(replicas=replicas, seed=seed, out=out, if_exists=if_exists, progress=progress)  # type: ignore[arg-type]
+    with Writer(request.out, if_exists) if request.out else contextlib.nullcontext() as writer:
+        saved = writer.take_previous() if writer else None
+        study = _Study(build, axes, ranges, q, request, saved)
+        try:
+            study.compute(executor, writer)
+        except (KeyboardInterrupt, SpikesimError) as error:
+            error.dataset = study.result()  # type: ignore[union-attr]
+            raise
+    result = study.result()
+    _warn_of_gaps(result)
+    return result
+
+
+def _check_names(axes: ax.Axes, ranges: dict[str, Range]) -> None:
+    taken = {*_LONG_NAMES, "estimate", "replica", "status", "record"}
+    for name in axes:
+        if name in ranges:
+            raise SettingError(f"{name!r} is in both grid and tune: keep one")
+        if name in taken or name.startswith("best_"):
+            raise SettingError(f"the grid name {name!r} is a variable of the result. Rename it.")
+
+
+class _Study:
+    def __init__(
+        self,
+        build: Callable[..., Simulator],
+        axes: ax.Axes,
+        ranges: dict[str, Range],
+        q: float,
+        request: Request,
+        saved: Saved | None,
+    ) -> None:
+        self._axes, self._ranges, self._q, self._request = axes, ranges, q, request
+        self._cells = [
+            Cell(
+                ax.spelt(dict(sorted(axes.items())), address),
+                functools.partial(build, **ax.arguments(axes, address)),
+                ranges,
+                q,
+                request.replicas,
+            )
+            for address in ax.addresses(axes)
+        ]
+        examples = {cell.name: cell.example for cell in self._cells if cell.example}
+        if not examples:
+            first = self._cells[0]
+            raise SettingError(f"build failed for every cell: {first.error}") from first.cause
+        for example in examples.values():
+            parents.check_spares_parent(stages_of(example), request.out)
+        labelled = any(stage_of(e).experiment.problem.objective.labelled for e in examples.values())
+        self._unit = "samples" if labelled else "unlabelled_samples"
+        self._experiments = {name: describe(example) for name, example in examples.items()}
+        self._seed = fresh_seed() if request.seed is None else request.seed
+        self._log: dict[str, Entry] = {}
+        if saved:
+            self._resume(saved)
+
+    def _question(self) -> dict[str, Any]:
+        ranges = {name: [own.low, own.high] for name, own in self._ranges.items()}
+        return {"tune": json.dumps(ranges), "quantile": self._q, "unit": self._unit}
+
+    def _resume(self, saved: Saved) -> None:
+        path, old = self._request.out, saved.dataset.attrs
+        if not (stored := saved.search_log):
+            raise SettingError(
+                f"cannot resume {path}: it is no file that sample_complexity wrote. "
+                "Save to another path."
+            )
+        asked = self._question() | ({} if self._request.seed is None else {"seed": str(self._seed)})
+        found = [f"{k} was {old[k]} and is now {now}" for k, now in asked.items() if old[k] != now]
+        names = {cell.name for cell in self._cells}
+        for name, then in stored["experiments"].items():
+            if name not in names:
+                found.append(f"the grid no longer has the cell {name}")
+            elif now := self._experiments.setdefault(name, then):
+                free = {key: now["settings"][key] for key in ("steps", "record")}
+                found += differences(then | {"settings": then["settings"] | free}, now)
+        if found:
+            raise SettingError(
+                f"cannot resume {path}, which holds a different experiment: {found[0]}. The grid "
+                "may grow, and replicas and steps may change. Restore the rest, or save to "
+                "another path."
+            )
+        self._seed, self._log = int(old["seed"]), stored["trials"]
+
+    def compute(self, executor: Any, writer: Writer | None) -> None:
+        wanted, due = self._request.progress, time.monotonic() + LOG_SECONDS
+        with _own_notices(self._request.out):
+            while True:
+                for cell in self._cells:
+                    cell.catch_up(self._log)
+                if writer:
+                    log = {"experiments": self._experiments, "trials": self._log}
+                    writer.write_search(self.result(), log)
+                if not (waiting := [cell for cell in self._cells if cell.waiting]):
+                    break
+                # Cells that are ahead wait, so that their next stage is one sweep with the others'.
+                stage = min(cell.waiting[0].stage for cell in waiting)
+                if wanted or (wanted is None and time.monotonic() > due):
+                    self._report(stage)
+                    due = time.monotonic() + LOG_SECONDS
+                self._run([c for c in waiting if c.waiting[0].stage == stage], executor, writer)
+        if writer:
+            writer.discard_rounds()
+
+    def _report(self, stage: int) -> None:
+        doing = f"search, stage {stage + 1} of {MEASURING}" if stage < MEASURING else "measuring"
+        ahead = sum(not cell.waiting or cell.waiting[0].stage > stage for cell in self._cells)
+        spent = sum(cell.steps_spent for cell in self._cells)
+        with contextlib.suppress(OSError, ValueError):  # a closed pipe must not end the work
+            print(
+                f"spikesim: {doing}: {ahead:,} of {len(self._cells):,} cells done, "
+                f"{spent:.3g} steps so far",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    def _run(self, cells: list[Cell], executor: Any, writer: Writer | None) -> None:
+        """One sweep. Rivals share their random numbers, and each stage has new ones."""
+        stage, _, replicas, *_ = cells[0].waiting[0]
+        keyed = {cell.key(trial): (cell, trial) for cell in cells for trial in cell.waiting}
+        keys = [key for key in keyed if key not in self._log]
+        # A sweep takes a cell's seed from its label.
+        labels = {f"({keyed[key][0].name})" if stage == MEASURING else key: key for key in keys}
+        seed = ax.cell_seed(self._seed, frozenset({("stage", str(stage))}))
+        name = hashlib.sha256(json.dumps([seed, keys]).encode()).hexdigest()[:24]
+
+        def build(trial: str) -> Simulator:
+            cell, own = keyed[labels[trial]]
+            return cut_to(cell.build(own.setting), own)
+
+        with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # of bad settings
+            ds = sweep(
+                build,
+                {"trial": list(labels)},
+                replicas=replicas,
+                seed=seed,
+                out=writer.round_path(name) if writer else None,
+                if_exists="resume",
+                executor=executor,
+                common_seed=stage < MEASURING,
+                progress=False if self._request.progress is False else None,
+            )
+        errors = dict(zip(keys, ds.error.values.tolist(), strict=True))
+        for key, error in errors.items():
+            if error:
+                keyed[key][0].fail(error)
+        if (ds.status == "unfinished").any():  # a signal came, and the user's handler returned
+            raise SpikesimError("the search was interrupted")
+        if sound := [k for k, key in enumerate(keys) if not errors[key]]:
+            entries = entries_of(ds.isel(trial=sound), self._unit, stage == MEASURING)
+            self._log |= {keys[k]: entry for k, entry in zip(sound, entries, strict=True)}
+
+    def result(self) -> xr.Dataset:
+        cells, count = self._cells, self._request.replicas
+        dims, shape = tuple(self._axes), tuple(map(len, self._axes.values()))
+
+        def over_grid(values: Any, *inner: str) -> xr.Variable:
+            array = np.array(values)
+            return xr.Variable((*dims, *inner), array.reshape(shape + array.shape[1:]))
+
+        def answers(name: str, missing: Any, *inner: str) -> xr.Variable:
+            return over_grid([c.answer[name] if c.answer else missing for c in cells], *inner)
+
+        coords = {k: (k, ax.coordinate(axis), attributes(k)) for k, axis in self._axes.items()}
+        times = {k: answers(k, [math.nan] * count, "replica") for k in ("needed", "at_least")}
+        found, tail = measured(xr.Dataset(times, coords)), tail_of(0.95)
+        estimate = over_grid(np.ravel(agreed(*quantile_bounds(found, self._q))))
+        low, high = (
+            over_grid(np.ravel(limit(found, self._q, tail))).where(answers("steps", -1) >= 0)
+            for limit in (lower_limit, upper_limit)
+        )
+        solved = estimate < math.inf
+        bound = np.minimum(low, over_grid([cell.least_allowed for cell in cells]))
+        data = {"estimate": estimate, "low": low.where(estimate != math.inf, bound), "high": high}
+        for k, name in enumerate(self._ranges):
+            best = over_grid([cell.chosen[k] if cell.answer else math.nan for cell in cells])
+            data[f"best_{name}"] = best.astype(float).where(solved)
+        texts = [json.dumps(self._experiments[c.name]) if c.example else "" for c in cells]
+        data |= {
+            "solved": solved,
+            "at_edge": solved & over_grid([bool(c.answer) and c.search.at_edge for c in cells]),
+            "diverged": answers("diverged", 0),
+            "passage_hold": answers("passage_hold", 0),
+            "steps_spent": over_grid([float(cell.steps_spent) for cell in cells]),
+            **times,
+            "engine": answers("engine", ""),
+            "error": over_grid([cell.error for cell in cells]),
+            "experiment": over_grid(texts),
+        }
+        names = _LONG_NAMES | {f"best_{name}": f"best {name}" for name in self._ranges}
+        names["estimate"] = f"{UNITS[self._unit]} until {100 * self._q:g}% recover"
+        for name, variable in data.items():
+            variable.attrs = {"long_name": names[name]}
+        notes = versions() | self._question() | {"seed": str(self._seed)}
+        rough = (c.answer for c in cells if c.answer and c.answer["engine"] == "diffusion")
+        if answer := next(rough, None):
+            notes["approximation"] = answer["approximation"]
+        return as_result(xr.Dataset(data, coords, notes))
+
+
+@contextlib.contextmanager
+def _own_notices(path: Any) -> Iterator[None]:
+    """Every round is a sweep, which would repeat its notices and name its own file."""
+    seen = set()
+
+    def keep(record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        if text.startswith("spikesim: interrupted") and path:
+            record.msg = (
+                f"spikesim: interrupted, and saved in {path}. "
+                "To go on, run it with if_exists='resume'."
+            )
+        elif text.startswith("spikesim: first in the cell trial="):
+            record.msg = f"spikesim: {text.partition(', ')[2]}"
+        is_new = record.msg not in seen
+        seen.add(record.msg)
+        return is_new
+
+    logging.getLogger("spikesim").addFilter(keep)
+    try:
+        yield
+    finally:
+        logging.getLogger("spikesim").removeFilter(keep)
+
+
+def _warn_of_gaps(result: xr.Dataset) -> None:
+    if (failed := result.error != "").any():
+        first = result.error.values[failed.values].flat[0]
+        warn(
+            f"the search failed{places(failed)}: {first.rstrip('.')}. `error` holds each reason, "
+            "and if_exists='resume' tries again."
+        )
+    if result.at_edge.any():
+        warn(
+            f"the best setting is the last that could be tried{places(result.at_edge)}, so fewer "
+            "samples may be enough. Either build refuses the next, or the first guess is far off, "
+            "or it is in whole numbers: write (1.0, 8.0) to allow fractions."
+        )
+    if (unsolved := result.estimate == math.inf).any():
+        notify(f"no setting was enough{places(unsolved)}, so `low` is a bound. Allow more steps.")

@@ -1,0 +1,117 @@
+"""Estimates as a table that keeps their intervals and marks, and its labels as text."""
+
+import csv
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .._spec.errors import SettingError
+
+FOR_TEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "$%&#_{}"}
+    | {sign: f"${sign}$" for sign in "<>|"}
+    | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Estimates(pd.DataFrame):
+    """A DataFrame whose `to_csv` and `to_latex` treat text as text."""
+
+    @property
+    def _constructor(self) -> type:
+        return Estimates
+
+    def to_csv(self, *arguments: Any, **options: Any) -> Any:
+        """Text is quoted, and gets a ' in front if a spreadsheet would take it for a formula."""
+        usual = {"index": self._has_labels(), "quoting": csv.QUOTE_NONNUMERIC}
+        return self._with_text(_for_spreadsheet).to_csv(*arguments, **usual | options)
+
+    def to_latex(self, *arguments: Any, **options: Any) -> Any:
+        """Text is escaped, unless you give `escape` yourself."""
+        usual = {"index": self._has_labels(), "float_format": _number_for_tex, "na_rep": "--"}
+        if "escape" in options:
+            return pd.DataFrame(self).to_latex(*arguments, **usual | options)
+        if options.get("columns") is not None:
+            options["columns"] = [_on_text(_for_tex)(name) for name in options["columns"]]
+        if isinstance(own := options.get("formatters"), dict):
+            options["formatters"] = {_on_text(_for_tex)(name): own[name] for name in own}
+        return self._with_text(_for_tex).to_latex(*arguments, escape=False, **usual | options)
+
+    def _has_labels(self) -> bool:
+        return any(name is not None for name in self.index.names) or self.index.dtype.kind != "i"
+
+    def _with_text(self, change: Callable[[str], str]) -> pd.DataFrame:
+        each = _on_text(change)
+        found = pd.DataFrame(self).map(each).rename(index=each, columns=each)
+        names = {axis: list(map(each, getattr(found, axis).names)) for axis in ("index", "columns")}
+        return found.rename_axis(**names)
+
+
+def _on_text(change: Callable[[str], str]) -> Callable[[Any], Any]:
+    return lambda value: change(value) if isinstance(value, str) else value
+
+
+def _for_spreadsheet(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _for_tex(text: str) -> str:
+    text = " ".join(text.translate(FOR_TEX).splitlines())
+    # At the start of a row, these would be read as an option of the line break before it.
+    return f"{{}}{text}" if text.lstrip().startswith(("[", "*")) else text
+
+
+def _number_for_tex(value: float) -> str:
+    if math.isinf(value):
+        return r"$\infty$" if value > 0 else r"$-\infty$"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def table(estimates: xr.Dataset) -> pd.DataFrame:
+    """A row for each estimate, with its interval, ready for `to_csv` and `to_latex`.
+
+    Args:
+        estimates: The result of `sample_complexity`, or of any function of `analysis`.
+
+    Returns:
+        A DataFrame with the grid's values, `estimate`, `low`, `high`, the best settings or the
+        prefactor, and a `note` wherever the number alone would mislead. Its `to_latex` escapes
+        text. Its `to_csv` quotes text, and puts a ' before any that begins as a formula does.
+    """
+    if not isinstance(estimates, xr.Dataset) or not {"estimate", "low", "high"} <= set(estimates):
+        raise SettingError(
+            "table takes a Dataset with estimate, low and high, as sample_complexity and the "
+            "functions of analysis return. For a sweep, call one of those first."
+        )
+    dims = list(map(str, estimates.estimate.dims))
+    extra = [k for k in map(str, estimates) if k in ("best", "prefactor") or k.startswith("best_")]
+    names = [*dims, "estimate", "low", "high", *extra]
+    note = "note" + "_" * ("note" in dims)
+    return Estimates({name: _flat(estimates, name) for name in names} | {note: _notes(estimates)})
+
+
+def _flat(ds: xr.Dataset, name: str, default: Any = None) -> Any:
+    values = ds[name] if default is None else ds.data_vars.get(name, xr.DataArray(default))
+    return values.variable.set_dims(dict(ds.estimate.sizes)).values.ravel()
+
+
+def _notes(ds: xr.Dataset) -> list[str]:
+    estimate, low, high = (_flat(ds, name) for name in ("estimate", "low", "high"))
+    failed, diverged = _flat(ds, "error", "") != "", _flat(ds, "diverged", 0)
+    rough = np.isin(_flat(ds, "engine", "diffusion"), "diffusion") & ("approximation" in ds.attrs)
+    marks = {
+        "failed": failed,
+        "not known": np.isnan(estimate) & ~failed,
+        "not reached: low is a bound": estimate == np.inf,
+        "unbounded interval": np.isfinite(estimate) & (np.isinf(low) | np.isinf(high)),
+        "best at the edge": _flat(ds, "at_edge", False),
+        "approximate": rough,
+    }
+    rows = ([text for text, where in marks.items() if where[k]] for k in range(len(estimate)))
+    lost = ([f"{count:,.0f} diverged"] * bool(count > 0) for count in diverged)
+    return ["; ".join(row + more) for row, more in zip(rows, lost, strict=True)]
