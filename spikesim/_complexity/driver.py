@@ -40,7 +40,7 @@ _LONG_NAMES = {
     "low": "low end of the interval",
     "high": "high end of the interval",
     "solved": "whether some setting was enough within the steps",
-    "at_edge": "whether the search could go no further than the best setting",
+    "at_edge": "whether a better setting may lie where the search could not go",
     "diverged": "replicas that diverged at the best setting",
     "passage_hold": "steps for which a passage had to last",
     "steps_spent": "steps of all replicas, in the search and the measurement",
@@ -144,7 +144,9 @@ class _Study:
         examples = {cell.name: cell.example for cell in self._cells if cell.example}
         if not examples:
             first = self._cells[0]
-            raise SettingError(f"build failed for every cell: {first.error}") from first.cause
+            raise SettingError(
+                f"build failed for every cell, given {', '.join([*axes, *ranges])}: {first.error}"
+            ) from first.cause
         for example in examples.values():
             parents.check_spares_parent(stages_of(example), request.out)
         labelled = any(stage_of(e).experiment.problem.objective.labelled for e in examples.values())
@@ -271,7 +273,9 @@ class _Study:
             for limit in (lower_limit, upper_limit)
         )
         solved = estimate < math.inf
+        # A setting that ran out of steps on fewer samples than these may yet be better.
         bound = np.minimum(low, over_grid([cell.least_allowed for cell in cells]))
+        at_edge = over_grid([bool(cell.answer) and cell.search.at_edge for cell in cells])
         data = {"estimate": estimate, "low": low.where(estimate != math.inf, bound), "high": high}
         for k, name in enumerate(self._ranges):
             best = over_grid([cell.chosen[k] if cell.answer else math.nan for cell in cells])
@@ -279,7 +283,7 @@ class _Study:
         texts = [json.dumps(self._experiments[c.name]) if c.example else "" for c in cells]
         data |= {
             "solved": solved,
-            "at_edge": solved & over_grid([bool(c.answer) and c.search.at_edge for c in cells]),
+            "at_edge": solved & (at_edge | (bound < low)),
             "diverged": answers("diverged", 0),
             "passage_hold": answers("passage_hold", 0),
             "steps_spent": over_grid([float(cell.steps_spent) for cell in cells]),
@@ -333,9 +337,9 @@ def _warn_of_gaps(result: xr.Dataset) -> None:
         )
     if result.at_edge.any():
         warn(
-            f"the best setting is the last that could be tried{places(result.at_edge)}, so fewer "
-            "samples may be enough. Either build refuses the next, or the first guess is far off, "
-            "or it is in whole numbers: write (1.0, 8.0) to allow fractions."
+            f"the search was at a limit{places(result.at_edge)}, so fewer samples may be enough. "
+            "Give every setting the steps for as many samples, and a first guess nearer the best. "
+            "Check that build accepts the values next to it. Write (1.0, 8.0) to allow fractions."
         )
     if (unsolved := result.estimate == math.inf).any():
         notify(f"no setting was enough{places(unsolved)}, so `low` is a bound. Allow more steps.")

@@ -18,7 +18,7 @@ Point = tuple[int, ...]  # on a lattice with four points to a factor of 2
 Setting = tuple[float, ...]
 
 # Each stage's spacing on the lattice, its share of `replicas`, and the fewest replicas it takes.
-_STAGES = (8, 1 / 16, 4), (4, 1 / 8, 8), (2, 1 / 2, 16), (1, 1 / 2, 16)
+_STAGES = (8, 1 / 16, 4), (4, 1 / 8, 8), (2, 3 / 8, 16), (1, 3 / 4, 16)
 MEASURING = len(_STAGES)  # the stage after them
 _COARSE = _STAGES[0][0]
 _WIDENINGS = 0, 3 * _COARSE, 6 * _COARSE  # factors of 64 and 4,096, for as long as nothing passes
@@ -171,7 +171,7 @@ class Search:
 
     def _measure(self, point: Point, expected: Outcome) -> Searching:
         """Follow new replicas until enough have passed for an interval, and for a bootstrap."""
-        count, budget = self._replicas, 2 * max(expected.cost, 1)
+        count, budget = self._replicas, 4 * max(expected.cost, 1)
         enough = next(k for k in range(count + 1) if bdtr(k, count, self._quantile) > 0.999) + 1
         while True:
             trial = Trial(MEASURING, self._setting(point), count, budget, _HOLD * expected.drawn)

@@ -236,7 +236,7 @@ def _resumable(
     saved: Saved, axes: Axes, request: Request, common_seed: bool, shard: Shard | None
 ) -> Grid:
     path, attributes = request.out, saved.dataset.attrs
-    if "record" not in saved.dataset.dims:
+    if "record" not in saved.dataset.dims and "tune" not in attributes:
         raise SettingError(f"{path} holds a single run, not a sweep. Save to another path.")
     check_can_go_on(path, saved, "save to another path")
     if shard and attributes.get("shard") != str(shard):

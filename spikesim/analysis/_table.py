@@ -26,6 +26,9 @@ class Estimates(pd.DataFrame):
     def _constructor(self) -> type:
         return Estimates
 
+    def pivot(self, *arguments: Any, **options: Any) -> Any:
+        return Estimates(super().pivot(*arguments, **options))  # pandas forgets the class here
+
     def to_csv(self, *arguments: Any, **options: Any) -> Any:
         """Text is quoted, and gets a ' in front if a spreadsheet would take it for a formula."""
         usual = {"index": self._has_labels(), "quoting": csv.QUOTE_NONNUMERIC}

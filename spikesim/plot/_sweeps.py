@@ -16,6 +16,7 @@ from ..analysis import passage_quantile, recovery_probability, samples_to_recove
 from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
 from ..analysis._outcomes import median_final
 from ..analysis._tuning import points_of_fit, scales_with_d
+from ..theory import SampleExponent
 from ._axes import (
     DIVERGED,
     axes,
@@ -109,7 +110,7 @@ def scaling(
     *,
     against: str = "d",
     over: str | None = None,
-    predicted: float | xr.DataArray | None = None,
+    predicted: float | SampleExponent | xr.DataArray | None = None,
     label: str | None = None,
     ax: Axes | None = None,
     **line: Any,
@@ -133,6 +134,8 @@ def scaling(
     fit = scaling_exponent(ds, probability, against=against, over=over)
     with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # the fit gave them
         points = points_of_fit(ds, probability, over)
+    if isinstance(predicted, SampleExponent):
+        predicted = predicted.value
     if not isinstance(predicted, xr.DataArray):
         predicted = xr.DataArray(math.nan if predicted is None else real("predicted", predicted))
     if not set(predicted.dims) <= set(fit.dims):

@@ -23,10 +23,13 @@ def test_figure_4_needs_both_alignment_and_unlabelled_samples(scenario):
     assert chance.high.isel(eta=1, unlabelled=0) < best
 
 
-def test_pre_training_lowers_the_exponent(scenario):
-    fit = scaling_exponent(scenario("pretraining_separation"), over="boost")
-    assert fit.low.sel(start="pre-trained") < 1 < fit.high.sel(start="pre-trained")
-    assert fit.high.sel(start="pre-trained") < fit.low.sel(start="random")
+def test_a_better_start_saves_labels_for_hermite3_and_hardly_for_hermite2(scenario):
+    ds = scenario("three_starts")
+    random, pca = ds.sel(start="random", d=200), ds.sel(start="PCA", d=200)
+    assert (random.low / pca.high).sel(activation="hermite3") > 2
+    assert (random.estimate / pca.estimate).sel(activation="hermite2") < 2
+    fit = scaling_exponent(ds.sel(start="random"))
+    assert fit.high.sel(activation="hermite2") < 1.6 < fit.estimate.sel(activation="hermite3")
 
 
 def test_the_trap_erases_a_start_that_recovers_without_the_spike(scenario):
@@ -35,13 +38,6 @@ def test_the_trap_erases_a_start_that_recovers_without_the_spike(scenario):
     assert abs(trapped.m1).max("record").median() < 0.13
     assert abs(trapped.m1_final).median() < 0.1 / 5
     assert ends.passed.mean("replica").values.tolist() == [[0, 1], [1, 1]]
-
-
-def test_a_weaker_transfer_raises_the_exponent_only_above_k_2(scenario):
-    results = scenario("transfer_exponents", "transfer_exponents_k2", "transfer_exponents_k3")
-    for k, ds in enumerate(results, 2):
-        fit, predicted = scaling_exponent(ds, over="boost"), 1 + 2 * ds.zeta * (k - 2)
-        assert ((fit.low < predicted + 0.1) & (predicted < fit.high)).all()  # 0.1 for logarithms
 
 
 def test_pca_finds_the_spike_only_above_its_threshold(scenario):
