@@ -17,7 +17,7 @@ from .._spec.errors import SettingError, in_one_line
 from .._training.observers import FirstPassage
 from .._training.schedules import Every
 from ..analysis._estimates import quantile
-from ..analysis._recovery import recoveries
+from ..analysis._recovery import Recoveries, recoveries
 from .search import MEASURING, Outcome, Range, Search, Setting, Trial
 
 Entry = dict[str, Any]  # what is kept of a finished trial, as plain JSON data
@@ -153,15 +153,19 @@ def cut_to(simulator: Simulator, trial: Trial) -> Simulator:
     """The experiment with no more steps and records than the trial needs, and with a hold."""
     passage, batch = _passage_of(simulator), simulator.optimizer.batch
     assert passage
+    stage, budget = stage_of(simulator), trial.budget / batch
     longest = max(simulator.steps // 10, 1)
     hold = passage.hold or math.ceil(min(max(trial.hold / batch, _SHORTEST_HOLD), longest))
-    steps = math.ceil(min(trial.budget / batch + hold, simulator.steps))
-    record: Any = ()
-    if stage_of(simulator).experiment.passage.of:  # type: ignore[union-attr]
+    steps = math.ceil(min(budget + hold, simulator.steps))
+    # Leaps do not see every step. So these replicas run on, and the records show who stayed.
+    if leaps := stage.engine.name == "diffusion" and not passage.hold:
+        hold, steps = 0, math.ceil(min(1.15 * budget + _SHORTEST_HOLD, simulator.steps))
+    record: Any = Every(max(steps // _RECORDS, 1)) if leaps else ()
+    if stage.experiment.passage and stage.experiment.passage.of:
         own = isinstance(simulator.record, Every)
         record = simulator.record if own else Every(max(steps // _RECORDS, 1))
     level = float(np.ravel(passage.level)[0])
-    held = attrs.evolve(passage, level=level, stop=True, hold=hold)
+    held = attrs.evolve(passage, level=level, stop=not leaps, hold=hold)
     observers = [held if each is passage else each for each in simulator.observers]
     return attrs.evolve(simulator, steps=steps, observers=observers, record=record)
 
@@ -169,7 +173,7 @@ def cut_to(simulator: Simulator, trial: Trial) -> Simulator:
 def entries_of(ds: xr.Dataset, unit: str, measuring: bool) -> list[Entry]:
     """One for each cell of a sweep over `trial`."""
     plain = ds.reset_coords()
-    in_steps = _slowest(plain, recoveries(ds, "steps"), "latest")
+    in_steps = _slowest(plain, _lasting(ds, "steps"), "latest")
     before = plain.get(f"prior_{unit}", 0 * plain.steps_done).fillna(0)
     columns = {
         "passage_step": in_steps,
@@ -181,12 +185,12 @@ def entries_of(ds: xr.Dataset, unit: str, measuring: bool) -> list[Entry]:
         "shortfall": _shortfalls(plain),
     }
     if measuring:
-        found = recoveries(ds, unit)
+        found = _lasting(ds, unit)
         columns |= {
             "needed": _slowest(plain, found, "latest"),
             "at_least": _slowest(plain, found, "floor"),
             "diverged": _slowest(plain, found, "diverged").sum(-1).astype(int),
-            "passage_hold": plain.passage_hold.values,
+            "passage_hold": plain.get("passage_hold", 0 * plain.steps).values,
             "engine": plain.engine.values,
         }
     note = {"approximation": ds.attrs.get("approximation", "")}
@@ -194,14 +198,19 @@ def entries_of(ds: xr.Dataset, unit: str, measuring: bool) -> list[Entry]:
     return [dict(zip(columns, row, strict=True)) | note for row in rows]
 
 
-def _slowest(ds: xr.Dataset, found: Any, name: str) -> Any:
+def _lasting(ds: xr.Dataset, unit: str) -> Recoveries:
+    found = recoveries(ds, unit)
+    return found._replace(latest=np.where(found.lasted, found.latest, np.inf))
+
+
+def _slowest(ds: xr.Dataset, found: Recoveries, name: str) -> Any:
     """Over trials and replicas. With a passage for each direction, the last one counts."""
     times = xr.DataArray(getattr(found, name), dims=(*found.cells.dims, "replica"))
     for dim in set(times.dims) - {"trial", "replica"}:
         # A sweep pads a cell with fewer directions, and those are no failures.
         names = {k for k in ds.passage_of.values.tolist() if k in ds and dim in ds[k].dims}
         real = sum(ds[k].isel(record=0).notnull().any("replica") for k in names)
-        times = times.where((real > 0) | (ds[dim] == 0)).max(dim)
+        times = times.where((real > 0) | (ds[dim] == 0)).max([dim])
     return times.transpose("trial", "replica").values
 
 

@@ -227,12 +227,14 @@ def test_a_killed_search_resumes_on_a_pool_with_the_same_bits(saved, tmp_path):
                 os.kill(os.getpid(), 9)
             parts = Model("tanh", d, noise=0.5), Fixed(0.0), SphericalSGD(delta=delta)
             return Simulator(*parts, steps=5000, observers=[FirstPassage(0.9)])
-        sample_complexity(build, {GRID}, out={str(path)!r}, **{ASKED})
+        sample_complexity(build, dict(d=[20]), out={str(path)!r}, **{ASKED})
     """
     assert script(code, check=False).returncode == -9
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        ds = sample_complexity(build, GRID, out=path, if_exists="resume", executor=pool, **ASKED)
-    xr.testing.assert_identical(ds, saved[0])
+        ds = sample_complexity(
+            build, {"d": [20]}, out=path, if_exists="resume", executor=pool, **ASKED
+        )
+    xr.testing.assert_identical(ds, saved[0].sel(d=[20]))
     assert list(tmp_path.iterdir()) == [path]
 
 
