@@ -6,6 +6,7 @@ from ._model.activation import Activation as Activation
 from ._model.classes import Clusters as Clusters
 from ._model.data import Finite as Finite
 from ._model.data import Table as Table
+from ._model.jax_model import JaxModel as JaxModel
 from ._model.losses import Loss as Loss
 from ._model.network import Autoencoder as Autoencoder
 from ._model.network import Network as Network
@@ -37,9 +38,11 @@ from ._training.initializers import Uniform as Uniform
 from ._training.observers import FirstPassage as FirstPassage
 from ._training.observers import Gram as Gram
 from ._training.observers import Observer as Observer
+from ._training.observers import Parameters as Parameters
 from ._training.observers import SpikeOverlap as SpikeOverlap
 from ._training.observers import TrainLoss as TrainLoss
 from ._training.observers import Weights as Weights
+from ._training.optax import Optax as Optax
 from ._training.optimizers import SGD as SGD
 from ._training.optimizers import Adam as Adam
 from ._training.optimizers import Optimizer as Optimizer

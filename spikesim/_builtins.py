@@ -3,11 +3,13 @@
 from typing import Any
 
 from ._model import activation, losses
+from ._model.jax_model import JaxModel
 from ._model.network import Autoencoder, Network
 from ._model.neuron import Model
 from ._training.earlier import FromRun, Pretrained, Transfer
 from ._training.initializers import PCA, Fixed, FixedOverlaps, Uniform
-from ._training.observers import FirstPassage, Gram, SpikeOverlap, TrainLoss, Weights
+from ._training.observers import FirstPassage, Gram, Parameters, SpikeOverlap, TrainLoss, Weights
+from ._training.optax import Optax
 from ._training.optimizers import SGD, Adam, SphericalSGD
 from ._training.population import PopulationLoss, Probe, TestLoss
 from .hookspecs import hookimpl
@@ -25,7 +27,7 @@ def spikesim_losses() -> list[Any]:
 
 @hookimpl
 def spikesim_models() -> list[type]:
-    return [Model, Network, Autoencoder]
+    return [Model, Network, Autoencoder, JaxModel]
 
 
 @hookimpl
@@ -35,9 +37,19 @@ def spikesim_initializers() -> list[type]:
 
 @hookimpl
 def spikesim_optimizers() -> list[type]:
-    return [SphericalSGD, SGD, Adam]
+    return [SphericalSGD, SGD, Adam, Optax]
 
 
 @hookimpl
 def spikesim_observers() -> list[type]:
-    return [FirstPassage, PopulationLoss, SpikeOverlap, Gram, TrainLoss, TestLoss, Probe, Weights]
+    return [
+        FirstPassage,
+        PopulationLoss,
+        SpikeOverlap,
+        Gram,
+        TrainLoss,
+        TestLoss,
+        Probe,
+        Weights,
+        Parameters,
+    ]

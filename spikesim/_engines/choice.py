@@ -6,7 +6,7 @@ from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._training.experiment import Experiment
-from . import diffusion, network, neuron, numpy
+from . import diffusion, jax, network, neuron, numpy
 from .diffusion import Diffusion
 from .engine import Declaration
 
@@ -19,6 +19,10 @@ ENGINES = [
     numpy.DENSE,
     diffusion.ENGINE,
 ]
+
+
+def _candidates(experiment: Experiment) -> list[Declaration]:
+    return jax.ENGINES if jax.is_traced(experiment) else ENGINES
 
 
 def as_engine(name: str, value: Any) -> str | Diffusion:
@@ -36,7 +40,7 @@ def choose(experiment: Experiment, name: str) -> tuple[Declaration, str]:
     """The first engine of this name that accepts, and why "auto" passed over the first name."""
     refusals: dict[str, str] = {}
     passed_over = ""
-    for engine in ENGINES:
+    for engine in _candidates(experiment):
         if engine.name == name or (name == "auto" and engine.exact):
             refusal = engine.refusal(experiment)
             if not refusal and name == "auto" and (slower := engine.why_slower(experiment)):
@@ -49,14 +53,15 @@ def choose(experiment: Experiment, name: str) -> tuple[Declaration, str]:
     if name == "auto":
         raise SettingError(f"no engine can run this, because {refusals.popitem()[1]}")
     able = choose(experiment, "auto")[0].name
+    reason = refusals.get(name, "only JAX can take its steps")
     raise SettingError(
-        f"engine={name!r} cannot run this, because {refusals[name]}. Use engine={able!r} or 'auto'."
+        f"engine={name!r} cannot run this, because {reason}. Use engine={able!r} or 'auto'."
     )
 
 
 def quicker_approximation(experiment: Experiment, chosen: Declaration) -> str | None:
     """The name of an approximate engine that could stand in for this one."""
-    able = (e.name for e in ENGINES if not e.exact and not e.refusal(experiment))
+    able = (e.name for e in _candidates(experiment) if not e.exact and not e.refusal(experiment))
     return next(able, None) if chosen.exact and not chosen.uses_vectors else None
 
 
@@ -64,7 +69,9 @@ def check_engine_memory(experiment: Experiment, chosen: Declaration, replicas: i
     for what, values, settings in chosen.memory(experiment, replicas):
         if 8 * values > MAX_DENSE_BYTES:
             others = (
-                e for e in ENGINES if e.exact and not e.uses_vectors and e.name != chosen.name
+                e
+                for e in _candidates(experiment)
+                if e.exact and not e.uses_vectors and e.name != chosen.name
             )
             able = [engine.name for engine in others if not engine.refusal(experiment)]
             other = f", or use engine={able[0]!r}, which needs no vectors" if able else ""

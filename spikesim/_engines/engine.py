@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._spec.arrays import Arrays, Integers, Reals, Words
+from .._training.carrying import End
 from .._training.drawing import Samples
 from .._training.experiment import Experiment
 
@@ -20,6 +21,7 @@ class Start(NamedTuple):
     readout: Reals
     bias: Reals
     mirrors: Reals | None = None  # which lead to the optimizer's coordinates, if it has its own
+    end: End | None = None  # of the earlier stage, if there is one
 
 
 class Engine(abc.ABC):

@@ -89,6 +89,7 @@ class Recording(NamedTuple):
     wanted: Mapping[str, bool]  # the optional arrays that are needed, and whether to keep each
     older_format: bool = False  # the run began in format 1 or 2, and keeps its headline
     space: Space | None = None  # if "block_gram" is wanted
+    batch: int = 0  # if the optimizer is known
 
 
 def block_arrays(width: int, recording: Recording) -> list[Array]:

@@ -44,6 +44,10 @@ def headline_name(problem: Problem) -> str:
     teacher = problem.distribution.teacher
     if not teacher or teacher.rank == 1 or problem.distribution.classes:
         return "alignment"
+    if problem.student.is_opaque:
+        return (
+            "subspace_overlap" if teacher.rank <= problem.student.width < problem.d else "alignment"
+        )
     is_committee = teacher.readout is not None
     if is_committee and not any(map(_is_quadratic, (teacher.link, problem.student.activation))):
         return "alignment"
@@ -66,7 +70,7 @@ def counted_signs(problem: Problem, trains_readout: bool, trains_bias: bool) -> 
     distribution, student = problem.distribution, problem.student
     if not problem.objective.labelled:  # an autoencoder, whose goals are the spikes
         return np.zeros((student.width, len(distribution.lam)))
-    if distribution.classes or not distribution.teacher:
+    if distribution.classes or not distribution.teacher or student.is_opaque:
         return np.zeros((student.width, distribution.rank))
     biases, kinds = np.unique(np.array(student.bias) * (not trains_bias), return_inverse=True)
     bias, signs = biases[:, None], np.zeros((len(biases), distribution.rank))

@@ -37,6 +37,11 @@ class Student:
     trains_all: bool = False  # the readout and bias too, unless an optimizer says otherwise
 
     @property
+    def is_opaque(self) -> bool:
+        """It is a `JaxModel`'s, which has no activation. Only its first layer is known."""
+        return self.activation is None
+
+    @property
     def width(self) -> int:
         return len(self.readout)
 

@@ -28,7 +28,8 @@ def before_training(ensemble: Ensemble, started: Integers) -> list[str]:
 
 
 def _without_slope(model: Any) -> list[str]:
-    student = model.activation
+    if (student := model.activation) is None:
+        return []
     if (formula := formula_of(student)) and formula[0] != "sign":
         return []
     with np.errstate(all="ignore"):

@@ -26,7 +26,7 @@ class Supply(NamedTuple):
 
     @classmethod
     def stored(cls, settings: dict[str, Any]) -> "Supply":
-        labelled = settings.get("loss") != "reconstruction"
+        labelled = settings.get("loss") != "reconstruction" and settings.get("labelled") != "no"
         return cls(settings["batch"], labelled, settings.get("set_size"))
 
     def drawn(self, steps: Integers) -> Integers:

@@ -44,7 +44,8 @@ def passage_values(experiment: Experiment) -> int:
 def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
     model, optimizer = experiment.model, experiment.optimizer
     given = optimizer.step_size if optimizer.delta is None else optimizer.delta
-    first = experiment.rule.sizes[0][1]
+    first = np.nan if given is None else experiment.rule.sizes[0][1]  # Optax has none
+    schedule = "optax's" if given is None else label(given)
     return (
         coordinates_of(model)
         | {
@@ -52,7 +53,7 @@ def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
             "optimizer": label(optimizer, ("step_size", "delta", "batch")),
             "step_size": first,
             "delta": optimizer.delta if isinstance(optimizer.delta, float) else first * model.d,
-            "step_schedule": "constant" if isinstance(given, float) else label(given),
+            "step_schedule": "constant" if isinstance(given, float) else schedule,
             "batch": optimizer.batch,
             "steps": steps,
         }

@@ -8,6 +8,7 @@ import attrs
 
 from .._engines.choice import as_engine
 from .._engines.diffusion import Diffusion
+from .._model.jax_model import JaxModel
 from .._model.network import Autoencoder, Network
 from .._model.neuron import Model
 from .._model.problem import changed_law, space_of
@@ -24,6 +25,7 @@ from .._training.earlier import FromRun, Pretrained
 from .._training.experiment import Experiment
 from .._training.initializers import Initializer
 from .._training.observers import FirstPassage, Observer
+from .._training.optax import Optax
 from .._training.optimizers import Optimizer
 from .._training.schedules import Every, LogSpaced, as_schedule
 from .migration import with_former_defaults
@@ -69,7 +71,7 @@ class Simulator(Part):
 
     _kind: ClassVar[str] = "simulator"
 
-    model: Model | Network | Autoencoder = checked(as_part, "model")
+    model: Model | Network | Autoencoder | JaxModel = checked(as_part, "model")
     initializer: Initializer = checked(as_part, "initializer")
     optimizer: Optimizer = checked(as_part, "optimizer")
     steps: int = attrs.field(converter=_steps, kw_only=True)
@@ -169,7 +171,7 @@ class Simulator(Part):
 
 def _check_complete(part: Part, base: type, *methods: str) -> None:
     inherited = all(getattr(type(part), name) is getattr(base, name) for name in methods)
-    if inherited and not isinstance(part, FromRun | Pretrained):
+    if inherited and not isinstance(part, FromRun | Pretrained | Optax):
         raise SettingError(f"{source_of(part)} must define {' or '.join(methods)}")
 
 

@@ -10,12 +10,15 @@ from .._compile import streams
 from .._engines.choice import check_engine_memory, choose, name_of
 from .._engines.diffusion import Diffusion
 from .._engines.engine import Declaration
+from .._engines.jax import with_symmetry_settled
 from .._model.problem import blocked_law, task_of
 from .._plugins.registry import plugin_versions
 from .._spec.description import describe, differences
+from .._spec.errors import SettingError
 from .._spec.limits import MAX_RESULT_BYTES
 from .._spec.migration import upgrade
 from .._storage import Checkpoint
+from .._storage.names import RESERVED_NAMES
 from .._training.earlier import earlier_stage, on_shared_directions
 from .._training.experiment import Experiment, frame_needed
 from .._training.held_out import without_held_out
@@ -44,7 +47,9 @@ class Stage(NamedTuple):
 
 def stage_of(simulator: Any, frame_axes: int = 0) -> Stage:
     parts = simulator.model, simulator.initializer, simulator.optimizer, simulator.observers
-    experiment = Experiment(*parts, frame_axes=frame_axes)
+    experiment = with_symmetry_settled(Experiment(*parts, frame_axes=frame_axes))
+    if taken := RESERVED_NAMES.intersection(experiment.layout.offsets()):
+        raise SettingError(f"the result already has a variable {min(taken)!r}: rename the metric")
     return Stage(simulator, experiment, *choose(experiment, name_of(simulator.engine)))
 
 

@@ -60,7 +60,7 @@ class Starts:
             row["mirrors"] = draw_basis(experiment, rng, end)
         if self._from_run:
             row["parent_row"] = self._digests[replica]
-        return row | self._engine.begin(Start(*start, row.get("mirrors")), words)
+        return row | self._engine.begin(Start(*start, row.get("mirrors"), end), words)
 
     @functools.cached_property
     def _facts(self) -> tuple[dict[str, Any], dict[str, str], str]:

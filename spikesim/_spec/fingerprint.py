@@ -35,7 +35,7 @@ from .part import held, kind_of
 Path = tuple[str, ...]
 
 _PYTHON = "python{}.{}".format(*sys.version_info)
-_DEEPEST = 32
+_DEEPEST = 150  # each wrapper around an optax optimizer takes about seven
 # These depend on the layout of the source, or on where its variables live.
 _IDLE = {"NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PUSH_NULL", "MAKE_CELL", "COPY_FREE_VARS"}
 _FILLING = re.compile(r"\.(add|append.*|clear|extend|insert|pop.*|put|setdefault|update|write)")
@@ -52,7 +52,7 @@ def digest(*pieces: Any) -> str:
 
 
 @functools.cache
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     """Whether a module is Python's, spikesim's, or installed and no plugin."""
     package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
     if package == "spikesim" or not file:
@@ -253,7 +253,7 @@ class _Walk:
         return name in self._names or "getattr" in self._names
 
     def _is_users(self, thing: Any) -> bool:
-        return _home(thing) in self._own or not _is_library(_home(thing))
+        return _home(thing) in self._own or not is_library(_home(thing))
 
     def _is_written(self, name: str, value: Any) -> bool:
         if name not in self._filled:
@@ -313,7 +313,7 @@ class _Walk:
             self._add_members(*value.__mro__)
             return None if self._is_users(value) else (value.__name__,)
         if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:
-            return value.__name__, value.__defaults__, inspect.getclosurevars(value).nonlocals
+            return value.__qualname__, value.__defaults__, inspect.getclosurevars(value).nonlocals
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if isinstance(value, functools.partial | functools.partialmethod):
@@ -443,10 +443,10 @@ def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ())
     if id(value) in copies:
         return copies[id(value)]
     copies[-id(value)] = value  # kept alive, so that nothing else gets its address
-    if isinstance(value, FunctionType) and not _is_library(_home(value)):
+    if isinstance(value, FunctionType) and not is_library(_home(value)):
         tails = [path[1:] for path in _read(value.__code__).paths]
         return rebound(value, lambda each: snapshot(each, copies, tails), copies)
-    if isinstance(value, ModuleType) and not _is_library(_home(value)):
+    if isinstance(value, ModuleType) and not is_library(_home(value)):
         module, paths = ModuleType(f"copy of {value.__name__}"), list(paths)
         for name in {path[0][1:] for path in paths if path} & vars(value).keys():
             tails = [path[1:] for path in paths if path[:1] == (f".{name}",)]

@@ -14,6 +14,7 @@ MAX_RANK = MAX_WIDTH  # of a teacher
 MAX_SPIKES = 64
 MAX_BLOCKS = 10**6
 MAX_CLASSES = 4096  # and clusters
+MAX_SMALL_VALUES = 2**24  # in one of a JaxModel's small arrays
 MAX_SET_SIZE = 10**9  # each replica holds the order of an epoch
 MAX_RESULT_BYTES = 4 * 10**9  # saving holds three copies for a moment
 MAX_DENSE_BYTES = 4 * 10**9

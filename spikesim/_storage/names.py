@@ -26,6 +26,7 @@ _LONG_NAMES = {
     "activation": "student's activation",
     "teacher": "teacher's activation",
     "loss": "loss",
+    "labelled": "whether the samples have labels",
     "d": "dimension",
     "lam": "spike strength",
     "eta": "overlap of the spike with the target",

@@ -38,6 +38,10 @@ class End(NamedTuple):
         vectors = self.state.get("weights", self.finals.get("weights"))
         return None if vectors is None else np.atleast_2d(vectors).copy()
 
+    def of_jax_engine(self, name: str) -> Reals | None:
+        """The small array of this name, if the stage ran there."""
+        return self.state.get(f"param.{name}", self.finals.get(f"param_{name}"))
+
     @property
     def overlap(self) -> Reals | None:
         """With the teacher's directions, unless it was trained on a table."""

@@ -137,6 +137,8 @@ def check_sign_rule(
             f"{user} with sign='spike' needs the model's eta and lam, which give it a spike. "
             f"Without one, use {others}."
         )
+    if sign == "labels" and problem.student.is_opaque:
+        raise SettingError(f"for a JaxModel, give {user} sign='spike' or 'random'")
     if sign == "labels" and not labelled:
         raise SettingError(f"an Autoencoder has no labels: give {user} sign='spike' or 'random'")
     if sign == "labels":

@@ -38,6 +38,7 @@ class Experiment:
     observers: Sequence[Observer] = ()
     older_format: bool = False  # it goes on from format 1 or 2, and keeps the measures of that
     frame_axes: int = 0  # that other stages need it to keep apart
+    asymmetry: str = ""  # why code that JAX traced may notice a rotation, once that is known
 
     def __attrs_post_init__(self) -> None:
         bare = layout_of(self.model, Recording(False, {}))
@@ -60,7 +61,8 @@ class Experiment:
 
     @functools.cached_property
     def rule(self) -> UpdateRule:
-        return rule_of(self.optimizer, self.model)
+        rule = rule_of(self.optimizer, self.model)
+        return rule._replace(equivariant=False) if self.asymmetry else rule
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -68,9 +70,10 @@ class Experiment:
         for observer in self.observers:
             for name, kept in arrays_wanted(observer, self.model).items():
                 wanted[name] = wanted.get(name, False) or kept
-        return layout_of(
-            self.model, Recording(self.rule.spherical, wanted, self.older_format, self.space)
+        recording = Recording(
+            self.rule.spherical, wanted, self.older_format, self.space, self.rule.batch
         )
+        return layout_of(self.model, recording)
 
     @functools.cached_property
     def passage(self) -> Watch | None:
@@ -113,7 +116,8 @@ class Experiment:
         """Refuse parts that are each sound, but do not go together."""
         rule, model = self.rule, self.model
         trains_more = moves(rule.readout_sizes) or moves(rule.bias_sizes)
-        if trains_more and not self.problem.student.has_readout:
+        student = self.problem.student
+        if trains_more and not (student.has_readout or student.is_opaque):
             raise SettingError(
                 f"{type(model).__name__} has no readout or bias to train: use a Network, or leave "
                 "out readout_step_size and bias_step_size"

@@ -177,6 +177,18 @@ class Weights(Observer):
     """
 
 
+@built_in("parameters")
+@attrs.frozen
+class Parameters(Observer):
+    """Records each of a `JaxModel`'s small arrays as `param_<name>`."""
+
+    def validate(self, model: Any) -> None:
+        if not problem_of(model).student.is_opaque:
+            raise SettingError(
+                "Parameters() is for a JaxModel. A Network records its readout and bias anyway."
+            )
+
+
 @built_in("train_loss")
 @attrs.frozen
 class TrainLoss(Observer):
@@ -199,4 +211,5 @@ arrays_wanted.register(SpikeOverlap, lambda observer, model: {})
 arrays_wanted.register(FirstPassage, _wanted_by_passage)
 arrays_wanted.register(Gram, lambda observer, model: {"gram": True})
 arrays_wanted.register(Weights, lambda observer, model: {"weights": True})
+arrays_wanted.register(Parameters, lambda observer, model: {"params": True})
 arrays_wanted.register(TrainLoss, lambda observer, model: {"train": True})

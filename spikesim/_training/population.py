@@ -140,6 +140,7 @@ class TestLoss(OnFreshData):
 
     They are over a `Table`'s held-out rows, and for any other model over fresh data. There
     they are computed as `PopulationLoss` is, with `test_loss_error` and `test_accuracy_error`.
+    A `JaxModel` has its loss and its metrics on 1,024 or more samples of each replica's own.
 
     Args:
         model: Another task or law, as for `PopulationLoss`.
@@ -153,16 +154,16 @@ class TestLoss(OnFreshData):
     name: str | None = checked(variable_name, default=None)
 
     def validate(self, model: Any) -> None:
-        if self.model or not (table := _table_of(model)):
+        if self.model or not _engine_measures(model):
             PopulationLoss(self.model).validate(model)
-        elif not len(table.test_features):
+        elif (table := _table_of(model)) and not len(table.test_features):
             raise SettingError("TestLoss needs held-out rows: give Table(..., test=0.2), say")
         elif self.loss_name != self._usual_name:
-            raise SettingError("a table's loss is always called test_loss: leave out `name`")
+            raise SettingError("this model's loss is always called test_loss: leave out `name`")
 
     def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
-        if _table_of(model):
-            return {}  # the engines measure it
+        if _engine_measures(model) and not self.model:
+            return {}
         problem = problem_of(self.model or model)
         accuracy = problem.objective.labelled and problem.distribution.labels_are_classes
         return self._scores(model, overlaps, accuracy)
@@ -197,9 +198,10 @@ class Probe(OnFreshData):
     name: str | None = checked(variable_name, default=None, kw_only=True)
 
     def validate(self, model: Any) -> None:
-        if not problem_of(self.model or model).objective.labelled:
+        task = problem_of(self.model or model)
+        if not task.objective.labelled or task.student.is_opaque:
             raise SettingError(
-                "a probe needs labels: give Probe a Network, as the task to judge by"
+                "a probe needs labels and an activation: give Probe a Network, as the task to judge by"
             )
         if self.model or not (table := _table_of(model)):
             super().validate(model)
@@ -215,10 +217,15 @@ class Probe(OnFreshData):
 
 @arrays_wanted.register
 def _for_fresh_data(observer: OnFreshData, model: Any) -> dict[str, bool]:
-    if _table_of(model):
+    if _engine_measures(model) and not observer.model:
         return {"weights": False} if isinstance(observer, Probe) else {"test": True}
     in_blocks = observer.model or problem_of(model).distribution.is_structured
     return {"block_gram" if in_blocks else "gram": False}
+
+
+def _engine_measures(model: Any) -> bool:
+    """Its test loss, since theory cannot."""
+    return bool(_table_of(model)) or problem_of(model).student.is_opaque
 
 
 def _table_of(model: Any) -> Table | None:

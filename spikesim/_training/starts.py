@@ -85,6 +85,9 @@ def _carried(experiment: Experiment, end: End, name: str, own: Reals) -> Reals:
         and end.notes.get("class_names", classes.spelt) != classes.spelt
     ):
         return own
+    trained = end.of_jax_engine(name)
+    if trained is not None and student.has_readout and trained.shape == own.shape:
+        return trained
     if earlier is None or not student.has_readout or np.shape(earlier) != own.shape:
         return own
     initializer = experiment.initializer

@@ -134,6 +134,10 @@ def gaussian_problem(model: Any) -> Problem:
         raise NoAnswerError(f"theory holds for the built-in Gaussian law only, and {reason}")
     if (problem := problem_of(model)).distribution.table:
         raise NoAnswerError("theory needs Gaussian features, and a Table brings its own")
+    if problem.student.is_opaque:
+        raise NoAnswerError(
+            "theory cannot see into a JaxModel's loss. To measure it in a run, use TestLoss()."
+        )
     return problem
 
 

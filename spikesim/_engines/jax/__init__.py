@@ -1,0 +1,115 @@
+"""The engines for a `JaxModel` or `Optax`: JAX takes the steps, on short vectors if it is proved
+that they commute with rotations, and on whole ones if not.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from ..._model.jax_model import JaxModel
+from ..._model.problem import changed_law
+from ..._spec.errors import SettingError
+from ..._training.experiment import Experiment
+from ..._training.optax import Optax
+from ..engine import Allocation, Declaration, Engine
+from ..short_vectors import ShortVectors, why_not_short
+
+
+def is_traced(experiment: Experiment) -> bool:
+    return isinstance(experiment.model, JaxModel) or isinstance(experiment.optimizer, Optax)
+
+
+def with_symmetry_settled(experiment: Experiment) -> Experiment:
+    """The experiment, knowing whether its traced code tells coordinates apart."""
+    if not is_traced(experiment):
+        return experiment
+    from .program import program_of
+
+    if reason := changed_law(experiment.model):
+        raise SettingError(
+            f"Optax cannot train this model, because {reason}, which JAX cannot trace. Write it as "
+            "a JaxModel, or use a built-in optimizer."
+        )
+    if not isinstance(experiment.optimizer, Optax):
+        if experiment.rule.own_code:
+            raise SettingError(
+                f"a JaxModel needs Optax or a built-in optimizer, and {experiment.rule.own_code}. "
+                "Write its update as an optax transformation."
+            )
+        if experiment.optimizer.bias_step_size is not None:
+            raise SettingError(
+                "readout_step_size moves all of a JaxModel's small arrays: leave out bias_step_size"
+            )
+    program = program_of(experiment)
+    reason = program.asymmetry
+    if not reason and isinstance(experiment.model, JaxModel):
+        reason = program.asymmetry_of_scores if "test_loss" in experiment.layout.offsets() else ""
+    return attrs.evolve(experiment, asymmetry=reason)
+
+
+def _reduced_refusal(experiment: Experiment) -> str | None:
+    from .program import rows_opened
+
+    opens_many = min(rows_opened(experiment), experiment.problem.d) > 2**13
+    return (
+        experiment.asymmetry
+        or why_not_short(experiment, ShortVectors(0, False, 0, 0))
+        or (
+            "a step has more than 8,192 vectors, each on an axis of its own" if opens_many else None
+        )
+    )
+
+
+def _why_slower(experiment: Experiment) -> str | None:
+    from .program import plan_of
+
+    longer = plan_of(experiment, whole=False).length > experiment.problem.d
+    return "with so many blocks for this d, whole vectors are quicker" if longer else None
+
+
+def _size(experiment: Experiment, whole: bool) -> float:
+    from .program import plan_of
+
+    return plan_of(experiment, whole).state_values
+
+
+def _memory(experiment: Experiment, replicas: int, whole: bool) -> Iterator[Allocation]:
+    from .program import plan_of
+
+    plan, d = plan_of(experiment, whole), experiment.problem.d
+    cause = _reduced_refusal(experiment) if whole else None
+    vectors = f"whole vectors at d = {d:,}" if whole else "short vectors"
+    vectors += f", which are needed because {cause}," * bool(cause)
+    settings = "`d`, " * whole + "`width`"
+    values = (replicas + 4 * plan.group) * plan.state_values
+    yield Allocation(f"{replicas:,} replica(s) on {vectors}", values, f"{settings} or `replicas`")
+    yield Allocation(f"a batch on {vectors}", 3 * plan.group * plan.step_values, "`d` or `batch`")
+    if size := experiment.problem.distribution.set_size:
+        yield Allocation("the order of each replica's epoch", replicas * size, "`replicas`")
+        if "train_loss" in experiment.layout.offsets():
+            values = size * plan.step_values / experiment.rule.batch
+            yield Allocation("a training set, to measure its loss,", values, "`d` or `samples`")
+
+
+def _build(experiment: Experiment, whole: bool) -> Engine:
+    from .engine import JaxEngine
+
+    return JaxEngine(experiment, whole)
+
+
+def _declaration(name: str, whole: bool, **more: Any) -> Declaration:
+    return Declaration(
+        name,
+        build=lambda experiment, setting: _build(experiment, whole),
+        memory=lambda experiment, replicas: _memory(experiment, replicas, whole),
+        state_size=lambda experiment: _size(experiment, whole),
+        uses_vectors=whole,
+        **more,
+    )
+
+
+ENGINES = [
+    _declaration("reduced", False, refusal=_reduced_refusal, why_slower=_why_slower),
+    _declaration("dense", True, refusal=lambda experiment: None),
+]

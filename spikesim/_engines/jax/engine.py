@@ -1,0 +1,307 @@
+"""Feed the compiled loop, and tell the tracker what it did."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..._compile import streams
+from ..._compile.jit import Kernel
+from ..._model import jax_model
+from ..._model.data import Finite
+from ..._model.jax_model import JaxModel, jax_settings
+from ..._model.measures import best_cosines, subspace_overlap
+from ..._model.objective import Parameters
+from ..._model.space import widened
+from ..._plugins.registry import blame
+from ..._spec.arrays import Arrays, Flags, Integers, Reals, Words
+from ..._training import drawing
+from ..._training.carrying import End
+from ..._training.experiment import Experiment
+from ..engine import Engine, Start, stops_within
+from ..numpy.stepping import measure, measure_sets
+from ..tracker import LARGEST, LIVE, STOPPED, Tracker, arrive
+from .program import plan_of, program_of
+from .sampling import SEED_WORDS, Sampler
+from .scoring import Scorer
+from .stepping import Turn, make_loop
+
+# A replica's words: seeds and a JAX key for training, the same for testing, and two for its start.
+_EACH = 2 * SEED_WORDS + 1
+_TRAINING, _TESTING, _PARAMS, _OPTIMIZER = slice(_EACH), slice(_EACH, 2 * _EACH), -2, -1
+
+
+@Kernel
+def _arrive_along(
+    tracker: Tracker, members: Integers, turn: Turn, ends: Integers, headlines: Reals
+) -> None:
+    """Show the tracker the headline after each iteration before `ends`, until a replica stops."""
+    for slot in range(len(members)):
+        replica = members[slot]
+        for i in range(turn.firsts[slot], ends[slot]):
+            if tracker.status[replica] == LIVE:
+                tracker.current[replica, 0] = headlines[i, slot]
+                arrive(tracker, replica, turn.origins[slot] + i + 1)
+
+
+def _from_earlier(end: End | None, name: str, own: Any) -> Reals:
+    """The earlier stage's small array of this name and shape, or else the model's own."""
+    earlier = end.of_jax_engine(name) if end else None
+    if end and earlier is None and name in ("readout", "bias"):
+        earlier = end.finals.get(name)
+    return np.asarray(earlier if earlier is not None and earlier.shape == own.shape else own)
+
+
+class JaxEngine(Engine):
+    """The state has the program's arrays in the coordinates in which it runs."""
+
+    stream_words = 2 * _EACH + 2
+    calls_python = True
+
+    def __init__(self, experiment: Experiment, whole: bool) -> None:
+        super().__init__(experiment)
+        self._program, self._plan = program_of(experiment), plan_of(experiment, whole)
+        self._whole, self._law = whole, experiment.problem.distribution
+        self._turned = experiment.coordinates == "random"
+        self._sampler = Sampler(experiment.model, self._plan.space, self._plan.length)
+        self.first_work = self._plan.group
+        program, count = self._program, len(self._program.parameters)
+        self._names = [f"param.{name}" for name in program.small]
+        self._names += [f"optimizer.{k}" for k in range(len(program.carried) - count)]
+        recorded = experiment.layout.offsets()
+        self._has_sets = "train_loss" in recorded or "test_loss" in recorded
+        is_own = isinstance(experiment.model, JaxModel)
+        self._scorer = (
+            Scorer(experiment, program, self._plan) if is_own and self._has_sets else None
+        )
+
+    def prepare(self, tracker: Tracker, replicas: int) -> None:
+        program, plan, first = self._program, self._plan, self.experiment.layout.first
+        trail = "gram" if first == "subspace_overlap" else "squares"
+        self._trail = trail if len(tracker.levels) and not self._law.table else ""
+        nobody = np.zeros(0, int)
+        _arrive_along.prepare(tracker, nobody, Turn(nobody, nobody, nobody, 0), nobody, np.eye(2))
+        key = "loop", self._whole, plan.space.frame_axes, self._turned, self._trail
+        if key not in program.compiled:
+            program.compiled[key] = self._compiled()
+        self._first, self._small, self._loop = program.compiled[key]
+
+    def _compiled(self) -> tuple[Any, Any, Any]:
+        program, plan, shape = self._program, self._plan, jax.ShapeDtypeStruct
+
+        def small(key: Any) -> Any:
+            key = jax.random.wrap_key_data(key, impl="threefry2x32")
+            return jax.tree.leaves(jax_model.first_small_arrays(program.model, key))
+
+        with jax_settings():
+            start = jax.jit(program.start if self._whole else program.proved_update.first)
+            weights = shape((program.parameters[0].shape[0], plan.length), float)
+            first = start.lower(weights, *program.small.values()).compile()
+            carried = [shape((plan.group, *each.shape), each.dtype) for each in first.out_info]
+            batch = jax_model.batch_shapes(program.model, program.batch, plan.length)
+            batch.pop("key", None)
+            drawn = {
+                k: shape((plan.steps, plan.group, *s.shape), s.dtype) for k, s in batch.items()
+            }
+            each, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
+            mirrors = shape((plan.group, plan.space.mirror_count, plan.length), float)
+            loop = make_loop(program, plan, self._law, self._trail).lower(
+                carried, Turn(each, each, each, 0), drawn, keys, mirrors if self._turned else None
+            )
+            return first, jax.jit(small), loop.compile()
+
+    def own_samples(self, words: Words) -> drawing.Samples | None:
+        model, data = self.experiment.model, self._law.data
+        if not isinstance(data, Finite):
+            return drawing.models_samples(model, streams.new_generator(), 1)
+        return drawing.finite_samples(
+            model, data.samples, lambda first, count: self._finite_rows(words, first, count)
+        )
+
+    def _finite_rows(self, words: Words, first: int, count: int) -> tuple[Reals, Any]:
+        """The features and labels of these samples. Of a sequence, a start sees the first token."""
+        found = self._sampler.samples(words[None], first + np.arange(count)[None, None])
+        features = found["features"].reshape(count, -1, self._plan.length)[:, 0]
+        return features, found["labels"].reshape(count, -1)[:, 0] if "labels" in found else None
+
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+        program, space, weights = self._program, self._plan.space, start.weights
+        if self._plan.compresses:
+            weights = space.compressed(weights)
+        weights = widened(weights, self._plan.length)
+        if start.mirrors is not None:
+            weights = space.reflected(weights, start.mirrors)
+        with jax_settings():
+            if isinstance(program.model, JaxModel):
+                small = self._small(words[[_PARAMS]].view(np.uint32))
+                small = [
+                    _from_earlier(start.end, *pair)
+                    for pair in zip(program.small, small, strict=True)
+                ]
+            else:
+                small = [getattr(start, name) for name in program.small]
+            carried = list(map(np.array, self._first(weights, *small)))
+        for k in program.keys:  # or every replica would get the same noise from its optimizer
+            carried[k] ^= np.resize(words[[_OPTIMIZER]].view(np.uint32), carried[k].shape)
+        row = self._as_state(carried) | {"engine.words": words}
+        return row | ({"weights": start.weights} if self._turned else {})
+
+    def _as_state(self, carried: list[Any]) -> dict[str, Any]:
+        weights, named = carried[0], self._plan.space.named_axes
+        found = dict(zip(self._names, carried[1:], strict=True))
+        if self._whole:
+            return found | {"engine.weights" if self._turned else "weights": weights}
+        return found | {"frame": weights[..., :named], "rest": weights[..., named:]}
+
+    def _carried(self, state: Arrays, members: Integers) -> list[Any]:
+        if self._whole:
+            weights = state["engine.weights" if self._turned else "weights"][members]
+        else:
+            weights = np.concatenate([state["frame"][members], state["rest"][members]], -1)
+        return [weights, *(state[name][members] for name in self._names)]
+
+    def _store(self, state: Arrays, members: Integers, carried: list[Any]) -> None:
+        for name, rows in self._as_state([np.asarray(x)[: len(members)] for x in carried]).items():
+            state[name][members] = rows
+        for replica in members if self._turned else ():
+            own, mirrors = state["engine.weights"][replica], state["mirrors"][replica]
+            state["weights"][replica] = self._plan.space.reflected(own, mirrors[::-1])
+
+    def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
+        members = np.array([replica])
+        with jax_settings(), np.errstate(all="ignore"):
+            params = self._carried(state, members)[: len(self._program.parameters)]
+            blown = ~np.array([sum((each * each).sum() for each in params) < LARGEST])
+            self._note(tracker, state, members, 0 * members, blown)
+
+    def advance(
+        self, tracker: Tracker, state: Arrays, members: Integers, ends: Integers, work: int
+    ) -> int:
+        before = tracker.steps_done[members]
+        stops = stops_within(before, ends, work)
+        with jax_settings(), np.errstate(all="ignore"), blame(self.experiment.model):
+            while True:
+                steps = tracker.steps_done[members]
+                due = np.flatnonzero((tracker.status[members] == LIVE) & (steps < stops))
+                if not len(due):
+                    return int((steps - before).max())
+                # Those that are behind go first, with others that are near them in the period.
+                waits = (steps[due] - steps[due].min()) % self._plan.period
+                due = due[waits < self._plan.steps]
+                due = due[np.argsort(steps[due], kind="stable")][: self._plan.group]
+                self._advance_group(tracker, state, members[due], stops[due])
+
+    def _advance_group(
+        self, tracker: Tracker, state: Arrays, members: Integers, stops: Integers
+    ) -> None:
+        """Take each member up to its stop or its next record, unless one of them ends before."""
+        plan, count, steps = self._plan, len(members), tracker.steps_done[members]
+        records = tracker.record_steps[np.searchsorted(tracker.record_steps, steps, "right")]
+        stops = np.minimum(stops, records)
+        if len(tracker.levels) and self._law.table:  # whose headline takes all its rows
+            stops = np.minimum(stops, steps + 1)
+        slots = np.resize(members, plan.group)  # the spare slots take no steps
+        carried, words = self._carried(state, slots), state["engine.words"][slots, _TRAINING]
+        keys = np.ascontiguousarray(words[:, -1:]).view(np.uint32)
+        mirrors = jax.device_put(state["mirrors"][slots]) if self._turned else None
+        firsts = (steps - steps[0]) % plan.period
+        origins, blown = steps - firsts, np.zeros(count, bool)
+        while True:
+            ends = np.minimum(stops - origins, plan.steps)
+            turn = Turn(origins, firsts, ends, int(origins[0] % plan.period))
+            drawn = self._drawn(words[:count], turn)
+            before, (carried, ends, blown, trail) = (
+                carried,
+                self._loop(carried, self._padded(turn), drawn, keys, mirrors),
+            )
+            ends, blown = np.array(ends)[:count], np.array(blown)[:count]
+            done = blown | (origins + ends >= stops)
+            is_last = bool(done.any())
+            if self._trail and len(tracker.levels):
+                headlines = self._headlines(*(np.asarray(x)[: ends.max(), :count] for x in trail))
+                _arrive_along(tracker, members, turn, ends - done, headlines)
+                if (stopped := tracker.status[members] != LIVE).any():
+                    ends = np.where(stopped, tracker.steps_done[members] - origins, ends)
+                    again = self._padded(turn._replace(ends=ends))
+                    carried, is_last = self._loop(before, again, drawn, keys, mirrors)[0], True
+                    done, blown = done | stopped, blown & ~stopped
+            if is_last:
+                break
+            origins, firsts = origins + plan.steps, 0 * firsts
+        self._store(state, members, carried)
+        tracker.steps_done[members] = origins + ends
+        self._note(tracker, state, members[done], (origins + ends)[done], blown[done])
+
+    def _padded(self, turn: Turn) -> Turn:
+        spare = np.zeros(self._plan.group - len(turn.origins), int)
+        return Turn(*(np.concatenate([each, spare]) for each in turn[:3]), turn.phase)
+
+    def _drawn(self, words: Words, turn: Turn) -> Arrays:
+        plan, iterations = self._plan, np.arange(turn.ends.max())[:, None]
+        levels = plan.held + (turn.phase + iterations) % plan.period * plan.opened
+        steps = np.maximum(turn.origins + iterations, 0)
+        drawn = self._sampler.batches(words, steps, levels, self._program.batch)
+        found = {name: each for name, each in drawn.items() if name in self._program.batch_shapes}
+        for name, each in found.items():
+            if each.shape[:2] != (plan.steps, plan.group):
+                found[name] = np.zeros((plan.steps, plan.group, *each.shape[2:]), each.dtype)
+                found[name][: len(each), : len(words)] = each
+        return found
+
+    def _headlines(self, inside: Reals, products: Reals) -> Reals:
+        """From the trail: the weights' coordinates on the frame, and their squares or Gram matrix."""
+        law, first = self._law, self.experiment.layout.first
+        if first == "subspace_overlap":
+            return np.array(subspace_overlap(inside[..., : law.rank], products), order="C")
+        norm = np.sqrt(products)
+        if first == "m1":
+            return np.where(norm[..., 0] > 0, inside[..., 0, 0] / norm[..., 0], 0.0)
+        goals = inside[..., : law.rank]
+        if not self.experiment.problem.objective.labelled:
+            goals = (inside[..., None, :] * law.spikes).sum(-1)
+        return best_cosines(goals, norm, self.experiment.signs).min(-1)
+
+    def _note(
+        self, tracker: Tracker, state: Arrays, members: Integers, steps: Integers, blown: Flags
+    ) -> None:
+        """Measure the members as the state has them, at these steps, and tell the tracker."""
+        experiment, program = self.experiment, self._program
+        params = self._carried(state, members)[: len(program.parameters)]
+        small = dict(zip(program.small, params[1:], strict=True))
+        top = np.ones(params[0].shape[:2]), np.zeros(params[0].shape[:2])
+        if experiment.problem.student.has_readout:
+            top = small["readout"], small["bias"]
+        at = Parameters(state["weights"][members] if self._turned else params[0], *top)
+        rows = tracker.current[members]
+        measure(experiment, self._plan.space, at, rows, True)
+        for name, array in experiment.layout.split(rows).items():
+            if name.removeprefix("param_") in small and name.startswith("param_"):
+                array[...] = small[name.removeprefix("param_")]
+
+        def measure_losses(slots: Flags) -> None:
+            for k in np.flatnonzero(slots & ~blown) if self._has_sets else ():
+                words = state["engine.words"][members[k]]
+                if self._scorer:
+                    mirrors = state["mirrors"][members[k]] if self._turned else None
+                    own = [each[k] for each in params]
+                    self._scorer.fill(rows[k], own, words[_TRAINING], words[_TESTING], mirrors)
+                else:
+                    own_at = Parameters(*(each[k] for each in at))
+                    measure_sets(experiment, own_at, self._sets(words), rows[k])
+
+        measured = np.isin(steps, tracker.record_steps) | bool(self._law.table)
+        measure_losses(measured)
+        rows[blown, 0] = np.nan
+        tracker.current[members] = rows
+        once = np.ones(len(members), int)
+        _arrive_along(
+            tracker, members, Turn(steps - 1, 0 * once, once, 0), once, rows[None, :, 0].copy()
+        )
+        if (late := (tracker.status[members] == STOPPED) & ~measured).any():
+            measure_losses(late)
+            tracker.current[members[late]] = rows[late]
+
+    def _sets(self, words: Words) -> dict[str, tuple[Reals, Any]]:
+        if self._law.table:
+            return self._law.table_sets
+        return {"train": self._finite_rows(words, 0, self._law.set_size or 0)}

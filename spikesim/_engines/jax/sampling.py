@@ -1,0 +1,204 @@
+"""The samples that JAX is fed. Each is a function of its replica's words and its own number.
+
+So there is no stream to save, a step can be taken again, and a finite set need not be stored.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._compile import draws, ziggurat
+from ..._compile.jit import Kernel, inline
+from ..._compile.simd import Pointer, address, aligned_zeros, shifted
+from ..._model.data import Finite
+from ..._model.jax_model import JaxModel
+from ..._model.problem import problem_of
+from ..._model.space import Space
+from ..._model.teacher import noise_dof, noise_std
+from ..._spec.arrays import Arrays, Integers, Reals, Words
+
+SEED_WORDS = 6  # for the samples, and as many again for the Gaussians that come with them
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+@inline
+def _mixed(word: Any) -> Any:
+    """SplitMix64's finaliser."""
+    word = (word ^ (word >> np.uint64(30))) * _FIRST
+    word = (word ^ (word >> np.uint64(27))) * _SECOND
+    return word ^ (word >> np.uint64(31))
+
+
+@inline
+def _chi_square(normal: float, dof: float, words: Pointer) -> float:
+    if dof < 2:
+        return normal * normal
+    word, stream = draws.next_word(draws.open_stream(0.0, words, 0, 1))
+    draws.close_stream(stream, words, 0, 1)
+    shape, scale = draws.chi_square_constants(dof)
+    value, sure = draws.propose_chi_square(normal, word, shape, scale)
+    spare = shifted(words, draws.STREAM_WORDS)
+    return value if sure else draws.settle_chi_square(normal, word, shape, scale, spare, 1)
+
+
+@Kernel
+def _fill(
+    rows: Reals,
+    extras: Reals,
+    seeds: Words,
+    numbers: Integers,
+    levels: Integers,
+    named: int,
+    spare: Integers,
+    squares: int,
+    dof: float,
+    table: Reals,
+    scratch: Words,
+) -> None:
+    """For each sample, standard normal `rows` in Bartlett's triangle from its level on.
+
+    `numbers` and `levels` are over steps, replicas and the batch. The `extras` are normals, but for
+    the last `squares` of them, which are chi-square.
+    """
+    words, layers, sample = address(scratch), address(table), 0
+    count, length, blocks, more = rows.shape[1], rows.shape[2], len(spare), extras.shape[1]
+    least = length
+    for block in range(blocks):
+        least = min(least, spare[block])
+    for step in range(numbers.shape[0]):
+        for replica in range(numbers.shape[1]):
+            for place in range(numbers.shape[2]):
+                number = np.uint64(numbers[step, replica, place]) * _ODD
+                for k in range(3):
+                    words[k] = _mixed(seeds[replica, k] + number)
+                    words[4 + k] = _mixed(seeds[replica, 3 + k] + number)
+                words[3] = words[7] = 1
+                for vector in range(count):
+                    row = shifted(address(rows), (sample * count + vector) * length)
+                    level = levels[step, replica, place] + vector
+                    first = named + level * blocks
+                    ziggurat.fill_normals(0.0, row, min(first + blocks, length), words, layers)
+                    for block in range(blocks if first < length else 0):
+                        if level < spare[block]:
+                            free = float(spare[block] - level)
+                            row[first + block] = math.sqrt(
+                                _chi_square(row[first + block], free, words)
+                            )
+                    for block in range(blocks if level >= least else 0):
+                        for axis in range(named + min(spare[block], length) * blocks + block,
+                                          length, blocks):  # fmt: skip
+                            row[axis] = 0.0
+                own = shifted(address(extras), sample * more)
+                ziggurat.fill_normals(0.0, own, more, words, layers)
+                for k in range(more - squares, more):
+                    own[k] = _chi_square(own[k], dof, words)
+                sample += 1
+
+
+class Sampler:
+    """Batches of a model on vectors of one length. Their arrays are over steps and replicas."""
+
+    def __init__(self, model: Any, space: Space, length: int) -> None:
+        self._model, self._space, self._length = model, space, length
+        self._law, self._labelled = (
+            problem_of(model).distribution,
+            problem_of(model).objective.labelled,
+        )
+        self._tokens = getattr(model, "tokens", None)
+        self._orders: dict[bytes, tuple[int, Integers]] = {}
+        self._standard(np.zeros((0, SEED_WORDS), np.uint64), np.zeros((0, 0, 0), int), 0, 0)
+
+    def _standard(
+        self,
+        seeds: Words,
+        numbers: Integers,
+        levels: Any,
+        count: int,
+        more: int = 0,
+        squares: int = 0,
+    ) -> tuple[Reals, Reals]:
+        """That many vectors for each sample, and `more` numbers. `levels` are each batch's first."""
+        space, size = self._space, numbers.size
+        rows = aligned_zeros(size * count * self._length).reshape(size, count, self._length)
+        extras = np.zeros((size, more))
+        own = np.zeros(numbers.shape, int) + np.asarray(levels)[..., None]
+        own += count * np.arange(numbers.shape[-1])
+        spare = np.array([] if space.whole else space.spare, int)
+        numbers, seeds = np.array(numbers, int, order="C"), np.array(seeds, order="C")
+        dof, scratch = float(noise_dof(self._law, 0.0)), np.zeros(8, np.uint64)
+        _fill(
+            rows, extras, seeds, numbers, own, space.named_axes, spare, squares, dof,
+            ziggurat.TABLE, scratch,
+        )  # fmt: skip
+        return rows.reshape(*numbers.shape, count, self._length), extras.reshape(
+            *numbers.shape, more
+        )
+
+    def samples(self, words: Words, numbers: Integers, levels: Any = 0) -> Arrays:
+        """Those of these numbers, when that many levels are in use."""
+        law, tokens = self._law, self._tokens or 1
+        std, dof = noise_std(law), noise_dof(law, 0.0)
+        each = law.extra_normals + bool(std) + bool(dof)
+        seeds = words[:, :SEED_WORDS]
+        rows, extras = self._standard(
+            seeds, numbers, levels, tokens, each * tokens, tokens * bool(dof)
+        )
+        extras = extras.reshape(*numbers.shape, each, tokens).swapaxes(-1, -2)
+        if law.clusters:  # the tokens of a sample share it
+            extras[..., law.extra_normals - 1] = extras[..., :1, law.extra_normals - 1]
+        sample = law.shaped(rows, extras[..., : law.extra_normals], self._space)
+        found = {"features": sample.features, "latents": sample.latents[..., : law.rank]}
+        if self._labelled:
+            found["labels"] = law.clean_labels(sample.latents, sample.cluster)
+            if std:
+                scale = np.sqrt((dof - 2) / extras[..., -1]) if dof else 1.0
+                found["labels"] = found["labels"] + std * scale * extras[..., law.extra_normals]
+        if law.clusters:
+            found["cluster"] = sample.cluster
+        by_token = ("features", "latents", "labels" * bool(law.teacher)) if self._tokens else ()
+        return {k: v if k in by_token else v[:, :, :, 0] for k, v in found.items()}
+
+    def with_gaussians(self, batch: Arrays, words: Words, steps: Integers, levels: Any) -> Arrays:
+        """They are fresh at each step, even if the samples are not."""
+        if not (isinstance(self._model, JaxModel) and self._model.gaussians):
+            return batch
+        size = batch["features"].shape[2]
+        numbers = steps[..., None] * size + np.arange(size)
+        seeds, beyond = words[:, SEED_WORDS : 2 * SEED_WORDS], levels + size * (self._tokens or 1)
+        return batch | {
+            "gaussians": self._standard(seeds, numbers, beyond, self._model.gaussians)[0]
+        }
+
+    def of_set(self, words: Words, places: Integers, name: str = "train") -> Arrays:
+        if not self._law.table:
+            return self.samples(words, places)
+        features, labels = self._law.table_sets[name]
+        return {"features": features[places]} | (
+            {"labels": labels[places]} if self._labelled else {}
+        )
+
+    def batches(self, words: Words, steps: Integers, levels: Any, size: int) -> Arrays:
+        """Those that these steps train on. An epoch's last one is filled up with repeats."""
+        if self._law.data:
+            places = [self._places(w, own, size) for w, own in zip(words, steps.T, strict=True)]
+            found = self.of_set(words, np.stack(places, 1))
+        else:
+            found = self.samples(words, steps[..., None] * size + np.arange(size), levels)
+        return self.with_gaussians(found, words, steps, levels)
+
+    def _places(self, words: Words, steps: Integers, size: int) -> Integers:
+        assert (count := self._law.set_size)
+        epochs, within = np.divmod(steps, -(-count // size))
+        places = np.minimum(within[:, None] * size + np.arange(size), count - 1)
+        for epoch in np.unique(epochs).tolist() if size < count else ():
+            if epoch > 0 or (epoch == 0 and not isinstance(self._law.data, Finite)):
+                places[epochs == epoch] = self._order(words, epoch, count)[places[epochs == epoch]]
+        return places
+
+    def _order(self, words: Words, epoch: int, count: int) -> Integers:
+        if self._orders.get(key := words.tobytes(), (-1,))[0] != epoch:
+            keys = np.random.Philox(key=words[:2], counter=epoch << 64).random_raw(count)
+            self._orders[key] = epoch, np.argsort(keys, kind="stable")
+        return self._orders[key][1]

@@ -1,0 +1,106 @@
+"""A `JaxModel`'s loss and metrics at the records, on fresh samples or on a set.
+
+A loss may compare the samples of a batch, so it always gets batches of the training's size.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import stdtrit
+
+from ..._spec.arrays import Arrays, Reals, Words
+from ..._training.experiment import Experiment
+from .program import Plan, Program
+from .sampling import Sampler
+from .stepping import batch_arrays, compressed
+
+_TEST_SAMPLES, _FEWEST_BATCHES = 1024, 8
+_VALUES_AT_ONCE, _KEPT_VALUES = 2**20, 2**25
+
+
+def _scores(program: Program, plan: Plan, length: int, params: Any, *batches: Any) -> Any:
+    """A row of the loss and the metrics for each batch."""
+    (weights, *small), (drawn, numbers, key, mirrors) = params, batches
+    scores = program.scores if plan.space.whole else program.proved_scores
+    if plan.compresses:
+        weights = compressed(weights, plan.space)[:, :length]
+
+    def of_batch(drawn: Any, number: Any) -> Any:
+        batch = batch_arrays(program, plan.space, drawn, key, number, mirrors)
+        return jnp.stack(scores(weights, *small, *batch))
+
+    return jax.vmap(of_batch)(drawn, numbers)
+
+
+class Scorer:
+    def __init__(self, experiment: Experiment, program: Program, plan: Plan) -> None:
+        self._experiment, self._program = experiment, program
+        self._levels, self._length = plan.held, plan.length
+        if plan.compresses:  # each batch opens its axes anew, beyond those of the weights
+            self._levels = experiment.problem.student.width
+            beyond = (self._levels + plan.opened) * len(plan.space.spare)
+            self._length = plan.space.named_axes + beyond
+        self._values = plan.opened * self._length
+        self._sampler = Sampler(experiment.model, plan.space, self._length)
+        self._kept: dict[Any, list[Arrays]] = {}
+        self._room = _KEPT_VALUES
+        key = "scores", plan.space.whole, plan.space.frame_axes
+        scores = functools.partial(_scores, program, plan, self._length)
+        self._scores = program.compiled.setdefault(key, jax.jit(scores))
+
+    def fill(self, row: Reals, params: Any, words: Words, test_words: Words, mirrors: Any) -> None:
+        """The losses and metrics in a replica's row. The last of the words is a JAX key."""
+        arrays, key = self._experiment.layout.split(row), test_words[-1:].view(np.uint32)
+        for name in "train", "test":
+            if f"{name}_loss" not in arrays:
+                continue
+            found, sizes, first = [], [], 0
+            for drawn in self._batches(name, words if name == "train" else test_words, test_words):
+                count, size = drawn["features"].shape[:2]
+                found.append(self._scores(params, drawn, first + np.arange(count), key, mirrors))
+                sizes, first = sizes + [size] * count, first + count
+            values = np.concatenate(found)
+            loss, *metrics = np.average(values, 0, sizes)
+            arrays[f"{name}_loss"][...] = np.inf if np.isnan(loss) else loss
+            if name == "test":
+                for metric, value in zip(self._program.metrics, metrics, strict=True):
+                    arrays[metric][...] = value
+                if "test_loss_error" in arrays:
+                    error = values[:, 0].std(ddof=1) / math.sqrt(len(values))
+                    arrays["test_loss_error"][...] = stdtrit(len(values) - 1, 0.995) * error
+
+    def _batches(self, name: str, words: Words, test_words: Words) -> Any:
+        """They are the same at every record, so as many as there is room for are kept."""
+        if (key := (name, words.tobytes())) in self._kept:
+            return self._kept[key]
+        drawn = self._drawn(name, words[None], test_words[None])
+        values = self._values * -(-self._size(name) // self._program.batch)
+        if values > self._room:
+            return drawn
+        self._room -= values
+        return self._kept.setdefault(key, list(drawn))
+
+    def _size(self, name: str) -> int:
+        law, batch = self._experiment.problem.distribution, self._program.batch
+        if law.table:
+            return len(law.table_sets[name][0])
+        fresh = batch * max(-(-_TEST_SAMPLES // batch), _FEWEST_BATCHES)
+        return law.set_size or 0 if name == "train" else fresh
+
+    def _drawn(self, name: str, words: Words, test_words: Words) -> Iterator[Arrays]:
+        batch, size, sampler = self._program.batch, self._size(name), self._sampler
+        full, at_once = size // batch * batch, batch * max(_VALUES_AT_ONCE // self._values, 1)
+        pieces = [np.arange(k, min(k + at_once, full)) for k in range(0, full, at_once)]
+        for places in pieces + [np.arange(full, size)] * (full < size):
+            places = places.reshape(-1, 1, min(batch, len(places)))
+            if self._experiment.problem.distribution.table:
+                drawn = sampler.of_set(words, places, name)
+            else:
+                drawn = sampler.samples(words, places, self._levels)
+            drawn = sampler.with_gaussians(drawn, test_words, places[..., 0], self._levels)
+            yield {k: v[:, 0] for k, v in drawn.items() if k in self._program.batch_shapes}

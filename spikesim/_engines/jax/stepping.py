@@ -1,0 +1,168 @@
+"""The compiled loop: many steps of a group of replicas."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._model.distribution import Distribution
+from ..._model.space import Space, widened
+from ..tracker import LARGEST
+from .program import Plan, Program
+from .updates import Arrays
+
+
+class Turn(NamedTuple):
+    """One call's work. In its iteration i, a replica takes its step `origins` + i if that is due."""
+
+    origins: Any
+    firsts: Any  # each replica's first iteration
+    ends: Any  # and the one after its last
+    phase: Any  # of iteration 0 in the plan's period, which all the replicas share
+
+
+def compressed(rows: Any, space: Space) -> Any:
+    """As `Space.compressed`, on vectors that keep their length.
+
+    Every row gets the same arithmetic, so that equal neurons stay equal to the last bit.
+    """
+    named, count = space.named_axes, len(rows)
+    beyond = rows[:, named:].reshape(count, -1, len(space.spare))
+    levels = jnp.arange(beyond.shape[1])[:, None]
+
+    def reflect(j: Any, beyond: Any) -> Any:
+        tail = jnp.where(levels >= j, beyond[j], 0.0)
+        length = jnp.sqrt((tail * tail).sum(0))
+        mirror = tail + jnp.where(levels == j, jnp.copysign(length, tail[j]), 0.0)
+        half_square = length * (length + jnp.abs(tail[j]))
+        factor = jnp.where(half_square > 1e-290, 1 / half_square, 0.0)
+        return beyond - ((beyond * mirror).sum(1) * factor)[:, None] * mirror
+
+    beyond = jnp.where(levels < count, jax.lax.fori_loop(0, count, reflect, beyond), 0.0)
+    return jnp.concatenate([rows[:, :named], beyond.reshape(count, -1)], 1)
+
+
+def compressed_together(arrays: Arrays, axes: Any, space: Space) -> Arrays:
+    """One rotation for all the vectors in these arrays, whose feature axes are `axes`."""
+    moved = {k: jnp.moveaxis(arrays[k], a, -1) for k, a in enumerate(axes) if a is not None}
+    rows = jnp.concatenate([each.reshape(-1, each.shape[-1]) for each in moved.values()])
+    rows, found = compressed(rows, space), list(arrays)
+    for k, each in moved.items():
+        own, rows = jnp.split(rows, [each.size // each.shape[-1]])
+        found[k] = jnp.moveaxis(own.reshape(each.shape), -1, axes[k])
+    return found
+
+
+def reflected(rows: Any, mirrors: Any, space: Space) -> Any:
+    """As `Space.reflected`, or the rows themselves if there are no mirrors."""
+    if mirrors is None:
+        return rows
+    sizes = np.diff(space.edges)
+    blocks = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) > 1 else None
+
+    def reflect(rows: Any, mirror: Any) -> tuple[Any, None]:
+        if blocks is None:
+            return rows - (rows * mirror).sum(-1, keepdims=True) * mirror, None
+        along = jnp.zeros((*rows.shape[:-1], len(sizes))).at[..., blocks].add(rows * mirror)
+        return rows - along[..., blocks] * mirror, None
+
+    return jax.lax.scan(reflect, rows, mirrors, unroll=4)[0]
+
+
+def batch_arrays(
+    program: Program, space: Space, drawn: dict[str, Any], key: Any, step: Any, mirrors: Any
+) -> Arrays:
+    """A batch as the program takes it: in its coordinates, and with the step's own key."""
+    key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    for half in step >> 32, step:
+        key = jax.random.fold_in(key, half.astype(jnp.uint32))
+    found = drawn | {"features": reflected(drawn["features"], mirrors, space)}
+    return [(found | {"key": jax.random.key_data(key)})[name] for name in program.batch_shapes]
+
+
+def _frame(plan: Plan) -> Any:
+    space = plan.space
+    return widened(np.eye(space.frame_axes) if space.frame is None else space.frame, plan.length)
+
+
+def _preconditioned(rows: Any, law: Distribution, plan: Plan, mirrors: Any) -> Any:
+    scales, corrections = law.inverse_covariance(plan.space, plan.length)
+    rows = reflected(rows, None if mirrors is None else mirrors[::-1], plan.space) * scales
+    rows -= rows @ _frame(plan)[: len(corrections)].T @ widened(corrections, plan.length)
+    return reflected(rows, mirrors, plan.space)
+
+
+def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
+    pairs = zip(new, old, strict=True)
+    return [jnp.where(active.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
+
+
+def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Callable[..., Any]:
+    """It returns what is carried, the iteration after each replica's last, who blew up, and a trail.
+
+    That is empty, or has each step's coordinates on the frame and either "squares" or the "gram".
+    """
+    space, count, rule = plan.space, len(program.parameters), program.rule
+    gradient = program.gradient if space.whole else program.proved_gradient
+    update = program.update if space.whole else program.proved_update
+    left_over = (law.set_size or 0) % program.batch
+
+    def step(carried: Arrays, drawn: Any, number: Any, key: Any, mirrors: Any) -> Arrays:
+        batch = batch_arrays(program, space, drawn, key, number, mirrors)
+
+        def once(_: Any, carried: Arrays) -> Arrays:
+            value, slope, *others = gradient(*carried[:count], *batch)
+            if rule.precondition:
+                slope = _preconditioned(slope, law, plan, mirrors)
+            return list(update(*carried, value, slope, *others, number))
+
+        if rule.repeats == 1:
+            return once(0, carried)
+        return jax.lax.fori_loop(0, rule.repeats, once, carried)
+
+    def compress(carried: Arrays) -> Arrays:
+        return compressed_together(carried, program.proved_update.out_axes, space)
+
+    def watched(weights: Any, frame: Any) -> Arrays:
+        products = weights @ weights.mT if trail == "gram" else (weights * weights).sum(-1)
+        return [weights @ frame.mT, products] if trail else []
+
+    def loop(carried: Arrays, turn: Turn, drawn: Any, keys: Any, mirrors: Any) -> Any:
+        frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
+        frame = jax.vmap(lambda *both: reflected(*both, space))(frame, mirrors)
+
+        def iterate(i: Any, state: Any) -> Any:
+            carried, ends, blown, trails = state
+            active, place = (turn.firsts <= i) & (i < ends), (turn.phase + i) % plan.period
+
+            def stepped(size: int) -> Arrays:
+                batch = {name: each[i, :, :size] for name, each in drawn.items()}
+                return jax.vmap(step)(carried, batch, turn.origins + i, keys, mirrors)
+
+            if plan.compresses:
+                carried = jax.lax.cond(
+                    place == 0,
+                    lambda: _chosen(active, jax.vmap(compress)(carried), carried),
+                    lambda: carried,
+                )
+            if left_over:
+                is_last = place == plan.period - 1
+                new = jax.lax.cond(
+                    is_last, lambda: stepped(left_over), lambda: stepped(program.batch)
+                )
+            else:
+                new = stepped(program.batch)
+            carried = _chosen(active, new, carried)
+            squares = sum((x * x).reshape(plan.group, -1).sum(1) for x in carried[:count])
+            failed = active & ~(squares < LARGEST)
+            rows = zip(trails, watched(carried[0], frame), strict=True)
+            trails = [each.at[i].set(row) for each, row in rows]
+            return carried, jnp.where(failed, i + 1, ends), blown | failed, trails
+
+        trails = [jnp.zeros((plan.steps, *row.shape)) for row in watched(carried[0], frame)]
+        first = carried, turn.ends, jnp.zeros(plan.group, bool), trails
+        return jax.lax.fori_loop(0, turn.ends.max(), iterate, first)
+
+    return jax.jit(loop)

@@ -1,0 +1,352 @@
+"""A student that the user writes in JAX. JAX itself is imported only once one is made."""
+
+import contextlib
+import functools
+import importlib.util
+import itertools
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import attrs
+import numpy as np
+
+from .._spec.checks import checked, whole
+from .._spec.description import label
+from .._spec.errors import SettingError, SpikesimError, in_one_line
+from .._spec.fingerprint import is_library, snapshot
+from .._spec.limits import MAX_BATCH, MAX_D, MAX_SMALL_VALUES, MAX_WIDTH
+from .._spec.part import built_in
+from .data import Table
+from .layout import Array, Layout, Recording, coordinates_of, layout_of
+from .network import Layer
+from .objective import Objective, Student
+from .problem import LabelledModel, Problem, changed_law, problem_of
+from .teacher import StudentNoise, as_noise, as_teacher, noise_std
+
+Shapes = dict[str, Any]  # of JAX's `ShapeDtypeStruct`
+
+
+class Batch(NamedTuple):
+    """What a `JaxModel`'s loss gets. What the model does not have is None."""
+
+    features: Any
+    labels: Any = None
+    latents: Any = None
+    cluster: Any = None
+    gaussians: Any = None
+    key: Any = None
+
+
+def require_jax(user: str) -> None:
+    if not all(map(importlib.util.find_spec, ("jax", "optax"))):
+        raise SpikesimError(f"{user} needs JAX and optax: pip install 'spikesim[jax]'")
+
+
+@contextlib.contextmanager
+def jax_settings() -> Iterator[None]:
+    """float64 on the CPU, for this thread and this block alone."""
+    import jax
+
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@contextlib.contextmanager
+def explained(what: str, hint: str = "") -> Iterator[None]:
+    """Turn an error in tracing a user's function into one that says where it is."""
+    from jax import errors
+
+    try:
+        yield
+    except SpikesimError:
+        raise
+    except Exception as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [(f, line) for f, line in frames if not is_library(f.f_globals.get("__name__", ""))]
+        where = f" at {own[-1][0].f_code.co_filename}:{own[-1][1]}" if own else ""
+        cause = in_one_line(error)[:400]
+        if isinstance(error, errors.TracerArrayConversionError):
+            cause = "it calls NumPy on a traced value. Use jax.numpy there"
+        elif isinstance(
+            error, errors.ConcretizationTypeError | errors.TracerIntegerConversionError
+        ):
+            cause = (
+                "it needs a traced value as a Python number, as `if`, float() and `math` do. Use "
+                "jax.numpy there, and jnp.where for a choice"
+            )
+        elif "None" in cause:
+            cause += f". {hint}" * bool(hint)
+        raise SettingError(f"{what} failed{where}: {cause}") from error
+
+
+def _function(name: str, value: Any) -> Callable[..., Any]:
+    require_jax("JaxModel")
+    if not callable(value):
+        raise SettingError(f"{name} must be a function of (params, batch), not {value!r}")
+    with jax_settings():
+        return snapshot(value)
+
+
+def _params(name: str, value: Any) -> Any:
+    if callable(value):
+        return _function(name, value)
+    if not isinstance(value, Mapping):
+        raise SettingError(
+            f"{name} must be a dict of arrays, or a function of a JAX key that returns one, not "
+            f"a {type(value).__name__}"
+        )
+    return _copied(value)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _copied(each) for key, each in value.items()}
+    if isinstance(value, list | tuple) and any(np.ndim(e) and hasattr(e, "shape") for e in value):
+        return list(map(_copied, value))
+    if isinstance(value, list | tuple) and any(isinstance(each, Mapping) for each in value):
+        return list(map(_copied, value))
+    return np.array(value)
+
+
+@attrs.frozen(eq=False)
+class _Unlabelled(Objective):
+    labelled: ClassVar[bool] = False
+
+
+@built_in("jax_model")
+@attrs.frozen(eq=False)
+class JaxModel(Layer, LabelledModel):
+    """Any student with a first layer, given by its loss in JAX. It needs `spikesim[jax]`.
+
+    If the loss and the optimizer commute with rotations of the features, the run is on short
+    vectors, at any d. If not, it is on whole ones, and the result's `engine_reason` says why.
+
+    Args:
+        loss: `loss(params, batch)` returns the batch's mean loss. `params["w"]` is the width × d
+            matrix that the initializer starts. `batch` has `features` (batch × d), `labels`,
+            `latents` (the coordinates on e₁, e₂, …), `cluster`, `gaussians` and a fresh `key`.
+        d: The dimension of the features. With a `Table` it is the number of columns.
+        width: The number of rows of `params["w"]`.
+        params: The other, small arrays: a dict, or a function of a JAX key that returns one.
+        teacher: A `Teacher`, or its link alone. With no teacher and no labelled clusters, the
+            samples have no labels and count as unlabelled.
+        lam: As for a `Network`.
+        eta: As for a `Network`.
+        spectrum: As for a `Network`.
+        clusters: As for a `Network`.
+        noise: As for a `Network`.
+        data: As for a `Network`.
+        basis: As for a `Network`. It matters if the loss or the optimizer tells coordinates apart.
+        tokens: A sample is then this many independent draws from one cluster, and its features are
+            tokens × d. A teacher labels each token.
+        gaussians: How many fresh standard normal vectors come with each sample.
+        metrics: `metrics(params, batch)` returns a dict of means, which `TestLoss()` records.
+
+    Example:
+        >>> def loss(params, batch):
+        ...     output = (batch.features @ params["w"].T) ** 2 @ params["head"]
+        ...     return ((output - batch.labels) ** 2).mean()
+        >>> model = JaxModel(loss, 10**9, 2, params={"head": [0.5, 0.5]}, teacher="square")
+    """
+
+    activation: Any = attrs.field(default=None, init=False, repr=False)  # the loss has its own
+    loss: Callable[..., Any] = checked(_function)
+    d: int = checked(whole, 1, MAX_D, default=None)
+    width: int = checked(whole, 1, MAX_WIDTH, default=1)
+    params: Any = checked(_params, default=None, kw_only=True)
+    teacher: Any = checked(as_teacher, default=None, kw_only=True)
+    noise: float | StudentNoise = checked(as_noise, default=0.0, kw_only=True)
+    tokens: int | None = checked(whole, 1, MAX_BATCH, default=None, kw_only=True)
+    gaussians: int = checked(whole, 0, MAX_BATCH, default=0, kw_only=True)
+    metrics: Callable[..., Any] | None = checked(_function, default=None, kw_only=True)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # `Layer`'s would not look at the loss
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if reason := changed_law(self):
+            raise SettingError(f"{reason}, which it would never use: transform `batch` in the loss")
+        with jax_settings():
+            small_shapes(self)
+
+    def _assemble(self) -> Problem:
+        if self.clusters and self.clusters.labels and self.teacher:
+            raise SettingError("these clusters have labels: leave out those, or the teacher")
+        if self.tokens and isinstance(self.data, Table):
+            raise SettingError("a Table's rows have no tokens: reshape them in the loss")
+        distribution = self._distribution(self.teacher, self.noise)
+        if noise_std(self) and not distribution.labelled:
+            raise SettingError("`noise` is added to labels, and there are none: give a teacher")
+        student = Student(
+            self.activation, (1.0,) * self.width, (0.0,) * self.width, trains_all=True
+        )
+        kind = Objective if distribution.labelled else _Unlabelled
+        return Problem(self.d, distribution, kind(student, None))
+
+    @functools.cached_property
+    def _small_tree(self) -> Any:
+        import jax
+
+        with explained("params"):
+            return jax.eval_shape(functools.partial(first_small_arrays, self), jax.random.key(0))
+
+
+def first_small_arrays(model: JaxModel, key: Any) -> Any:
+    """One replica's, as the user's tree."""
+    import jax
+
+    given = model.params(key) if callable(model.params) else model.params or {}
+    if not isinstance(given, Mapping):
+        raise SettingError(f"params must return a dict of arrays, not a {type(given).__name__}")
+    if "w" in given:
+        raise SettingError("the initializer starts params['w']: leave it out of `params`")
+    if any(map(jax.numpy.iscomplexobj, jax.tree.leaves(given))):
+        raise SettingError("params must be real: give the real and imaginary parts as two arrays")
+    return jax.tree.map(lambda each: jax.numpy.asarray(each, float), dict(given))
+
+
+def small_shapes(model: JaxModel) -> Shapes:
+    """By name, in JAX's order. The keys of nested dicts are joined by underscores."""
+    import jax
+
+    with jax_settings():
+        leaves = jax.tree.leaves_with_path(model._small_tree)
+    found = {jax.tree_util.keystr(path, simple=True, separator="_"): leaf for path, leaf in leaves}
+    for name, leaf in found.items():
+        if not f"param_{name}".isidentifier() or len(found) < len(leaves):
+            raise SettingError(
+                f"params needs distinct names of letters, digits and _, but has {', '.join(found)}"
+            )
+        if not 0 < leaf.size <= MAX_SMALL_VALUES:
+            raise SettingError(
+                f"params[{name!r}] has the shape {leaf.shape}, and a small array holds 1 to "
+                f"{MAX_SMALL_VALUES:,} numbers. {_ONLY_W}"
+            )
+    return found
+
+
+_ONLY_W = "Only params['w'] may have a feature axis: raise `width`, and take its rows instead."
+
+
+def as_params(model: JaxModel, weights: Any, small: Any) -> dict[str, Any]:
+    """What the user's functions get, from arrays in the order of `small_shapes`."""
+    import jax
+
+    return {"w": weights} | jax.tree.unflatten(jax.tree.structure(model._small_tree), small)
+
+
+def batch_shapes(model: Any, size: int, length: int) -> Shapes:
+    """The arrays of any model's batch, with that length of the feature axis. A key is its data."""
+    import jax
+
+    distribution, shape = problem_of(model).distribution, jax.ShapeDtypeStruct
+    draws = (size, tokens) if (tokens := getattr(model, "tokens", None)) else (size,)
+    found = {"features": shape((*draws, length), float)}
+    if problem_of(model).objective.labelled:
+        found["labels"] = shape(draws if distribution.teacher else (size,), float)
+    if not isinstance(model, JaxModel):
+        return found
+    if distribution.rank:
+        found["latents"] = shape((*draws, distribution.rank), float)
+    if distribution.clusters:
+        found["cluster"] = shape((size,), int)
+    if model.gaussians:
+        found["gaussians"] = shape((size, model.gaussians, length), float)
+    return found | {"key": shape((2,), np.uint32)}
+
+
+def as_batch(arrays: Mapping[str, Any]) -> Batch:
+    import jax
+
+    key = arrays.get("key")
+    key = None if key is None else jax.random.wrap_key_data(key, impl="threefry2x32")
+    return Batch(**{**arrays, "key": key})
+
+
+def _traced(model: JaxModel, function: Any, size: int, d: int, small: Shapes) -> Any:
+    import jax
+
+    def call(weights: Any, arrays: list[Any], batch: Shapes) -> Any:
+        return function(as_params(model, weights, arrays), as_batch(batch))
+
+    weights = jax.ShapeDtypeStruct((model.width, d), float)
+    return jax.eval_shape(call, weights, list(small.values()), batch_shapes(model, size, d))
+
+
+def metric_names(model: JaxModel, size: int) -> list[str]:
+    """Trace the model's functions on a batch of this size, and refuse any that is faulty."""
+    small = small_shapes(model)
+    missing = set(Batch._fields) - set(batch_shapes(model, size, model.d))
+    hint = f"This model's batch has no {', '.join(sorted(missing))}." * bool(missing)
+    with jax_settings():
+        with explained("the loss", hint):
+            _check_mean("the loss", _traced(model, model.loss, size, model.d, small))
+        _refuse_other_feature_axes(model, size, small)
+        with explained("metrics", hint):
+            found = _traced(model, model.metrics, size, model.d, small) if model.metrics else {}
+    if not isinstance(found, Mapping):
+        raise SettingError("metrics must return a dict of means, such as {'accuracy': ...}")
+    for name, value in found.items():
+        if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
+            raise SettingError(f"{name!r} cannot name a metric: use letters, digits and _")
+        _check_mean(f"the metric {name!r}", value)
+    return sorted(found)
+
+
+def _check_mean(what: str, value: Any) -> None:
+    if (shape := getattr(value, "shape", None)) != ():
+        given = f"a {type(value).__name__}" if shape is None else f"an array of shape {shape}"
+        raise SettingError(f"{what} must be one number, the batch's mean, not {given}")
+
+
+def _refuse_other_feature_axes(model: JaxModel, size: int, small: Shapes) -> None:
+    """A width may equal d. So an axis is the features' only if the loss needs it to grow with d."""
+
+    def works_with(grown: Any) -> bool:
+        shapes = {
+            name: leaf.update(shape=[n + ((name, k) in grown) for k, n in enumerate(leaf.shape)])
+            for name, leaf in small.items()
+        }
+        try:
+            _traced(model, model.loss, size, model.d + 1, shapes)
+        except Exception:
+            return False
+        return True
+
+    axes = [
+        (name, k) for name in small for k, n in enumerate(small[name].shape) if n == model.d > 1
+    ]
+    if axes and not works_with([]):
+        for grown in itertools.chain(([axis] for axis in axes), [axes]):
+            if works_with(grown):
+                raise SettingError(f"params[{grown[0][0]!r}] has a feature axis. {_ONLY_W}")
+
+
+@layout_of.register
+def _layout(model: JaxModel, recording: Recording) -> Layout:
+    layout = layout_of.dispatch(Layer)(model, recording)
+    arrays = [array for array in layout.arrays if not array.name.endswith("_accuracy")]
+    if not problem_of(model).distribution.table and (
+        recording.wanted.get("test") or layout.sampled_headline
+    ):
+        arrays.append(Array("test_loss", "loss on fresh samples"))
+        arrays.append(Array("test_loss_error", "half of a 99% interval for the test loss"))
+    if recording.wanted.get("params"):
+        for name, leaf in small_shapes(model).items():
+            sizes = {f"param_{name}_index{k or ''}": n for k, n in enumerate(leaf.shape)}
+            arrays.append(Array(f"param_{name}", f"the parameter {name}", sizes))
+    taken = {array.name for array in arrays}
+    if model.metrics and recording.batch and "test_loss" in taken:
+        for name in metric_names(model, recording.batch):
+            if name in taken or name.endswith("_final"):
+                raise SettingError(f"the result already has a variable {name!r}: rename the metric")
+            arrays.append(Array(name, name.replace("_", " ")))
+    return attrs.evolve(layout, arrays=tuple(arrays))
+
+
+@coordinates_of.register
+def _coordinates(model: JaxModel) -> dict[str, Any]:
+    found = coordinates_of.dispatch(Layer)(model)
+    labelled = "yes" if problem_of(model).objective.labelled else "no"
+    return found | {"activation": "none", "loss": label(model.loss), "labelled": labelled}
