@@ -1,6 +1,7 @@
 """What is proved agrees with the literal program, and what is not symmetric is refused."""
 
 import inspect
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -266,6 +267,22 @@ def test_the_line_is_that_of_this_call_even_if_jax_has_traced_the_function_befor
     line = inspect.getsourcelines(function)[1] + 2
     with pytest.raises(NotProved, match=rf"`max` at .*test_symmetry.py:{line} "):
         prove(function, [floats(N, N)], [1])
+
+
+def test_without_a_line_of_the_users_the_line_is_optaxs():
+    with pytest.raises(NotProved, match=r"`max` at optax.*\.py:\d+ "):
+        prove(partial(optax.clip(1.0).update, state=optax.EmptyState()), [floats(N, N)], [1])
+
+
+def test_keys_are_small_arrays():
+    def function(key, w):
+        key, fresh = jax.random.split(key)
+        return [key, w * jax.random.normal(fresh, (N, 1))]
+
+    key, w = jax.random.key(0), np.ones((N, SHORT))
+    proof = prove(function, [jax.eval_shape(lambda: key), floats(N, TRILLION)], [None, 1], 2)
+    check_by_number(proof, SHORT)
+    assert_same(quick_jit(proof)(key, w)[1:], quick_jit(function)(key, w)[1:])
 
 
 def test_loops_callbacks_and_unused_code():
