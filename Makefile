@@ -26,7 +26,7 @@ docs: $(VENV)/.installed-dev  ## the manual, into site/
 validate: $(VENV)/.installed-dev  ## the long statistical checks
 	$(BIN)/pytest -n 2 --dist worksteal -m validation
 
-bench: $(VENV)/.installed-bench  ## run nothing else meanwhile
+bench: $(VENV)/.installed-jax  ## run nothing else meanwhile
 	$(BIN)/python -m benchmarks
 
 wheel-check: $(VENV)/.installed-dev  ## the README's example, from a wheel and from git

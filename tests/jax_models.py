@@ -35,7 +35,7 @@ def simulator(**changes):
 
 
 def literal(loss, params, transformation, draw, shape, steps, replicas):
-    """The final parameters of a plain loop on whole vectors. `draw(rng, replicas)` gives batches."""
+    """Where a plain loop on whole vectors ends. `draw(rng, replicas)` gives its batches."""
     rng = np.random.default_rng(1)
     with jax.enable_x64(True):
 

@@ -33,6 +33,7 @@ class Engine(abc.ABC):
 
     stream_words: int  # random words that `begin` wants for each replica
     first_work: int  # work, over all members, that takes a few milliseconds at most
+    least_work = 1  # for a member, below which a call takes nearly as long
     calls_python = False  # `advance` may raise, and must stay on one thread
     calls_blas = True  # itself or for its starts, so BLAS must be held to one thread
     approximation = ""  # says in what way the law is not exact, if it is not

@@ -134,7 +134,7 @@ def _samples(ds: xr.Dataset) -> Rows:
 def _run_settings(ds: xr.Dataset) -> Rows:
     setting = {name: value.item() for name, value in ds.coords.items() if value.ndim == 0}
     stored = json.loads(ds.attrs["experiment"])["settings"]
-    model = [setting["activation"], f"d = {setting['d']:,}"]
+    model = [setting["activation"]] * ("labelled" not in setting) + [f"d = {setting['d']:,}"]
     usual = {"noise": 0, "teacher": setting["activation"], "loss": "square", "model": "model"}
     if "width" in setting:
         model.insert(0, f"{setting.pop('model')}, width {setting['width']}")
@@ -155,7 +155,8 @@ def _run_settings(ds: xr.Dataset) -> Rows:
         yield "", _ORACLE
     schedule = "" if setting["step_schedule"] == "constant" else f", {setting['step_schedule']}"
     size = f"step size {setting['step_size']:g} (delta = {setting['delta']:g}){schedule}"
-    yield "optimizer", f"{setting['optimizer']}, {size}, batch {setting['batch']}"
+    sizes = [] if np.isnan(setting["step_size"]) else [size]  # optax keeps its own
+    yield "optimizer", ", ".join([setting["optimizer"], *sizes, f"batch {setting['batch']}"])
     records = f"{ds.sizes['step']:,} records"
     yield "steps", f"{setting['steps']:,} (time {ds.time.values[-1]:g}), {records}"
     yield from _provenance(ds, ds.attrs["engine"])

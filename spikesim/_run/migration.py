@@ -68,7 +68,7 @@ def upgraded(stored: Checkpoint) -> Checkpoint:
 
 def _upgraded_state(state: Arrays) -> Arrays:
     """A `Model`'s had no axis for its neuron, and its dense streams no spare ones."""
-    if "readout" in state or not {"weights", "frame"} & set(state):
+    if "readout" in state or "streams" not in state or not {"weights", "frame"} & set(state):
         return state
     count = len(state["started"])
     new = state | {"readout": np.ones((count, 1)), "bias": np.zeros((count, 1))}

@@ -39,11 +39,12 @@ class Pacer:
         ensemble, members = self._ensemble, self._ensemble.live()
         threads = self._threads
         share = threads.count > 1 and self._last_seconds > _WORTH_SHARING_SECONDS
-        count = max(int(self._total), threads.count if share else 1)
+        least = self._engine.least_work
+        count = max(int(self._total / least), threads.count if share else 1)
         if count < len(members):  # even one step for each would take too long
             behind = np.argsort(ensemble.tracker.steps_done[members], kind="stable")
             members = np.sort(members[behind[:count]])
-        work = max(int(min(self._each, self._total / len(members))), 1)
+        work = max(int(min(self._each, self._total / len(members))), least)
 
         began = time.perf_counter()
         guard = ensemble.undone_on_error if self._engine.calls_python else contextlib.nullcontext

@@ -35,7 +35,7 @@ from .part import held, kind_of
 Path = tuple[str, ...]
 
 _PYTHON = "python{}.{}".format(*sys.version_info)
-_DEEPEST = 150  # each wrapper around an optax optimizer takes about seven
+_DEEPEST = 32
 # These depend on the layout of the source, or on where its variables live.
 _IDLE = {"NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PUSH_NULL", "MAKE_CELL", "COPY_FREE_VARS"}
 _FILLING = re.compile(r"\.(add|append.*|clear|extend|insert|pop.*|put|setdefault|update|write)")
@@ -231,6 +231,9 @@ class _Walk:
         self._names, self._assigned, self._filled = set(methods), assigned, filled
         self._seen: dict[int, Any] = {}
         self._opened: set[Any] = set()
+        self._too_deep: list[
+            tuple[str, Any]
+        ] = []  # for this stack, so they get entries of their own
         self._waiting: list[
             tuple[str, Any]
         ] = []  # members of classes and modules, until code names them
@@ -264,6 +267,10 @@ class _Walk:
     def _enter(self, name: str, value: Any, depth: int) -> None:
         if token := self._token(name, value, depth):
             self._note(name, token if token[0] == "=" else digest(token))
+        deeper = itertools.count()
+        while self._too_deep and not depth:
+            owner, part = self._too_deep.pop()
+            self._note(f"part {next(deeper)} of {owner}", digest(self._token(owner, part, 1)))
 
     def _note(self, name: str, text: str) -> None:
         numbered = (f"{name} ({k})" if k > 1 else name for k in itertools.count(1))
@@ -283,6 +290,7 @@ class _Walk:
             self._add_members(value)
             return "" if self._is_users(value) else value.__name__
         if depth > _DEEPEST:
+            self._too_deep.append((name, value))
             return ""
         inner = functools.partial(self._token, name, depth=depth + 1)
         if isinstance(value, tuple):

@@ -83,20 +83,18 @@ def _describe(optimizer: Optax, depth: int = 0) -> Any:
     """An optax optimizer is closures within closures, far deeper than other settings."""
     code = fingerprint({"transformation": optimizer.transformation})
     values = sorted(text for name, text in code.items() if not name.startswith("the code of"))
-    name = "+".join(_pieces(optimizer.transformation, set())) or "transformation"
+    name = "+".join(dict.fromkeys(_pieces(optimizer.transformation, set()))) or "transformation"
     own = {"is": "opaque", "name": name, "digest": digest(values), "code": code}
     settings = {"transformation": own, "batch": optimizer.batch, "spherical": optimizer.spherical}
     return {"is": "optimizer", "name": "optax", "settings": settings}
 
 
-def _pieces(value: Any, seen: set[int]) -> Iterator[str]:
+def _pieces(value: Any, seen: set[Any]) -> Iterator[str]:
     """The names of the innermost transformations, such as scale_by_adam and scale."""
-    if id(value) in seen:
-        return
-    seen.add(id(value))
     if isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _pieces(each, seen)
-    elif inspect.isfunction(value) and value.__name__.startswith("update"):
+    elif inspect.isfunction(value) and value.__name__.startswith("update") and value not in seen:
+        seen.add(value)
         inner = list(_pieces(inspect.getclosurevars(value).nonlocals, seen))
         yield from inner or [value.__qualname__.partition(".")[0]]

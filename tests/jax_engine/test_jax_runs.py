@@ -13,12 +13,20 @@ from jax_models import CLIPPED, DEEP, deep, deep_loss, simulator
 from support import StopAfter, script
 
 import spikesim as ss
+from spikesim._engines.jax.engine import JaxEngine
 from spikesim._spec.description import describe, differences, label
 
 slow = pytest.mark.slow
 ADAM = ss.Optax(optax.adam(0.02))
 
 
+@pytest.fixture
+def short_calls(monkeypatch):
+    """The driver may then pause the engine after any step."""
+    monkeypatch.setattr(JaxEngine, "least_work", property(lambda _: 1, lambda *_: None))
+
+
+@pytest.mark.usefixtures("short_calls")
 def test_bits_depend_neither_on_the_other_replicas_nor_on_pauses(tmp_path):
     sim, path = simulator(observers=[ss.Parameters()]), tmp_path / "run.nc"
     whole = sim.run(70, seed=0)
@@ -49,6 +57,7 @@ def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(changes, tmp_
     sim, path = simulator(**changes), tmp_path / "run.nc"
     whole = sim.run(9, seed=0)
     request.getfixturevalue("tiny_slices")
+    request.getfixturevalue("short_calls")
     sim.run(5, seed=0, out=path, hooks=[StopAfter(12)])
     xr.testing.assert_equal(sim.run(9, seed=0, out=path, if_exists="resume"), whole)
 
@@ -64,14 +73,14 @@ def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(changes, tmp_
     ids=["subspace_overlap", "alignment", "m1"],
 )
 def test_a_passage_is_at_the_first_step_beyond_the_level(changes):
-    sim = simulator(steps=60, **changes)
+    sim = simulator(steps=200, **changes)
     full = attrs.evolve(sim, record=ss.Every(1)).run(20, seed=0)
     ds = attrs.evolve(sim, observers=[ss.FirstPassage(0.4, True, False)]).run(20, seed=0)
     beyond = full[full.headline] >= 0.4
     passed, first = beyond.any("step"), beyond.argmax("step")
     assert passed.sum() > 3
     np.testing.assert_array_equal(ds.passage_step, first.where(passed))
-    at_end = full[full.headline].isel(step=first.where(passed, 60))
+    at_end = full[full.headline].isel(step=first.where(passed, 200))
     np.testing.assert_array_equal(ds[f"{full.headline}_final"], at_end)
 
 
@@ -152,7 +161,8 @@ def test_what_is_not_proved_is_refused_by_its_line_on_short_vectors_and_in_too_l
     def sparse(params, batch):
         return deep_loss(params, batch) + jnp.abs(params["w"]).sum()
 
-    where = rf"the loss may depend on the coordinates: .*test_jax_runs.py:{sparse.__code__.co_firstlineno + 1}"
+    line = sparse.__code__.co_firstlineno + 1
+    where = f"the loss may depend on the coordinates: .*test_jax_runs.py:{line}"
     sim = simulator(model=attrs.evolve(DEEP, loss=sparse, d=10**12))
     with pytest.raises(ss.SpikesimError, match=where):
         attrs.evolve(sim, engine="reduced")

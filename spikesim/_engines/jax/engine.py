@@ -64,7 +64,8 @@ class JaxEngine(Engine):
         self._whole, self._law = whole, experiment.problem.distribution
         self._turned = experiment.coordinates == "random"
         self._sampler = Sampler(experiment.model, self._plan.space, self._plan.length)
-        self.first_work = self._plan.group
+        self.least_work = self._plan.steps
+        self.first_work = self._plan.group * self.least_work
         program, count = self._program, len(self._program.parameters)
         self._names = [f"param.{name}" for name in program.small]
         self._names += [f"optimizer.{k}" for k in range(len(program.carried) - count)]
@@ -249,7 +250,7 @@ class JaxEngine(Engine):
         return found
 
     def _headlines(self, inside: Reals, products: Reals) -> Reals:
-        """From the trail: the weights' coordinates on the frame, and their squares or Gram matrix."""
+        """From the weights' coordinates on the frame, and their squares or Gram matrix."""
         law, first = self._law, self.experiment.layout.first
         if first == "subspace_overlap":
             return np.array(subspace_overlap(inside[..., : law.rank], products), order="C")

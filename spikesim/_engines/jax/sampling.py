@@ -119,7 +119,7 @@ class Sampler:
         more: int = 0,
         squares: int = 0,
     ) -> tuple[Reals, Reals]:
-        """That many vectors for each sample, and `more` numbers. `levels` are each batch's first."""
+        """`count` vectors and `more` numbers for each sample. A batch begins at `levels`."""
         space, size = self._space, numbers.size
         rows = aligned_zeros(size * count * self._length).reshape(size, count, self._length)
         extras = np.zeros((size, more))
@@ -189,7 +189,8 @@ class Sampler:
         return self.with_gaussians(found, words, steps, levels)
 
     def _places(self, words: Words, steps: Integers, size: int) -> Integers:
-        assert (count := self._law.set_size)
+        count = self._law.set_size
+        assert count
         epochs, within = np.divmod(steps, -(-count // size))
         places = np.minimum(within[:, None] * size + np.arange(size), count - 1)
         for epoch in np.unique(epochs).tolist() if size < count else ():

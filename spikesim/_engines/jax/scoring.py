@@ -28,7 +28,7 @@ def _scores(program: Program, plan: Plan, length: int, params: Any, *batches: An
     (weights, *small), (drawn, numbers, key, mirrors) = params, batches
     scores = program.scores if plan.space.whole else program.proved_scores
     if plan.compresses:
-        weights = compressed(weights, plan.space)[:, :length]
+        weights = compressed(weights[None], plan.space)[0, :, :length]
 
     def of_batch(drawn: Any, number: Any) -> Any:
         batch = batch_arrays(program, plan.space, drawn, key, number, mirrors)

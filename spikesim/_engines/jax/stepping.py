@@ -1,5 +1,6 @@
 """The compiled loop: many steps of a group of replicas."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,9 +14,12 @@ from ..tracker import LARGEST
 from .program import Plan, Program
 from .updates import Arrays
 
+# XLA would hand each sum to a library that is made for large arrays, and take twice as long.
+_FOR_SMALL_ARRAYS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
 
 class Turn(NamedTuple):
-    """One call's work. In its iteration i, a replica takes its step `origins` + i if that is due."""
+    """One call's work. In iteration i, a replica takes its step `origins` + i, if it is due."""
 
     origins: Any
     firsts: Any  # each replica's first iteration
@@ -24,34 +28,42 @@ class Turn(NamedTuple):
 
 
 def compressed(rows: Any, space: Space) -> Any:
-    """As `Space.compressed`, on vectors that keep their length.
+    """As `Space.compressed` for each replica of a group, on vectors that keep their length.
 
-    Every row gets the same arithmetic, so that equal neurons stay equal to the last bit.
+    Every row gets the same reflections, so that equal neurons stay equal to the last bit.
     """
-    named, count = space.named_axes, len(rows)
-    beyond = rows[:, named:].reshape(count, -1, len(space.spare))
+    (group, count, _), named, blocks = rows.shape, space.named_axes, len(space.spare)
+    # With replicas and blocks last, the processor handles several of them at once.
+    beyond = jnp.moveaxis(rows[..., named:].reshape(group, count, -1, blocks), 0, 2)
+    beyond = beyond.reshape(count, -1, group * blocks)
     levels = jnp.arange(beyond.shape[1])[:, None]
 
-    def reflect(j: Any, beyond: Any) -> Any:
+    def reflect(state: Any, j: Any) -> Any:
+        beyond, mirror, along = state
+        beyond -= along[:, None] * mirror
         tail = jnp.where(levels >= j, beyond[j], 0.0)
         length = jnp.sqrt((tail * tail).sum(0))
         mirror = tail + jnp.where(levels == j, jnp.copysign(length, tail[j]), 0.0)
         half_square = length * (length + jnp.abs(tail[j]))
         factor = jnp.where(half_square > 1e-290, 1 / half_square, 0.0)
-        return beyond - ((beyond * mirror).sum(1) * factor)[:, None] * mirror
+        return (beyond, mirror, (beyond * mirror).sum(1) * factor), None
 
-    beyond = jnp.where(levels < count, jax.lax.fori_loop(0, count, reflect, beyond), 0.0)
-    return jnp.concatenate([rows[:, :named], beyond.reshape(count, -1)], 1)
+    # Each turn applies the reflection that the one before found, so XLA can work in place.
+    first = beyond, jnp.zeros_like(beyond[0]), jnp.zeros_like(beyond[:, 0])
+    (beyond, mirror, along), _ = jax.lax.scan(reflect, first, jnp.arange(count))
+    beyond = jnp.where(levels < count, beyond - along[:, None] * mirror, 0.0)
+    beyond = jnp.moveaxis(beyond.reshape(count, -1, group, blocks), 2, 0)
+    return jnp.concatenate([rows[..., :named], beyond.reshape(group, count, -1)], -1)
 
 
 def compressed_together(arrays: Arrays, axes: Any, space: Space) -> Arrays:
-    """One rotation for all the vectors in these arrays, whose feature axes are `axes`."""
-    moved = {k: jnp.moveaxis(arrays[k], a, -1) for k, a in enumerate(axes) if a is not None}
-    rows = jnp.concatenate([each.reshape(-1, each.shape[-1]) for each in moved.values()])
+    """One rotation for all of a replica's vectors. `axes` are its arrays' feature axes."""
+    moved = {k: jnp.moveaxis(arrays[k], a + 1, -1) for k, a in enumerate(axes) if a is not None}
+    rows = jnp.concatenate([x.reshape(len(x), -1, x.shape[-1]) for x in moved.values()], 1)
     rows, found = compressed(rows, space), list(arrays)
     for k, each in moved.items():
-        own, rows = jnp.split(rows, [each.size // each.shape[-1]])
-        found[k] = jnp.moveaxis(own.reshape(each.shape), -1, axes[k])
+        own, rows = jnp.split(rows, [math.prod(each.shape[1:-1])], 1)
+        found[k] = jnp.moveaxis(own.reshape(each.shape), -1, axes[k] + 1)
     return found
 
 
@@ -100,7 +112,7 @@ def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
 
 
 def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Callable[..., Any]:
-    """It returns what is carried, the iteration after each replica's last, who blew up, and a trail.
+    """It returns what is carried, each replica's end as in `Turn`, who blew up, and a trail.
 
     That is empty, or has each step's coordinates on the frame and either "squares" or the "gram".
     """
@@ -144,7 +156,7 @@ def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Ca
             if plan.compresses:
                 carried = jax.lax.cond(
                     place == 0,
-                    lambda: _chosen(active, jax.vmap(compress)(carried), carried),
+                    lambda: _chosen(active, compress(carried), carried),
                     lambda: carried,
                 )
             if left_over:
@@ -165,4 +177,4 @@ def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Ca
         first = carried, turn.ends, jnp.zeros(plan.group, bool), trails
         return jax.lax.fori_loop(0, turn.ends.max(), iterate, first)
 
-    return jax.jit(loop)
+    return jax.jit(loop, compiler_options={} if space.whole else _FOR_SMALL_ARRAYS)
