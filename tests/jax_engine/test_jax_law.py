@@ -17,7 +17,7 @@ from spikesim._model.jax_model import Batch
 from spikesim._model.problem import space_of
 
 REPLICAS, LEVEL = 2000, 1e-3
-slow = pytest.mark.slow
+slow, validation = pytest.mark.slow, pytest.mark.validation
 
 
 def finals(ds, *names):
@@ -35,8 +35,9 @@ def spiked_batches(d):
     return draw
 
 
-@slow
-@pytest.mark.parametrize("engine", ["reduced", "dense"])
+@pytest.mark.parametrize(
+    "engine", [pytest.param("reduced", marks=slow), pytest.param("dense", marks=validation)]
+)
 def test_three_layers_with_a_clip_have_the_law_of_the_literal_loop(engine):
     def expected(d):
         parts = deep_loss, deep_params, CLIPPED.transformation, spiked_batches(d)
@@ -82,7 +83,7 @@ def attention_loss(params, batch):
     return jnp.mean((output - target) ** 2)
 
 
-@slow
+@validation
 def test_tokens_views_keys_and_clusters_on_a_spectrum_have_the_literal_law():
     spectrum = ss.Spectrum([2.0, 1.0, 0.3], [1, 3, 26])
     clusters = ss.Clusters([[1.5], [-1.0]], labels=[1, -1], weights=[0.3, 0.7], scales=[1, 0.5])
@@ -130,7 +131,7 @@ def ends(model, optimizer, seed, names, **more):
     return finals(ss.Simulator(*parts, steps=25, record=[], **more).run(REPLICAS, seed), *names)
 
 
-@slow
+@validation
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -154,7 +155,7 @@ CLASSES = ss.Clusters([[2, 0], [0, 2], [-1, -1]], labels=["a", "b", "c"])
 BLOCKS = ss.Spectrum([3.0, 0.5], [4, 20])
 
 
-@slow
+@validation
 @pytest.mark.parametrize(
     ("model", "ours", "theirs"),
     [

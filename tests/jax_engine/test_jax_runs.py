@@ -26,6 +26,7 @@ def short_calls(monkeypatch):
     monkeypatch.setattr(JaxEngine, "least_work", property(lambda _: 1, lambda *_: None))
 
 
+@slow
 @pytest.mark.usefixtures("short_calls")
 def test_bits_depend_neither_on_the_other_replicas_nor_on_pauses(tmp_path):
     sim, path = simulator(observers=[ss.Parameters()]), tmp_path / "run.nc"
@@ -66,7 +67,7 @@ def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(changes, tmp_
 @pytest.mark.parametrize(
     "changes",
     [
-        {},
+        {"model": deep(8, teacher=ss.Teacher(lambda z1, z2: z1 + z1 * z2))},
         {"model": deep(teacher="tanh"), "optimizer": ADAM},
         {"model": ss.Model("tanh", 20), "optimizer": ss.Optax(optax.sgd(0.1), spherical=True)},
     ],
@@ -166,7 +167,7 @@ def test_what_is_not_proved_is_refused_by_its_line_on_short_vectors_and_in_too_l
     sim = simulator(model=attrs.evolve(DEEP, loss=sparse, d=10**12))
     with pytest.raises(ss.SpikesimError, match=where):
         attrs.evolve(sim, engine="reduced")
-    with pytest.raises(ss.SpikesimError, match=f"{where}.* would take"):
+    with pytest.raises(ss.SpikesimError, match=f"would take.*{where}"):
         sim.run()
 
 

@@ -78,9 +78,7 @@ def _memory(experiment: Experiment, replicas: int, whole: bool) -> Iterator[Allo
     from .program import plan_of
 
     plan, d = plan_of(experiment, whole), experiment.problem.d
-    cause = _reduced_refusal(experiment) if whole else None
     vectors = f"whole vectors at d = {d:,}" if whole else "short vectors"
-    vectors += f", which are needed because {cause}," * bool(cause)
     settings = "`d`, " * whole + "`width`"
     values = (replicas + 4 * plan.group) * plan.state_values
     yield Allocation(f"{replicas:,} replica(s) on {vectors}", values, f"{settings} or `replicas`")
