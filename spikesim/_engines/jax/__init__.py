@@ -86,7 +86,7 @@ def _memory(experiment: Experiment, replicas: int, whole: bool) -> Iterator[Allo
     if size := experiment.problem.distribution.set_size:
         yield Allocation("the order of each replica's epoch", replicas * size, "`replicas`")
         if "train_loss" in experiment.layout.offsets():
-            values = size * plan.step_values / experiment.rule.batch
+            values = size * plan.step_values // experiment.rule.batch
             yield Allocation("a training set, to measure its loss,", values, "`d` or `samples`")
 
 

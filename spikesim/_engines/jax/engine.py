@@ -206,14 +206,14 @@ class JaxEngine(Engine):
         keys = np.ascontiguousarray(words[:, -1:]).view(np.uint32)
         mirrors = jax.device_put(state["mirrors"][slots]) if self._turned else None
         firsts = (steps - steps[0]) % plan.period
-        origins, blown = steps - firsts, np.zeros(count, bool)
+        origins = steps - firsts
         while True:
             ends = np.minimum(stops - origins, plan.steps)
             turn = Turn(origins, firsts, ends, int(origins[0] % plan.period))
             drawn = self._drawn(words[:count], turn)
-            before, (carried, ends, blown, trail) = (
-                carried,
-                self._loop(carried, self._padded(turn), drawn, keys, mirrors),
+            before = carried
+            carried, ends, blown, trail = self._loop(
+                before, self._padded(turn), drawn, keys, mirrors
             )
             ends, blown = np.array(ends)[:count], np.array(blown)[:count]
             done = blown | (origins + ends >= stops)
@@ -221,7 +221,7 @@ class JaxEngine(Engine):
             if self._trail and len(tracker.levels):
                 headlines = self._headlines(*(np.asarray(x)[: ends.max(), :count] for x in trail))
                 _arrive_along(tracker, members, turn, ends - done, headlines)
-                if (stopped := tracker.status[members] != LIVE).any():
+                if (stopped := tracker.status[members] != LIVE).any():  # so go back to there
                     ends = np.where(stopped, tracker.steps_done[members] - origins, ends)
                     again = self._padded(turn._replace(ends=ends))
                     carried, is_last = self._loop(before, again, drawn, keys, mirrors)[0], True
@@ -235,7 +235,8 @@ class JaxEngine(Engine):
 
     def _padded(self, turn: Turn) -> Turn:
         spare = np.zeros(self._plan.group - len(turn.origins), int)
-        return Turn(*(np.concatenate([each, spare]) for each in turn[:3]), turn.phase)
+        origins, firsts, ends = (np.concatenate([each, spare]) for each in turn[:3])
+        return Turn(origins, firsts, ends, turn.phase)
 
     def _drawn(self, words: Words, turn: Turn) -> Arrays:
         plan, iterations = self._plan, np.arange(turn.ends.max())[:, None]

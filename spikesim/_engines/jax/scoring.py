@@ -59,11 +59,12 @@ class Scorer:
         for name in "train", "test":
             if f"{name}_loss" not in arrays:
                 continue
-            found, sizes, first = [], [], 0
+            found, sizes = [], list[int]()
             for drawn in self._batches(name, words if name == "train" else test_words, test_words):
                 count, size = drawn["features"].shape[:2]
-                found.append(self._scores(params, drawn, first + np.arange(count), key, mirrors))
-                sizes, first = sizes + [size] * count, first + count
+                numbers = len(sizes) + np.arange(count)
+                found.append(self._scores(params, drawn, numbers, key, mirrors))
+                sizes += [size] * count
             values = np.concatenate(found)
             loss, *metrics = np.average(values, 0, sizes)
             arrays[f"{name}_loss"][...] = np.inf if np.isnan(loss) else loss
@@ -96,8 +97,8 @@ class Scorer:
         batch, size, sampler = self._program.batch, self._size(name), self._sampler
         full, at_once = size // batch * batch, batch * max(_VALUES_AT_ONCE // self._values, 1)
         pieces = [np.arange(k, min(k + at_once, full)) for k in range(0, full, at_once)]
-        for places in pieces + [np.arange(full, size)] * (full < size):
-            places = places.reshape(-1, 1, min(batch, len(places)))
+        for piece in pieces + [np.arange(full, size)] * (full < size):
+            places = piece.reshape(-1, 1, min(batch, len(piece)))
             if self._experiment.problem.distribution.table:
                 drawn = sampler.of_set(words, places, name)
             else:

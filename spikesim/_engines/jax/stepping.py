@@ -1,7 +1,7 @@
 """The compiled loop: many steps of a group of replicas."""
 
+import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -111,7 +111,7 @@ def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
     return [jnp.where(active.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
 
 
-def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Callable[..., Any]:
+def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Any:
     """It returns what is carried, each replica's end as in `Turn`, who blew up, and a trail.
 
     That is empty, or has each step's coordinates on the frame and either "squares" or the "gram".
@@ -143,7 +143,7 @@ def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Ca
 
     def loop(carried: Arrays, turn: Turn, drawn: Any, keys: Any, mirrors: Any) -> Any:
         frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
-        frame = jax.vmap(lambda *both: reflected(*both, space))(frame, mirrors)
+        frame = jax.vmap(functools.partial(reflected, space=space))(frame, mirrors)
 
         def iterate(i: Any, state: Any) -> Any:
             carried, ends, blown, trails = state

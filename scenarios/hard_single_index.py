@@ -1,0 +1,60 @@
+"""Do clipping, smoothing or Muon learn a hard single index with fewer samples than SGD?
+
+Each gets its best step size, and starts at the typical overlap 1/√d. Plain SGD is the control.
+"""
+
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import optax
+from options import OUT, QUICK, saved_as, tuning
+
+from spikesim import FirstPassage, Fixed, JaxModel, Optax, Simulator, sweep
+from spikesim.analysis import samples_to_recover
+
+tuning()
+D, BATCH = 32 if QUICK else 128, 8
+
+
+def plain(params, batch):
+    field = batch.features @ params["w"][0]
+    return -jnp.mean(batch.labels * (field**3 - 3 * field))
+
+
+def smoothed(params, batch):
+    """The mean of that loss over normal kicks of length d^¼ to w, in closed form, rescaled."""
+    field = batch.features @ params["w"][0]
+    excess = (batch.features**2).mean(-1) - 1
+    return -jnp.mean(batch.labels * (field**3 - 3 * field * (1 - D**0.5 * excess)))
+
+
+# A loss, an optimizer for each step size, and a first guess of that.
+METHODS = {
+    "SGD": (plain, optax.sgd, 0.1 * D**-1.5),
+    "clipping": (
+        plain,
+        lambda size: optax.chain(optax.clip_by_global_norm(10 * D**0.5), optax.sgd(size)),
+        0.3 * D**-1.5,
+    ),
+    "smoothing": (smoothed, optax.sgd, 0.1 * D**-1.5),
+    "Muon": (plain, optax.contrib.muon, 2 / D),
+}
+
+
+def build(method, boost):
+    loss, optimizer, size = METHODS[method]
+    model = JaxModel(loss, D, teacher="hermite3")
+    parts = model, Fixed(D**-0.5), Optax(optimizer(boost * size), BATCH, spherical=True)
+    return Simulator(*parts, steps=D**2 // 2, observers=[FirstPassage(0.7, stop=True)], record=[])
+
+
+grid = {"method": list(METHODS), "boost": [1.0] if QUICK else [0.25, 0.5, 1, 2, 4]}
+ds = sweep(build, grid, replicas=64, **saved_as("hard_single_index"))
+needed = samples_to_recover(ds, over="boost")
+print(needed[["estimate", "low", "high"]].reset_coords(drop=True).to_pandas().round().to_string())
+
+figure, ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")
+low, median, high = (needed[end].values for end in ("low", "estimate", "high"))
+ax.errorbar(grid["method"], median, [median - low, high - median], fmt="o")
+ax.set(ylabel="samples until half reach the overlap 0.7", ylim=(0, None), xlim=(-0.5, 3.5))
+ax.set_title(f"hermite3, d = {D}, batch {BATCH}, with 95% intervals")
+figure.savefig(OUT / "hard_single_index.png", dpi=120)
