@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._spec.arrays import Arrays, Integers, Reals, Words
+from .._training.carrying import End
 from .._training.drawing import Samples
 from .._training.experiment import Experiment
 
@@ -21,6 +22,7 @@ class Start(NamedTuple):
     readout: Reals
     bias: Reals
     mirrors: Reals | None = None  # which lead to the optimizer's coordinates, if it has its own
+    end: End | None = None  # of the earlier stage, if there is one
 
 
 class Engine(abc.ABC):
@@ -32,6 +34,7 @@ class Engine(abc.ABC):
 
     stream_words: int  # random words that `begin` wants for each replica
     first_work: int  # work, over all members, that takes a few milliseconds at most
+    least_work = 1  # for a member, below which a call takes nearly as long
     calls_python = False  # `advance` may raise, and must stay on one thread
     calls_blas = True  # itself or for its starts, so BLAS must be held to one thread
     approximation = ""  # says in what way the law is not exact, if it is not

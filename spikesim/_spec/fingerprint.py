@@ -52,7 +52,7 @@ def digest(*pieces: Any) -> str:
 
 
 @functools.cache
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     """Whether a module is Python's, spikesim's, or installed and no plugin."""
     package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
     if package == "spikesim" or not file:
@@ -231,6 +231,9 @@ class _Walk:
         self._names, self._assigned, self._filled = set(methods), assigned, filled
         self._seen: dict[int, Any] = {}
         self._opened: set[Any] = set()
+        self._too_deep: list[
+            tuple[str, Any]
+        ] = []  # for this stack, so they get entries of their own
         self._waiting: list[
             tuple[str, Any]
         ] = []  # members of classes and modules, until code names them
@@ -253,7 +256,7 @@ class _Walk:
         return name in self._names or "getattr" in self._names
 
     def _is_users(self, thing: Any) -> bool:
-        return _home(thing) in self._own or not _is_library(_home(thing))
+        return _home(thing) in self._own or not is_library(_home(thing))
 
     def _is_written(self, name: str, value: Any) -> bool:
         if name not in self._filled:
@@ -264,6 +267,10 @@ class _Walk:
     def _enter(self, name: str, value: Any, depth: int) -> None:
         if token := self._token(name, value, depth):
             self._note(name, token if token[0] == "=" else digest(token))
+        deeper = itertools.count()
+        while self._too_deep and not depth:
+            owner, part = self._too_deep.pop()
+            self._note(f"part {next(deeper)} of {owner}", digest(self._token(owner, part, 1)))
 
     def _note(self, name: str, text: str) -> None:
         numbered = (f"{name} ({k})" if k > 1 else name for k in itertools.count(1))
@@ -283,6 +290,7 @@ class _Walk:
             self._add_members(value)
             return "" if self._is_users(value) else value.__name__
         if depth > _DEEPEST:
+            self._too_deep.append((name, value))
             return ""
         inner = functools.partial(self._token, name, depth=depth + 1)
         if isinstance(value, tuple):
@@ -313,7 +321,7 @@ class _Walk:
             self._add_members(*value.__mro__)
             return None if self._is_users(value) else (value.__name__,)
         if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:
-            return value.__name__, value.__defaults__, inspect.getclosurevars(value).nonlocals
+            return value.__qualname__, value.__defaults__, inspect.getclosurevars(value).nonlocals
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if isinstance(value, functools.partial | functools.partialmethod):
@@ -445,10 +453,10 @@ def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ())
     if id(value) in copies:
         return copies[id(value)]
     copies[-id(value)] = value  # kept alive, so that nothing else gets its address
-    if isinstance(value, FunctionType) and not _is_library(_home(value)):
+    if isinstance(value, FunctionType) and not is_library(_home(value)):
         tails = [path[1:] for path in _read(value.__code__).paths]
         return rebound(value, lambda each: snapshot(each, copies, tails), copies)
-    if isinstance(value, ModuleType) and not _is_library(_home(value)):
+    if isinstance(value, ModuleType) and not is_library(_home(value)):
         module, paths = ModuleType(f"copy of {value.__name__}"), list(paths)
         for name in {path[0][1:] for path in paths if path} & vars(value).keys():
             tails = [path[1:] for path in paths if path[:1] == (f".{name}",)]
