@@ -41,5 +41,7 @@ overlaps.plot(steps, found.sel(neuron=0, direction=0), label="the scores' weight
 overlaps.plot(steps, found.sel(neuron=1, direction=1), label="the values' weights, on $e_2$")
 overlaps.set(xlabel="SGD steps", ylabel="median overlap")
 overlaps.legend(frameon=False)
+for ax in losses, overlaps:
+    ax.locator_params(axis="x", nbins=4)
 figure.suptitle(f"{TOKENS} tokens, d = {D}")
 figure.savefig(OUT / "attention.png", dpi=120)

@@ -52,7 +52,7 @@ def pca(unlabelled):
 
 grid = {"learner": list(LOSSES), "delta": [0.1] if QUICK else [0.02, 0.06, 0.2, 0.6]}
 ds = sweep(pretrain, grid, replicas=REPLICAS, **saved_as("modern_pretraining"))
-best = ds.alignment.isel(step=slice(1, None)).median("replica").max("delta")
+best = ds.alignment.isel(record=slice(1, None)).median("replica").max("delta")
 exact = sweep(pca, {"unlabelled": counts}, replicas=REPLICAS, **saved_as("pca"))
 control = pretrain("masked", 0.2, lam=0.0).run(REPLICAS, **saved_as("no_spike"))
 curves = {"PCA": exact.alignment_final.median("replica").values}

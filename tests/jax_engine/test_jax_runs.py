@@ -13,7 +13,9 @@ from jax_models import CLIPPED, DEEP, deep, deep_loss, simulator
 from support import StopAfter, script
 
 import spikesim as ss
+from spikesim._engines.jax import program
 from spikesim._engines.jax.engine import JaxEngine
+from spikesim._run.stages import stage_of
 from spikesim._spec.description import describe, differences, label
 
 slow = pytest.mark.slow
@@ -169,6 +171,13 @@ def test_what_is_not_proved_is_refused_by_its_line_on_short_vectors_and_in_too_l
         attrs.evolve(sim, engine="reduced")
     with pytest.raises(ss.SpikesimError, match=f"would take.*{where}"):
         sim.run()
+
+
+def test_a_program_that_has_left_the_cache_is_proved_again_in_float64():
+    stage = stage_of(simulator())
+    size = stage.engine.state_size(stage.experiment)
+    program._program.cache_clear()
+    assert stage.engine.state_size(stage.experiment) == size
 
 
 def first_field(params, batch):

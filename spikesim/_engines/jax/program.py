@@ -128,6 +128,7 @@ class Program:
         return prove(function, [*self.parameters, *self.batch_shapes.values()], self._axes + axes)
 
     @functools.cached_property
+    @jax_settings()
     def proved_gradient(self) -> Proof:
         proof = self._proved_on_batches(self.gradient)
         if list(proof.out_axes) != [None, *self._axes]:
@@ -135,6 +136,7 @@ class Program:
         return proof
 
     @functools.cached_property
+    @jax_settings()
     def proved_update(self) -> Proof:
         start = prove_start(self.start, self.parameters, self._axes)
         axes = [*[None] * len(self.carried), None, *self._axes, None]
@@ -142,6 +144,7 @@ class Program:
         return prove(self.update, arguments, axes, len(self.carried), initial=start)
 
     @functools.cached_property
+    @jax_settings()
     def proved_scores(self) -> Proof:
         return self._proved_on_batches(self.scores)
 
