@@ -155,6 +155,23 @@ def every(typing: Any, condition: Any) -> Any:
     return types.boolean(condition), emit
 
 
+@intrinsic
+def failing(typing: Any, condition: Any) -> Any:
+    """A bit for each lane in which the condition does not hold."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        mask = builder.bitcast(values[0], ir.IntType(getattr(condition, "lanes", 1)))
+        return builder.zext(builder.not_(mask), ir.IntType(64))
+
+    return types.int64(condition), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """Its position."""
+    return bits(bits), lambda _, code, __, values: code.cttz(values[0], ir.IntType(1)(1))
+
+
 def _reinterpret(source: Any, wanted: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(wanted))

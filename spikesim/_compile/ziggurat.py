@@ -16,11 +16,13 @@ from .simd import (
     absolute,
     aligned_zeros,
     as_words,
-    every,
+    failing,
     from_bits,
     load,
+    lowest_bit,
     narrowed,
     pairs_at,
+    select,
     shifted,
     store,
     width,
@@ -50,7 +52,7 @@ TABLE = _table()
 
 
 @inline
-def _propose(like: Lanes, words: Pointer, table: Pointer) -> tuple[Lanes, Lanes]:
+def propose(like: Lanes, words: Pointer, table: Pointer) -> tuple[Lanes, Lanes]:
     """A point of a layer, and whether it is under the layer above, and so under the curve."""
     outer, inner = pairs_at(like, table, words, _LAYER_BITS)
     x = (from_bits((load(like, words, 0) >> 12) | _TWO_BITS) - 3.0) * outer
@@ -58,10 +60,10 @@ def _propose(like: Lanes, words: Pointer, table: Pointer) -> tuple[Lanes, Lanes]
 
 
 @outline
-def _settle(word: Pointer, table: Pointer, spare: Pointer, lanes: int) -> float:
+def settle(word: Pointer, table: Pointer, spare: Pointer, lanes: int) -> float:
     """The normal that this word gives, with more words from a spare stream if need be."""
     while True:
-        x, sure = _propose(0.0, word, table)
+        x, sure = propose(0.0, word, table)
         layer = np.int64(word[0] & _LAYER_BITS)
         while not sure:
             first, stream = draws.next_word(draws.open_stream(0.0, spare, 0, lanes))
@@ -90,12 +92,10 @@ def fill_normals(like: Lanes, out: Pointer, length: int, words: Pointer, table: 
         draws.close_stream(stream, words, first, lanes)
     at, spares = 0, shifted(words, draws.STREAM_WORDS * lanes)
     while at < length:
-        x, sure = _propose(some, shifted(raw, at), table)
-        if every(sure):
-            store(out, at, x)
-        else:
-            for one in range(at, at + width(some)):
-                single, settled = _propose(0.0, shifted(raw, one), table)
-                spare = shifted(spares, one & (lanes - 1))
-                out[one] = single if settled else _settle(shifted(raw, one), table, spare, lanes)
+        x, sure = propose(some, shifted(raw, at), table)
+        unsure = failing(sure)
+        store(out, at, select(sure, x, load(some, out, at)) if unsure else x)
+        while unsure:
+            one, unsure = at + lowest_bit(unsure), unsure & (unsure - 1)
+            out[one] = settle(shifted(raw, one), table, shifted(spares, one & (lanes - 1)), lanes)
         at += width(some)

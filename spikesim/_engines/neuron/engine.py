@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._compile import draws
+from ..._compile import draws, ziggurat
 from ..._compile.jit import Kernel
 from ..._compile.simd import WIDTH, aligned_zeros
 from ..._model.distribution import stretch
@@ -44,6 +44,7 @@ class NeuronEngine(CompiledEngine):
             experiment.rule.batch,
             self.link(student),
             self.link(student if teacher.f is student.f else teacher),
+            ziggurat.TABLE,
         )
         self.rates = step_sizes(experiment.rule.sizes)
 

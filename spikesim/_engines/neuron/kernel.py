@@ -199,7 +199,7 @@ def _run_lanes(
     gathered, ended = 0, False
     while step < stop:
         rows = min(BLOCK // lanes, min(stop - step, BLOCK) * batch - gathered)
-        draw_words(like, memory, lanes, rows, 6 if law.noise > 0 else 4)
+        draw_words(like, law, memory, lanes, rows)
         fill_samples(law, memory, lanes, rows * lanes)
         fill_step_sizes(rates, step, rows, shifted(memory, at.STEP_SIZE))
         sizes = shifted(memory, at.STEP_SIZE - step)

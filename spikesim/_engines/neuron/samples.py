@@ -1,10 +1,12 @@
 """Draw a block of samples for the reduced chain.
 
-A sample takes a fixed number of words from its replica's stream, so where blocks begin and end
-cannot change a path. The rare chi-square retries draw on the replica's spare stream.
+A sample takes a fixed number of words from its replica's stream, and the rare retries take theirs
+from its spare stream, sample by sample. So where blocks begin and end cannot change a path.
 """
 
-from ..._compile import draws
+import math
+
+from ..._compile import draws, ziggurat
 from ..._compile.abi import evaluate
 from ..._compile.jit import inline, outline
 from ..._compile.simd import (
@@ -13,99 +15,84 @@ from ..._compile.simd import (
     Pointer,
     address,
     as_words,
-    every,
+    failing,
     fma,
     load,
+    lowest_bit,
     shifted,
     store,
     wide,
     width,
 )
-from .workspace import (
-    A1,
-    A2,
-    CHI,
-    LABEL,
-    LANES,
-    ROW,
-    SPARE_STREAM,
-    STREAM,
-    WORDS,
-    G,
-    Neuron,
-    spiked,
-)
+from .workspace import A1, A2, CHI, LABEL, LANES, ROW, SPARE_STREAM, STREAM, WORDS, G, Neuron, spiked
+
+# A sample's words: four normals, for the rows from A1 to CHI; the chi-square's test; the noise.
+_TEST, _NOISE, _ALL = 4, 5, 7
 
 
 @inline
-def draw_words(like: Lanes, memory: Pointer, lanes: int, rows: int, per_sample: int) -> None:
+def draw_words(like: Lanes, law: Neuron, memory: Pointer, lanes: int, rows: int) -> None:
     words = as_words(memory)
     for lane in range(0, lanes, width(like)):
         stream = draws.open_stream(like, words, STREAM + lane, LANES)
-        for row in range(rows):
-            for pair in range(0, per_sample, 2):
-                at = WORDS + pair * ROW + row * lanes + lane
+        for at in range(WORDS + lane, WORDS + rows * lanes, lanes):
+            for which in range(_NOISE):
                 word, stream = draws.next_word(stream)
-                store(words, at, word)
+                store(words, at + which * ROW, word)
+            for which in range(_NOISE, _ALL if law.noise > 0 else 0):
                 word, stream = draws.next_word(stream)
-                store(words, at + ROW, word)
+                store(words, at + which * ROW, word)
         draws.close_stream(stream, words, STREAM + lane, LANES)
 
 
-@inline
-def _words(memory: Pointer, which: int, at: int) -> Lanes:
-    return load(wide(0.0), as_words(memory), WORDS + which * ROW + at)
-
-
-@inline
-def _fill_chi_square(memory: Pointer, lanes: int, count: int, dof: float) -> None:
-    """Turn the normals in CHI into chi-square variates."""
-    like = wide(0.0)
+@outline
+def _settle_sample(law: Neuron, here: Pointer, spare: Pointer) -> None:
+    """Draw one sample by itself, with as many more words as it needs."""
+    words, dof = shifted(as_words(here), WORDS), law.d - 3
+    for row in range(0, _TEST * ROW, ROW):
+        here[A1 + row] = ziggurat.settle(shifted(words, row), address(law.normal_table), spare, LANES)
+    here[A1], here[A2] = spiked(here[A1], here[A2], law.stretch, law.eta1, law.eta2)
     if dof < 2:
-        for at in range(0, count, WIDTH):
-            normal = load(like, memory, CHI + at)
-            store(memory, CHI + at, dof * normal * normal)
+        here[CHI] *= dof * here[CHI]
         return
     shape, scale = draws.chi_square_constants(dof)
-    words = as_words(memory)
-    for at in range(0, count, WIDTH):
-        normals = load(like, memory, CHI + at)
-        proposals, sure = draws.propose_chi_square(normals, _words(memory, 2, at), shape, scale)
-        if every(sure):
-            store(memory, CHI + at, proposals)
-            continue
-        for one in range(at, min(at + WIDTH, count)):
-            single, word = memory[CHI + one], words[WORDS + 2 * ROW + one]
-            value, accepted = draws.propose_chi_square(single, word, shape, scale)
-            if not accepted:
-                spare = shifted(words, SPARE_STREAM + one % lanes)
-                value = draws.settle_chi_square(single, word, shape, scale, spare, LANES)
-            memory[CHI + one] = value
+    value, sure = draws.propose_chi_square(here[CHI], words[_TEST * ROW], shape, scale)
+    if not sure:
+        value = draws.settle_chi_square(here[CHI], words[_TEST * ROW], shape, scale, spare, LANES)
+    here[CHI] = value
 
 
 @outline
 def fill_samples(law: Neuron, memory: Pointer, lanes: int, count: int) -> None:
     """Turn words into samples. This is elementwise, so it is wide even for one replica."""
-    like = wide(0.0)
-    # Short loops, because the processor can overlap their iterations.
+    like, table, words = wide(0.0), address(law.normal_table), shifted(as_words(memory), WORDS)
+    shape, scale = draws.chi_square_constants(law.d - 3) if law.d >= 5 else (math.nan, math.nan)
     for at in range(0, count, WIDTH):
-        store(memory, A1 + at, draws.squared_radius(_words(memory, 0, at)))
-    for at in range(0, count, WIDTH):
-        store(memory, G + at, draws.squared_radius(_words(memory, 2, at)))
-    for at in range(0, count, WIDTH):
-        z1, z2 = draws.on_circle(load(like, memory, A1 + at), _words(memory, 1, at))
+        z1, sure1 = ziggurat.propose(like, shifted(words, at), table)
+        z2, sure2 = ziggurat.propose(like, shifted(words, ROW + at), table)
         a1, a2 = spiked(z1, z2, law.stretch, law.eta1, law.eta2)
         store(memory, A1 + at, a1)
         store(memory, A2 + at, a2)
-    for at in range(0, count, WIDTH):
-        g, normal = draws.on_circle(load(like, memory, G + at), _words(memory, 3, at))
+        g, sure3 = ziggurat.propose(like, shifted(words, 2 * ROW + at), table)
         store(memory, G + at, g)
-        store(memory, CHI + at, normal)
-    _fill_chi_square(memory, lanes, count, law.d - 3)
+        normal, sure4 = ziggurat.propose(like, shifted(words, 3 * ROW + at), table)
+        test = load(like, words, _TEST * ROW + at)
+        chi_square, sure5 = draws.propose_chi_square(normal, test, shape, scale)
+        store(memory, CHI + at, chi_square)
+        unsure = failing(sure1 & sure2 & sure3 & sure4 & sure5)
+        while unsure:
+            one, unsure = at + lowest_bit(unsure), unsure & (unsure - 1)
+            if one < count:
+                spare = shifted(as_words(memory), SPARE_STREAM + one % lanes)
+                _settle_sample(law, shifted(memory, one), spare)
 
     inputs, labels, unused = shifted(memory, A1), shifted(memory, LABEL), shifted(memory, WORDS)
     evaluate(law.teacher.address, inputs, labels, unused, count, address(law.teacher.parameters), 0)
     if law.noise > 0:
         for at in range(0, count, WIDTH):
-            noise = draws.unit_noise(_words(memory, 4, at), _words(memory, 5, at), law.noise_dof)
+            first, second = (
+                load(like, words, _NOISE * ROW + at),
+                load(like, words, (_NOISE + 1) * ROW + at),
+            )
+            noise = draws.unit_noise(first, second, law.noise_dof)
             store(labels, at, fma(law.noise, noise, load(like, labels, at)))

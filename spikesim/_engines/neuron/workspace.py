@@ -24,6 +24,7 @@ class Neuron(NamedTuple):
     batch: int
     student: Function
     teacher: Function
+    normal_table: Reals
 
 
 @inline
@@ -63,4 +64,4 @@ SPARE_STREAM = STREAM + STREAM_WORDS * LANES
 ROW = BLOCK + LANES + WIDTH
 _BLOCK_START = SPARE_STREAM + STREAM_WORDS * LANES
 A1, A2, G, CHI, LABEL, STEP_SIZE, WORDS = range(_BLOCK_START, _BLOCK_START + 7 * ROW, ROW)
-SIZE = WORDS + 6 * ROW
+SIZE = WORDS + 7 * ROW
