@@ -1,4 +1,8 @@
-"""Exact, fast simulation of SGD in high dimension: single neurons and two-layer networks."""
+"""Exact, fast simulation of SGD in high dimension: single neurons and two-layer networks.
+
+A `Simulator` joins a model, a start and an optimizer, and its `run` returns an `xarray.Dataset`.
+The examples in all docstrings assume `from spikesim import *`.
+"""
 
 import importlib
 

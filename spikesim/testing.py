@@ -65,10 +65,19 @@ def assert_same_law(
     *,
     significance: float = 1e-3,
 ) -> None:
-    """Kolmogorov–Smirnov tests on two results, or two mappings of names to independent samples.
+    """Two results could have come from one probability law, by Kolmogorov–Smirnov tests.
 
-    Samples of one law fail with a probability of at most `significance`, over all the variables.
-    Those are by default the final overlaps. Each neuron's entry of a result is tested by itself.
+    Args:
+        first: A result, or a mapping of names to independent samples.
+        second: Another, which is independent of it.
+        variables: The names to compare, by default the final overlaps. Each neuron's entry of a
+            result is tested by itself.
+        significance: A bound on the chance that samples of one law fail, over all the variables.
+
+    Example:
+        >>> from spikesim import testing
+        >>> sim = Simulator(Model("tanh", d=20), Uniform(), SphericalSGD(0.01), steps=10)
+        >>> testing.assert_same_law(sim.run(200, seed=0), sim.run(200, seed=1))
     """
     usual = ["m1_final", "m2_final", "q_final"]
     if "m1_final" not in first:
@@ -87,7 +96,16 @@ def assert_same_law(
 
 
 def check_plugin(plugin: Any) -> None:
-    """The module's or object's hooks are well formed, and offer no name twice."""
+    """The hooks of `plugin`, a module or an object, are well formed and offer no name twice.
+
+    Example:
+        >>> from spikesim import testing
+        >>> class Cubes:
+        ...     @hookimpl
+        ...     def spikesim_activations(self):
+        ...         return [Activation.polynomial([0, 0, 0, 1], name="cube")]
+        >>> testing.check_plugin(Cubes())
+    """
     fresh = Registry()
     fresh.load_built_in()
     try:
@@ -103,7 +121,13 @@ def _same(first: xr.Dataset, second: xr.Dataset, complaint: str) -> None:
 
 
 def check_simulator(simulator: Simulator) -> None:
-    """A small experiment stays finite, and repeats bit for bit: alone, resumed, and on a worker."""
+    """A small `simulator` stays finite, and repeats bit for bit: alone, resumed, and on a worker.
+
+    Example:
+        >>> from spikesim import testing
+        >>> sim = Simulator(Model("tanh", d=20), Uniform(), SphericalSGD(0.01), steps=40)
+        >>> testing.check_simulator(sim)
+    """
     middle = simulator.steps // 2
     simulator = attrs.evolve(simulator, record=[middle])
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
@@ -137,7 +161,12 @@ def _small(
 
 
 def check_activation(activation: Activation | str, *, compiles: bool = True) -> None:
-    """The activation runs, and unless `compiles` is False, numba compiles it."""
+    """`activation` passes `check_simulator`. Unless `compiles` is False, numba compiles it too.
+
+    Example:
+        >>> from spikesim import testing
+        >>> testing.check_activation(Activation("softsign", lambda x: x / (1 + abs(x))))
+    """
     activation = as_activation("activation", activation)
     if compiles and not formula_of(activation):
         compiled = compile_function(activation)
@@ -146,7 +175,14 @@ def check_activation(activation: Activation | str, *, compiles: bool = True) -> 
 
 
 def check_loss(loss: Loss | str, model: Any = None, *, compiles: bool = True) -> None:
-    """The loss runs, in the model if one is given, and unless `compiles` is False, it compiles."""
+    """`loss` passes `check_simulator`, in `model` if one is given.
+
+    Unless `compiles` is False, numba compiles it too.
+
+    Example:
+        >>> from spikesim import testing
+        >>> testing.check_loss(Loss("quartic", lambda output, label: (output - label) ** 4))
+    """
     function = loss_of(as_loss("loss", loss))
     if compiles and not formula_of(function):
         compiled = compile_function(function)
@@ -155,7 +191,17 @@ def check_loss(loss: Loss | str, model: Any = None, *, compiles: bool = True) ->
 
 
 def check_initializer(initializer: Initializer, model: Any = None) -> None:
-    """As `check_simulator`. If it defines both `overlaps` and `vector`, they agree in law."""
+    """`initializer` passes `check_simulator`, with `model` if one is given.
+
+    If it defines both `overlaps` and `vector`, they agree in law.
+
+    Example:
+        >>> from spikesim import testing
+        >>> class WarmStart(Initializer):
+        ...     def overlaps(self, model, rng):
+        ...         return rng.uniform(0.1, 0.2), 0.0
+        >>> testing.check_initializer(WarmStart())
+    """
     simulator = _small(model, initializer)
     check_simulator(simulator)
     both = defining_depth(initializer, "overlaps") == defining_depth(initializer, "vector")
@@ -166,7 +212,17 @@ def check_initializer(initializer: Initializer, model: Any = None) -> None:
 
 
 def check_optimizer(optimizer: Optimizer, model: Any = None) -> None:
-    """As `check_simulator`. If it is `equivariant`, turning all gradients turns its path alike."""
+    """`optimizer` passes `check_simulator`, on `model` if one is given.
+
+    If it is `equivariant`, turning all gradients turns its path alike.
+
+    Example:
+        >>> from spikesim import testing
+        >>> class Plain(Optimizer):
+        ...     def update(self, x, gradient, step_size, state):
+        ...         return x - step_size * gradient
+        >>> testing.check_optimizer(Plain(step_size=0.01))
+    """
     if getattr(optimizer, "equivariant", False) is True:
         _require(
             commutes_with_rotations(optimizer),
@@ -177,15 +233,27 @@ def check_optimizer(optimizer: Optimizer, model: Any = None) -> None:
 
 
 def check_observer(observer: Observer, model: Any = None) -> None:
-    """As `check_simulator`, with this observer."""
+    """`observer` passes `check_simulator`, on `model` if one is given.
+
+    Example:
+        >>> from spikesim import testing
+        >>> testing.check_observer(Gram(), Network("relu", d=12, width=2))
+    """
     check_simulator(_small(model, observers=[observer]))
 
 
 def check_model(model: Any) -> None:
-    """As `check_simulator`, and its methods agree with each other. Give it a small d.
+    """`model` passes `check_simulator`, and its methods agree with each other. Give it a small d.
 
     A `Model`'s `gradient` must be the slope of its `mean_loss`. If it replaces `sample`, a
     start by `PCA` on those samples must repeat too.
+
+    Example:
+        >>> from spikesim import testing
+        >>> class SignFeatures(Model):
+        ...     def features(self, rng, count):
+        ...         return rng.choice([-1.0, 1.0], (count, self.d))
+        >>> testing.check_model(SignFeatures("tanh", d=12))
     """
     rng = np.random.default_rng(0)
     if hasattr(model, "gradient"):

@@ -65,10 +65,11 @@ def sample_complexity(
     executor: Any = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
-    """For each cell of a grid, the labels needed to pass a level at the best value of a setting.
+    """How many labelled samples training needs to pass a level, with a setting tuned for that.
 
-    Each cell has its own search, on a log scale. New replicas then measure the chosen setting, so
-    the luck of the search does not enter the estimate. Only passages that last count.
+    The setting is usually the step size. Each combination of the grid's values, or cell, has its
+    own search, on a log scale. New replicas then measure the chosen setting, so the luck of the
+    search does not enter the estimate. Only passages that last count.
 
     Args:
         build: Takes a value for each name in `grid` and `tune`, and returns a `Simulator` with a
@@ -78,7 +79,7 @@ def sample_complexity(
         tune: One or two names, and for each a first guess (low, high), which the search may leave.
             Two ints, as in {"batch": (1, 64)}, ask for whole numbers.
         quantile: The fraction of the replicas that must have passed.
-        replicas: For the estimate. The search takes fewer.
+        replicas: The number of independent runs for the estimate. The search takes fewer.
         seed: A cell's answer depends on this and its own values, whatever else is in the grid.
         out: A NetCDF file, in which the work is saved as it goes.
         if_exists: "error", "overwrite", or "resume" to compute only what the file lacks.
@@ -86,9 +87,18 @@ def sample_complexity(
         progress: Whether to report progress. By default long searches do.
 
     Returns:
-        Over the grid: `estimate`, its 95% interval from `low` to `high`, `best_<name>` and
-        `steps_spent`. Where a cell is not `solved` the estimate is infinite, and `low` is a bound.
-        An `Autoencoder` takes no labels, so for it they count unlabelled samples.
+        A Dataset over the grid. `estimate` is the number of samples, with a 95% interval from `low`
+        to `high`. `best_<name>` is each tuned value, and `steps_spent` is what the cell cost.
+        Where a cell is not `solved` the estimate is infinite, and `low` is a bound. An
+        `Autoencoder` takes no labels, so its unlabelled samples are counted.
+
+    Example:
+        >>> def build(d, delta):
+        ...     parts = Model("tanh", d), Fixed(0.1), SphericalSGD(delta=delta)
+        ...     return Simulator(*parts, steps=200 * d, observers=[FirstPassage(0.9)])
+        >>> ds = sample_complexity(build, {"d": [20, 80]}, tune={"delta": (0.1, 1.0)}, seed=0)
+        >>> ds.estimate.dims, ds.best_delta.dims, ds.solved.values
+        (('d',), ('d',), array([ True,  True]))
     """
     if not callable(build):
         raise SettingError(

@@ -22,7 +22,8 @@ from .functions import Formula, Function, native
 class Activation(Function):
     """A function of one number, used as the student or as the teacher.
 
-    It keeps its own copy of the variables that `f` and `df` read, as they are when it is made.
+    It can be called on an array of any shape. It keeps its own copy of the variables that `f` and
+    `df` read, as they are when it is made.
 
     Args:
         name: What results call it.
@@ -32,7 +33,11 @@ class Activation(Function):
         params: The numbers that `f` was built from, which are saved with results.
 
     Example:
+        >>> import math
         >>> elu = Activation("elu", lambda x: x if x > 0 else math.exp(x) - 1)
+        >>> elu([-1.0, 2.0]).round(2)
+        array([-0.63,  2.  ])
+        >>> model = Model(elu, d=1000)
     """
 
     _kind: ClassVar[str] = "activation"
@@ -49,9 +54,16 @@ class Activation(Function):
 
     @classmethod
     def polynomial(cls, coefficients: Iterable[float], *, name: str | None = None) -> "Activation":
-        """Σ cₖxᵏ, lowest power first: `[0, -3, 0, 1]` is x³ − 3x.
+        """The polynomial Σ cₖxᵏ.
 
-        A polynomial object of NumPy or SciPy stands for its own function, whatever its basis.
+        Args:
+            coefficients: c₀, c₁, …, lowest power first. Or a polynomial object of NumPy or SciPy,
+                which stands for its own function, whatever its basis.
+            name: What results call it. By default its formula.
+
+        Example:
+            >>> print(Activation.polynomial([0, -3, 0, 1]))
+            x^3-3*x
         """
         terms = [real("a coefficient", term) for term in _by_rising_power(coefficients)]
         while terms[1:] and terms[-1] == 0:
@@ -68,9 +80,16 @@ class Activation(Function):
     def hermite(
         cls, coefficients: Mapping[int, float], normalize: bool = False, *, name: str | None = None
     ) -> "Activation":
-        """Σ cₖHeₖ(x) for `{k: cₖ}`, in the probabilists' Hermite polynomials.
+        """Σ cₖHeₖ(x), in the probabilists' Hermite polynomials 1, x, x² − 1, x³ − 3x, …
 
-        With `normalize` the basis is Heₖ/√k!, each member of which has mean square 1.
+        Args:
+            coefficients: `{k: cₖ}`.
+            normalize: Use Heₖ/√k! instead, each of which has mean square 1 on a standard normal.
+            name: What results call it. By default its formula.
+
+        Example:
+            >>> Activation.hermite({2: 1, 3: 0.5}).coefficients
+            (-1.0, -1.5, 1.0, 0.5)
         """
         if not isinstance(coefficients, Mapping):
             raise SettingError(

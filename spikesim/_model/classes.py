@@ -37,13 +37,16 @@ def _labels(name: str, value: Any) -> Any:
 @built_in("clusters")
 @attrs.frozen
 class Clusters:
-    """A mixture: a sample of cluster c is Σᵣ means[c][r]·eᵣ + scales[c] × the model's Gaussian.
+    """Features from a mixture of Gaussians.
+
+    A sample of cluster c is Σᵣ means[c][r]·eᵣ + scales[c]·g. The directions eᵣ are orthonormal, and
+    g is the Gaussian vector that the model would have without clusters.
 
     Args:
         means: A row for each cluster, and a column for each direction.
         labels: A number or a name for each cluster. With them, the model has no teacher.
         weights: The clusters' chances, which add up to 1. By default they are equal.
-        scales: A number, or one for each cluster.
+        scales: The clusters' spreads: a number, or one for each.
 
     Example:
         >>> xor = Clusters([[2, 0], [-2, 0], [0, 2], [0, -2]], labels=[1, 1, -1, -1])

@@ -26,9 +26,19 @@ ROW_PADDING = 16  # stored rows end in zeros up to a multiple of this, for kerne
 @built_in("finite")
 @attrs.frozen
 class Finite:
-    """Each replica draws `samples` samples once, and trains on them in reshuffled epochs.
+    """A training set of fixed size, which each replica draws once from the model's law.
 
-    An epoch's last batch may be smaller than the others. `batch=samples` is gradient descent.
+    It is trained on in epochs, each in a new order. An epoch's last batch may be smaller than the
+    others. An optimizer with `batch=samples` does gradient descent.
+
+    Args:
+        samples: The size of the set.
+
+    Example:
+        >>> model = Network("relu", d=10, width=4, data=Finite(50))
+        >>> ds = Simulator(model, Uniform(), SGD(0.01), steps=100, record=[50]).run(seed=0)
+        >>> ds.epoch.values, ds.samples.values  # a sample that is met again counts once
+        (array([0., 1., 2.]), array([ 0, 50, 50]))
     """
 
     samples: int = checked(whole, 1, MAX_SET_SIZE)
@@ -89,21 +99,31 @@ class Contents(NamedTuple):
 @built_in("table")
 @attrs.frozen(init=False, eq=False, repr=False)
 class Table:
-    """Your own samples, which are trained on in reshuffled epochs.
+    """Your own samples, which are trained on in epochs, each in a new order.
+
+    The rows as the model sees them are in `train_features` and `test_features`, each rows × d, and
+    in `train_labels` and `test_labels`.
 
     Args:
         features: A row for each sample: an array, a DataFrame, or the path of a .csv or .npy file.
         labels: The name of the column that holds them, which is then no feature. Or a number, a
             boolean or a class's name for each row, given like the features. Those in pandas are
             paired with a DataFrame's rows by index. An `Autoencoder` needs none.
-        test: The share of the rows to hold out. It is drawn at random from each class, keeps equal
-            rows together, and is the same for all seeds and replicas. Or a pair (features, labels)
-            of rows to hold out, which are then left out of training.
+        test: The share of the rows to hold out. They are drawn at random from each class, and equal
+            rows stay together. The split is the same for all seeds and replicas. Or give a pair
+            (features, labels) of rows to hold out, which are then left out of training.
         standardise: Whether to shift and scale each column by the mean and the deviation of its
             training rows. A constant column is only shifted.
 
-    The rows as the model sees them are in `train_features`, `train_labels`, `test_features` and
-    `test_labels`. For example, `Table("penguins.csv", "species", test=0.2, standardise=True)`.
+    Example:
+        >>> import numpy as np
+        >>> rows = np.random.default_rng(0).standard_normal((100, 5))
+        >>> table = Table(rows, ["cat", "dog"] * 50, test=0.2, standardise=True)
+        >>> table.train_features.shape, table.test_labels.shape, table.classes
+        ((80, 5), (20,), ('cat', 'dog'))
+        >>> model = Network("relu", width=8, data=table, loss="cross_entropy")
+
+        From a file, that would be `Table("pets.csv", "species", test=0.2, standardise=True)`.
     """
 
     _contents: Contents

@@ -103,7 +103,7 @@ class Function:
         return _apply(self.f, self._takes_arrays[0], _broadcast(arguments))
 
     def derivative(self, *arguments: ArrayLike) -> Reals:
-        """The slope in the first argument, on arrays that broadcast together."""
+        """The slope in the first of the `arguments`, which are arrays that broadcast together."""
         if self.df:
             return _apply(self.df, self._takes_arrays[1], _broadcast(arguments))
         return probing.derived_slopes(self, self.f, *_broadcast(arguments))

@@ -119,13 +119,22 @@ class _Unlabelled(Objective):
 class JaxModel(Layer, LabelledModel):
     """Any student with a first layer, given by its loss in JAX. It needs `spikesim[jax]`.
 
-    If the loss and the optimizer commute with rotations of the features, the run is on short
-    vectors, at any d. If not, it is on whole ones, and the result's `engine_reason` says why.
+    If the loss and the optimizer commute with rotations of the features, a step costs the same at
+    any d. That is so when they use vectors of length d only in sums, multiples and dot products.
+    Otherwise the run is on whole vectors, and the result's `engine_reason` says why.
+
+    The loss gets a `batch` of n samples. What the model does not have is None:
+
+    - `features`: n × d.
+    - `labels`: n numbers.
+    - `latents`: n × rank, the features' coordinates on the directions e₁, e₂, …
+    - `cluster`: n integers, each sample's cluster.
+    - `gaussians`: n × gaussians × d standard normals.
+    - `key`: a fresh JAX key.
 
     Args:
         loss: `loss(params, batch)` returns the batch's mean loss. `params["w"]` is the width × d
-            matrix that the initializer starts. `batch` has `features` (batch × d), `labels`,
-            `latents` (the coordinates on e₁, e₂, …), `cluster`, `gaussians` and a fresh `key`.
+            matrix that the initializer starts.
         d: The dimension of the features. With a `Table` it is the number of columns.
         width: The number of rows of `params["w"]`.
         params: The other, small arrays: a dict, or a function of a JAX key that returns one.

@@ -23,6 +23,9 @@ NEED_SIGNS = ("logistic", "hinge")  # these take the labels −1 and +1 only
 class Loss(Function):
     """A loss ℓ = f(output, label), which is compiled into the engines as an activation is.
 
+    The built-in ones go by name: "square" for (output − label)², "correlation" for −output·label,
+    "absolute", "huber" and, for labels of ±1, "logistic" and "hinge".
+
     Args:
         name: What results call it.
         f: A plain function of two numbers, written with `math` or NumPy.
@@ -32,6 +35,9 @@ class Loss(Function):
 
     Example:
         >>> cubed_labels = Loss("cubed_labels", lambda output, label: (output - label**3) ** 2)
+        >>> cubed_labels([0.0, 8.0], 2.0)
+        array([64.,  0.])
+        >>> model = Model("tanh", d=1000, loss=cubed_labels)
     """
 
     _kind: ClassVar[str] = "loss"

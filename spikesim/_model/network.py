@@ -156,27 +156,38 @@ class Layer(BaseModel):
 @built_in("network")
 @attrs.frozen
 class Network(Layer, LabelledModel):
-    """The student Σⱼ readoutⱼ·f(wⱼ·a + biasⱼ), on features a ~ N(0, I + Σₛ λₛvₛvₛᵀ) or your own.
+    """A two-layer student, whose output on the features a is Σⱼ readoutⱼ·f(wⱼ·a + biasⱼ).
 
-    With its defaults it has the law of `Model`. A subclass may replace `features`, `labels`,
-    `sample`, `initial_state` and `frame`. It then runs on the dense engine, without `theory`.
+    The features are a ~ N(0, I + Σₛ λₛvₛvₛᵀ), or your own. The unit vectors vₛ of extra variance
+    are the spikes. The labels come from a `Teacher`, which sees a only along a few orthonormal
+    directions eᵣ. With its defaults a network has the law of `Model`.
+
+    A run records the `overlap` wⱼ·eᵣ over `replica`, `step`, `neuron` and `direction`, and each
+    neuron's `norm`, `readout` and `bias`. Its `alignment` is near 1 once each direction has a
+    neuron along it. A `Table` has no directions, so losses are recorded in place of overlaps.
+
+    A subclass may replace `features`, `labels`, `sample`, `initial_state` and `frame`. It then runs
+    on the dense engine, without `theory`.
 
     Args:
-        activation: f, as a name or an `Activation`.
+        activation: f, as an `Activation` or a name such as "relu", "tanh" or "hermite3".
         d: The dimension of the features. With a `Table` it is the number of columns.
-        width: The number of neurons.
+        width: The number of neurons wⱼ.
         teacher: A `Teacher`, or its link alone. By default the student's activation.
         lam: The strength λ of a spike, or a list of them for several orthonormal spikes.
-        eta: For each spike, a row of its overlaps with the teacher's directions. A single number is
-            the overlap with the first.
+        eta: The overlaps vₛ·eᵣ, with a row for each spike and a column for each direction. A single
+            number is the overlap with the first direction.
         noise: The standard deviation of Gaussian label noise, or a `StudentNoise`.
         spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
         clusters: `Clusters`, which make the features a mixture. Their labels replace the teacher.
-        loss: A name or a `Loss`. "cross_entropy" takes an output for each class.
-        outputs: How many, on shared neurons. With more than one, the labels are classes: those of a
-            table or of clusters, which set it themselves, or the largest of a teacher's fields. Any
-            loss but the cross-entropy is summed over the outputs, with the target 1 for the class.
-        readout: Its starting value, a number or one for each neuron. By default 1/width.
+        loss: A `Loss`, or a name such as "square" or "logistic". "cross_entropy" takes an output
+            for each class.
+        outputs: The number of outputs, which share the neurons. With more than one, the labels are
+            classes. A table or clusters bring their own, and set this number. A teacher's class is
+            the r with the largest a·eᵣ. Any loss but the cross-entropy is summed over the outputs,
+            with the target 1 for the right class.
+        readout: Its starting value: a number, one for each neuron, or width × outputs of them. By
+            default 1/width.
         readout_std: The deviation of normal noise that is added to that. If both are left out for
             a `Table` or a classification loss, the readout is normal with the variance 1/width.
         bias: Its starting value, a number or one for each neuron.
@@ -189,6 +200,9 @@ class Network(Layer, LabelledModel):
 
     Example:
         >>> model = Network("relu", d=10**6, width=4, teacher=Teacher("relu", rank=2))
+        >>> ds = Simulator(model, Uniform(), SGD(delta=0.2), steps=100).run(replicas=3, seed=0)
+        >>> dict(ds.overlap.sizes)
+        {'replica': 3, 'step': 101, 'neuron': 4, 'direction': 2}
     """
 
     teacher: Any = checked(as_teacher, default=None, kw_only=True)
@@ -302,8 +316,11 @@ class Network(Layer, LabelledModel):
 class Autoencoder(Layer):
     """Tied weights that learn to rebuild the features, with no labels: ℓ = ‖a − Σⱼ wⱼ·f(wⱼ·a)‖².
 
-    Linear, of width 1 and under `SphericalSGD`, it is Oja's rule. Its `alignment` is with the
-    spikes. A subclass's `sample` may return other targets to rebuild, as denoising needs.
+    The features a are those of a `Network`. The neurons wⱼ tend to find the spikes, which are the
+    directions of extra variance, so a run's `alignment` is with those. Linear, of width 1 and under
+    `SphericalSGD`, it is Oja's rule.
+
+    A subclass's `sample` may return other targets to rebuild, as denoising needs.
 
     Args:
         activation: f, as a name or an `Activation`.
@@ -316,6 +333,12 @@ class Autoencoder(Layer):
         spectrum: As for a `Network`.
         clusters: As for a `Network`. Their labels are not used.
         basis: As for a `Network`.
+
+    Example:
+        >>> model = Autoencoder("linear", d=1000, width=4, lam=[3.0, 2.0])
+        >>> ds = Simulator(model, Uniform(), SGD(delta=0.02), steps=100).run(seed=0)
+        >>> dict(ds.spike_overlap_final.sizes)
+        {'replica': 1, 'neuron': 4, 'spike': 2}
     """
 
     def _assemble(self) -> Problem:

@@ -54,13 +54,20 @@ def _dimension(value: float) -> int:
 @built_in("model")
 @attrs.frozen
 class Model(LabelledModel):
-    """The paper's single neuron f(a·x), on features a ~ N(0, I + λvvᵀ) with labels g(a·v₀) + ε.
+    """One neuron f(a·x), which learns a hidden unit vector v₀, the target, from labelled samples.
 
-    It is a `Network` of width 1, with the paper's names for its overlaps. A subclass may replace
-    any method, `target` and `transverse`. It then runs on the dense engine, without `theory`.
+    The features are a ~ N(0, I + λvvᵀ): they have extra variance along a unit vector v, the spike.
+    The label is y = g(a·v₀) + ε. This is the paper's model, and a `Network` of width 1.
+
+    A run records three numbers for the direction of the weights x, each over `replica` and `step`.
+    `m1` is its dot product with v₀, so recovery means m₁ near 1. `m2` is that with the unit vector
+    along the part of v orthogonal to v₀. `q` is the length of the rest, √(1 − m₁² − m₂²).
+
+    A subclass may replace any method, `target` and `transverse`. It then runs on the dense engine,
+    without `theory`.
 
     Args:
-        activation: f, as a name or an `Activation`.
+        activation: f, as an `Activation` or a name such as "relu", "tanh" or "hermite3".
         d: The dimension of the features, 3 or more.
         lam: The spike's strength λ.
         eta: The overlap v·v₀ of the spike with the target. It is needed if `lam` is above 0.
@@ -69,6 +76,11 @@ class Model(LabelledModel):
         loss: A `Loss` or a name, such as "square" for (f − y)², or "correlation" for −y·f.
         spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
         basis: As for a `Network`. It matters only to an optimizer such as `Adam`.
+
+    Example:
+        >>> model = Model("hermite3", d=4, lam=1.0, eta=0.6)
+        >>> model.target, model.spike
+        (array([1., 0., 0., 0.]), array([0.6, 0.8, 0. , 0. ]))
     """
 
     activation: Activation = attrs.field(converter=_student)
@@ -143,11 +155,11 @@ class Model(LabelledModel):
         return eta1 * self.target + eta2 * self.transverse
 
     def mean_loss(self, x: Reals, features: Reals, labels: Reals) -> float:
-        """The loss at weights x, averaged over the samples."""
+        """The loss at the weights `x` (d), averaged over `features` (n × d) and `labels` (n)."""
         return Objective.mean_loss(self._problem.objective, _neuron(x), features, labels)
 
     def gradient(self, x: Reals, features: Reals, labels: Reals) -> Reals:
-        """The Euclidean gradient of `mean_loss` in x."""
+        """The Euclidean gradient of `mean_loss` in `x`, on `features` and `labels`: d numbers."""
         return Objective.gradient(self._problem.objective, _neuron(x), features, labels).weights[0]
 
 
@@ -170,9 +182,19 @@ def etas(model: Model) -> tuple[float, float]:
 
 @attrs.frozen
 class Overlaps:
-    """Many records of a `Model` at once, of any replicas: arrays of one length.
+    """What an `Observer` sees of a `Model`: many records at once, of any replicas.
 
-    At each `step`, `m1`, `m2` and `q` describe the weights' direction, and `norm` is their length.
+    Each attribute is an array whose first axis is the record.
+
+    Attributes:
+        step: The steps done.
+        m1: The overlap of the weights' direction with the target.
+        m2: Its overlap with the part of the spike orthogonal to the target.
+        q: The length of the rest of that direction.
+        norm: The length of the weights.
+        named: For the built-in observers of a loss: the weights on the axes that the data single
+            out. Otherwise None.
+        block_gram: For the same observers: the neurons' dot products in each block of a spectrum.
     """
 
     step: Integers

@@ -53,20 +53,24 @@ class BaseModel(Part):
         return self._problem.distribution.space(self._problem.d, self._frame)
 
     def features(self, rng: np.random.Generator, count: int) -> Reals:
-        """`count` fresh feature vectors, as rows."""
+        """`count` fresh feature vectors, drawn from `rng`, as a count × d array."""
         distribution = self._problem.distribution
         normals = rng.standard_normal((count, self._problem.d))
         extras = rng.standard_normal((count, distribution.extra_normals))
         return distribution.shaped(normals, extras, self._space.as_whole).features
 
     def initial_state(self, rng: np.random.Generator) -> dict[str, Any]:
-        """Numeric arrays that one replica's `sample` keeps from step to step."""
+        """Numeric arrays that one replica's `sample` keeps between steps. `rng` may draw them."""
         return {}
 
     def sample(
         self, rng: np.random.Generator, count: int, state: dict[str, Any]
     ) -> tuple[Reals, Any]:
-        """The features of one step's batch, and what the student is to make of them."""
+        """One step's batch: `count` × d features, and what the student is to make of them.
+
+        Draw all randomness from `rng`. `state` is the dict from `initial_state`, to be changed in
+        place.
+        """
         return self.features(rng, count), None
 
 
@@ -74,7 +78,7 @@ class LabelledModel(BaseModel):
     __slots__ = ()
 
     def labels(self, rng: np.random.Generator, features: Reals) -> Reals:
-        """One label for each row of features."""
+        """One label for each row of `features` (n × d). Its noise is drawn from `rng`."""
         distribution, frame = self._problem.distribution, self._space.as_whole.frame
         if not distribution.teacher:
             raise SettingError("these labels are no function of the features: call `sample`")
@@ -84,7 +88,11 @@ class LabelledModel(BaseModel):
     def sample(
         self, rng: np.random.Generator, count: int, state: dict[str, Any]
     ) -> tuple[Reals, Any]:
-        """The features and labels of one step's batch."""
+        """One step's batch: `count` × d features, and `count` labels.
+
+        Draw all randomness from `rng`. `state` is the dict from `initial_state`, to be changed in
+        place.
+        """
         if (distribution := self._problem.distribution).cluster_labels is not None:
             normals = rng.standard_normal((count, self._problem.d))
             return distribution.samples(rng, normals, self._space.as_whole)

@@ -93,13 +93,15 @@ def _sizes(name: str, value: Any) -> tuple[int, ...]:
 @built_in("spectrum")
 @attrs.frozen
 class Spectrum:
-    """A diagonal covariance in blocks. It is exact, at a cost that grows with their number alone.
+    """A diagonal covariance of the features, in blocks of coordinates that share a variance.
+
+    A run is exact, and its cost grows with the number of blocks, not with d.
 
     Args:
-        variances: That of each coordinate in a block, for each block.
+        variances: For each block, the variance of each of its coordinates.
         sizes: How many coordinates each block has. They add up to d, and are 1 by default.
-        shares: The part of a direction's squared length that lies in each block. They add up to 1,
-            and follow the sizes by default.
+        shares: Where the teacher's directions lie: the part of each one's squared length that is in
+            each block. They add up to 1, and follow the sizes by default.
 
     Example:
         >>> few_strong = Spectrum([5.0, 1.0], sizes=[100, 10**6 - 100], shares=[0.5, 0.5])
@@ -123,7 +125,7 @@ class Spectrum:
             raise SettingError("every variance is 0: give some block a variance above 0")
 
     def blocks(self, d: int) -> Blocks:
-        """The `sizes`, `variances` and `shares` at this d, as arrays."""
+        """The `sizes`, `variances` and `shares` in dimension `d`, each an array over the blocks."""
         sizes = self.sizes or (1,) * len(self.variances)
         if sum(sizes) != d:
             raise SettingError(
@@ -141,7 +143,7 @@ def _per_decade(name: str, value: Any) -> int | None:
 @built_in("power_law")
 @attrs.frozen
 class PowerLaw:
-    """The variances j^−alpha, and a target whose coordinates are ∝ j^−beta, for j = 1 … d.
+    """Feature j has the variance j^−alpha, and the target's entry j is ∝ j^−beta, for j = 1 … d.
 
     It is a `Spectrum` whose blocks grow geometrically. Each has the mean of its variances, and its
     true share of the target. At 12 blocks a decade, learning curves are within 0.5% of the literal
@@ -151,9 +153,12 @@ class PowerLaw:
         alpha: How fast the variances fall.
         beta: How fast the target's coordinates fall.
         mean: Rescales the variances to this mean. By default the first is 1.
-        blocks_per_decade: None gives the literal law, at a cost that grows with d.
+        blocks_per_decade: The number of blocks as j grows tenfold. None gives the literal law, at a
+            cost that grows with d.
 
     Example:
+        >>> PowerLaw(alpha=1.0).blocks(d=4).variances.round(2)
+        array([1.  , 0.5 , 0.33, 0.25])
         >>> model = Model("linear", d=10**9, spectrum=PowerLaw(1.2, 0.7))
     """
 
@@ -163,7 +168,7 @@ class PowerLaw:
     blocks_per_decade: int | None = checked(_per_decade, default=12, kw_only=True)
 
     def blocks(self, d: int) -> Blocks:
-        """The `sizes`, `variances` and `shares` at this d, as arrays."""
+        """The `sizes`, `variances` and `shares` in dimension `d`, each an array over the blocks."""
         if self.blocks_per_decade:
             powers = np.arange(self.blocks_per_decade * math.log10(d)) / self.blocks_per_decade
             edges = np.unique(np.append(np.round(10**powers).astype(np.int64), [0, d]))

@@ -23,11 +23,14 @@ from .losses import NEED_SIGNS
 @built_in("student_noise")
 @attrs.frozen
 class StudentNoise:
-    """Label noise from Student's t distribution.
+    """Label noise with heavy tails: std·√(1 − 2/dof)·T, where T has Student's t distribution.
 
     Args:
-        std: The standard deviation to which it is scaled.
-        dof: Its degrees of freedom, above 2.
+        std: The standard deviation of the noise.
+        dof: The degrees of freedom of T, above 2. The fewer, the heavier the tails.
+
+    Example:
+        >>> model = Model("tanh", d=1000, noise=StudentNoise(std=0.1, dof=3))
     """
 
     std: float = checked(real, 0)
@@ -90,7 +93,10 @@ def _scattered(rank: int) -> Reals:
 @built_in("teacher")
 @attrs.frozen(init=False)
 class Teacher:
-    """Labels from the orthonormal directions e₁ … e_rank, through zᵣ = a·eᵣ.
+    """The function that makes the labels. It sees the features a only through zᵣ = a·eᵣ.
+
+    The directions e₁ … e_rank are orthonormal, and are what a student has to find. Called on z of
+    shape (…, rank), a teacher returns the labels without noise, of shape (…).
 
     Args:
         link: An activation or its name, for the labels Σᵣ readoutᵣ·link(zᵣ). Or a plain function
@@ -101,7 +107,10 @@ class Teacher:
 
     Example:
         >>> committee = Teacher("relu", rank=2)
-        >>> staircase = Teacher(lambda z1, z2: z1 + z1 * z2)
+        >>> committee([[1.0, 3.0], [1.0, -3.0]])
+        array([2. , 0.5])
+        >>> Teacher(lambda z1, z2: z1 + z1 * z2).rank
+        2
     """
 
     link: Any

@@ -271,8 +271,20 @@ def registry() -> Registry:
 def register(plugin: Any, name: str | None = None) -> None:
     """Make a plugin's parts and hooks known without packaging it.
 
-    `plugin` is a module or an object with functions marked `@hookimpl`. It replaces one that was
-    registered under the same name (by default its module's or class's), so a cell can be run again.
+    Args:
+        plugin: A module or an object with functions marked `@hookimpl`.
+        name: By default that of its module or class. It replaces a plugin that was registered under
+            the same name, so a notebook's cell can be run again.
+
+    Example:
+        >>> class Cubes:
+        ...     @hookimpl
+        ...     def spikesim_activations(self):
+        ...         return [Activation.polynomial([0, 0, 0, 1], name="cube")]
+        >>> register(Cubes(), name="cubes")
+        >>> Model("cube", d=100).activation.coefficients
+        (0.0, 0.0, 0.0, 1.0)
+        >>> unregister("cubes")
     """
     name = name or name_of(plugin)
     with _lock:
@@ -293,7 +305,7 @@ def register(plugin: Any, name: str | None = None) -> None:
 
 
 def unregister(plugin: Any) -> None:
-    """Undo `register`, given the plugin or its name."""
+    """Undo `register`, which has an example. `plugin` is the plugin itself, or its name."""
     with _lock:
         known = registry()
         name = plugin if isinstance(plugin, str) else known.manager.get_name(plugin)

@@ -46,6 +46,10 @@ def summary(result: xr.Dataset | PathLike) -> str:
     Args:
         result: The Dataset of a run, a sweep or `sample_complexity`, or the path of its file. Only
             a file tells how the earlier stages went.
+
+    Example:
+        >>> sim = Simulator(Model("tanh", d=100), Uniform(), SphericalSGD(1e-3), steps=100)
+        >>> text = summary(sim.run(replicas=4, seed=0))
     """
     in_memory = isinstance(result, xr.Dataset)
     *earlier, ds = [result] if isinstance(result, xr.Dataset) else read(resolve(result)).datasets

@@ -58,15 +58,23 @@ class Simulator(Part):
     be given by name, as in "pca:samples=1e4".
 
     Args:
-        model: A `Model`, a `Network` or an `Autoencoder`.
-        initializer: Where each replica starts.
-        optimizer: How a gradient moves the weights.
-        steps: How many, which may be 0.
-        observers: What to measure besides the model's own arrays.
+        model: The student and its data: a `Model`, `Network`, `Autoencoder` or `JaxModel`.
+        initializer: Where the weights start, such as `Uniform()`.
+        optimizer: How a gradient moves the weights, such as `SGD(delta=0.1)`.
+        steps: The number of updates, which may be 0.
+        observers: What to measure besides the model's own variables, such as `[TestLoss()]`.
         record: The steps to record: `Every(n)`, `LogSpaced(count)` or a list. By default there are
             about 500 even ones. The first and last step are always among them.
-        engine: "reduced" or "dense", which are exact; "auto" for the quicker of them that the parts
-            allow; or the approximate "diffusion", which a `Diffusion` also names.
+        engine: How the steps are computed. "dense" works on vectors of length d. "reduced" has the
+            same law, at a cost that does not grow with d. "auto" takes the quicker of these two
+            that the parts allow. "diffusion", or a `Diffusion`, is approximate.
+
+    Example:
+        >>> model = Model("tanh", d=1000)
+        >>> sim = Simulator(model, Uniform(), SphericalSGD(delta=0.1), steps=50_000)
+        >>> ds = sim.run(replicas=4, seed=0)
+        >>> (ds.m1_final > 0.9).values  # has each replica found the target?
+        array([ True,  True,  True,  True])
     """
 
     _kind: ClassVar[str] = "simulator"
@@ -113,7 +121,7 @@ class Simulator(Part):
         progress: bool | None = None,
         max_seconds: float | None = None,
     ) -> "xr.Dataset":
-        """Run independent replicas of the experiment.
+        """Run the experiment several times, independently. Each such run is a replica.
 
         Args:
             replicas: How many.
@@ -121,13 +129,20 @@ class Simulator(Part):
             out: A NetCDF file, in which the run is saved as it goes.
             if_exists: What to do if that file exists: "error", "overwrite" or "resume".
             hooks: Objects with event hooks, which hear this run only.
-            threads: By default all cores. It never changes the result.
+            threads: How many to compute on, by default all cores. It never changes the result.
             progress: Whether to show a display. By default long runs do.
             max_seconds: After this long the run returns, with its replicas `unfinished`.
 
         Returns:
-            A Dataset whose recorded variables are over `replica` and `step`, and for a network also
-            `neuron` and `direction`. Each has its last value in `<name>_final`.
+            A Dataset whose recorded variables are over `replica` and `step`. A network's may be
+            over `neuron` and `direction` too. Each of the model's own has its last value in
+            `<name>_final`. `status` says how each replica ended.
+
+        Example:
+            >>> sim = Simulator(Model("tanh", d=100), Uniform(), SphericalSGD(1e-3), steps=20)
+            >>> ds = sim.run(replicas=3, seed=0)
+            >>> ds.m1.dims, ds.m1.shape, ds.m1_final.shape
+            (('replica', 'step'), (3, 21), (3,))
         """
         request = Request(
             replicas=replicas,
@@ -150,12 +165,20 @@ class Simulator(Part):
         return attrs.evolve(self)  # or it would go through the pickle above
 
     def to_json(self) -> str:
-        """The experiment as results store it."""
+        """The experiment as JSON text, which is how results store it."""
         return json.dumps(describe(self))
 
     @classmethod
     def from_json(cls, text: str) -> "Simulator":
-        """Undo `to_json`. Parts are found by registered name; nothing is imported or evaluated."""
+        """The experiment that `to_json` wrote as `text`.
+
+        Parts are found by their registered names. Nothing is imported or evaluated.
+
+        Example:
+            >>> sim = Simulator(Model("tanh", d=100), Uniform(), SphericalSGD(1e-3), steps=20)
+            >>> Simulator.from_json(sim.to_json()).steps
+            20
+        """
         try:
             simulator = rebuild(data := json.loads(text), cls)
             if not isinstance(simulator, cls):
@@ -202,6 +225,12 @@ def resume(
     Returns:
         The Dataset of the whole run. On an exact engine it has the bits of one that was never
         interrupted.
+
+    Example:
+        >>> sim = Simulator(Model("tanh", d=100), Uniform(), SphericalSGD(1e-3), steps=100)
+        >>> ds = sim.run(replicas=2, seed=0, out="run.nc")
+        >>> resume("run.nc", steps=300, replicas=3).steps_done.values
+        array([300, 300, 300])
     """
     from .session import check_resumable
 

@@ -92,6 +92,12 @@ def load(path: PathLike, stage: int | None = None) -> xr.Dataset:
     Returns:
         The Dataset that the run or sweep returned, or as much of it as has been saved. Rows with
         which `xarray.concat` padded a shorter run hold NaN, and an empty `status`.
+
+    Example:
+        >>> sim = Simulator(Model("tanh", d=100), Uniform(), SphericalSGD(1e-3), steps=100)
+        >>> ds = sim.run(replicas=2, seed=0, out="run.nc")
+        >>> load("run.nc").m1.equals(ds.m1)
+        True
     """
     datasets = read(resolve(path)).datasets
     number = -1 if stage is None else whole("stage", stage, -(10**6), 10**6)

@@ -36,13 +36,14 @@ def sweep(
 ) -> xr.Dataset:
     """Run a `Simulator` for every combination of a grid's values, as one result.
 
-    A cell that raises gets the status "failed" and a warning, and the others go on.
+    Each combination is a cell. One that raises gets the status "failed" and a warning, and the
+    others go on.
 
     Args:
         build: Takes a value for each of the grid's names, and returns the cell's `Simulator`.
         grid: Names, and for each a list of numbers, texts or parts.
-        replicas: In each cell.
-        seed: A cell's own comes from this and its values, whatever else is in the grid.
+        replicas: The number of independent runs in each cell.
+        seed: A cell's own seed comes from this and its values, whatever else is in the grid.
         out: A NetCDF file, in which the sweep is saved as it goes.
         if_exists: "error", "overwrite", or "resume" to compute only what the file lacks.
         executor: A `concurrent.futures` executor or a Dask `Client`. By default a thread for each
@@ -54,6 +55,13 @@ def sweep(
 
     Returns:
         A run's Dataset with the grid's dimensions in front, and `record` in place of `step`.
+
+    Example:
+        >>> def build(d, delta):
+        ...     return Simulator(Model("tanh", d), Uniform(), SphericalSGD(delta=delta), steps=100)
+        >>> ds = sweep(build, {"d": [20, 40, 80], "delta": [0.1, 0.2]}, replicas=4, seed=0)
+        >>> dict(ds.m1.sizes)
+        {'d': 3, 'delta': 2, 'replica': 4, 'record': 101}
     """
     if not callable(build):
         raise SettingError(

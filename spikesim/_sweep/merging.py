@@ -37,10 +37,13 @@ def merge(
 ) -> xr.Dataset:
     """Join the shards of a sweep, or runs or sweeps that were made apart.
 
-    Shards give the unsharded sweep, bit for bit. Results of one experiment with different seeds
-    pool their replicas, and `replica_seed` says where each came from. Runs that differ in their
-    settings become the cells of a sweep. Replicas that are not independent are refused: those
-    that are there twice, by their seed, and those that `FromRun` started from the same ones.
+    - Shards give the unsharded sweep, bit for bit.
+    - Results of one experiment with different seeds pool their replicas. `replica_seed` says where
+      each came from.
+    - Runs that differ in their settings become the cells of a sweep.
+
+    Replicas must be independent. So it refuses one that is there twice, by its seed. It also
+    refuses two that `FromRun` started from the same replica.
 
     Args:
         results: Paths, or Datasets: all of runs, or all of sweeps with the same grid names. Only
@@ -51,6 +54,11 @@ def merge(
     Returns:
         A run's Dataset if all are runs of one experiment, and otherwise a sweep's. Where a cell
         has fewer replicas than another, the rest are NaN with an empty `status`.
+
+    Example:
+        >>> sim = Simulator(Model("tanh", d=100), Uniform(), SphericalSGD(1e-3), steps=100)
+        >>> merge([sim.run(replicas=2, seed=0), sim.run(replicas=3, seed=1)]).sizes["replica"]
+        5
     """
     if isinstance(results, str | os.PathLike | xr.Dataset) or not isinstance(results, Iterable):
         raise SettingError("results must be a list, such as sorted(Path().glob('shard-*.nc'))")

@@ -68,15 +68,23 @@ def _check_same_size(name: str, earlier: Any, model: Any, *sizes: str) -> None:
 @built_in("transfer")
 @attrs.frozen
 class Transfer(Drawn):
-    """A start from a related task, each of whose directions has an overlap with this task's own.
+    """A start from a related task, whose teacher has other directions.
+
+    Each of those has the overlap `overlap`·d^−zeta with the matching direction of this task. The
+    rest of it is random. In a spectrum, the rest is a further direction with the same shares.
 
     Args:
-        overlap: That overlap is `overlap`·d^−zeta. The rest of the direction is random or,
-            in a spectrum, a further direction with the same shares.
-        zeta: How fast the overlap shrinks as d grows.
-        source: The related task's `Simulator`, whose spikes and means go by its own directions. The
-            run then starts where training on it ended. Without one it starts on the related
-            directions: a neuron on each, and any others at random.
+        overlap: How closely the two tasks are related.
+        zeta: How fast their overlap shrinks as d grows.
+        source: The related task's `Simulator`. The run then starts where training on it ended. Its
+            spikes and means go by its own directions. Without a source, one neuron starts on each
+            related direction, and any others at random.
+
+    Example:
+        >>> start = Transfer(overlap=1.0, zeta=0.25)
+        >>> sim = Simulator(Model("tanh", d=10**4), start, SphericalSGD(delta=0.1), steps=0)
+        >>> sim.run(seed=0).m1_final.values
+        array([0.1])
     """
 
     overlap: float = checked(real)
@@ -138,13 +146,21 @@ class Pretrained(Initializer):
     The readout and the bias carry over, unless no stage trained them and this model has others.
 
     Args:
-        simulator: It has the same d, width and blocks. Its spikes, variances, clusters, teacher and
-            optimizer may differ, and it may itself start from `Pretrained`. It leaves out the rows
-            that a later `Table` holds out.
+        simulator: The earlier experiment, with the same d, width and blocks. Its spikes, variances,
+            clusters, teacher and optimizer may differ. It may itself start from `Pretrained`. It
+            leaves out the rows that a later `Table` holds out.
         sign: None keeps each neuron as it is. "spike" turns it towards the spike that it is nearest
             to, which needs an oracle. "labels" turns it if that lowers the loss on `sign_samples`
             labelled samples. "random" tosses a coin.
         sign_samples: For sign="labels". Results count them.
+
+    Example:
+        >>> data = {"d": 100, "width": 2, "lam": 3.0, "eta": 0.7}
+        >>> first = Simulator(Autoencoder("linear", **data), Uniform(), SGD(delta=0.02), steps=500)
+        >>> then = Simulator(Network("relu", **data), Pretrained(first), SGD(delta=0.2), steps=100)
+        >>> ds = then.run(seed=0)
+        >>> ds.unlabelled_samples[-1].item(), ds.samples[-1].item()
+        (500, 100)
     """
 
     simulator: Any = checked(_simulator)
@@ -187,6 +203,13 @@ class FromRun(Initializer):
     Args:
         result: Its path, or its Dataset. A network's Dataset serves only if it recorded `Gram()`
             or `Weights()`. Its readout and bias carry over.
+
+    Example:
+        >>> model = Model("tanh", d=100)
+        >>> first = Simulator(model, Uniform(), SphericalSGD(delta=0.5), steps=500).run(4, seed=0)
+        >>> then = Simulator(model, FromRun(first), SphericalSGD(delta=0.1), steps=100)
+        >>> then.run(4, seed=1).samples[-1].item()  # the labels of both runs
+        600
     """
 
     result: Any = checked(_result)

@@ -32,10 +32,19 @@ Generator = np.random.Generator
 
 
 class Initializer(Part):
-    """The base of initializers. A subclass defines `overlaps`, `vector` or both.
+    """The base of initializers, which say where the weights start.
 
-    With only `vector` it runs on the dense engine. Draw all randomness from `rng`. For a network,
-    either may return a row for each neuron; if it returns one neuron, it is called for each.
+    A subclass defines `overlaps`, `vector` or both. With `overlaps` it runs at any d. With only
+    `vector` it runs on the dense engine. For a network, either may return a row for each neuron.
+    If it returns one neuron, it is called for each.
+
+    Example:
+        >>> class WarmStart(Initializer):
+        ...     def overlaps(self, model, rng):
+        ...         return rng.uniform(0.1, 0.2), 0.0
+        >>> sim = Simulator(Model("tanh", d=10**6), WarmStart(), SphericalSGD(delta=0.1), steps=0)
+        >>> (sim.run(replicas=3, seed=0).m1_final >= 0.1).values
+        array([ True,  True,  True])
     """
 
     __slots__ = ()
@@ -47,19 +56,31 @@ class Initializer(Part):
         return 0
 
     def validate(self, model: Any) -> None:
-        """Raise a `ValueError` if this cannot work with the model."""
+        """Raise a `ValueError` if this cannot work with `model`."""
 
     def overlaps(self, model: Any, rng: Generator) -> tuple[float, ...]:
-        """One start as (m₁, m₂), or (m₁, m₂, q) to keep q's digits. The rest of it is uniform.
+        """One start, by its overlaps with the teacher's directions. The rest of it is uniform.
 
-        For a network it may be the width × rank matrix of the unit neurons' overlaps.
+        Args:
+            model: The experiment's model.
+            rng: The NumPy generator from which to draw all randomness.
+
+        Returns:
+            (m₁, m₂), as a `Model` defines them. Very near the target, (m₁, m₂, q) keeps q's digits.
+            For a network it may be the width × rank matrix of the unit neurons' overlaps.
         """
         raise NotImplementedError(f"{type(self).__name__} must define overlaps or vector")
 
     def vector(self, model: Any, rng: Generator) -> Reals:
-        """One start as a vector of length d. It is normalised afterwards.
+        """One start, by its weights.
 
-        For a network it may be the width × d matrix of the weights, which are taken as they are.
+        Args:
+            model: The experiment's model.
+            rng: The NumPy generator from which to draw all randomness.
+
+        Returns:
+            A vector of length d, which is normalised afterwards. For a network it may be the
+            width × d matrix of the weights, which are taken as they are.
         """
         weights = _from_overlaps(self, _drawing(model, rng, whole=True))
         return weights[0] if problem_of(model).distribution.rank == 1 else weights
@@ -196,7 +217,15 @@ def _direction(name: str, vector: ArrayLike, length: int | None = None) -> Reals
 @built_in("uniform")
 @attrs.frozen(init=False)
 class Uniform(Drawn):
-    """Independent neurons, each a uniformly random direction of length `norm`."""
+    """A random start: independent neurons, each a uniformly random direction of length `norm`.
+
+    Such a direction has an overlap of about 1/√d with the target.
+
+    Example:
+        >>> sim = Simulator(Network("relu", 1000, 2), Uniform(norm=0.5), SGD(delta=0.1), steps=0)
+        >>> sim.run(seed=0).norm_final.values
+        array([[0.5, 0.5]])
+    """
 
     norm: float = checked(real, 0, default=1.0, kw_only=True)
 
@@ -218,14 +247,20 @@ def _matrix(name: str, value: Any) -> Any:
 @built_in("fixed")
 @attrs.frozen
 class Fixed(Drawn):
-    """The given overlaps, and uniform otherwise.
+    """A start of length 1 that has the given overlap with the target, and is uniform otherwise.
 
-    In a network every neuron has them or, if the width is the teacher's rank, neuron j has the
-    overlap `m1` with direction j and none with the others.
+    If a network's teacher has one direction, every neuron starts so. If it has several, the width
+    must be their number. Neuron j then has the overlap `m1` with direction j, and none with the
+    others.
 
     Args:
         m1: The overlap with the target.
         m2: The overlap with the part of the spike orthogonal to the target. By default random.
+
+    Example:
+        >>> sim = Simulator(Model("tanh", d=1000), Fixed(0.3), SphericalSGD(delta=0.1), steps=0)
+        >>> sim.run(replicas=2, seed=0).m1_final.values
+        array([0.3, 0.3])
     """
 
     m1: float = checked(real, -1, 1)
@@ -254,13 +289,17 @@ class Fixed(Drawn):
     def from_vector(
         cls, x: ArrayLike, target: ArrayLike, spike: ArrayLike | None = None
     ) -> "Fixed":
-        """The overlaps of your own weights.
+        """The start that has the overlaps of your own weights.
 
         Args:
-            x: The weights, of any length but 0.
+            x: The weights, a vector that is not zero. Only its direction counts.
             target: The direction to recover, with as many entries.
             spike: With it `m2` is fixed too. The model's `eta` should then be its absolute cosine
                 with the target.
+
+        Example:
+            >>> Fixed.from_vector([3.0, 0.0, 4.0], target=[1.0, 0.0, 0.0]).m1
+            0.6
         """
         x = _direction("x", x)
         target = _direction("target", target, len(x))
@@ -283,9 +322,16 @@ class FixedOverlaps(Initializer):
     """Neurons with the given overlaps, turned at random in the rest of the space.
 
     Args:
-        overlap: The width × rank matrix of wⱼ·eᵣ.
+        overlap: The width × rank matrix of wⱼ·eᵣ, for neuron j and the teacher's direction r.
         gram: The width × width matrix of wⱼ·wₗ. Without it the neurons have length 1, and are
             independent otherwise.
+
+    Example:
+        >>> model = Network("relu", d=1000, width=2, teacher=Teacher("relu", rank=2))
+        >>> start = FixedOverlaps([[0.5, 0.1], [0.2, 0.3]])
+        >>> Simulator(model, start, SGD(delta=0.1), steps=0).run(seed=0).overlap_final[0].values
+        array([[0.5, 0.1],
+               [0.2, 0.3]])
     """
 
     overlap: Any = checked(_matrix)
@@ -342,20 +388,28 @@ def _samples(value: float) -> int:
 @built_in("pca")
 @attrs.frozen
 class PCA(Drawn):
-    """The top principal components of unlabelled feature vectors.
+    """A start on the top principal components of unlabelled feature vectors.
 
-    Clusters, a table's rows and a subclass's own features are centred first.
+    The first is v̂, the top eigenvector of Σᵢ aᵢaᵢᵀ over the samples aᵢ. It estimates the spike v,
+    so it helps as far as v overlaps with the target. `theory.pca_overlap` predicts |v̂·v|. Clusters,
+    a table's rows and a subclass's own features are centred first.
 
     Args:
-        samples: How many. With `data=`, they are that model's own: rows of its table, or its
+        samples: How many. If the model has `data`, they are its own: rows of its table, or its
             finite set and then fresh ones.
-        sign: PCA leaves it open. "spike" takes v̂·v > 0, as the paper does, which needs an oracle;
-            components are paired with the spikes by strength. "random" tosses a coin. "labels"
-            takes the lower loss on `sign_samples` labelled samples.
-        sign_samples: For sign="labels". Results count them.
+        sign: How to choose between v̂ and −v̂. "spike" takes v̂·v > 0, as the paper does, which needs
+            an oracle that knows v. Several components are paired with the spikes by strength.
+            "random" tosses a coin. "labels" takes the sign with the lower loss.
+        sign_samples: The labelled samples that sign="labels" uses. Results count them.
         components: This many of a network's first neurons start on them, and the others at random.
         source: A model with the same d and blocks, from whose law the samples come instead. Its
             spikes are then the ones that `sign` goes by.
+
+    Example:
+        >>> model = Model("tanh", d=10**6, lam=1.0, eta=0.6)
+        >>> sim = Simulator(model, PCA(samples=3 * 10**6), SphericalSGD(delta=0.1), steps=0)
+        >>> sim.run(seed=0).m1_final.values.round(1)  # eta times an overlap of 0.71 with the spike
+        array([0.4])
     """
 
     samples: int = attrs.field(converter=_samples)

@@ -18,9 +18,19 @@ from .._spec.part import Part, built_in
 
 
 class Observer(Part):
-    """The base of observers. A subclass defines `observe`, `observe_vector` or both.
+    """The base of observers, which add variables to a result.
 
-    Each returns `{variable: values}`, and `long_names` may describe those variables.
+    A subclass defines `observe`, `observe_vector` or both. Each returns `{variable: values}`. The
+    class attribute `long_names` may describe those variables, as `{variable: text}`.
+
+    Example:
+        >>> import numpy as np
+        >>> class Angle(Observer):
+        ...     def observe(self, model, overlaps):
+        ...         return {"angle": np.degrees(np.arccos(overlaps.m1))}
+        >>> parts = Model("tanh", d=100), Fixed(0.5), SphericalSGD(delta=0.1)
+        >>> Simulator(*parts, steps=0, observers=[Angle()]).run(seed=0).angle.values
+        array([[60.]])
     """
 
     __slots__ = ()
@@ -28,26 +38,38 @@ class Observer(Part):
     long_names: ClassVar[Mapping[str, str]] = {}
 
     def validate(self, model: Any) -> None:
-        """Raise a `ValueError` if this cannot work with the model."""
+        """Raise a `ValueError` if this cannot work with `model`."""
 
     def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
-        """A value for each of many records. This runs on every engine.
+        """Measure many records at once, from their overlaps. This runs on every engine.
 
-        `overlaps` is an `Overlaps` for a `Model`. For a network it has `step` and the result's
-        arrays as attributes, `gram` among them. The first axis of each is the record.
+        Args:
+            model: The experiment's model.
+            overlaps: For a `Model`, an `Overlaps`. For a network, an object that has `step` and the
+                result's arrays as attributes, `gram` among them. Each first axis is the record.
+
+        Returns:
+            `{variable: array}`, with a value for each record.
         """
         return {}
 
     def initial_state(self, model: Any) -> dict[str, Any]:
-        """Numeric arrays that one replica's `observe_vector` keeps from record to record."""
+        """Numeric arrays that one replica's `observe_vector` keeps between records of `model`."""
         return {}
 
     def observe_vector(
         self, model: Any, x: Reals, step: int, state: dict[str, Any]
     ) -> Mapping[str, ArrayLike]:
-        """A number or an array for one record, from the weights. This needs the dense engine.
+        """Measure one record, from the weights themselves. This needs the dense engine.
 
-        For a network, x has a row for each neuron.
+        Args:
+            model: The experiment's model.
+            x: The weights: a vector of length d, or width × d for a network.
+            step: The steps done.
+            state: This replica's dict from `initial_state`, to be changed in place.
+
+        Returns:
+            `{variable: value}`, where a value is a number or an array.
         """
         return {}
 
@@ -84,22 +106,32 @@ def variable_name(name: str, value: Any) -> str:
 @built_in("first_passage")
 @attrs.frozen
 class FirstPassage(Observer):
-    """The exact first step at which the headline, such as `m1` or `alignment`, reaches a level.
+    """Records the exact first step at which a variable reaches a level.
 
-    A replica that diverges has no passage.
+    By default the variable is the headline, which sums a run up: `m1` for a `Model`, and usually
+    `alignment` for a network. The result has `passed`, `passage_step` and `passage_samples` over
+    `replica`. The last two are NaN without a passage. A replica that diverges has none.
 
     Args:
-        level: A number, or a list of them, which adds a `level` dimension.
+        level: A number, or a list of them, which adds a `level` dimension. One outside [−1, 1]
+            needs `of`.
         stop: End a replica once it has passed every level. Its later records hold its last values.
             One that would blow up in the next few hundred samples counts as diverged.
         absolute: Watch the absolute value. By default only for the `m1` of a model that cannot
             tell x from −x, as with an even activation.
         below: Watch for a fall to the level. By default only for a variable that is called a loss.
-        of: The variable to watch. Any but the headline is watched at the records only, and the
-            result's `passage_watched` says so. "direction_alignment" has a passage for each
-            direction. Name the variable for a level outside [−1, 1].
+        of: The name of the variable to watch. Any but the headline is watched at the records only,
+            and the result's `passage_watched` says so. "direction_alignment" has a passage for each
+            direction.
         hold: A passage counts only once it has lasted this many further steps. Its `passage_step`
             is the one at which it began.
+
+    Example:
+        >>> parts = Model("tanh", d=100), Fixed(0.1), SphericalSGD(delta=0.2)
+        >>> sim = Simulator(*parts, steps=10**5, observers=[FirstPassage([0.5, 0.9], stop=True)])
+        >>> ds = sim.run(replicas=3, seed=0)
+        >>> dict(ds.passage_step.sizes), ds.passed.all().item()
+        ({'replica': 3, 'level': 2}, True)
     """
 
     level: float | tuple[float, ...] = checked(_levels)
@@ -145,7 +177,15 @@ def watch_of(passage: FirstPassage, layout: Layout) -> Watch:
 @built_in("spike_overlap")
 @attrs.frozen
 class SpikeOverlap(Observer):
-    """Records a `Model`'s `spike_overlap`, X·v. A network has that variable anyway."""
+    """Records a `Model`'s `spike_overlap`: x·v, for the weights x and the spike v.
+
+    It is over `replica` and `step`. A network has that variable anyway.
+
+    Example:
+        >>> parts = Model("tanh", 100, lam=1.0, eta=0.6), Fixed(0.5, 0.0), SphericalSGD(delta=0.1)
+        >>> Simulator(*parts, steps=0, observers=[SpikeOverlap()]).run(seed=0).spike_overlap.values
+        array([[0.3]])
+    """
 
     long_names: ClassVar[Mapping[str, str]] = {"spike_overlap": "overlap with the spike"}
 
@@ -165,22 +205,47 @@ class SpikeOverlap(Observer):
 @built_in("gram")
 @attrs.frozen
 class Gram(Observer):
-    """Records a network's `gram`, the overlaps wⱼ·wₗ over `neuron` and `other_neuron`."""
+    """Records a network's `gram`, the dot products wⱼ·wₗ of its neurons with each other.
+
+    Example:
+        >>> parts = Network("relu", d=100, width=4), Uniform(), SGD(delta=0.1)
+        >>> Simulator(*parts, steps=10, observers=[Gram()]).run(seed=0).gram.dims
+        ('replica', 'step', 'neuron', 'other_neuron')
+    """
 
 
 @built_in("weights")
 @attrs.frozen
 class Weights(Observer):
-    """Records `weights` over `neuron` and `feature`, and `weights_final`, on the dense engine.
+    """Records the `weights` themselves, and `weights_final`. It needs the dense engine.
 
-    For the final weights alone, give the `Simulator` `record=[]`.
+    A `Model`'s have no `neuron` dimension. For the first and final weights alone, give the
+    `Simulator` `record=[]`.
+
+    Example:
+        >>> parts = Network("relu", d=10, width=4), Uniform(), SGD(delta=0.1)
+        >>> ds = Simulator(*parts, steps=100, observers=[Weights()], record=[]).run(seed=0)
+        >>> dict(ds.weights.sizes)
+        {'replica': 1, 'step': 2, 'neuron': 4, 'feature': 10}
     """
 
 
 @built_in("parameters")
 @attrs.frozen
 class Parameters(Observer):
-    """Records each of a `JaxModel`'s small arrays as `param_<name>`."""
+    """Records each of a `JaxModel`'s small arrays as `param_<name>`.
+
+    Each is over `replica`, `step` and the array's own axes.
+
+    Example:
+        >>> def loss(params, batch):
+        ...     output = batch.features @ params["w"].T @ params["head"]
+        ...     return ((output - batch.labels) ** 2).mean()
+        >>> model = JaxModel(loss, 100, 2, params={"head": [0.5, 0.5]}, teacher="linear")
+        >>> sim = Simulator(model, Uniform(), SGD(1e-3), steps=10, observers=[Parameters()])
+        >>> sim.run(seed=0).param_head.shape
+        (1, 11, 2)
+    """
 
     def validate(self, model: Any) -> None:
         if not problem_of(model).student.is_opaque:
@@ -192,7 +257,15 @@ class Parameters(Observer):
 @built_in("train_loss")
 @attrs.frozen
 class TrainLoss(Observer):
-    """Records `train_loss` over a training set and, where its labels are ±1, `train_accuracy`."""
+    """Records `train_loss`, the mean loss over a `Finite` set or a `Table`'s training rows.
+
+    Where a `Network`'s labels are classes or ±1, it records `train_accuracy` too.
+
+    Example:
+        >>> parts = Network("relu", d=10, width=4, data=Finite(50)), Uniform(), SGD(0.01)
+        >>> Simulator(*parts, steps=100, observers=[TrainLoss()]).run(seed=0).train_loss.dims
+        ('replica', 'step')
+    """
 
     def validate(self, model: Any) -> None:
         if problem_of(model).distribution.data is None:

@@ -36,12 +36,14 @@ def _absent() -> Any:
 class Optax(Optimizer):
     """Any optax optimizer, on all of a model's parameters. It needs `spikesim[jax]`.
 
-    Its parameters are a dict: `w`, and a `Network`'s `readout` and `bias` or a `JaxModel`'s small
-    arrays. Its `update` is also offered the batch's loss as `value`. The step size is inside it, so
-    a result's `step_size` is NaN and its `time` counts steps.
+    It gets the parameters as a dict. That holds `w`, the width × d weights, and either a
+    `Network`'s `readout` and `bias` or a `JaxModel`'s small arrays. Its `update` is also offered
+    the batch's loss as `value`.
+
+    The step size is hidden inside it, so a result's `step_size` is NaN and its `time` counts steps.
 
     Args:
-        transformation: Such as `optax.adam(1e-3)`.
+        transformation: The optax optimizer, such as `optax.adam(1e-3)`.
         batch: The number of samples in a step.
         spherical: Keep each row of `w` at length 1: project its gradient, and rescale it after
             the step.

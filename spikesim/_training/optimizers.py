@@ -28,8 +28,9 @@ _TRIALS = [
 class Optimizer(Part):
     """The base of optimizers. A subclass defines `update`, which is called for each neuron.
 
-    It runs on the dense engine. With the class attribute `equivariant = True` it says that its
-    update commutes with rotations. That is tested, and it then runs on short vectors, at any d.
+    By default it runs on the dense engine, with vectors of length d. An update that uses only sums,
+    multiples and dot products of vectors commutes with rotations. Say so with the class attribute
+    `equivariant = True`. The claim is tested, and a step then costs the same at any d.
 
     Args:
         step_size: A number, a `Piecewise` or a `PowerDecay`.
@@ -37,6 +38,17 @@ class Optimizer(Part):
         batch: The number of samples over which the gradient is averaged.
         readout_step_size: Of a network's readout, which moves by plain SGD. As for `SGD`.
         bias_step_size: Of a network's bias, likewise.
+
+    Example:
+        >>> import numpy as np
+        >>> class Clipped(Optimizer):
+        ...     equivariant = True
+        ...
+        ...     def update(self, x, gradient, step_size, state):
+        ...         return x - step_size * gradient / max(np.linalg.norm(gradient), 1)
+        >>> sim = Simulator(Model("tanh", d=10**6), Uniform(), Clipped(delta=0.1), steps=10)
+        >>> sim.run(seed=0).engine
+        'reduced'
     """
 
     _kind: ClassVar[str] = "optimizer"
@@ -61,14 +73,24 @@ class Optimizer(Part):
             )
 
     def validate(self, model: Any) -> None:
-        """Raise a `ValueError` if this cannot work with the model."""
+        """Raise a `ValueError` if this cannot work with `model`."""
 
     def initial_state(self, x: Reals) -> dict[str, Any]:
-        """Numeric arrays that one neuron's `update` keeps from step to step."""
+        """Numeric arrays that `update` keeps from step to step, for a neuron that starts at `x`."""
         return {}
 
     def update(self, x: Reals, gradient: Reals, step_size: float, state: dict[str, Any]) -> Reals:
-        """One neuron's weights after a step, given the Euclidean gradient at its weights x."""
+        """One neuron's weights after a step.
+
+        Args:
+            x: Its weights, a vector of length d. An `equivariant` optimizer may get a shorter one.
+            gradient: The Euclidean gradient of the batch's mean loss, in the shape of `x`.
+            step_size: That of this step. A `delta` has already been divided by d.
+            state: This neuron's dict from `initial_state`, to be changed in place.
+
+        Returns:
+            The new weights, in the shape of `x`. They are not normalised afterwards.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
 
@@ -123,33 +145,55 @@ class _HeavyBall(_BuiltIn):
 class SGD(_HeavyBall):
     """Stochastic gradient descent without a constraint, in PyTorch's conventions.
 
-    With g the gradient of the batch's mean loss, an update is g ← g·Σ⁻¹ (with `precondition`),
-    g ← g + weight_decay·θ, v ← momentum·v + g, and θ ← θ − (its step size)·v.
+    Let g be the gradient of the batch's mean loss in a parameter θ, and s its step size. Then::
+
+        g ← g + weight_decay·θ
+        v ← momentum·v + g
+        θ ← θ − s·v
 
     Args:
         step_size: Of the weights: a number, a `Piecewise` or a `PowerDecay`. With 0 and a
-            `readout_step_size`, the run is a linear probe.
-        delta: d times the step size, in place of it.
+            `readout_step_size`, only the readout learns, which is a linear probe.
+        delta: d times the step size, in place of it. Many results hold at a fixed `delta` as d
+            grows.
         batch: The number of samples over which the gradient is averaged.
         momentum: The share of the velocity v that is kept, below 1.
         weight_decay: For the weights, and for the readout and bias if they are trained.
         repeats: The updates made on each batch. They are one step, whose labels count once.
-        precondition: Multiply the weights' gradient by the inverse of the features' covariance Σ.
+        precondition: First multiply the weights' gradient by the inverse of the features'
+            covariance.
         readout_step_size: Of a network's readout: a number or a schedule, which is not divided by
-            d. By default 0 for regression on a teacher, and the weights' step size for a `Table` or
-            a classification loss.
+            d. For regression on a teacher it is 0 by default. For a `Table` or a classification
+            loss it is the weights' step size by default.
         bias_step_size: Of a network's bias, likewise.
+
+    Example:
+        >>> optimizer = SGD(delta=0.5, batch=8, momentum=0.9, readout_step_size=1e-4)
+        >>> ds = Simulator(Network("relu", 1000, 4), Uniform(), optimizer, steps=100).run(seed=0)
+        >>> ds.step_size.item(), ds.samples[-1].item()
+        (0.0005, 800)
     """
 
 
 @built_in("spherical_sgd")
 @attrs.frozen
 class SphericalSGD(_HeavyBall):
-    """The paper's optimizer: w ← normalise(w − s·(I − wwᵀ)∇ℓ), for each neuron w.
+    """SGD that keeps each neuron w at length 1: w ← normalise(w − s·(I − wwᵀ)∇ℓ).
 
-    The step size s is `step_size`, or `delta`/d. It takes all the arguments of `SGD`. The gradient
-    is projected before it joins the velocity, so `weight_decay` moves only the readout and bias.
-    With a step size of 0 the neurons are frozen, and keep whatever length they have.
+    This is the paper's optimizer. It takes all the arguments of `SGD`. The gradient is projected
+    before it joins the velocity, so `weight_decay` moves only the readout and bias.
+
+    Args:
+        step_size: s, as a number, a `Piecewise` or a `PowerDecay`. With 0 the neurons are frozen,
+            and keep whatever length they have.
+        delta: d·s, in place of `step_size`.
+        batch: The number of samples over which the gradient ∇ℓ is averaged.
+
+    Example:
+        >>> model = Network("relu", d=1000, width=2)
+        >>> ds = Simulator(model, Uniform(), SphericalSGD(delta=0.5), steps=100).run(seed=0)
+        >>> ds.norm_final.values
+        array([[1., 1.]])
     """
 
 
@@ -157,6 +201,14 @@ class SphericalSGD(_HeavyBall):
 @attrs.frozen
 class Adam(_BuiltIn):
     """PyTorch's AdamW. It depends on the coordinates, so it runs on the dense engine.
+
+    For each parameter θ, with the gradient g and the step size s, update t = 1, 2, … is::
+
+        m ← beta1·m + (1 − beta1)·g
+        v ← beta2·v + (1 − beta2)·g²
+        θ ← θ − s·(m̂/(√v̂ + eps) + weight_decay·θ)
+
+    Here m̂ = m/(1 − beta1ᵗ) and v̂ = v/(1 − beta2ᵗ).
 
     Args:
         step_size: Of the weights: a number, a `Piecewise` or a `PowerDecay`.
@@ -168,6 +220,9 @@ class Adam(_BuiltIn):
         weight_decay: Shrinks each trained parameter by this times its step size.
         readout_step_size: Of a network's readout, as for `SGD`.
         bias_step_size: Of a network's bias, likewise.
+
+    Example:
+        >>> sim = Simulator(Network("relu", 100, 4), Uniform(), Adam(1e-3, batch=16), steps=1000)
     """
 
     beta1: float = checked(_fraction, default=0.9, kw_only=True)

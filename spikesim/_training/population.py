@@ -95,12 +95,15 @@ class OnFreshData(Observer):
 @built_in("population_loss")
 @attrs.frozen
 class PopulationLoss(OnFreshData):
-    """Records `population_loss`, the expected loss on fresh data, from the overlaps.
+    """Records `population_loss`, the expected loss on fresh data, over `replica` and `step`.
 
-    It is exact for polynomials, hinges such as relu, and erf, under the square, correlation and
-    reconstruction losses. Other activations are summed as a Hermite series. Other losses and
-    teachers, clusters and classes are averaged by quasi-Monte Carlo. `population_loss_error` is a
-    bound for a series, half of a 99% interval for a sample, and 0 for a closed form.
+    It is computed from the overlaps, and `population_loss_error` says how well:
+
+    - Polynomials, hinges such as relu, and erf have closed forms under the square, correlation and
+      reconstruction losses. The error is 0.
+    - Other activations are summed as a Hermite series. The error is a bound.
+    - Other losses and teachers, clusters and classes are averaged by quasi-Monte Carlo. The error
+      is half of a 99% interval.
 
     A `Model` of length 1 under the square or correlation loss has `theory.population_loss`, which
     is good to about 1e-9, and no error is recorded.
@@ -111,6 +114,10 @@ class PopulationLoss(OnFreshData):
         name: Of the variable, so that a run can have several.
 
     Example:
+        >>> parts = Model("linear", d=100), Fixed(0.25), SphericalSGD(delta=0.1)
+        >>> ds = Simulator(*parts, steps=0, observers=[PopulationLoss()]).run(seed=0)
+        >>> ds.population_loss.values  # 2 − 2·m₁ for this model
+        array([[1.5]])
         >>> forgetting = PopulationLoss(Network("relu", 1000, 4, teacher="abs"), name="source_loss")
     """
 
@@ -136,15 +143,24 @@ class PopulationLoss(OnFreshData):
 class TestLoss(OnFreshData):
     """Records `test_loss` and, where the labels are classes or ±1, `test_accuracy`.
 
-    Outputs that tie share the credit, so an output of exactly 0 is half right.
+    Both are over `replica` and `step`. The samples on which they are measured depend on the model:
 
-    They are over a `Table`'s held-out rows, and for any other model over fresh data. There
-    they are computed as `PopulationLoss` is, with `test_loss_error` and `test_accuracy_error`.
-    A `JaxModel` has its loss and its metrics on 1,024 or more samples of each replica's own.
+    - With a `Table`, they are its held-out rows.
+    - Otherwise a `JaxModel` draws 1,024 or more for each replica, and records its metrics too.
+    - Any other model is judged on fresh data, as by `PopulationLoss`. The numerical errors are
+      in `test_loss_error` and `test_accuracy_error`.
+
+    In the accuracy, outputs that tie share the credit. So an output of exactly 0 is half right.
 
     Args:
         model: Another task or law, as for `PopulationLoss`.
         name: Of the loss's variable. The accuracy's has "accuracy" in place of "loss".
+
+    Example:
+        >>> model = Network("linear", d=100, teacher="sign")
+        >>> sim = Simulator(model, Fixed(0.5), SGD(delta=0.1), steps=0, observers=[TestLoss()])
+        >>> sim.run(seed=0).test_accuracy.values.round(1)  # 2/3, at 60° from the target
+        array([[0.7]])
     """
 
     __test__ = False  # or pytest would collect it
@@ -174,9 +190,11 @@ class TestLoss(OnFreshData):
 class Probe(OnFreshData):
     """Records `probe_loss`: the square loss on fresh data of the best readout on the neurons.
 
-    That readout c minimises E(Σⱼ cⱼ·f(wⱼ·a + biasⱼ) − y)² + ridge·‖c‖². Classes have an output
-    each, with the targets 1 and 0. On a table it is fitted to the training rows and judged on those
-    held out, and classes also give `probe_accuracy`.
+    That readout c minimises E(Σⱼ cⱼ·f(wⱼ·a + biasⱼ) − y)² + ridge·‖c‖². So the loss says how good
+    the neurons are, whatever the run's own readout. It is over `replica` and `step`.
+
+    Classes have an output each, with the targets 1 and 0. On a table, c is fitted to the training
+    rows and judged on those held out. A table's classes also give `probe_accuracy`.
 
     Args:
         model: The task, with its activation f. By default the run's own, if that has labels.

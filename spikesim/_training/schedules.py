@@ -19,7 +19,13 @@ _DEFAULT_INTERVALS = 500
 @built_in("every")
 @attrs.frozen
 class Every:
-    """Record every `n` steps."""
+    """Record every `n` steps, and at the last one.
+
+    Example:
+        >>> parts = Model("tanh", d=100), Uniform(), SphericalSGD(delta=0.1)
+        >>> Simulator(*parts, steps=250, record=Every(100)).run(seed=0).step.values
+        array([  0, 100, 200, 250])
+    """
 
     n: int = checked(whole, 1, MAX_STEPS)
 
@@ -27,7 +33,13 @@ class Every:
 @built_in("log_spaced")
 @attrs.frozen
 class LogSpaced:
-    """Record at step 0 and at up to `count` steps spaced evenly in the logarithm."""
+    """Record at step 0 and at up to `count` steps spaced evenly in the logarithm.
+
+    Example:
+        >>> parts = Model("tanh", d=100), Uniform(), SphericalSGD(delta=0.1)
+        >>> Simulator(*parts, steps=1000, record=LogSpaced(4)).run(seed=0).step.values
+        array([   0,    1,   10,  100, 1000])
+    """
 
     count: int = checked(whole, 1, MAX_LISTED_RECORDS)
 

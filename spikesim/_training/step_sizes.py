@@ -35,7 +35,18 @@ def _changes(name: str, value: Any) -> tuple[tuple[int, float], ...]:
 @built_in("piecewise")
 @attrs.frozen
 class Piecewise:
-    """`{step: value}`: each value holds once that many steps are done, until the next one."""
+    """A step size that is constant between the steps at which it changes.
+
+    Args:
+        values: `{step: value}`, with an entry for step 0. Each value holds once that many steps are
+            done, until the next one.
+
+    Example:
+        >>> optimizer = SphericalSGD(Piecewise({0: 0.01, 100: 0.001}))
+        >>> sim = Simulator(Model("tanh", d=20), Uniform(), optimizer, steps=200, record=[100])
+        >>> sim.run(seed=0).time.values  # the sum of the step sizes so far
+        array([0. , 1. , 1.1])
+    """
 
     values: Mapping[int, float] | tuple[tuple[int, float], ...] = checked(_changes)
 
@@ -43,7 +54,16 @@ class Piecewise:
 @built_in("power_decay")
 @attrs.frozen
 class PowerDecay:
-    """`initial` until t = `after` steps are done, then initial·(after/t)^power."""
+    """A step size that is constant at first, and then falls as initial·(after/t)^power at step t.
+
+    Args:
+        initial: The step size at first.
+        after: The number of steps after which it starts to fall.
+        power: How fast it falls, from 0 to 10.
+
+    Example:
+        >>> optimizer = SGD(delta=PowerDecay(0.5, after=10_000, power=1))  # 0.05 at step 100,000
+    """
 
     initial: float = checked(real, 0, above=True)
     after: int = checked(whole, 1, MAX_STEPS)

@@ -7,6 +7,15 @@ its last stay, or not at all if it ends short of the level.
 Each function returns a Dataset with `estimate`, and `low` and `high`, the ends of its interval.
 NaN means not known, as when replicas are unfinished or failed. Infinity means not within the steps
 that were run.
+
+Example:
+    The examples of the functions use this sweep.
+
+    >>> def build(d, delta):
+    ...     parts = Model("tanh", d), Fixed(0.1), SphericalSGD(delta=delta)
+    ...     passage = FirstPassage(0.9, stop=True, hold=d)
+    ...     return Simulator(*parts, steps=50 * d, observers=[passage])
+    >>> ds = sweep(build, {"d": [20, 40, 80], "delta": [0.1, 0.5, 2.5]}, replicas=16, seed=0)
 """
 
 from ._estimates import passage_quantile, recovery_probability

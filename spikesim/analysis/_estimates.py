@@ -33,6 +33,11 @@ def recovery_probability(
         `estimate`, `low` and `high` over the cells and levels, and the counts `recovered`,
         `diverged`, `undecided` and `replicas`. While any is undecided (unfinished, failed, or ended
         short of `within`) the estimate is NaN, and the interval allows for either outcome.
+
+    Example:
+        >>> found = analysis.recovery_probability(ds)  # ds is the sweep in `help(analysis)`
+        >>> found.sel(d=40, delta=0.5).low.round(2).item()  # 16 of 16 recovered
+        0.79
     """
     tail, found = tail_of(confidence), recoveries(ds, unit)
     if within is None:
@@ -80,6 +85,11 @@ def passage_quantile(
         `estimate`, `low` and `high` over cells and levels, and how many `diverged`. The estimate
         is infinite if too few recovered, and `low` then says how far they were followed. It is NaN
         if it depends on replicas that are unfinished, failed, or were followed less far than it.
+
+    Example:
+        >>> median = analysis.passage_quantile(ds, 0.5)  # ds is the sweep in `help(analysis)`
+        >>> dict(median.estimate.sizes)
+        {'d': 3, 'delta': 3}
     """
     q, tail, found = real("q", q, 0, 1, above=True), tail_of(confidence), recoveries(ds, unit)
     warn_of_censoring(found, q)

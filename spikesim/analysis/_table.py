@@ -85,6 +85,11 @@ def table(estimates: xr.Dataset) -> pd.DataFrame:
         A DataFrame with the grid's values, `estimate`, `low`, `high`, the best settings or the
         prefactor, and a `note` wherever the number alone would mislead. Its `to_latex` escapes
         text. Its `to_csv` quotes text, and puts a ' before any that begins as a formula does.
+
+    Example:
+        >>> needed = analysis.samples_to_recover(ds)  # ds is the sweep in `help(analysis)`
+        >>> list(analysis.table(needed).columns)
+        ['d', 'estimate', 'low', 'high', 'best', 'note']
     """
     if not isinstance(estimates, xr.Dataset) or not {"estimate", "low", "high"} <= set(estimates):
         raise SettingError(

@@ -32,11 +32,14 @@ def samples_to_recover(
     unit: str = "samples",
     confidence: float = 0.95,
 ) -> xr.Dataset:
-    """The labelled samples with which that fraction of replicas recovered, at the best step size.
+    """The labelled samples by which a fraction of the replicas recovered, at the best step size.
 
-    Tune with `FirstPassage(level, hold=steps)`. Without `hold` it refuses, unless the records show
-    that the best step size's passages lasted. It warns if the best is at an end of the grid, and if
-    a rival was given fewer samples than the best needed.
+    A large step can touch the level by chance, so run the sweep with
+    `FirstPassage(level, hold=steps)`. Without `hold`, the records must show that the best step
+    size's passages lasted.
+
+    It warns if the best step size is at an end of the grid. It also warns if a rival was given
+    fewer samples than the best needed.
 
     Args:
         ds: A sweep or a run that has a `FirstPassage`.
@@ -48,6 +51,11 @@ def samples_to_recover(
     Returns:
         What `passage_quantile` does, over the other dimensions. With `over`, also its `best` value,
         and whether that is `at_edge` of the grid.
+
+    Example:
+        >>> needed = analysis.samples_to_recover(ds)  # ds is the sweep in `help(analysis)`
+        >>> needed.estimate.dims, needed.best.values
+        (('d',), array([0.5, 0.5, 0.5]))
     """
     passage_variable(ds, unit)
     probability, over = real("probability", probability, 0, 1, above=True), tuned_over(ds, over)
@@ -141,7 +149,9 @@ def scaling_exponent(
     resamples: int = 1000,
     seed: int = 0,
 ) -> xr.Dataset:
-    """The least-squares slope of log `samples_to_recover` against log d.
+    """The exponent α in samples ≈ prefactor·d^α: how fast the cost of recovery grows with d.
+
+    It is the least-squares slope of log `samples_to_recover` against log d.
 
     The interval covers sampling error only, not the distance of these d from the limit. It is a
     Bayesian bootstrap over replicas, with one more replica that is as bad for the fit as can be.
@@ -156,13 +166,18 @@ def scaling_exponent(
         over: The grid dimension to tune, as in `samples_to_recover`.
         unit: "samples" (labelled, the default), "unlabelled_samples" or "steps".
         confidence: Of the interval.
-        resamples: Of the bootstrap.
+        resamples: How many the bootstrap draws.
         seed: Of the bootstrap.
 
     Returns:
-        `estimate`, `low`, `high` and `prefactor` over the other dimensions. The fitted law is
-        `prefactor` × d^`estimate`. A d whose result is not known is left out of the fit, and one at
-        which too few recovered makes the estimate NaN, each with a warning.
+        `estimate`, `low`, `high` and `prefactor` over the other dimensions. A d whose result is not
+        known is left out of the fit. One at which too few recovered makes the estimate NaN. Both
+        cases give a warning.
+
+    Example:
+        >>> fit = analysis.scaling_exponent(ds)  # ds is the sweep in `help(analysis)`
+        >>> round(fit.estimate.item())  # the samples grow in proportion to d
+        1
     """
     probability, over, unit = _question(ds, probability, over, unit)
     against = dimension("against", against, ds)

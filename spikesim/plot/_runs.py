@@ -56,12 +56,15 @@ def trajectories(
     ax: Axes | None = None,
     **line: Any,
 ) -> Axes:
-    """The median over replicas, in a band that holds the fraction `band` of them.
+    """A variable during training: the median over replicas, in a band that holds most of them.
 
-    Stopped replicas keep their last value, and the curve ends where an unfinished replica does.
-    Diverged ones count as the worst from then on, and the label says how many there are. The band
-    leaves the axes where it holds one, and a cross ends the curve once half have diverged. `m1`
-    is drawn as its absolute value if the model cannot tell its sign.
+    `m1` is drawn as its absolute value if the model cannot tell its sign. Replicas that end early
+    are shown so:
+
+    - One that was stopped keeps its last value.
+    - One that is unfinished ends the curve.
+    - One that diverged counts as the worst from then on, and the label says how many did. The band
+      leaves the axes where it holds one. A cross ends the curve once half have diverged.
 
     Args:
         ds: A run, or one cell of a sweep.
@@ -72,6 +75,9 @@ def trajectories(
         label: For the legend. It may hold mathematics, as matplotlib's labels do.
         ax: The axes to draw on, by default new ones.
         **line: Styles the median's line, as in matplotlib's `plot`.
+
+    Example:
+        >>> ax = plot.trajectories(run, "m1", x="time", paths=3)  # run is in `help(plot)`
     """
     ds = one_run(ds)
     recorded = [str(name) for name, v in ds.data_vars.items() if set(v.dims) == {"replica", "step"}]
@@ -150,6 +156,9 @@ def neurons(
         x: "step", "time", "samples", "unlabelled_samples" or "epoch".
         ax: The axes to draw on, by default new ones.
         **line: Styles the lines, as in matplotlib's `plot`.
+
+    Example:
+        >>> ax = plot.neurons(network_run, "overlap")  # network_run is in `help(plot)`
     """
     values = one_replica(ds, variable, replica, {1, 2})
     position, by, ax = clock(values, x), values.dims[-1], axes(ax)
@@ -208,6 +217,9 @@ def overlap_matrix(
         step: A recorded step. By default the one at which the replica ended.
         ax: The axes to draw on, by default new ones.
         **image: Goes to matplotlib's `imshow`.
+
+    Example:
+        >>> ax = plot.overlap_matrix(network_run, step=0)  # network_run is in `help(plot)`
     """
     values = one_replica(ds, variable, replica, {2})
     if step is None:

@@ -60,6 +60,9 @@ def recovery_curve(
         label: For the legend. It may hold mathematics, as matplotlib's labels do.
         ax: The axes to draw on, by default new ones.
         **line: Styles the lines, as in matplotlib's `plot`.
+
+    Example:
+        >>> ax = plot.recovery_curve(cells, x="delta")  # cells is the sweep in `help(plot)`
     """
     found = recovery_probability(ds, within=within)
     x, ax = _along("x", x, found), axes(ax)
@@ -95,6 +98,9 @@ def passage_times(
         label: For the legend. It may hold mathematics, as matplotlib's labels do.
         ax: The axes to draw on, by default new ones.
         **line: Styles the lines, as in matplotlib's `plot`.
+
+    Example:
+        >>> ax = plot.passage_times(cells, x="d")  # cells is the sweep in `help(plot)`
     """
     found = passage_quantile(ds, q, unit=unit)
     x, ax = _along("x", x, found), axes(ax)
@@ -130,6 +136,9 @@ def scaling(
         label: For the legend. It may hold mathematics, as matplotlib's labels do.
         ax: The axes to draw on, by default new ones.
         **line: Styles the lines, as in matplotlib's `plot`.
+
+    Example:
+        >>> ax = plot.scaling(cells, predicted=1)  # cells is the sweep in `help(plot)`
     """
     fit = scaling_exponent(ds, probability, against=against, over=over)
     with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # the fit gave them
@@ -182,6 +191,9 @@ def recovery_map(
         within: Count only recoveries within this many labelled samples.
         ax: The axes to draw on, by default new ones.
         **mesh: Goes to matplotlib's `pcolormesh`.
+
+    Example:
+        >>> ax = plot.recovery_map(cells, x="d", y="delta")  # cells is the sweep in `help(plot)`
     """
     found = recovery_probability(ds, within=within)
     found = found.squeeze([k for k, n in found.sizes.items() if n == 1 and k not in (x, y)])

@@ -57,7 +57,7 @@ def flow(
     model: Any = None,
     **line: Any,
 ) -> Axes:
-    """`theory.flow` from the result's own starts, as a dashed line.
+    """The path that `theory.flow` predicts from the result's own starts, as a dashed line.
 
     For a number it is a median over a few starts, to lay over `trajectories`. For a variable over
     neurons it is one replica's, to lay over `neurons`. In the paper's setting the plain flow,
@@ -68,11 +68,14 @@ def flow(
             network's must have `Gram()`.
         ax: The axes to draw on, by default new ones.
         variable: One of the model's, or "population_loss". By default the headline.
-        x: As in the plot below it.
+        x: The horizontal axis, as in `trajectories`. Give both plots the same.
         replica: For a variable over neurons. By default the first.
         simulator: The one that made the result, if a part of it was defined in a script.
         model: Its model alone, if only that was.
         **line: Styles the lines, as in matplotlib's `plot`.
+
+    Example:
+        >>> ax = plot.flow(run, plot.trajectories(run))  # run is in `help(plot)`
     """
     ds = one_run(ds)
     model = model or (simulator.model if simulator else _stored(ds, "model"))
@@ -180,16 +183,22 @@ def phase_portrait(
     m_star: tuple[float, float] | bool = True,
     legend: bool = True,
 ) -> Axes:
-    """The plain flow's lines, the optimum's basin, the fixed points, the spike and SGD's paths.
+    """Where training moves one neuron, in the disc of its overlaps (m₁, m₂).
+
+    It shows the lines and the fixed points of the gradient flow, the starts from which that reaches
+    the optimum, the spike, and SGD's paths.
 
     Args:
         model: A `Model`.
         results: A Dataset of its runs, a list of them, or a mapping from labels to them.
         ax: The axes to draw on, by default new ones.
         paths: How many replicas of each to draw, from a dot at the start.
-        m_star: The corner of Assumption 3.2's rectangle. With True it is searched for if there is
-            a spike, and with False it is left out.
+        m_star: The corner of the rectangle of `theory.check_rectangle`. With True it is searched
+            for if there is a spike. With False it is left out.
         legend: Whether to add one.
+
+    Example:
+        >>> ax = plot.phase_portrait(Model("hermite3", d=1000, lam=1.0, eta=0.45))
     """
     law, paths = law_of(model), whole("paths", paths, 0, 10**7)
     runs = _labelled(results)

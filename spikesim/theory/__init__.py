@@ -3,6 +3,10 @@
 The paper is Jones-McCormick, Jagannath and Sen, "Provable Benefits of Unsupervised Pre-training and
 Transfer Learning via Single-Index Models". A question without an answer raises `NoAnswerError`.
 
+The symbols are those of `Model`: the neuron x has the overlap m₁ with the target v₀, and m₂ with
+the rest of the spike v. The population loss is the mean loss on fresh data. Time is the sum of the
+step sizes.
+
 The *plain flow* is the gradient flow of the population loss Φ on the sphere: the limit of SGD as
 its steps shrink. Only `flow`, `learning_curve` and `analyze` take networks and spectra.
 """

@@ -41,10 +41,14 @@ def flow(
 ) -> "xarray.Dataset":
     """The path that SGD follows in the limit of large d, over time, the sum of the step sizes.
 
-    The weights follow dW/dt = −∇Φ, for the population loss Φ. An optimizer's finite steps add
-    (δ/batch)·E[hⱼhₗ] to d(wⱼ·wₗ)/dt, where hⱼ = ∂ℓ/∂uⱼ. On the sphere, renormalising turns that
-    into the drift −(δ/2b)·E[h²]·m. Momentum β divides every step size by 1 − β. All step sizes
-    themselves must be small, the readout's and the bias's too: the flow has none of their noise.
+    The weights follow dW/dt = −∇Φ, where Φ is the mean loss on fresh data. An optimizer changes
+    that. With δ for d times its step size, b for its batch, and hⱼ = ∂ℓ/∂(wⱼ·a):
+
+    - Its finite steps add (δ/b)·E[hⱼhₗ] to d(wⱼ·wₗ)/dt.
+    - On the sphere, renormalising turns that into the drift −(δ/2b)·E[h²]·m of the overlaps m.
+    - Momentum β divides every step size by 1 − β.
+
+    All step sizes must be small, the readout's and the bias's too: the flow has none of their noise.
 
     Args:
         model: A `Model`, a `Network` or an `Autoencoder`, on fresh samples. It may have a spectrum
@@ -72,7 +76,9 @@ def flow(
     Example:
         >>> model = Network("erf", d=10**6, width=2, teacher=Teacher("erf", rank=2))
         >>> start = FixedOverlaps([[0.2, 0.0], [0.0, 0.1]])
-        >>> path = flow(model, start, [0, 10, 100], SGD(delta=0.5))
+        >>> path = theory.flow(model, start, [0, 10, 100], SGD(delta=0.5))
+        >>> dict(path.overlap.sizes)
+        {'time': 3, 'neuron': 2, 'direction': 2}
     """
     clock, finite_step = np.atleast_1d(as_reals("times", times)), flag("finite_step", finite_step)
     if clock.ndim != 1 or not (np.isfinite(clock) & (clock >= 0)).all():
@@ -121,7 +127,8 @@ def analyze(
         each start.
 
     Example:
-        >>> report = analyze(Model("hermite3", d=1000, lam=0.5, eta=1.0), "pca:samples=3500")
+        >>> model = Model("hermite3", d=1000, lam=0.5, eta=1.0)
+        >>> report = theory.analyze(model, PCA(samples=3500))
         >>> report["starts"][0]["recovers"]
         'by chance'
     """

@@ -37,7 +37,8 @@ def hermite_coefficients(
 ) -> Reals:
     """c₀ … c_degree in f = Σ cₖHeₖ, or with `normalize` in f = Σ cₖHeₖ/√k!.
 
-    The conventions are those of `Activation.hermite`.
+    The Heₖ are the polynomials of `Activation.hermite`. For a standard normal g, the plain
+    coefficients are cₖ = E[f(g)·Heₖ(g)]/k!.
 
     Args:
         activation: An `Activation`, or its name.
@@ -46,6 +47,10 @@ def hermite_coefficients(
 
     Returns:
         An array of degree + 1 numbers.
+
+    Example:
+        >>> theory.hermite_coefficients("square", degree=3)  # x² = He₀ + He₂
+        array([1., 0., 1., 0.])
     """
     degree = whole("degree", degree, 0, _MOST_TERMS)
     found = orthonormal_coefficients(as_activation("activation", activation), degree)
@@ -57,8 +62,14 @@ def hermite_coefficients(
 def information_exponent(activation: Activation | str) -> int:
     """The lowest k ≥ 1 whose Hermite coefficient is not zero.
 
+    The higher it is, the more samples SGD needs from a random start.
+
     Args:
         activation: An `Activation`, or its name.
+
+    Example:
+        >>> [theory.information_exponent(name) for name in ("relu", "abs", "hermite3")]
+        [1, 2, 3]
     """
     activation = as_activation("activation", activation)
     present = np.flatnonzero(orthonormal_coefficients(activation, MAX_DEGREE)[1:])
@@ -87,8 +98,9 @@ class MomentCondition:
 
 
 def moment_condition(activation: Activation | str) -> MomentCondition:
-    """Condition (1) of Theorems 3.4 and 3.5: E f′ = E f″ = 0 and E (f²)″ > 0.
+    """Whether E f′ = E f″ = 0 and E (f²)″ > 0, where the means are over a standard normal g.
 
+    This is condition (1) of Theorems 3.4 and 3.5, under which a spike can hold a start near m₁ = 0.
     Derivatives are meant weakly, E h″(g) = E[h(g)·He₂(g)], so kinks and jumps count.
 
     Args:
@@ -97,6 +109,10 @@ def moment_condition(activation: Activation | str) -> MomentCondition:
     Returns:
         An object that is true if the condition holds, with the three means as `mean_slope`,
         `mean_curvature` and `square_curvature`.
+
+    Example:
+        >>> bool(theory.moment_condition("hermite3")), bool(theory.moment_condition("relu"))
+        (True, False)
     """
     activation = as_activation("activation", activation)
     _, first, second = orthonormal_coefficients(activation, 2).tolist()

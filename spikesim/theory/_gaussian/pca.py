@@ -28,6 +28,10 @@ def pca_threshold(gamma: ArrayLike) -> Any:
 
     Args:
         gamma: γ, the dimension over the number of samples: a number or an array.
+
+    Example:
+        >>> theory.pca_threshold([0.25, 1.0])
+        array([0.5, 1. ])
     """
     return np.sqrt(_positive("gamma", gamma))
 
@@ -35,9 +39,16 @@ def pca_threshold(gamma: ArrayLike) -> Any:
 def pca_overlap(lam: ArrayLike, gamma: ArrayLike) -> Any:
     """The limit of |v̂·v|, not squared: √((1 − γ/λ²)/(1 + γ/λ)) for λ > √γ, and otherwise 0.
 
+    v̂ is the top eigenvector of the sample covariance, and v is the spike. In the limit, the
+    dimension and the number of samples grow together.
+
     Args:
         lam: The spike's strength λ, broadcast with `gamma`.
         gamma: γ, the dimension over the number of samples: a number or an array.
+
+    Example:
+        >>> theory.pca_overlap(lam=[0.1, 1.0], gamma=0.25).round(2)
+        array([0.  , 0.77])
     """
     lam, gamma = _positive("lam", lam), _positive("gamma", gamma)
     seen = lam > np.sqrt(gamma)
@@ -51,6 +62,10 @@ def pca_eigenvalue(lam: ArrayLike, gamma: ArrayLike) -> Any:
     Args:
         lam: The spike's strength λ, broadcast with `gamma`.
         gamma: γ, the dimension over the number of samples: a number or an array.
+
+    Example:
+        >>> theory.pca_eigenvalue(lam=[0.1, 1.0], gamma=0.25)
+        array([2.25, 2.5 ])
     """
     lam, gamma = _positive("lam", lam), _positive("gamma", gamma)
     strength = np.maximum(lam, np.sqrt(gamma))
@@ -58,12 +73,18 @@ def pca_eigenvalue(lam: ArrayLike, gamma: ArrayLike) -> Any:
 
 
 def pca_samples(lam: float, overlap: float, d: int) -> int:
-    """The fewest unlabelled samples whose limiting |v̂·v| is at least `overlap`.
+    """The fewest unlabelled samples with which `pca_overlap` is at least `overlap`.
+
+    That is d·(1/λ + overlap²)/(λ·(1 − overlap²)), rounded up.
 
     Args:
         lam: The spike's strength λ.
         overlap: The overlap wanted, below 1.
         d: The dimension.
+
+    Example:
+        >>> theory.pca_samples(lam=1.0, overlap=0.6, d=1000)
+        2125
     """
     lam, overlap = real("lam", lam, 0, above=True), real("overlap", overlap, 0, 1, above=True)
     if overlap == 1:
@@ -77,19 +98,28 @@ def marchenko_pastur_edges(gamma: ArrayLike) -> tuple[Any, Any]:
 
     Args:
         gamma: γ, the dimension over the number of samples: a number or an array.
+
+    Example:
+        >>> print(*theory.marchenko_pastur_edges(0.25))
+        0.25 2.25
     """
     root = pca_threshold(gamma)
     return (1 - root) ** 2, (1 + root) ** 2
 
 
 def marchenko_pastur(x: ArrayLike, gamma: ArrayLike) -> Any:
-    """The density of the bulk, √((γ₊ − x)(x − γ₋))/(2πγx) between its edges γ₋ and γ₊.
+    """The limiting density of a sample covariance's eigenvalues, for features without a spike.
 
+    It is √((γ₊ − x)(x − γ₋))/(2πγx) between the `marchenko_pastur_edges` γ₋ and γ₊, and 0 outside.
     For γ > 1 its mass is 1/γ, and the other eigenvalues are exactly 0.
 
     Args:
         x: The eigenvalues at which to take the density, broadcast with `gamma`.
         gamma: γ, the dimension over the number of samples: a number or an array.
+
+    Example:
+        >>> theory.marchenko_pastur([0.1, 1.0, 2.0], gamma=0.25).round(2)
+        array([0.  , 0.62, 0.21])
     """
     x, gamma = as_reals("x", x), _positive("gamma", gamma, or_zero=False)
     low, high = marchenko_pastur_edges(gamma)

@@ -49,7 +49,8 @@ def learning_curve(model: Any, start: Any, optimizer: Any, steps: ArrayLike) -> 
 
     Example:
         >>> model = Model("linear", d=10**9, spectrum=PowerLaw(1.2, 0.7))
-        >>> curve = learning_curve(model, Uniform(), SGD(0.02), [1, 10**3, 10**6])
+        >>> theory.learning_curve(model, Uniform(), SGD(0.02), [1, 10**3, 10**6]).sizes["step"]
+        3
     """
     import xarray  # slow to import
 

@@ -40,6 +40,10 @@ def in_basin(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
 
     Returns:
         Booleans, in the shape of the overlaps.
+
+    Example:
+        >>> theory.in_basin(Model("hermite3", d=1000, lam=0.5, eta=1.0), m1=[0.1, 0.2])
+        array([False,  True])
     """
     landscape, points = landscape_of(model), Points(m1, m2)
     return points.shaped(basin_of(landscape, points.m1, points.m2), False)

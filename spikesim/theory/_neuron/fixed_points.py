@@ -47,7 +47,7 @@ class FixedPoint:
 
 
 def fixed_points(model: Model) -> list[FixedPoint]:
-    """The fixed points of the plain flow on the closed disc, lowest loss first.
+    """The overlaps (m₁, m₂) at which the plain flow stands still, lowest loss first.
 
     Where the loss depends on m₁ alone (lam = 0 or eta = 1), each stands for the whole chord with
     its m₁, and has m2 = 0. They are found on grids, so two within about 0.002 can be missed.
@@ -58,6 +58,11 @@ def fixed_points(model: Model) -> list[FixedPoint]:
     Returns:
         A list of objects with `m1`, `m2`, `loss`, `optimal` (whether it is a global minimum) and
         `stability`: "stable", "unstable", "saddle" or "degenerate".
+
+    Example:
+        >>> best, *others = theory.fixed_points(Model("hermite3", d=1000))
+        >>> best.m1, best.stability
+        (1.0, 'stable')
     """
     return fixed_points_of(landscape_of(model))
 
@@ -184,10 +189,15 @@ def _curvature_signs(landscape: Landscape, m: Reals) -> tuple[float, ...]:
 def trap_radius(model: Model) -> float:
     """The largest r such that the flow takes every start with |m₁| < r to m₁ = 0 (Theorem 3.5).
 
-    The theorem is about a spike along the target: lam > 0 and eta = 1.
+    A run that starts within r forgets the target instead of learning it. The theorem is about a
+    spike along the target: lam > 0 and eta = 1.
 
     Args:
         model: A `Model`.
+
+    Example:
+        >>> round(theory.trap_radius(Model("hermite3", d=1000, lam=0.5, eta=1.0)), 2)
+        0.13
     """
     landscape = landscape_of(model)
     if not landscape.law.one_dimensional:
@@ -217,10 +227,11 @@ class Linearization:
 
 
 def linearization(model: Model) -> Linearization:
-    """The plain flow to first order at the origin.
+    """The plain flow to first order at m = (m₁, m₂) = 0, near which a random start lies.
 
-    Under condition (1) the matrix is −λ·E(f²)″·ηηᵀ: starts fall on the slow line, orthogonal to
-    the spike, along which only higher orders move them (Theorem 3.4).
+    If `moment_condition` holds, the matrix is −λ·E(f²)″·ηηᵀ, where η is the spike's own (m₁, m₂).
+    Starts then fall on the slow line, which is orthogonal to the spike. Only higher orders move
+    them along it (Theorem 3.4).
 
     Args:
         model: A `Model`.
@@ -229,6 +240,10 @@ def linearization(model: Model) -> Linearization:
         An object with the `velocity` (2) and `matrix` (2 × 2) of dm/dt ≈ velocity + matrix @ m.
         `rates` are the eigenvalues, ascending, and `directions` has their eigenvectors in rows.
         `slow_line` is that line's direction, or None.
+
+    Example:
+        >>> theory.linearization(Model("hermite3", d=1000, lam=1.0, eta=0.6)).slow_line
+        array([ 0.8, -0.6])
     """
     landscape = landscape_of(model)
     law = landscape.law

@@ -46,6 +46,11 @@ def flow_velocity(
 
     Returns:
         The two rates, each in the shape of the overlaps.
+
+    Example:
+        >>> dm1, dm2 = theory.flow_velocity(Model("linear", d=1000), m1=[0.0, 0.5])
+        >>> dm1  # 2·(1 − m₁²) for this model
+        array([2. , 1.5])
     """
     landscape, points = landscape_of(model), Points(m1, m2)
     pair = landscape.at(points.m1, points.m2)
@@ -69,6 +74,10 @@ def recovery_time(model: Model, start: Any, optimizer: Any = None, *, level: flo
 
     Returns:
         A sum of step sizes. Divide it by a constant step size for the number of steps.
+
+    Example:
+        >>> round(theory.recovery_time(Model("linear", d=1000), start=0.1), 2)
+        0.69
     """
     landscape, level = landscape_of(model), checked_level(level)
     point = typical_overlaps(model, start, noisy=optimizer is not None)

@@ -52,17 +52,23 @@ def smallest_eta(
     *,
     level: float = 0.9,
 ) -> float:
-    """The smallest η₁ for which the flow from the limiting PCA start reaches `level` by `time`.
+    """How much the spike must overlap with the target, for a start by `PCA` to recover in time.
 
-    PCA has `samples` unlabelled samples and the sign v̂·v > 0. The model's own eta is ignored. An
-    optimizer adds its drift. η₁ is scanned in steps of 0.05 and then bisected to 1e-7.
+    It is the smallest `eta` with which the flow reaches `level` by `time`. The flow starts at PCA's
+    limit for large d, with the sign v̂·v > 0. The values are scanned in steps of 0.05, and then
+    bisected to 1e-7.
 
     Args:
-        model: A `Model` with a spike.
-        samples: How many PCA sees.
+        model: A `Model` with a spike. Its own `eta` is ignored.
+        samples: How many unlabelled samples PCA sees.
         time: The budget, as a sum of step sizes.
-        optimizer: A plain `SphericalSGD`.
+        optimizer: A plain `SphericalSGD`, whose finite steps add a drift.
         level: The overlap that counts as recovered.
+
+    Example:
+        >>> model = Model("hermite3", d=1000, lam=1.0, eta=0.45)
+        >>> round(theory.smallest_eta(model, samples=10_000, time=0.15), 3)
+        0.255
     """
     law_of(model)  # which refuses any other model
     level = checked_level(level)

@@ -31,7 +31,7 @@ _CHUNK = 2**12  # likewise, for a Chebyshev series
 
 
 def population_loss(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
-    """Φ(m₁, m₂), the mean loss on fresh data: E(f(a·X) − y)², or −E[y·f(a·X)] for "correlation".
+    """Φ(m₁, m₂), the mean loss on fresh data: E(f(a·x) − y)², or −E[y·f(a·x)] for "correlation".
 
     The overlaps broadcast together and must lie in the closed unit disc. NaN gives NaN.
 
@@ -42,6 +42,10 @@ def population_loss(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
 
     Returns:
         The loss, in the shape of the overlaps.
+
+    Example:
+        >>> theory.population_loss(Model("linear", d=1000), m1=[0.0, 0.25, 0.5])
+        array([2. , 1.5, 1. ])
     """
     landscape, points = landscape_of(model), Points(m1, m2)
     values = np.empty(len(points.m1))
@@ -52,7 +56,7 @@ def population_loss(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
 
 
 def population_gradient(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> tuple[Any, Any]:
-    """The m₁ and m₂ components of the spherical gradient, ∇Φ − (m·∇Φ)m.
+    """The gradient of the `population_loss` Φ on the sphere, ∇Φ − (m·∇Φ)m, at m = (m₁, m₂).
 
     It is the mean of the gradient that SGD uses, so it does not see a jump in the student.
 
@@ -63,6 +67,11 @@ def population_gradient(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> tup
 
     Returns:
         The two components, each in the shape of the overlaps.
+
+    Example:
+        >>> along_m1, along_m2 = theory.population_gradient(Model("linear", d=1000), m1=[0.0, 0.5])
+        >>> along_m1
+        array([-2. , -1.5])
     """
     landscape, points = landscape_of(model), Points(m1, m2)
     v1, v2, _ = landscape.velocity(landscape.at(points.m1, points.m2))

@@ -31,8 +31,9 @@ _HALFWAY = 0.5
 def suggest_step_size(model: Model, start: Any, *, batch: int = 1, level: float = 0.9) -> float:
     """A constant step size s (not δ = d·s) with which SGD from `start` should reach `level`.
 
-    It is a rule of thumb: the largest step whose drift delays the flow by at most a quarter, on its
-    way to halfway between the level and 1, and which is small against the loss's curvature.
+    It is a rule of thumb: the largest step that meets two conditions. Its drift delays the flow by
+    at most a quarter, on the way to halfway between the level and 1. And it is small against the
+    loss's curvature.
 
     Args:
         model: The model.
@@ -43,6 +44,11 @@ def suggest_step_size(model: Model, start: Any, *, batch: int = 1, level: float 
 
     Returns:
         The step size.
+
+    Example:
+        >>> model = Model("hermite3", d=1000, lam=1.0, eta=0.45)
+        >>> print(f"{theory.suggest_step_size(model, PCA(samples=10_000)):.0e}")
+        1e-07
     """
     landscape, level = landscape_of(model), checked_level(level)
     batch = whole("batch", batch, 1, MAX_BATCH)

@@ -147,10 +147,13 @@ class RectangleCheck:
 
 
 def check_rectangle(model: Model, m_star: tuple[float, float] | None = None) -> RectangleCheck:
-    """Check Assumption 3.2 at m* = (m₁*, m₂*), or search for an m*.
+    """Whether the plain flow recovers the target from a whole rectangle of overlaps.
 
-    The conditions are read as signs of the flow, −∇Φ. The search takes the largest rectangle in the
-    basin. It prefers one that contains the spike, and then one where the literal conditions hold.
+    This is the paper's Assumption 3.2. Its literal conditions are that the flow, −∇Φ, raises m₁ and
+    shrinks |m₂| everywhere in the rectangle.
+
+    Without `m_star` it searches for the largest rectangle from which the flow reaches the optimum.
+    It prefers one that contains the spike, and then one where the literal conditions hold.
 
     Args:
         model: A `Model`.
@@ -160,6 +163,11 @@ def check_rectangle(model: Model, m_star: tuple[float, float] | None = None) -> 
         An object with `m_star`, and three verdicts: `in_basin` (all of the rectangle flows to the
         optimum), `contains_spike` and `holds_literally`. Its `m1_failures` and `m2_failures` have a
         row (m₁, m₂) for each grid point where the flow does not raise m₁, or shrink |m₂|.
+
+    Example:
+        >>> found = theory.check_rectangle(Model("hermite3", d=1000, lam=1.0, eta=0.45))
+        >>> found.in_basin, found.holds_literally
+        (True, False)
     """
     landscape = landscape_of(model)
     if m_star is not None:
@@ -266,9 +274,11 @@ def _signal_order(law: Law) -> int:
 def sample_exponent(model: Model, start: Any) -> SampleExponent:
     """The predicted exponent of d in the labelled samples to recover, with a tuned step size.
 
-    With information exponent k ≥ 2 and a start of order d^−ζ it is 1 + 2ζ(k − 2). `Uniform` has
-    ζ = ½, `Transfer` its own, and fixed overlaps 0, as has `PCA` above its threshold when its
-    samples grow in proportion to d. It is infinite if the flow leads away from the optimum.
+    For an `information_exponent` k ≥ 2 and a starting overlap of order d^−ζ, it is 1 + 2ζ(k − 2).
+    It is infinite if the flow leads away from the optimum.
+
+    `Uniform` has ζ = ½, and `Transfer` its own `zeta`. Fixed overlaps have ζ = 0. So has `PCA`
+    above its threshold, when its samples grow in proportion to d.
 
     Args:
         model: The model. Starts are drawn at its d.
@@ -277,6 +287,11 @@ def sample_exponent(model: Model, start: Any) -> SampleExponent:
     Returns:
         The exponent of the median run as `value`, the `share` of the starts that have it, and its
         `basis` in words. Where about half of the starts are slower, `value` is theirs.
+
+    Example:
+        >>> model = Model("hermite3", d=1000)
+        >>> [theory.sample_exponent(model, start).value for start in (Uniform(), Fixed(0.3))]
+        [2.0, 1.0]
     """
     landscape, start = landscape_of(model), as_start(start)
     limit, drawn = limit_point(model, start), drawn_overlaps(model, start)
