@@ -49,7 +49,7 @@ class Observer(Part):
                 result's arrays as attributes, `gram` among them. Each first axis is the record.
 
         Returns:
-            `{variable: array}`, with a value for each record.
+            A dict from each variable's name to an array, which has a value for each record.
         """
         return {}
 
@@ -69,7 +69,7 @@ class Observer(Part):
             state: This replica's dict from `initial_state`, to be changed in place.
 
         Returns:
-            `{variable: value}`, where a value is a number or an array.
+            A dict from each variable's name to a number or an array.
         """
         return {}
 

@@ -48,7 +48,8 @@ def flow(
     - On the sphere, renormalising turns that into the drift −(δ/2b)·E[h²]·m of the overlaps m.
     - Momentum β divides every step size by 1 − β.
 
-    All step sizes must be small, the readout's and the bias's too: the flow has none of their noise.
+    All step sizes must be small, the readout's and the bias's too. The flow has none of their
+    noise.
 
     Args:
         model: A `Model`, a `Network` or an `Autoencoder`, on fresh samples. It may have a spectrum
