@@ -160,7 +160,7 @@ def check_rectangle(model: Model, m_star: tuple[float, float] | None = None) -> 
         m_star: The corner of the rectangle m₁ ≥ m₁*, |m₂| < m₂*.
 
     Returns:
-        An object with `m_star`, and three verdicts: `in_basin` (all of the rectangle flows to the
+        An object with `m_star` and the verdicts `in_basin` (all of the rectangle flows to the
         optimum), `contains_spike` and `holds_literally`. Its `m1_failures` and `m2_failures` have a
         row (m₁, m₂) for each grid point where the flow does not raise m₁, or shrink |m₂|.
 
