@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import math
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
@@ -23,8 +25,7 @@ if numba.config.DISABLE_JIT:
     )
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy"}
-_HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_NEWEST_TRIED = (0, 68)  # with the shortcut of `_adapt_loading`
+_NEWEST_TRIED = (0, 68)  # with the shortcuts of `_helper_options` and `_adapt_loading`
 _NOTICE_SECONDS = 30.0  # a run compiles several kernels, and one notice serves them all
 _compiling = threading.RLock()
 _last_notice = -math.inf
@@ -39,14 +40,44 @@ def announce_compiling(what: str) -> None:
             notify(f"compiling {what}, which takes some seconds")
 
 
+@functools.cache
+def _helper_options() -> dict[str, Any]:
+    """Leave a helper as it is lowered. Its callers optimise it again and make the machine code.
+
+    This leans on numba's internals. Without them, compiling only takes longer.
+    """
+    options = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    if numba.version_info.short > _NEWEST_TRIED:
+        return options
+    from numba.core import codegen, compiler
+
+    def nothing(*_: Any) -> int:
+        return 0
+
+    class Unoptimised(codegen.JITCodeLibrary):
+        _optimize_functions = _optimize_final_module = get_pointer_to_function = nothing
+        codegen = SimpleNamespace(set_env=nothing)
+
+        def _finalize_final_module(self) -> None:
+            self._finalized = True
+
+    class Pipeline(compiler.Compiler):
+        def define_pipelines(self) -> Any:
+            state = self.state
+            state.library = Unoptimised(state.targetctx.codegen(), state.func_id.func_qualname)
+            return super().define_pipelines()
+
+    return options | {"pipeline_class": Pipeline}
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into the kernels that call it."""
-    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_helper_options())(function)
 
 
 def outline(function: Callable[..., Any]) -> Any:
     """Compile a helper that is too rare or too large to be copied into its callers."""
-    return numba.njit(**_HELPER_OPTIONS)(function)
+    return numba.njit(**_helper_options())(function)
 
 
 @functools.cache
@@ -113,9 +144,21 @@ def _adapt_loading(wrapper: Any) -> None:
 _notify_once = functools.cache(notify)
 
 
+@contextlib.contextmanager
+def _garbage_left() -> Iterator[None]:
+    """The compiler makes millions of objects, which the collector would walk again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _compiled(function: Callable[..., Any], compile_it: Callable[[bool], Any], name: str) -> Any:
     """`compile_it(cache)`, through the disk cache where that is usable."""
-    with _compiling:
+    with _compiling, _garbage_left():
         function.__qualname__ = name
         with contextlib.suppress(Exception):  # a fault in the code itself is raised again below
             return compile_it(True)
