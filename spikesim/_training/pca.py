@@ -8,12 +8,13 @@ import numpy as np
 
 from .._model.data import contents_of
 from .._model.problem import problem_of
-from .._spec.arrays import Reals
+from .._spec.arrays import Flags, Reals
 
 _FIRST_BLOCK = 48
 _NEGLIGIBLE = 1e-14
 _DIRECT_UP_TO = 300
 _BANDED_UP_TO = 1024  # LAPACK's banded solver takes the cube of the size
+_RISE = 16  # from one trial of a shift to the next
 
 
 def sample_components(
@@ -27,14 +28,15 @@ def sample_components(
     """
     spikes = max(len(lam), 1)
     columns, rows = min(d, n + spikes), np.empty((0, spikes + 1))  # row k starts at B[k, k]
+    vectors = np.zeros((0, 0))
     while True:
         size = min(max(2 * len(rows), _FIRST_BLOCK * spikes + 2 * count), columns)
         shapes, scales = _law_of_rows(d, n, tuple(lam.tolist()), len(rows), size)
         new = rng.standard_normal(scales.shape)
         new[:, ::spikes] = np.sqrt(2 * rng.standard_gamma(shapes))
         rows = np.concatenate([rows, new * scales])
-        vectors = _top_of_band(_band_of_moments(rows), count)
-        if size == columns or np.abs(vectors[:, -4 * spikes :]).max() < _NEGLIGIBLE:
+        vectors = _top_of_band(_band_of_moments(rows), count, vectors)
+        if size == columns or _have_died_out(vectors, spikes + 1).all():
             vectors *= np.copysign(1.0, vectors[:, :1])  # LAPACK's signs differ between machines
             return vectors[:, : len(lam)], vectors[:, len(lam) :]
 
@@ -74,34 +76,38 @@ def _top_of_tridiagonal(diagonal: Reals, beside: Reals, count: int) -> Reals:
     return vectors.T[values[:found].argsort()[::-1]]
 
 
-def _top_of_band(band: Reals, count: int) -> Reals:
-    """Eigenvectors as rows, from the largest eigenvalue down."""
+def _top_of_band(band: Reals, count: int, earlier: Reals) -> Reals:
+    """Eigenvectors as rows, from the largest eigenvalue down. `earlier` are a smaller block's."""
     if len(band) == 2:
         return _top_of_tridiagonal(band[0], band[1, :-1], count)
     from scipy import linalg, sparse  # slow to import
-    from scipy.sparse.linalg import splu
+    from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
-    if (size := band.shape[1]) <= _BANDED_UP_TO:
+    if (size := band.shape[1]) <= _BANDED_UP_TO or not len(earlier):
         top = size - count, size - 1
         return linalg.eig_banded(band, lower=True, select="i", select_range=top)[1].T[::-1].copy()
     lower = sparse.dia_array((band, -np.arange(len(band))), (size, size))
-    matrix = (lower + sparse.triu(lower.T, 1)).tocsc()
-    identity = sparse.eye_array(size, format="csc")
-    vectors, high = np.ones((count, size)), 2 * np.abs(band).sum(0).max() * len(band)
-    for k in range(count):
-        # Bisection by Sylvester's law: the pivots of a shifted matrix count the eigenvalues above.
-        low = 0.0
-        while high - low > 1e-15 * high:
-            shifted = matrix - (middle := (low + high) / 2) * identity
-            above = (
-                splu(shifted, "NATURAL", 0, options={"SymmetricMode": True}).U.diagonal() > 0
-            ).sum()
-            low, high = (middle, high) if above > k else (low, middle)
-        solve = splu(matrix - high * (1 + 1e-15) * identity, "NATURAL").solve
-        for _ in range(6):
-            vectors[k] = solve(vectors[k])
-            vectors[k] /= np.linalg.norm(vectors[k])
+    matrix, identity = (lower + sparse.triu(lower.T, 1)).tocsc(), sparse.eye_array(size)
+    vectors = np.pad(earlier, ((0, 0), (0, size - earlier.shape[1])))
+    settled = int(np.argmin(_have_died_out(earlier, len(band))))
+    # The others lie close together. Lanczos's method parts them fast about a shift just above.
+    shift = vectors[settled] @ matrix @ vectors[settled]
+    rise, above = shift / size**2, size
+    while above > settled:  # by Sylvester's law, the pivots count the eigenvalues above the shift
+        rise *= _RISE
+        shift += rise
+        shifted = (matrix - shift * identity).tocsc()
+        factors = splu(shifted, "NATURAL", 0, options={"SymmetricMode": True})
+        above = int((factors.U.diagonal() > 0).sum())
+    inverse = LinearOperator(matrix.shape, splu(shifted, "NATURAL").solve, dtype=float)
+    start = {"v0": np.ones(size), "rng": np.random.default_rng(0)}
+    values, found = eigsh(matrix, count - above, sigma=shift, which="SA", OPinv=inverse, **start)
+    vectors[above:] = found.T[values.argsort()[::-1]]
     return vectors
+
+
+def _have_died_out(vectors: Reals, bands: int) -> Flags:
+    return np.abs(vectors[:, -4 * (bands - 1) :]).max(1) < _NEGLIGIBLE
 
 
 def top_components(

@@ -32,6 +32,18 @@ def test_the_leading_block_gives_the_whole_matrixs_answer(lam, n):
     assert along.item() ** 2 + (rest**2).sum() == pytest.approx(1, abs=1e-14)
 
 
+@pytest.mark.parametrize("lam", [[2.0, 1.5], [3.0, 0.52, 0.1], [0.0, 0.0]])
+def test_components_in_the_bulk_are_those_of_the_direct_solver(lam, monkeypatch):
+    def components(direct_up_to):
+        monkeypatch.setattr(pca, "_BANDED_UP_TO", direct_up_to)
+        rng = np.random.default_rng(0)
+        return np.hstack(pca.sample_components(rng, 20_000, 80_000, np.array(lam), 5))
+
+    by_lanczos = components(0)
+    assert by_lanczos.shape[1] > 500
+    np.testing.assert_allclose(by_lanczos, components(10**6), atol=1e-9)
+
+
 def test_the_limit_at_a_dimension_no_matrix_could_hold():
     rng = np.random.default_rng(0)
     draws = (pca.sample_components(rng, 10**12, 2 * 10**12, np.array([2.0]), 1) for _ in range(200))
