@@ -22,7 +22,7 @@ BLOCKS = 200_000
 def draw(law, scratch, as_samples):
     memory = address(scratch)
     for _ in range(BLOCKS):
-        draw_words(wide(0.0), memory, at.LANES, at.BLOCK // at.LANES, 4)
+        draw_words(wide(0.0), law, memory, at.LANES, at.BLOCK // at.LANES)
         if as_samples:
             fill_samples(law, memory, at.LANES, at.BLOCK)
 

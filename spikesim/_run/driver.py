@@ -1,6 +1,7 @@
 """The loop: take each stage in turn, start its replicas, and advance them slice by slice."""
 
 import contextlib
+import functools
 import time
 
 import attrs
@@ -96,19 +97,21 @@ class Driver:
             supervisor.warn(where + warning)
         observing = Observing(ensemble)
         calls_blas = engine.calls_blas or not is_built_in(stage.experiment.initializer)
+        further, must_stop = observing.further_records, supervisor.must_stop
         with (
+            contextlib.suppress(pacing.StepAbandoned),
             pacing.single_threaded_blas() if calls_blas else contextlib.nullcontext(),
-            pacing.Pacer(engine, ensemble, supervisor.threads, observing.further_records) as pacer,
+            pacing.Pacer(engine, ensemble, supervisor.threads, further, must_stop) as pacer,
         ):
             waiting = ensemble.waiting()
             if len(waiting) and self._start(number, engine, observing, supervisor):
                 for warning in advice.before_training(ensemble, waiting):
                     supervisor.warn(where + warning)
-            supervisor.report(number, ensemble, _observed(engine, ensemble, observing))
+            supervisor.report(number, ensemble, _observed(engine, pacer, ensemble, observing))
             while len(ensemble.live()) and not supervisor.must_stop():
                 with observing.whole_or_undone():
                     pacer.advance()
-                    new = _observed(engine, ensemble, observing)
+                    new = _observed(engine, pacer, ensemble, observing)
                 while engine.notices:
                     supervisor.notify(where + engine.notices.pop(0))
                 supervisor.report(number, ensemble, new)
@@ -149,25 +152,31 @@ def _prepared(stage: Stage, ensemble: Ensemble, threads: int) -> Engine:
     return engine
 
 
-def _observed(engine: Engine, ensemble: Ensemble, observing: Observing) -> Index:
+def _observed(
+    engine: Engine, pacer: pacing.Pacer, ensemble: Ensemble, observing: Observing
+) -> Index:
     """Catch up with the new records and the replicas that have stopped. Return those records."""
     new = observing.catch_up()
     if len(stopped := ensemble.just_stopped()):
         rule = ensemble.experiment.rule
         if not rule.spherical or moves(rule.readout_sizes) or moves(rule.bias_sizes):
-            _mark_blow_ups(engine, ensemble, stopped)
+            _mark_blow_ups(engine, pacer, ensemble, stopped)
         observing.hold_last_values(ensemble.just_stopped())
     return new
 
 
-def _mark_blow_ups(engine: Engine, ensemble: Ensemble, stopped: Integers) -> None:
+def _mark_blow_ups(
+    engine: Engine, pacer: pacing.Pacer, ensemble: Ensemble, stopped: Integers
+) -> None:
     """Weights that blow up swing through every level on their way, and that is no passage."""
     tracker, never = ensemble.tracker, 2 * MAX_STEPS
     unwatched = tracker._replace(levels=np.zeros(0), stop=False, record_steps=np.array([0, never]))
     steps = max(_FURTHER_SAMPLES // ensemble.experiment.rule.batch, _FURTHER_STEPS)
     with ensemble.rows_restored(stopped, always=True):
         tracker.status[stopped] = LIVE
-        engine.advance(unwatched, ensemble.state, stopped, np.full(len(stopped), never), steps)
+        ends = np.full(len(stopped), never)
+        follow = functools.partial(engine.advance, unwatched, ensemble.state, stopped, ends, steps)
+        pacer.watched(follow) if pacer.has_large_steps else follow()
         blown = stopped[tracker.status[stopped] == DIVERGED]
     tracker.status[blown], tracker.current[blown] = DIVERGED, np.nan
     tracker.steps_done[blown] += 1

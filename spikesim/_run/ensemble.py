@@ -154,8 +154,10 @@ class Ensemble:
         return self.state["started"] & (at_end | (self.tracker.status != LIVE))
 
     def finished(self) -> Flags:
-        """Ended, and with no record that an observer's error has left unobserved."""
-        return self.ended() & (self.state["observed"] >= self.records_reached())
+        """Ended, and with nothing that an error or a pause has left unobserved."""
+        found = self.ended() & (self.state["observed"] >= self.records_reached())
+        found[self.just_stopped()] = False
+        return found
 
     def live(self) -> Integers:
         return np.flatnonzero(self.state["started"] & ~self.ended())

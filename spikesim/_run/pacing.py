@@ -19,16 +19,28 @@ SLICE_SECONDS = 0.1
 _GROWTH = 8  # from one slice to the next, at most
 _WORTH_SHARING_SECONDS = 5e-4
 _WORTH_TURNS_SECONDS = 1e-2
+_LARGE_STEP_SECONDS, _POLL_SECONDS = 0.01, 0.05
+_GRACE_SECONDS = 0.5  # for a step to end, once the run is to stop
+
+
+class StepAbandoned(Exception):
+    """The run is to stop, and its step was too large to wait for. The state is as before it."""
 
 
 class Pacer:
     def __init__(
-        self, engine: Engine, ensemble: Ensemble, threads: int, further: Callable[[], int]
+        self,
+        engine: Engine,
+        ensemble: Ensemble,
+        threads: int,
+        further: Callable[[], int],
+        must_stop: Callable[[], bool],
     ) -> None:
-        self._engine, self._ensemble = engine, ensemble
+        self._engine, self._ensemble, self._must_stop = engine, ensemble, must_stop
         self._threads = Threads(engine, ensemble, threads, further)
         self._total = self._each = float(engine.first_work)
         self._last_seconds = 0.0
+        self.has_large_steps = engine.first_work <= engine.least_work  # until a slice is timed
 
     def __enter__(self) -> Self:
         return self
@@ -41,25 +53,53 @@ class Pacer:
         threads = self._threads
         share = threads.count > 1 and self._last_seconds > _WORTH_SHARING_SECONDS
         least = self._engine.least_work
-        count = max(int(self._total / least), threads.count if share else 1)
+        count = max(int(self._total / least), (threads.count if share else 1) * self._engine.group)
         if count < len(members):  # even one step for each would take too long
             behind = np.argsort(ensemble.tracker.steps_done[members], kind="stable")
             members = np.sort(members[behind[:count]])
         work = max(int(min(self._each, self._total / len(members))), least)
 
-        began = time.perf_counter()
-        guard = ensemble.undone_on_error if self._engine.calls_python else contextlib.nullcontext
-        with guard(members):
+        def run() -> int:
             if share:
-                done = threads.together(members, work, self._last_seconds > _WORTH_TURNS_SECONDS)
-            else:
-                done = threads.alone(members, work)
-        done = max(done, 1)
+                return threads.together(members, work, self._last_seconds > _WORTH_TURNS_SECONDS)
+            return threads.alone(members, work)
+
+        began, may_fail = time.perf_counter(), self._engine.calls_python or self.has_large_steps
+        with ensemble.undone_on_error(members) if may_fail else contextlib.nullcontext():
+            done = max(self.watched(run) if self.has_large_steps else run(), 1)
         seconds = max(time.perf_counter() - began, 1e-6)
 
         growth = min(SLICE_SECONDS / seconds, _GROWTH)
         self._each, self._total = done * growth, done * growth * len(members)
         self._last_seconds = seconds
+        self.has_large_steps = seconds * least / done > _LARGE_STEP_SECONDS
+
+    def watched(self, run: Callable[[], int]) -> int:
+        """`run()`, unless the run is to stop and it goes on for long: then `StepAbandoned`."""
+        engine, over = self._engine, threading.Event()
+
+        def job() -> int:
+            try:
+                return run()
+            finally:
+                over.set()
+
+        def watch() -> None:
+            try:
+                while not (over.wait(_POLL_SECONDS) or self._must_stop()):
+                    pass
+                over.wait(_GRACE_SECONDS)
+            finally:
+                engine.abandoned[0] = not over.is_set()
+
+        # Python takes signals on the main thread alone, and not while that is in a kernel.
+        here, aside = (job, watch) if engine.calls_python else (watch, job)
+        with ThreadPoolExecutor(1, "spikesim") as pool:
+            other = pool.submit(aside)
+            done = here() or other.result()
+        if engine.abandoned[0]:
+            raise StepAbandoned
+        return done or 0
 
 
 _SHARES_PER_THREAD = 4

@@ -4,7 +4,7 @@ from .errors import SettingError
 
 MAX_D = 10**15  # counts of dimensions stay exact in float64
 MAX_STEPS = 10**18  # counts of steps and samples stay within int64
-MAX_BATCH = 10**7  # a step cannot be interrupted
+MAX_BATCH = 10**7
 MAX_REPLICAS = 10**7
 MAX_LISTED_RECORDS = 10**7  # results store the list as text
 MAX_CELLS = 10**6

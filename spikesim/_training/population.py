@@ -219,7 +219,7 @@ class Probe(OnFreshData):
         task = problem_of(self.model or model)
         if not task.objective.labelled or task.student.is_opaque:
             raise SettingError(
-                "a probe needs labels and an activation: give Probe a Network, as the task to judge by"
+                "a probe needs labels and an activation: give Probe a Network to judge by"
             )
         if self.model or not (table := _table_of(model)):
             super().validate(model)

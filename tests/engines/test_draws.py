@@ -21,7 +21,7 @@ CHANCE = 1e-4
 @numba.njit
 def fill(law, scratch, out):
     for block in range(out.shape[1]):
-        draw_words(wide(0.0), address(scratch), at.LANES, ROWS, 6)
+        draw_words(wide(0.0), law, address(scratch), at.LANES, ROWS)
         fill_samples(law, address(scratch), at.LANES, at.BLOCK)
         for kind, row in enumerate((at.A1, at.A2, at.G, at.CHI, at.LABEL)):
             for i in range(at.BLOCK):

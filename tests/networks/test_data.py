@@ -230,7 +230,6 @@ def with_entry(value):
         (lambda: Table(X[:, 0]), r"reshape\(-1, 1\)"),
         (lambda: Table(__file__), "pandas.read_csv"),
         (lambda: Table(X, test=0.001), "leaves none to test"),
-        (lambda: Network("tanh", data=Table(X, Y > 0), loss="hinge"), r"2 \* labels - 1"),
         (lambda: Network("tanh", data=Table(X)), "needs labels"),
         (lambda: Network("tanh", 6, data=Table(X, Y)), "d is 5, not 6"),
         (lambda: Network("tanh", lam=1, eta=1, data=Table(X, Y)), "leave out lam"),

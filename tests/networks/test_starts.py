@@ -252,7 +252,6 @@ def with_start(initializer, model=None, optimizer=None):
         (lambda: with_start(PCA(9, components=4)), "at most the width"),
         (lambda: with_start(Uniform(2), optimizer=SphericalSGD(0.1)), "use SGD"),
         (lambda: with_start(Pretrained(with_start(Uniform(), two_spikes(width=2)))), "width = 3"),
-        (lambda: with_start(Pretrained(with_start(Uniform(), two_spikes(lam=(1, 2))))), "same lam"),
         (lambda: with_start(FromRun(with_start(Uniform()).run())).run(), r"Gram\(\)"),
         (
             lambda: attrs.evolve(with_start(Uniform(), optimizer=Adam(0.1)), engine="reduced"),
@@ -268,7 +267,7 @@ def with_start(initializer, model=None, optimizer=None):
         (lambda: two_spikes(eta=[[0.9, 0], [0.9, 0]]), "orthonormal"),
         (lambda: two_spikes(d=3), "span 4 dimensions"),
         (lambda: two_spikes(width=10**9), "width must be.*4096"),
-        (lambda: Teacher("tanh", 10**9), "rank must be.*64"),
+        (lambda: Teacher("tanh", 10**9), "rank must be.*4096"),
         (lambda: Teacher(lambda z: z, rank=2), "its rank is not 2"),
         (lambda: with_start(Uniform(), two_spikes(10**6, 4096)).run(10**4), "GB"),
     ],

@@ -51,7 +51,6 @@ REFUSALS = [
     (lambda: PCA(0), "samples must be a whole number from 1"),
     (lambda: PCA(10, sign="label"), "Did you mean 'labels'"),
     (lambda: Transfer(1.5), "overlap must be"),
-    (lambda: Transfer(0.5, source=small()), "isotropic"),
     (lambda: small(initializer=Transfer(10, 0.5)), "at d = 20 must be"),
     (lambda: small(initializer=Transfer(1, source=small(model=Model("relu", 5)))), "d = 20"),
     (lambda: FromRun(xr.Dataset()), "path or the Dataset"),

@@ -39,7 +39,6 @@ _REASONS = {
 
 class DiffusionEngine(NeuronEngine):
     stream_words = SingleNeuronEngine.stream_words + draws.STREAM_WORDS
-    first_work = 300
 
     def __init__(self, experiment: Experiment, tolerance: float) -> None:
         model = experiment.model
@@ -58,6 +57,7 @@ class DiffusionEngine(NeuronEngine):
             "The diffusion engine is approximate: it takes many steps in one Gaussian leap, to a "
             f"tolerance of {tolerance:g}, and exact steps where no leap is valid."
         )
+        self.first_work = 300 if experiment.rule.batch < 10**5 else 1
         self._unsaid, self._saying = dict(_REASONS), threading.Lock()
 
     def begin(self, start: Any, words: Words) -> dict[str, Any]:

@@ -348,7 +348,7 @@ def advance(arguments: Lanes) -> int:
         replica, spent = members[member], 0
         while spent < work and tracker.status[replica] == LIVE:
             step = tracker.steps_done[replica]
-            if step >= ends[member]:
+            if step >= ends[member] or law.abandoned[0]:
                 break
             longest = _steps_to_next_stop(rates, tracker, step)
             outcome = _try_leap(

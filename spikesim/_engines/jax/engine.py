@@ -184,7 +184,7 @@ class JaxEngine(Engine):
             while True:
                 steps = tracker.steps_done[members]
                 due = np.flatnonzero((tracker.status[members] == LIVE) & (steps < stops))
-                if not len(due):
+                if not len(due) or self.abandoned[0]:
                     return int((steps - before).max())
                 # Those that are behind go first, with others that are near them in the period.
                 waits = (steps[due] - steps[due].min()) % self._plan.period
@@ -226,7 +226,7 @@ class JaxEngine(Engine):
                     again = self._padded(turn._replace(ends=ends))
                     carried, is_last = self._loop(before, again, drawn, keys, mirrors)[0], True
                     done, blown = done | stopped, blown & ~stopped
-            if is_last:
+            if is_last or self.abandoned[0]:
                 break
             origins, firsts = origins + plan.steps, 0 * firsts
         self._store(state, members, carried)

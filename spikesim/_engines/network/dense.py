@@ -33,6 +33,8 @@ def take_step(work: Workspace) -> None:
         if repeat and redraws:
             copy_words(work, work.streams.saved, work.streams.words)
         for first in range(0, batch, chunk):
+            if work.clock.abandoned[0]:
+                return
             count = min(chunk, batch - first)
             for number in range(count if repeat == 0 or batch > chunk else 0):
                 if work.sets.train.size:
@@ -54,6 +56,8 @@ def measure_set(work: Workspace, held_out: bool) -> None:
         return
     size, loss, right = work.sets.test.size if held_out else work.sets.train.size, 0.0, 0.0
     for first in range(0, size, work.chunk.size):
+        if work.clock.abandoned[0]:
+            return
         count = min(work.chunk.size, size - first)
         for number in range(count):
             if held_out:
@@ -146,6 +150,8 @@ def shuffle(work: Workspace, epoch: int) -> None:
     words = _words_for(work, np.uint64(epoch) | _FOR_EPOCHS)
     stream = draws.open_stream(0.0, words, 0, WIDTH)
     for i in range(1, work.sets.train.size):
+        if work.clock.abandoned[0]:
+            return
         word, stream = draws.next_word(stream)
         other = min(int(draws.uniform(word) * (i + 1)), i)
         order[i], order[other] = order[other], order[i]

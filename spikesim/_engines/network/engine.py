@@ -88,7 +88,7 @@ class NetworkEngine(CompiledEngine):
             self._chunk(lanes),
             self._rule(),
             records.Streams(*words.reshape(2, -1), ziggurat.TABLE, in_lanes(lanes, 2 * WIDTH)),  # type: ignore[call-arg]
-            records.Clock(lanes, in_lanes(lanes, 1)),
+            records.Clock(lanes, in_lanes(lanes, 1), self.abandoned),
             self._row(lanes),
             records.Basis(),
             records.Axes(),
@@ -315,7 +315,7 @@ class ReducedEngine(NetworkEngine):
         lanes, named = work.clock.lanes, work.frame.named
         held = work.neurons.vectors.reshape(self._short.held, self._short.capacity, lanes)
         arrays = {"frame": held[:, :named], "rest": held[:, named:]} | self.shared_arrays(work)
-        while len(group):
+        while len(group) and not self.abandoned[0]:
             # Spare lanes shadow a real replica, and so stay finite for as long as it does.
             _load(arrays, state, group.take(range(lanes), mode="clip"))
             packed["axes.used"] = used = state["axes"][group[0]]

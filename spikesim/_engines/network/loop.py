@@ -69,7 +69,7 @@ def advance(
     work.clock.direction, work.clock.kept_bits = tracker.direction, tracker.kept_bits
     if stop == 0:
         _note(work, tracker, group, stop == 0)
-    while work.clock.step < stop:
+    while work.clock.step < stop and not work.clock.abandoned[0]:
         if block != work.clock.step & -SIZES_AT_ONCE:
             block = work.clock.step & -SIZES_AT_ONCE
             for which in range(3):

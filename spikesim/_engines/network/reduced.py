@@ -77,6 +77,8 @@ def add_unseen_gradient(work: Workspace, columns: int, opened: int) -> None:
     for j in range(neurons.width):
         clear(like, beyond, j * neurons.pitch, j * neurons.pitch + length)
     for first in range(0, neurons.width, work.chunk.size):
+        if work.clock.abandoned[0]:
+            return
         count = min(work.chunk.size, neurons.width - first)
         for number in range(count):
             row, earlier = sample(work, number), first + number
@@ -124,6 +126,8 @@ def take_step(work: Workspace) -> None:
             copy_words(work, work.streams.saved, work.streams.words)
         columns, unseen = 0, opened > 0 and not work.axes.keeps_samples
         for first in range(0, batch, chunk):
+            if work.clock.abandoned[0]:
+                return
             count = min(chunk, batch - first)
             if (repeat == 0 and not work.clock.ahead) or redraws:
                 draw_chunk(work, first, count)
@@ -221,6 +225,8 @@ def compress(work: Workspace, rows: Pointer, pitch: int, count: int, length: int
     lanes, mirror = width(like), work.axes.mirror
     products = shifted(mirror, length)
     for k in range(min(count, length // lanes - 1)):
+        if work.clock.abandoned[0]:
+            return
         pivot, left = shifted(rows, k * (pitch + lanes)), length - k * lanes
         squared, lead = dot(like, like, pivot, pivot, left), load(like, pivot, 0)
         norm = copysign(sqrt(squared), lead)

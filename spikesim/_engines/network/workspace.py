@@ -178,6 +178,7 @@ class Clock:
 
     lanes: int
     levels: Floats
+    abandoned: Indices  # the engine's
     step: int = 0
     pause: int = 0
     ahead: bool = False  # the next step's sample has been drawn

@@ -45,6 +45,7 @@ class NeuronEngine(CompiledEngine):
             self.link(student),
             self.link(student if teacher.f is student.f else teacher),
             ziggurat.TABLE,
+            self.abandoned,
         )
         self.rates = step_sizes(experiment.rule.sizes)
 

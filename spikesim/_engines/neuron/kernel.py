@@ -197,7 +197,7 @@ def _run_lanes(
     batch, square = law.batch, law.square_loss
     direction, kept_bits = tracker.direction, tracker.kept_bits
     gathered, ended = 0, False
-    while step < stop:
+    while step < stop and not law.abandoned[0]:
         rows = min(BLOCK // lanes, min(stop - step, BLOCK) * batch - gathered)
         draw_words(like, law, memory, lanes, rows)
         fill_samples(law, memory, lanes, rows * lanes)
@@ -255,7 +255,7 @@ def _advance(
     group = LANES if width(like) > 1 else 1
     for first in range(0, len(members), group):
         step = tracker.steps_done[members[first]]
-        while step < stop:
+        while step < stop and not law.abandoned[0]:
             filled = 0
             for member in range(first, min(first + group, len(members))):
                 if tracker.status[members[member]] == LIVE:

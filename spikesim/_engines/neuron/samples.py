@@ -24,7 +24,20 @@ from ..._compile.simd import (
     wide,
     width,
 )
-from .workspace import A1, A2, CHI, LABEL, LANES, ROW, SPARE_STREAM, STREAM, WORDS, G, Neuron, spiked
+from .workspace import (
+    A1,
+    A2,
+    CHI,
+    LABEL,
+    LANES,
+    ROW,
+    SPARE_STREAM,
+    STREAM,
+    WORDS,
+    G,
+    Neuron,
+    spiked,
+)
 
 # A sample's words: four normals, for the rows from A1 to CHI; the chi-square's test; the noise.
 _TEST, _NOISE, _ALL = 4, 5, 7
@@ -50,7 +63,9 @@ def _settle_sample(law: Neuron, here: Pointer, spare: Pointer) -> None:
     """Draw one sample by itself, with as many more words as it needs."""
     words, dof = shifted(as_words(here), WORDS), law.d - 3
     for row in range(0, _TEST * ROW, ROW):
-        here[A1 + row] = ziggurat.settle(shifted(words, row), address(law.normal_table), spare, LANES)
+        here[A1 + row] = ziggurat.settle(
+            shifted(words, row), address(law.normal_table), spare, LANES
+        )
     here[A1], here[A2] = spiked(here[A1], here[A2], law.stretch, law.eta1, law.eta2)
     if dof < 2:
         here[CHI] *= dof * here[CHI]

@@ -7,7 +7,7 @@ from ..._compile.abi import Function
 from ..._compile.draws import STREAM_WORDS
 from ..._compile.jit import inline
 from ..._compile.simd import WIDTH, Lanes, fma
-from ..._spec.arrays import Reals
+from ..._spec.arrays import Integers, Reals
 from ..tracker import Tracker, arrive
 
 
@@ -25,6 +25,7 @@ class Neuron(NamedTuple):
     student: Function
     teacher: Function
     normal_table: Reals
+    abandoned: Integers  # the engine's
 
 
 @inline

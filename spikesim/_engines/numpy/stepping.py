@@ -120,6 +120,8 @@ class NumPyEngine(Engine):
             for number, stop in zip(members.tolist(), stops.tolist(), strict=True):
                 replica = self._read(state, number)
                 while tracker.status[number] == LIVE and tracker.steps_done[number] < stop:
+                    if self.abandoned[0]:
+                        return 0
                     self._run_block(tracker, replica, stop)
                 self._write(state, replica)
         return int((tracker.steps_done[members] - before).max())
@@ -150,7 +152,9 @@ class NumPyEngine(Engine):
         try:
             for features, labels in self.batches(replica, first, len(trail.weights)):
                 size = constant or size_at(rule.sizes, first + taken)
-                for _ in range(rule.repeats):
+                for repeat in range(rule.repeats):
+                    if repeat and self.abandoned[0]:
+                        return 0, None
                     gradient = self._gradient(replica.at, features, labels)
                     if precondition:
                         precondition(gradient[0])
