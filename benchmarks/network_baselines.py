@@ -2,6 +2,7 @@
 
 import math
 
+import numba
 import numpy as np
 from scipy.linalg.blas import dger
 from scipy.special import erf
@@ -112,3 +113,41 @@ def jax_sgd(d, width, rank, size, steps, replicas, batch=1):
 
     run, keys = jax.jit(jax.vmap(replica)), jax.random.split(jax.random.key(0), replicas)
     return lambda: run(keys).block_until_ready()
+
+
+@numba.njit(fastmath=True)
+def _reduced_steps(rng, weights, d, rank, size, steps):
+    width, capacity = weights.shape
+    a, h, used = np.zeros(capacity), np.empty(width), rank + width
+    for _ in range(steps):
+        if used == capacity:
+            triangle = np.linalg.qr(weights[:, rank:].T)[1]
+            weights[:, rank:] = 0.0
+            weights[:, rank : rank + width], used = triangle.T, rank + width
+        error = 0.0
+        for i in range(used):
+            a[i] = rng.standard_normal()
+        a[used] = math.sqrt(rng.chisquare(d - used))
+        used += 1
+        for i in range(rank):
+            error -= math.erf(ROOT_HALF * a[i]) / rank
+        for j in range(width):
+            u = 0.0
+            for i in range(used):
+                u += weights[j, i] * a[i]
+            error += math.erf(ROOT_HALF * u) / width
+            h[j] = math.exp(-0.5 * u * u)
+        for j in range(width):
+            push = size * 2 * PEAK / width * error * h[j]
+            for i in range(used):
+                weights[j, i] -= push * a[i]
+
+
+def numba_reduced(d, width, rank, size, steps):
+    """The reduced algorithm itself, for one replica, as plain compiled loops."""
+    rng, whole = start(d, width)
+    weights = np.zeros((width, rank + 3 * width))
+    weights[:, :rank] = whole[:, :rank]
+    weights[:, rank : rank + width] = np.linalg.qr(whole[:, rank:].T)[1].T
+    _reduced_steps(rng, weights, d, rank, size, steps)
+    return weights

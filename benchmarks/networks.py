@@ -53,6 +53,8 @@ def reduced():
         against_sgd(what, ours, width, rank, sgd_scan(width, rank))
     alone = task(committee(8, 4, 10**6), 1)
     against_sgd("width 8, rank 4, one replica", alone, 8, 4, sgd_scan(8, 4, 5000, 1))
+    loop = Task(partial(loops.numba_reduced, D, 8, 4, SIZE, 10**6), 10**6)
+    compare("  and against a numba loop of the reduced step", loop, alone, 7)
     batched = task(committee(8, 4, 300, SGD(SIZE, batch=256)), 64)
     loop = Task(partial(loops.numpy_batches, D, 8, 4, SIZE, 50, 256), 50)
     against_loops("width 8, rank 4, batch 256", batched, loop, sgd_scan(8, 4, 10, 4, 256))

@@ -50,7 +50,7 @@ def spikesim_run_start(run: Any) -> Any:
 
 @_hookspec
 def spikesim_records(run: Any, records: Any) -> Any:
-    """`records` is a Dataset of the latest batch of records. A true result stops the run."""
+    """`records` is a Dataset of the records of the latest round. A true result stops the run."""
 
 
 @_hookspec

@@ -40,7 +40,10 @@ class Batch(NamedTuple):
 
 def require_jax(user: str) -> None:
     if not all(map(importlib.util.find_spec, ("jax", "optax"))):
-        raise SpikesimError(f"{user} needs JAX and optax: pip install 'spikesim[jax]'")
+        raise SpikesimError(
+            f"{user} needs JAX and optax. Install the extra spikesim[jax]: in a clone, run "
+            'pip install ".[jax]"'
+        )
 
 
 @contextlib.contextmanager

@@ -197,15 +197,16 @@ def descend_and_look_ahead(work: Workspace) -> None:
     """`descend` along the chunk's second row and `dots` with its first: one pass, the same bits."""
     like = kinds(work)[0]
     lanes, source, following, total = width(like), sample(work, 1), sample(work, 0), like
-    decay = work.rule.weight_decay
+    length = work.neurons.length
     numbers = _step_numbers(PLAIN, _step_size(work, 0), 0.0, 0.0, 0.0, 0.0)
+    shrink = -numbers[0] * work.rule.weight_decay
     for j in range(work.neurons.width - 1, -1, -1):
         theta = shifted(work.neurons.vectors, j * work.neurons.pitch)
-        factor = load(like, work.chunk.factors, j * lanes)
+        push = -numbers[0] * load(like, work.chunk.factors, j * lanes)
         squared = field = like
-        for i in range(0, work.neurons.length, lanes):
+        for i in range(0, length, lanes):
             old, own = load(like, theta, i), load(like, source, i)
-            moved = _update(PLAIN, old, factor, own, like, like, decay, numbers)[0]
+            moved = fma(push, own, fma(shrink, old, old) if shrink else old)
             store(theta, i, moved)
             squared, field = fma(moved, moved, squared), fma(moved, load(like, following, i), field)
         store(work.neurons.norms, j * lanes, squared)

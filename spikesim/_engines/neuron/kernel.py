@@ -1,4 +1,4 @@
-"""The exact Markov chain of (m₁, m₂, q), one replica to a lane. docs/model.md derives it."""
+"""The exact Markov chain of (m₁, m₂, q), one replica to a lane. docs/engines.md derives it."""
 
 import math
 
