@@ -40,16 +40,11 @@ def build(cosine):
 
 overlaps = [0.0, 0.5, 1.0] if QUICK else [0.0, 0.25, 0.5, 0.75, 0.9, 1.0]
 ds = sweep(build, {"cosine": overlaps}, replicas=8, **saved_as("forgetting"))
-print(
-    ds[["source_loss", "target_loss"]]
-    .isel(record=-1)
-    .mean("replica")
-    .to_pandas()[["source_loss", "target_loss"]]
-    .round(4)
-)
+names = ["source_loss", "target_loss"]
+print(ds.isel(record=-1)[names].mean("replica").to_pandas()[names].round(4))
 
 figure, panels = plt.subplots(1, 2, figsize=(9.5, 3.8), sharey=True, layout="constrained")
-for name, ax in zip(["source_loss", "target_loss"], panels, strict=True):
+for name, ax in zip(names, panels, strict=True):
     for cosine in overlaps:
         label = f"overlap {cosine:g}" + (" (control)" if cosine == 1 else "")
         plot.trajectories(ds.sel(cosine=cosine), name, label=label, ax=ax)

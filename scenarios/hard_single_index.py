@@ -6,12 +6,10 @@ Each gets its best step size, and starts at the typical overlap 1/√d. Plain SG
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import optax
-from options import OUT, QUICK, saved_as, tuning
+from options import OUT, QUICK, saved_as
 
-from spikesim import FirstPassage, Fixed, JaxModel, Optax, Simulator, sweep
-from spikesim.analysis import samples_to_recover
+from spikesim import FirstPassage, Fixed, JaxModel, Optax, Simulator, analysis, sample_complexity
 
-tuning()
 D, BATCH = 32 if QUICK else 128, 8
 
 
@@ -44,13 +42,12 @@ def build(method, boost):
     loss, optimizer, size = METHODS[method]
     model = JaxModel(loss, D, teacher="hermite3")
     parts = model, Fixed(D**-0.5), Optax(optimizer(boost * size), BATCH, spherical=True)
-    return Simulator(*parts, steps=D**2 // 2, observers=[FirstPassage(0.7, stop=True)], record=[])
+    return Simulator(*parts, steps=2 * D**2, observers=[FirstPassage(0.7)])
 
 
-grid = {"method": list(METHODS), "boost": [1.0] if QUICK else [0.25, 0.5, 1, 2, 4]}
-ds = sweep(build, grid, replicas=64, **saved_as("hard_single_index"))
-needed = samples_to_recover(ds, over="boost")
-print(needed[["estimate", "low", "high"]].reset_coords(drop=True).to_pandas().round().to_string())
+grid = {"method": ["SGD", "smoothing"] if QUICK else list(METHODS)}
+needed = sample_complexity(build, grid, tune={"boost": (0.5, 2.0)}, **saved_as("hard_single_index"))
+print(analysis.table(needed).to_string())
 
 figure, ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")
 low, median, high = (needed[end].values for end in ("low", "estimate", "high"))

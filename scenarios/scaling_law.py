@@ -41,7 +41,8 @@ for law, model in models.items():
     exact = theory.learning_curve(model, Uniform(), optimizer, run.step.values).values
     ax.loglog(run.step, mean / exact[0], "o", markersize=4, label=law)
     (line,) = ax.loglog(run.step, exact / exact[0], color="black", linewidth=1)
-    print(f"{law}: within {abs(mean / exact - 1)[exact > 1e-12].max():.1%} of the exact curve")
+    shown = exact > 1e-8 * exact[0]
+    print(f"{law}: within {abs(mean[shown] / exact[shown] - 1).max():.1%} of the exact curve")
 line.set_label("exact mean")
 ax.set(xlabel="SGD steps", ylabel="population loss, over that at step 1", ylim=(1e-8, 2))
 ax.set_title("Linear regression on a power law, α = 1.2: mean of 16 runs")

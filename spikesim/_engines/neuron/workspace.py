@@ -55,7 +55,7 @@ def arrive_at(tracker: Tracker, replica: int, step: int, m1: float, m2: float, q
 
 
 LANES = 32  # replicas that advance side by side
-BLOCK = 256  # samples, over all lanes, that are drawn at once
+BLOCK = 128  # samples, over all lanes, that are drawn at once
 
 # One entry for each lane.
 M1, M2, Q, LEVEL, U, F, DF, MOVE1, MOVE2, MOVE3, WEIGHTS, STREAM = range(0, 12 * LANES, LANES)
