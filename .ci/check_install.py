@@ -28,14 +28,21 @@ def environment(folder, *requirements):
     return os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 
-def follow_readme(folder, requirement):
-    options = {"env": environment(folder, requirement) | {"MPLBACKEND": "Agg"}, "cwd": folder}
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    (folder / "example.py").write_text(
-        "\n".join(re.findall(r"```python\n(.*?)```", readme, re.S)), "utf-8"
-    )
-    run(folder / "bin/python", "example.py", **options)
-    run("sh", "-ec", re.search(r"```console\n(.*?)```", readme, re.S)[1], **options)
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+def follow_manual(folder, url):
+    """The README without the jax extra, and then with it, and the page that needs it."""
+    options = {"env": environment(folder, url) | {"MPLBACKEND": "Agg"}, "cwd": folder}
+    python = folder / "bin/python"
+    for script, page in ("readme.py", "README.md"), ("own_model.py", "docs/jax.md"):
+        (folder / script).write_text("\n".join(blocks(page, "python")), "utf-8")
+    run(python, "readme.py", **options)
+    run("sh", "-ec", blocks("README.md", "console")[0], **options)
+    run(python, "-m", "pip", "install", "--quiet", f"spikesim[jax] @ {url}")
+    run(python, folder / "readme.py", **options | {"cwd": tempfile.mkdtemp(dir=folder)})
+    run(python, "own_model.py", **options)
 
 
 def check_wheel_and_git(work):
@@ -43,8 +50,8 @@ def check_wheel_and_git(work):
     (wheel,) = work.glob("*.whl")
     if "spikesim/py.typed" not in zipfile.ZipFile(wheel).namelist():
         sys.exit("the wheel does not ship its types")
-    follow_readme(work / "wheel", wheel)
-    follow_readme(work / "git", f"git+{ROOT.as_uri()}")
+    follow_manual(work / "wheel", wheel.as_uri())
+    follow_manual(work / "git", f"git+{ROOT.as_uri()}")
 
 
 def lowest_versions():

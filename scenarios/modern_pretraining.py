@@ -50,7 +50,7 @@ def pca(unlabelled):
     return Simulator(one_pass.model, PCA(unlabelled, sign="random"), one_pass.optimizer, steps=0)
 
 
-grid = {"learner": list(LOSSES), "delta": [0.1] if QUICK else [0.02, 0.06, 0.2, 0.6]}
+grid = {"learner": list(LOSSES), "delta": [0.1] if QUICK else [0.01 * 2**k for k in range(8)]}
 ds = sweep(pretrain, grid, replicas=REPLICAS, **saved_as("modern_pretraining"))
 best = ds.alignment.isel(record=slice(1, None)).median("replica").max("delta")
 exact = sweep(pca, {"unlabelled": counts}, replicas=REPLICAS, **saved_as("pca"))
@@ -61,10 +61,10 @@ curves["masked, no spike"] = control.alignment.median("replica").values[1:]
 table = xr.DataArray(list(curves.values()), {"learner": list(curves), "unlabelled": counts})
 print("Median overlap with the spike:", table.to_pandas().round(2).to_string(), sep="\n")
 
-figure, ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")
+figure, ax = plt.subplots(figsize=(8, 4.2), layout="constrained")
 for learner, curve in curves.items():
     ax.plot(counts, curve, "o-", ms=4, label=learner)
 ax.set(xscale="log", xlabel="unlabelled samples", ylabel="median overlap with the spike")
 ax.set_title(rf"$\lambda = 2$, d = {D}, at the best step size for each number of samples")
-ax.legend(frameon=False)
+figure.legend(frameon=False, loc="outside right center")
 figure.savefig(OUT / "modern_pretraining.png", dpi=120)

@@ -1,16 +1,17 @@
 """The scenario on real images."""
 
 import pytest
+from scipy import stats
 
 pytestmark = pytest.mark.slow
 
 
-def test_labels_matter_far_more_than_pre_training(scenario):
+def test_pre_training_helps_a_probe_unless_the_pixels_are_shuffled(scenario):
     pytest.importorskip("sklearn")
-    ds = scenario("digits").squeeze("replica")
-    accuracy = ds.test_accuracy_final
-    by_labels = accuracy.diff("labels").mean("draw")
-    by_start = accuracy.mean("draw").max("start") - accuracy.mean("draw").min("start")
-    assert accuracy.min() > 0.7 and by_labels.min() > 2 * by_start.max()
-    assert (ds.samples.max("record") == ds.labels).all()
+    ds = scenario("digits")
+    accuracy = ds.probe_accuracy.squeeze(["replica", "record"])
+    gain = (accuracy - accuracy.sel(start="random neurons")).mean("labels")
+    real, control = gain.sel(start=["pre-trained", "pre-trained on shuffled pixels"])
+    assert stats.ttest_rel(real, control, alternative="greater").pvalue < 0.01
+    assert stats.ttest_1samp(control, 0).pvalue > 0.01
     assert (ds.prior_unlabelled_samples.sel(start="pre-trained") == 1200).all()

@@ -21,7 +21,7 @@ def build(weights):
     return Simulator(*parts, steps=1500 * d, observers=watch, record=LogSpaced(400))
 
 
-ds = sweep(build, {"weights": list(readouts)}, replicas=8, **saved_as("staircase"))
+ds = sweep(build, {"weights": list(readouts)}, replicas=8, **saved_as("power_law_teacher"))
 print((passage_quantile(ds).estimate / d).to_pandas().round().to_string())
 
 figure, panels = plt.subplots(1, 2, figsize=(9.5, 3.8), sharey=True, layout="constrained")
@@ -32,4 +32,4 @@ for weights, ax in zip(readouts, panels, strict=True):
     ax.set(title=weights, xlabel="SGD steps / d", xlim=(3, 1500))
 panels[0].set_ylabel("best cosine of any neuron (median of 8 runs)")
 panels[0].legend(frameon=False)
-figure.savefig(OUT / "staircase.png", dpi=120)
+figure.savefig(OUT / "power_law_teacher.png", dpi=120)

@@ -1,0 +1,56 @@
+"""Each scenario on structured data or related tasks shows its claim, and its control does not."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from spikesim.analysis import recovery_probability
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_loss_falls_by_the_predicted_power_until_the_coordinates_run_out(scenario):
+    ds = scenario("scaling_law")
+    late = ds.population_loss.mean("replica").where(ds.step >= 1000, drop=True)
+    slopes = np.polyfit(np.log(ds.step.where(ds.step >= 1000, drop=True)), np.log(late.T), 1)[0]
+    alpha, betas = 1.2, np.array([0.7, 0.3])
+    assert slopes[:2] == pytest.approx((1 - alpha - 2 * betas) / alpha, abs=0.05)
+    assert slopes[2] < slopes[0] - 0.5
+
+
+def test_pre_training_stops_paying_when_the_spike_has_turned(scenario):
+    found = recovery_probability(scenario("covariate_shift"))
+    shifted, control = (found.isel(start=k) for k in range(2))
+    assert shifted.low.sel(turn=0) > control.high.max()
+    assert shifted.high.isel(turn=-1) < shifted.low.sel(turn=0)
+
+
+def test_only_a_nonlinear_student_separates_the_mixture_and_pca_does_so_sooner(scenario):
+    accuracy = scenario("mixture").test_accuracy
+    from_pca, at_random, linear = accuracy.isel(record=-1).median("replica")
+    best = 1 - 2 * stats.norm.cdf(3 / 2**0.5) * stats.norm.sf(3 / 2**0.5)
+    assert linear < 0.75 < min(from_pca, at_random) and max(from_pca, at_random) < best
+    reached = accuracy.step.where(accuracy > 0.9).min("record").fillna(np.inf)
+    assert stats.mannwhitneyu(reached[0], reached[1], alternative="less").pvalue < 0.01
+
+
+def test_directions_are_learned_in_the_order_of_their_weights(scenario):
+    steps = scenario("power_law_teacher").passage_step
+    ordered, control = (stats.friedmanchisquare(*each.T.values).pvalue for each in steps)
+    assert ordered < 0.001 < control
+    assert (steps[0].median("replica").diff("direction")[:2] > 0).all()
+
+
+def test_what_is_forgotten_is_the_distance_between_the_two_teachers(scenario):
+    def product(cosine):
+        def integrand(x, y):
+            other = cosine * x + np.sqrt(1 - cosine**2) * y
+            return np.tanh(x) * np.tanh(other) * np.exp(-(x * x + y * y) / 2) / (2 * np.pi)
+
+        return integrate.dblquad(integrand, -8, 8, -8, 8)[0]
+
+    end = scenario("forgetting").isel(record=-1)
+    distances = np.sqrt([2 * (product(1.0) - product(c)) for c in end.cosine.values])
+    # The triangle inequality, for the student and the two teachers.
+    gaps = abs(np.sqrt(end.source_loss) - distances[:, None])
+    assert (gaps <= np.sqrt(end.target_loss) + 1e-4).all() and end.target_loss.max() < 0.01
