@@ -9,6 +9,7 @@ from .jit import inline, outline
 from .simd import Lanes, Pointer, fma, from_bits, load, select, sqrt, store, to_bits
 
 STREAM_WORDS = 4
+_MIXING_ROUNDS = 18  # what SFC64's author advises
 _ONE = np.uint64(1)
 _SIGN = np.uint64(2**63)
 _SPARE_BITS = np.uint64(2**12 - 1)  # the part of a word that `uniform` leaves unread
@@ -38,6 +39,14 @@ def next_word(stream: Lanes) -> tuple[Lanes, Lanes]:
     a, b, c, counter = stream
     word = a + b + counter
     return word, (b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + word, counter + _ONE)
+
+
+@inline
+def mixed(stream: Lanes) -> Lanes:
+    """Ready for use, though its words were not all random."""
+    for _ in range(_MIXING_ROUNDS):
+        stream = next_word(stream)[1]
+    return stream
 
 
 @inline

@@ -84,7 +84,6 @@ def measure_set(work: Workspace, held_out: bool) -> None:
         work.row.values[accuracy_column] = right / size
 
 
-_MIXING_ROUNDS = 18  # what SFC64's author gives a seed whose words are not all random
 _FOR_EPOCHS = np.uint64(2**63)
 _PACK = draws.STREAM_WORDS * WIDTH
 _workspace_at = record_at(Workspace)
@@ -112,10 +111,7 @@ def _words_for(work: Workspace, key: np.uint64) -> RandomWords:
     own = work.streams.saved
     for first in range(0, 2 * _PACK, _PACK):
         a, b, c, counter = draws.open_stream(wide(0.0), work.streams.words, first, WIDTH)
-        stream = a ^ key, b, c, counter
-        for _ in range(_MIXING_ROUNDS):
-            stream = draws.next_word(stream)[1]
-        draws.close_stream(stream, own, first, WIDTH)
+        draws.close_stream(draws.mixed((a ^ key, b, c, counter)), own, first, WIDTH)
     return work.streams.saved
 
 

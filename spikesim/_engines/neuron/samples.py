@@ -1,10 +1,11 @@
 """Draw a block of samples for the reduced chain.
 
-A sample takes a fixed number of words from its replica's stream, and the rare retries take theirs
-from its spare stream, sample by sample. So where blocks begin and end cannot change a path.
+A sample takes a fixed number of words from its replica's stream. A normal that needs more takes
+them from the spare stream, in the samples' order, and a chi-square from a stream that its own word
+seeds. So where blocks begin and end cannot change a path.
 """
 
-import math
+import numpy as np
 
 from ..._compile import draws, ziggurat
 from ..._compile.abi import evaluate
@@ -19,6 +20,7 @@ from ..._compile.simd import (
     fma,
     load,
     lowest_bit,
+    select,
     shifted,
     store,
     wide,
@@ -34,13 +36,13 @@ from .workspace import (
     SPARE_STREAM,
     STREAM,
     WORDS,
-    G,
     Neuron,
     spiked,
 )
 
 # A sample's words: four normals, for the rows from A1 to CHI; the chi-square's test; the noise.
 _TEST, _NOISE, _ALL = 4, 5, 7
+_EACH_ROW = sum(1 << which * WIDTH for which in range(_TEST))
 
 
 @inline
@@ -58,48 +60,59 @@ def draw_words(like: Lanes, law: Neuron, memory: Pointer, lanes: int, rows: int)
         draws.close_stream(stream, words, STREAM + lane, LANES)
 
 
-@outline
-def _settle_sample(law: Neuron, here: Pointer, spare: Pointer) -> None:
-    """Draw one sample by itself, with as many more words as it needs."""
-    words, dof = shifted(as_words(here), WORDS), law.d - 3
-    for row in range(0, _TEST * ROW, ROW):
-        here[A1 + row] = ziggurat.settle(
-            shifted(words, row), address(law.normal_table), spare, LANES
-        )
-    here[A1], here[A2] = spiked(here[A1], here[A2], law.stretch, law.eta1, law.eta2)
+@inline
+def _fill_normals(memory: Pointer, table: Pointer, lanes: int, count: int) -> None:
+    like, words = wide(0.0), shifted(as_words(memory), WORDS)
+    for at in range(0, count, WIDTH):
+        doubts = samples = 0  # a bit for each normal that needs more words, and for each sample
+        for which in range(_TEST):
+            normals, sure = ziggurat.propose(like, shifted(words, which * ROW + at), table)
+            store(memory, A1 + which * ROW + at, normals)
+            doubts, samples = doubts | failing(sure) << which * WIDTH, samples | failing(sure)
+        while samples:
+            one, samples = lowest_bit(samples), samples & (samples - 1)
+            own = doubts >> one & _EACH_ROW if at + one < count else 0
+            spare = shifted(as_words(memory), SPARE_STREAM + (at + one) % lanes)
+            while own:
+                place, own = lowest_bit(own) // WIDTH * ROW + at + one, own & (own - 1)
+                memory[A1 + place] = ziggurat.settle(shifted(words, place), table, spare, LANES)
+
+
+@inline
+def _fill_chi_square(memory: Pointer, count: int, dof: float) -> None:
+    """Turn the normals in CHI into chi-square variates."""
+    like, words = wide(0.0), shifted(as_words(memory), WORDS)
     if dof < 2:
-        here[CHI] *= dof * here[CHI]
+        for at in range(0, count, WIDTH):
+            normals = load(like, memory, CHI + at)
+            store(memory, CHI + at, dof * normals * normals)
         return
     shape, scale = draws.chi_square_constants(dof)
-    value, sure = draws.propose_chi_square(here[CHI], words[_TEST * ROW], shape, scale)
-    if not sure:
-        value = draws.settle_chi_square(here[CHI], words[_TEST * ROW], shape, scale, spare, LANES)
-    here[CHI] = value
+    for at in range(0, count, WIDTH):
+        normals, tests = load(like, memory, CHI + at), load(like, words, _TEST * ROW + at)
+        proposals, sure = draws.propose_chi_square(normals, tests, shape, scale)
+        doubts = failing(sure)
+        store(memory, CHI + at, select(sure, proposals, normals) if doubts else proposals)
+        while doubts:
+            one, doubts = at + lowest_bit(doubts), doubts & (doubts - 1)
+            word = words[_TEST * ROW + one]
+            draws.close_stream(draws.mixed((word, word, word, np.uint64(1))), words, 0, 1)
+            memory[CHI + one] = draws.settle_chi_square(
+                memory[CHI + one], word, shape, scale, words, 1
+            )
 
 
 @outline
 def fill_samples(law: Neuron, memory: Pointer, lanes: int, count: int) -> None:
     """Turn words into samples. This is elementwise, so it is wide even for one replica."""
-    like, table, words = wide(0.0), address(law.normal_table), shifted(as_words(memory), WORDS)
-    shape, scale = draws.chi_square_constants(law.d - 3) if law.d >= 5 else (math.nan, math.nan)
+    like, words = wide(0.0), shifted(as_words(memory), WORDS)
+    _fill_normals(memory, address(law.normal_table), lanes, count)
+    _fill_chi_square(memory, count, law.d - 3)
     for at in range(0, count, WIDTH):
-        z1, sure1 = ziggurat.propose(like, shifted(words, at), table)
-        z2, sure2 = ziggurat.propose(like, shifted(words, ROW + at), table)
+        z1, z2 = load(like, memory, A1 + at), load(like, memory, A2 + at)
         a1, a2 = spiked(z1, z2, law.stretch, law.eta1, law.eta2)
         store(memory, A1 + at, a1)
         store(memory, A2 + at, a2)
-        g, sure3 = ziggurat.propose(like, shifted(words, 2 * ROW + at), table)
-        store(memory, G + at, g)
-        normal, sure4 = ziggurat.propose(like, shifted(words, 3 * ROW + at), table)
-        test = load(like, words, _TEST * ROW + at)
-        chi_square, sure5 = draws.propose_chi_square(normal, test, shape, scale)
-        store(memory, CHI + at, chi_square)
-        unsure = failing(sure1 & sure2 & sure3 & sure4 & sure5)
-        while unsure:
-            one, unsure = at + lowest_bit(unsure), unsure & (unsure - 1)
-            if one < count:
-                spare = shifted(as_words(memory), SPARE_STREAM + one % lanes)
-                _settle_sample(law, shifted(memory, one), spare)
 
     inputs, labels, unused = shifted(memory, A1), shifted(memory, LABEL), shifted(memory, WORDS)
     evaluate(law.teacher.address, inputs, labels, unused, count, address(law.teacher.parameters), 0)
