@@ -27,14 +27,14 @@ def smoothed(params, batch):
 
 # A loss, an optimizer for each step size, and a first guess of that.
 METHODS = {
-    "SGD": (plain, optax.sgd, 0.1 * D**-1.5),
+    "SGD": (plain, optax.sgd, 0.7 * D**-1.5),
     "clipping": (
         plain,
         lambda size: optax.chain(optax.clip_by_global_norm(10 * D**0.5), optax.sgd(size)),
-        0.3 * D**-1.5,
+        4 * D**-1.5,
     ),
-    "smoothing": (smoothed, optax.sgd, 0.1 * D**-1.5),
-    "Muon": (plain, optax.contrib.muon, 2 / D),
+    "smoothing": (smoothed, optax.sgd, 1.3 * D**-1.5),
+    "Muon": (plain, optax.contrib.muon, 0.4 / D),
 }
 
 
