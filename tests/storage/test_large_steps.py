@@ -15,8 +15,10 @@ from spikesim import SGD, Finite, FirstPassage, SphericalSGD, load
 from spikesim._run import pacing, session
 
 ENDLESS = """
-    import sys
+    import signal, sys
     from spikesim import *
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
     class Begun:
         @hookimpl
