@@ -44,8 +44,9 @@ class Engine(abc.ABC):
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.threads = 1  # that will call `advance`. It is set before `prepare`
-        # Not 0 once the step in hand is not wanted. `advance` may then leave any state behind.
-        self.abandoned = np.zeros(1, np.int64)
+        # Flags that another thread may set. `advance` may then return after the step in hand, or
+        # at once and with any state.
+        self.pausing, self.abandoned = np.zeros((2, 1), np.int64)
         self.warnings: list[str] = []
         self.notices: list[str] = []  # added to as it runs, for the driver to pass on
 

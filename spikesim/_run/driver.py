@@ -177,6 +177,8 @@ def _mark_blow_ups(
         ends = np.full(len(stopped), never)
         follow = functools.partial(engine.advance, unwatched, ensemble.state, stopped, ends, steps)
         pacer.watched(follow) if pacer.has_large_steps else follow()
+        if engine.pausing[0]:  # so they may not have been followed to the end
+            raise pacing.StepAbandoned
         blown = stopped[tracker.status[stopped] == DIVERGED]
     tracker.status[blown], tracker.current[blown] = DIVERGED, np.nan
     tracker.steps_done[blown] += 1

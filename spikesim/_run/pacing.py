@@ -88,9 +88,11 @@ class Pacer:
             try:
                 while not (over.wait(_POLL_SECONDS) or self._must_stop()):
                     pass
+                engine.pausing[0] = not over.is_set()
                 over.wait(_GRACE_SECONDS)
             finally:
-                engine.abandoned[0] = not over.is_set()
+                if not over.is_set():
+                    engine.pausing[0] = engine.abandoned[0] = True
 
         # Python takes signals on the main thread alone, and not while that is in a kernel.
         here, aside = (job, watch) if engine.calls_python else (watch, job)

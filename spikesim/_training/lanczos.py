@@ -12,6 +12,7 @@ from .._model.distribution import Distribution
 from .._model.space import Space, widened
 from .._spec.arrays import Reals
 from .._spec.errors import SettingError
+from .pca import BULK_IS_TOO_SLOW
 
 _RESIDUAL = 1e-11  # of a converged component, relative to the largest eigenvalue
 _NOTHING_LEFT = 1e-12
@@ -31,10 +32,7 @@ class _Rows:
     def matrix(self, length: int, more: int = 0) -> Reals:
         wanted, held = (self.count + more, length), self._values.shape
         if wanted[0] * length > _MOST_VALUES:
-            raise SettingError(
-                "PCA's components lie in the bulk of the spectrum, where at this d they are too "
-                "slow to find, and no better than chance. Give it more samples or fewer components."
-            )
+            raise SettingError(BULK_IS_TOO_SLOW)
         growth = [(0, a // 2 + a - b if a > b else 0) for a, b in zip(wanted, held, strict=True)]
         self._values = np.pad(self._values, growth) if np.any(growth) else self._values
         return self._values[: wanted[0], :length]

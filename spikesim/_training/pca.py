@@ -9,11 +9,17 @@ import numpy as np
 from .._model.data import contents_of
 from .._model.problem import problem_of
 from .._spec.arrays import Flags, Reals
+from .._spec.errors import SettingError
 
 _FIRST_BLOCK = 48
 _NEGLIGIBLE = 1e-14
 _DIRECT_UP_TO = 300
-_BANDED_UP_TO = 1024  # LAPACK's banded solver takes the cube of the size
+_WHOLE_UP_TO = 512  # LAPACK's solver takes the cube of the size
+_MOST_VALUES = 10**7
+BULK_IS_TOO_SLOW = (
+    "PCA's components lie in the bulk of the spectrum, where at this d they are too slow to find, "
+    "and no better than chance. Give it more samples or fewer components."
+)
 _RISE = 16  # from one trial of a shift to the next
 
 
@@ -27,6 +33,10 @@ def sample_components(
     of BᵀB live in its leading rows, so a leading block is doubled until their tails are negligible.
     """
     spikes = max(len(lam), 1)
+    # A component that no spike lifts out of the bulk reaches about this far down B.
+    reach = 20 * (min(d, n) * spikes**2) ** (1 / 3) * (count > (lam**2 > d / n).sum())
+    if spikes > 1 and min(reach, d) * (spikes + count) > _MOST_VALUES:
+        raise SettingError(BULK_IS_TOO_SLOW)
     columns, rows = min(d, n + spikes), np.empty((0, spikes + 1))  # row k starts at B[k, k]
     vectors = np.zeros((0, 0))
     while True:
@@ -83,10 +93,11 @@ def _top_of_band(band: Reals, count: int, earlier: Reals) -> Reals:
     from scipy import linalg, sparse  # slow to import
     from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
-    if (size := band.shape[1]) <= _BANDED_UP_TO or not len(earlier):
-        top = size - count, size - 1
-        return linalg.eig_banded(band, lower=True, select="i", select_range=top)[1].T[::-1].copy()
+    size = band.shape[1]
     lower = sparse.dia_array((band, -np.arange(len(band))), (size, size))
+    if size <= _WHOLE_UP_TO or not len(earlier):
+        top = linalg.eigh(lower.toarray(), subset_by_index=(size - count, size - 1))
+        return top[1].T[::-1].copy()
     matrix, identity = (lower + sparse.triu(lower.T, 1)).tocsc(), sparse.eye_array(size)
     vectors = np.pad(earlier, ((0, 0), (0, size - earlier.shape[1])))
     settled = int(np.argmin(_have_died_out(earlier, len(band))))

@@ -35,7 +35,7 @@ def test_the_leading_block_gives_the_whole_matrixs_answer(lam, n):
 @pytest.mark.parametrize("lam", [[2.0, 1.5], [3.0, 0.52, 0.1], [0.0, 0.0]])
 def test_components_in_the_bulk_are_those_of_the_direct_solver(lam, monkeypatch):
     def components(direct_up_to):
-        monkeypatch.setattr(pca, "_BANDED_UP_TO", direct_up_to)
+        monkeypatch.setattr(pca, "_WHOLE_UP_TO", direct_up_to)
         rng = np.random.default_rng(0)
         return np.hstack(pca.sample_components(rng, 20_000, 80_000, np.array(lam), 5))
 

@@ -135,6 +135,11 @@ BEYOND = {
     "run(1, model=Network('tanh', 1000, data=Finite(10**9)))": "limit is 4 GB",
     "Finite(10**10)": "samples must be",
     "run(1, model=Network('tanh', 10**9), optimizer=SGD(0.1, batch=10**6, repeats=2))": "4 GB",
+    "run(1, model=Network('erf', 10**15, 3, lam=[2, 2], eta=[[0.1]] * 2), "
+    "initializer=PCA(10**15, components=3))": "in the bulk",
+    "Model('erf', 10**9, spectrum=PowerLaw(1.2, blocks_per_decade=None))": "1,000,000 blocks",
+    "run(8, model=Network('erf', 10**15, 4096, spectrum=PowerLaw(1.2)))": "limit is 4 GB",
+    "Clusters(np.ones((5000, 1)))": "4,096",
     "sweep(lambda n: build(), {'n': range(10**5)}, replicas=100)": "the sweep (100,000 cells",
     "sweep(lambda n: build(), {'n': range(10**10)})": "over 1,000,000 values",
     "sweep(lambda a, b: build(), {'a': range(10**4), 'b': range(10**4)})": "100,000,000 cells",

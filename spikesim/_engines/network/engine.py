@@ -30,6 +30,7 @@ from .workspace import REPLICAS_AT_ONCE, Workspace, in_lanes
 
 CACHE_BYTES = 10**9  # for all finite sets. Beyond it, a sample is drawn each time it is met
 _TINY = 64  # numbers in the state. A step is then mostly overhead, which more lanes share
+_LARGE = 2**15  # numbers in the state, beyond which moving it may fill most of a slice
 _HEADLINES = {
     "m1": records.FIRST_OVERLAP,
     "alignment": records.ALIGNMENT,
@@ -42,6 +43,7 @@ class NetworkEngine(CompiledEngine):
     space: Space
     coordinates: int  # that a vector can hold
     chunk_size: int
+    copy_samples: int  # that take several times as long as moving the state in and out
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -88,7 +90,7 @@ class NetworkEngine(CompiledEngine):
             self._chunk(lanes),
             self._rule(),
             records.Streams(*words.reshape(2, -1), ziggurat.TABLE, in_lanes(lanes, 2 * WIDTH)),  # type: ignore[call-arg]
-            records.Clock(lanes, in_lanes(lanes, 1), self.abandoned),
+            records.Clock(lanes, in_lanes(lanes, 1), self.pausing, self.abandoned),
             self._row(lanes),
             records.Basis(),
             records.Axes(),
@@ -223,7 +225,9 @@ class NetworkEngine(CompiledEngine):
         )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
-        nobody = np.zeros(0, np.int64)
+        nobody, rule = np.zeros(0, np.int64), self.experiment.rule
+        if self.experiment.problem.student.width * self.coordinates > _LARGE:
+            self.least_work = max(self.copy_samples // (rule.batch * rule.repeats), 1)
         advance.prepare(self.workspace()[1].address, tracker, self.schedules, nobody, 0)
 
     def begin(self, start: Start, words: Words) -> dict[str, Any]:
@@ -246,6 +250,7 @@ class NetworkEngine(CompiledEngine):
 class ReducedEngine(NetworkEngine):
     stream_words = 2 * draws.STREAM_WORDS
     group = full_share = WIDTH
+    copy_samples = 128
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -315,7 +320,7 @@ class ReducedEngine(NetworkEngine):
         lanes, named = work.clock.lanes, work.frame.named
         held = work.neurons.vectors.reshape(self._short.held, self._short.capacity, lanes)
         arrays = {"frame": held[:, :named], "rest": held[:, named:]} | self.shared_arrays(work)
-        while len(group) and not self.abandoned[0]:
+        while len(group) and not self.pausing[0]:
             # Spare lanes shadow a real replica, and so stay finite for as long as it does.
             _load(arrays, state, group.take(range(lanes), mode="clip"))
             packed["axes.used"] = used = state["axes"][group[0]]
@@ -329,6 +334,7 @@ class ReducedEngine(NetworkEngine):
 class DenseEngine(NetworkEngine):
     stream_words = 2 * draws.STREAM_WORDS * WIDTH
     variant = records.COORDINATES
+    copy_samples = 32
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -400,6 +406,8 @@ class DenseEngine(NetworkEngine):
         arrays = {"weights": held[0]} | ({"memory": held[1:]} if len(held) > 1 else {})
         arrays |= self.shared_arrays(work)
         for replica, stop in zip(members.tolist(), stops.tolist(), strict=True):
+            if self.pausing[0]:
+                return
             _load(arrays | {"current": work.row.values}, state, one := np.array([replica]))
             if work.basis.count:
                 work.basis.mirrors[:, : work.neurons.d, 0] = mirrors = state["mirrors"][replica]

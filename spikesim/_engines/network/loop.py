@@ -38,6 +38,8 @@ def run_until(work: Workspace, pause: int, watching: bool) -> None:
             if not every(reached < load(like, work.clock.levels, 0)):
                 work.clock.beyond = True
                 break
+        if work.clock.pausing[0]:
+            break
     if work.clock.ahead:  # the next sample was drawn too soon
         copy_words(work, work.streams.saved, work.streams.words)
         work.clock.ahead = False
@@ -69,7 +71,7 @@ def advance(
     work.clock.direction, work.clock.kept_bits = tracker.direction, tracker.kept_bits
     if stop == 0:
         _note(work, tracker, group, stop == 0)
-    while work.clock.step < stop and not work.clock.abandoned[0]:
+    while work.clock.step < stop:
         if block != work.clock.step & -SIZES_AT_ONCE:
             block = work.clock.step & -SIZES_AT_ONCE
             for which in range(3):
@@ -82,6 +84,8 @@ def advance(
             work.clock.levels[lane], watching = level, watching | (level < math.inf)
         record = tracker.record_steps[count_up_to(tracker.record_steps, work.clock.step)]
         run_until(work, min(min(record, stop), block + SIZES_AT_ONCE), watching)
+        if work.clock.pausing[0]:
+            stop = work.clock.step
         eventful = work.clock.beyond > 0 or work.clock.step == min(record, stop)
         for lane in range(len(group)):
             eventful |= not work.neurons.size[lane] < LARGEST

@@ -178,7 +178,8 @@ class Clock:
 
     lanes: int
     levels: Floats
-    abandoned: Indices  # the engine's
+    pausing: Indices  # the engine's two flags
+    abandoned: Indices
     step: int = 0
     pause: int = 0
     ahead: bool = False  # the next step's sample has been drawn

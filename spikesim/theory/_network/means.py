@@ -16,6 +16,7 @@ from ..._model.classes import Mixture
 from ..._model.problem import Problem
 from ..._model.teacher import Teacher, noise_from_normals, noise_std
 from ..._spec.arrays import Reals
+from ..._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._answers import NoAnswerError
 from .._gaussian.hermite import Expander
 from .._gaussian.pairs import STEPS, Units, has_closed_form, pair_product, pair_slopes
@@ -27,6 +28,7 @@ _QUADRATIC = {"square_loss": (2.0, 1.0), "correlation_loss": (1.0, 0.0)}
 _MOST_MONOMIALS = 130
 _MOST_WORK = 2**22  # pairs of units in one evaluation of the gradient's covariance
 _PAIRS_AT_ONCE = 2**18
+_OUTPUTS_AT_ONCE = 2**20
 _FEWEST_POINTS = 64  # for each cluster
 
 
@@ -323,6 +325,11 @@ class SampleMeans:
         self.quadratic = _QUADRATIC.get(loss_kind(problem))
         noisy, clusters = bool(noise_std(law)) and not self.quadratic, len(mixture.weights)
         count = max(count >> (clusters - 1).bit_length(), _FEWEST_POINTS)
+        what = (
+            f"the points for the loss of {problem.student.width:,} neurons in {clusters:,} clusters"
+        )
+        values = 6 * (fields + law.frame_axes) * count * clusters * len(seeds)  # with the fields
+        check_memory(what, values, MAX_DENSE_BYTES, "Lower `width` or the number of clusters.")
         sets = zip(*(_points(fields + noisy, count, seed) for seed in seeds), strict=True)
         normals, weights = (
             np.concatenate([np.tile(x, clusters) for x in part], -1) for part in sets
@@ -362,11 +369,13 @@ class SampleMeans:
         if not objective.labelled:
             loss = self.by_set((values * (state.gram @ values - 2 * u)).sum(-2))
             return loss, np.nan * loss
-        outputs = self._outputs(state.readout, values)
-        losses, right = (
-            objective.losses(outputs, u, self.labels),
-            objective.right(outputs, self.labels),
-        )
+        losses, right = np.empty((2, *u.shape[:-2], u.shape[-1]))
+        size = _OUTPUTS_AT_ONCE // self.problem.student.outputs
+        for first in range(0, u.shape[-1], size):
+            some = np.s_[..., first : first + size]
+            outputs, labels = self._outputs(state.readout, values[some]), self.labels[some]
+            losses[some] = objective.losses(outputs, u[some], labels)
+            right[some] = objective.right(outputs, labels)
         return self.by_set(losses), self.by_set(right)
 
     def moments(self, state: Any) -> Moments:
