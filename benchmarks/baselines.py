@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.linalg.blas import daxpy, ddot, dscal
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 
@@ -24,6 +25,25 @@ def numpy_loop(d, lam, eta, size, steps):
         x -= a
         x *= 1 / math.sqrt(x @ x)
         overlaps[step] = x[0]
+    return overlaps
+
+
+def blas_loop(d, lam, eta, size, steps):
+    """The same with BLAS's own routines, and samples drawn in blocks."""
+    rng = np.random.default_rng(0)
+    stretch, spike = np.sqrt(1 + lam) - 1, np.array([eta, np.sqrt(1 - eta**2)])
+    x = rng.standard_normal(d)
+    x /= np.linalg.norm(x)
+    block, overlaps = np.empty((50, d)), []
+    for _ in range(steps // 50):
+        rng.standard_normal(out=block)
+        block[:, :2] += stretch * np.outer(block[:, :2] @ spike, spike)
+        for a, w in zip(block, block[:, 0].tolist(), strict=True):
+            u = ddot(a, x)
+            h = size * 2 * (u**3 - 3 * u - w**3 + 3 * w) * (3 * u**2 - 3)
+            daxpy(a, x, a=-h / (1 + h * u))
+            dscal(1 / math.sqrt(ddot(x, x)), x)
+            overlaps.append(x[0])
     return overlaps
 
 

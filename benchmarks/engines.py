@@ -1,6 +1,5 @@
 """The exact engines, through `Simulator.run`, against the baselines and each other."""
 
-import importlib.util
 import math
 import time
 
@@ -9,7 +8,7 @@ import attrs
 from spikesim import Activation, FirstPassage, Fixed, Model, Simulator, SphericalSGD, Uniform
 
 from . import baselines
-from .timing import Task, compare, one_core, report
+from .timing import Task, against_fastest, compare, one_core, report
 
 D, LAM, ETA, SIZE, REPLICAS = 1000, 1.0, 0.45, 1e-7, 256
 PAPER = Simulator(Model("hermite3", D, LAM, ETA), Uniform(), SphericalSGD(SIZE), steps=300_000)
@@ -35,16 +34,15 @@ def mostly_stopped():
 
 
 def against_baselines():
-    loop = Task(lambda: baselines.numpy_loop(D, LAM, ETA, SIZE, 30_000), 30_000)
-    reduced = task(PAPER)
-    compare("reduced, 256 replicas: speed against the NumPy loop", loop, reduced, rounds=21)
-    if importlib.util.find_spec("jax"):
-        scan = Task(baselines.jax_scan(D, LAM, ETA, SIZE, 150, REPLICAS), 150 * REPLICAS)
-        compare("reduced, 256 replicas: speed against the JAX scan", scan, reduced)
-    single = task(attrs.evolve(PAPER, steps=15_000_000), replicas=1)
-    compare("reduced, one replica: speed against the NumPy loop", loop, single)
-    dense = task(attrs.evolve(PAPER, engine="dense"), replicas=1)
-    compare("dense: speed against the NumPy loop", loop, dense)
+    setting = D, LAM, ETA, SIZE
+    loops = {
+        "NumPy": Task(lambda: baselines.numpy_loop(*setting, 15_000), 15_000),
+        "BLAS": Task(lambda: baselines.blas_loop(*setting, 15_000), 15_000),
+        "JAX": Task(baselines.jax_scan(*setting, 50, REPLICAS), 50 * REPLICAS),
+    }
+    against_fastest("reduced, 256 replicas", task(PAPER), loops, rounds=15)
+    against_fastest("reduced, one replica", task(attrs.evolve(PAPER, steps=10**7), 1), loops)
+    against_fastest("dense", task(attrs.evolve(PAPER, engine="dense"), 1), loops)
 
 
 def against_hermite3():

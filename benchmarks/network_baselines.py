@@ -4,7 +4,7 @@ import math
 
 import numba
 import numpy as np
-from scipy.linalg.blas import dger
+from scipy.linalg.blas import daxpy, ddot, dger, dscal
 from scipy.special import erf
 
 ROOT_HALF, PEAK = math.sqrt(0.5), math.sqrt(2 / math.pi)
@@ -84,10 +84,9 @@ def numpy_neuron(d, size, steps, decay=0.0):
     rng, (x,) = start(d, 1)
     for _ in range(steps // 50):
         for a in rng.standard_normal((50, d)):
-            u, z = float(a @ x), float(a[0])
-            a *= size * 2 * (u**3 - 3 * u - z**3 + 3 * z) * (3 * u**2 - 3)
-            x *= 1 - size * decay
-            x -= a
+            u, z = ddot(a, x), float(a[0])
+            dscal(1 - size * decay, x)
+            daxpy(a, x, a=-size * 2 * (u**3 - 3 * u - z**3 + 3 * z) * (3 * u**2 - 3))
     return x
 
 

@@ -1,6 +1,5 @@
 """Networks on both exact engines, through `Simulator.run`, against the baselines."""
 
-import importlib.util
 from functools import partial
 
 import attrs
@@ -10,7 +9,7 @@ from spikesim import SGD, Adam, Every, Finite, Model, Network, Simulator, Table,
 
 from . import network_baselines as loops
 from .engines import task
-from .timing import Task, compare, one_core
+from .timing import Task, against_fastest, compare, one_core
 
 D, SIZE, SAMPLES = 1000, 1e-4, 3000
 
@@ -21,26 +20,17 @@ def committee(width, rank, steps, optimizer=None, engine="reduced", d=D, **model
     return Simulator(network, Uniform(), optimizer, steps=steps, engine=engine)
 
 
-def against_loops(what, ours, numpy_loop, jax_scan=None):
-    """Against whichever of the two is faster."""
-    baselines = {"NumPy": numpy_loop}
-    if jax_scan and importlib.util.find_spec("jax"):
-        baselines["JAX"] = jax_scan()
-    costs = {name: min(each.cost() for _ in range(3)) for name, each in baselines.items()}
-    faster = min(costs, key=costs.get)
-    compare(f"{what}: speed against {faster}", baselines[faster], ours, rounds=7)
+def against_loops(what, ours, numpy_loop, **others):
+    against_fastest(what, ours, {"NumPy": numpy_loop} | others)
 
 
-def against_sgd(what, ours, width, rank, jax_scan=None, training_set=None):
-    loop = partial(loops.numpy_sgd, D, width, rank, SIZE, 9000, training_set)
-    against_loops(what, ours, Task(loop, 9000), jax_scan)
-    compare("  and against that loop with BLAS's dger", Task(partial(loop, True), 9000), ours, 7)
+def against_sgd(what, ours, width, rank, training_set=None, **others):
+    loop = partial(loops.numpy_sgd, D, width, rank, SIZE, 6000, training_set)
+    against_loops(what, ours, Task(loop, 6000), BLAS=Task(partial(loop, True), 6000), **others)
 
 
 def sgd_scan(width, rank, steps=100, replicas=64, batch=1):
-    return lambda: Task(
-        loops.jax_sgd(D, width, rank, SIZE, steps, replicas, batch), steps * replicas
-    )
+    return Task(loops.jax_sgd(D, width, rank, SIZE, steps, replicas, batch), steps * replicas)
 
 
 def reduced():
@@ -50,14 +40,14 @@ def reduced():
     for width, rank, steps in (2, 2, 800_000), (8, 4, 250_000), (32, 4, 50_000):
         ours = task(committee(width, rank, steps), 64)
         what = f"width {width}, rank {rank}, 64 replicas"
-        against_sgd(what, ours, width, rank, sgd_scan(width, rank))
+        against_sgd(what, ours, width, rank, JAX=sgd_scan(width, rank))
     alone = task(committee(8, 4, 10**6), 1)
-    against_sgd("width 8, rank 4, one replica", alone, 8, 4, sgd_scan(8, 4, 5000, 1))
+    against_sgd("width 8, rank 4, one replica", alone, 8, 4, JAX=sgd_scan(8, 4, 5000, 1))
     loop = Task(partial(loops.numba_reduced, D, 8, 4, SIZE, 10**6), 10**6)
     compare("  and against a numba loop of the reduced step", loop, alone, 7)
     batched = task(committee(8, 4, 300, SGD(SIZE, batch=256)), 64)
     loop = Task(partial(loops.numpy_batches, D, 8, 4, SIZE, 50, 256), 50)
-    against_loops("width 8, rank 4, batch 256", batched, loop, sgd_scan(8, 4, 10, 4, 256))
+    against_loops("width 8, rank 4, batch 256", batched, loop, JAX=sgd_scan(8, 4, 10, 4, 256))
     huge, usual = (task(committee(8, 4, 80_000, d=d), 64) for d in (10**9, D))
     compare("d = 1e9: time against d = 1000", huge, usual)
 
@@ -67,7 +57,7 @@ def dense():
         return task(committee(8, 4, steps, optimizer, "dense", **model), 1)
 
     training_set = loops.draw(np.random.default_rng(1), SAMPLES, D, 4)
-    against_sgd("dense, SGD", ours(90_000), 8, 4, sgd_scan(8, 4, 5000, 1))
+    against_sgd("dense, SGD", ours(90_000), 8, 4, JAX=sgd_scan(8, 4, 5000, 1))
     loop = Task(partial(loops.numpy_adam, D, 8, 4, SIZE, 4000), 4000)
     for basis in "axes", "random":  # the loop's target is on the axes
         against_loops(f"dense, Adam, basis={basis!r}", ours(20_000, Adam(SIZE), basis=basis), loop)

@@ -26,6 +26,13 @@ def compare(what, first, second, rounds=11):
     report(what, ratio, f"({rounded(low)} to {rounded(high)})  {costs}")
 
 
+def against_fastest(what, ours, baselines, rounds=7):
+    """`baselines` are tasks by name."""
+    costs = {name: min(each.cost() for _ in range(3)) for name, each in baselines.items()}
+    fastest = min(costs, key=costs.get)
+    compare(f"{what}: speed against {fastest}", baselines[fastest], ours, rounds)
+
+
 def report(what, ratio, detail=""):
     print(f"{what:<66} {rounded(ratio):>7}x  {detail}", flush=True)
 

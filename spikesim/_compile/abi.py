@@ -5,11 +5,11 @@ A kernel therefore never depends on the function, and is compiled once for all o
 
 from typing import Any, NamedTuple
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from .._spec.arrays import Reals
+from .simd import call_at
 
 _REALS = types.CPointer(types.float64)
 # A function of several numbers finds a row of inputs for each, and gives the slope in the first.
@@ -27,7 +27,6 @@ def evaluate(
     typing: Any, function: Any, x: Any, f: Any, df: Any, count: Any, parameters: Any, slopes: Any
 ) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+        call_at(builder, values[0], values[1:])
 
     return types.void(types.int64, *SIGNATURE.args), emit

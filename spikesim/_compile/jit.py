@@ -26,6 +26,7 @@ if numba.config.DISABLE_JIT:
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 _NEWEST_TRIED = (0, 68)  # with the shortcuts of `_helper_options` and `_adapt_loading`
+_IDLE_PASSES = {"inline_closure_likes", "LiteralPropagation", "literal_unroll"}  # on our helpers
 _NOTICE_SECONDS = 30.0  # a run compiles several kernels, and one notice serves them all
 _compiling = threading.RLock()
 _last_notice = -math.inf
@@ -65,7 +66,9 @@ def _helper_options() -> dict[str, Any]:
         def define_pipelines(self) -> Any:
             state = self.state
             state.library = Unoptimised(state.targetctx.codegen(), state.func_id.func_qualname)
-            return super().define_pipelines()
+            (passes,) = super().define_pipelines()
+            passes.passes = [each for each in passes.passes if each[0].name() not in _IDLE_PASSES]
+            return [passes]
 
     return options | {"pipeline_class": Pipeline}
 

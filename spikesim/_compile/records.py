@@ -89,7 +89,7 @@ class Packed:
 @register_model(RecordType)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, record: RecordType) -> None:
-        super().__init__(manager, record, ir.IntType(64).as_pointer())
+        super().__init__(manager, record, ir.PointerType(ir.IntType(64)))
 
 
 def _field_type(record: RecordType, name: str) -> Any:

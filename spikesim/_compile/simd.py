@@ -6,6 +6,7 @@ scalar. So a formula is written once, is certain to vectorise, and gives the sam
 
 import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -224,7 +225,7 @@ def shifted(typing: Any, pointer: Any, offset: Any) -> Any:
     return pointer(pointer, types.int64), emit
 
 
-# These three name the type at each access, as opaque pointers need. Their casts do nothing to an
+# These name the type at each access, as opaque pointers need. Their casts do nothing to an
 # opaque pointer, and are for llvmlite 0.44, whose LLVM takes only typed ones.
 def element(context: Any, builder: Any, kind: Any, pointer: Any, index: Any) -> Any:
     """The address of pointer[index], for a pointer of this numba type."""
@@ -237,6 +238,17 @@ def read_as(builder: Any, place: Any, kind: Any, align: int | None = None) -> An
 
 def write_to(builder: Any, place: Any, value: Any, align: int | None = None) -> None:
     builder.store(value, builder.bitcast(place, ir.PointerType(value.type)), align=align)
+
+
+def call_at(builder: Any, place: Any, arguments: Any) -> None:
+    """Call the function at this integer address. It returns nothing."""
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in arguments])
+    pointer = builder.inttoptr(place, ir.PointerType(kind))
+    # llvmlite would read the function's type from the pointer's.
+    typed = SimpleNamespace(
+        type=pointer.type, function_type=kind, get_reference=pointer.get_reference
+    )
+    builder.call(typed, arguments)
 
 
 @intrinsic

@@ -28,7 +28,7 @@ from ..._compile.records import (
     numba_type,
     place_of,
 )
-from ..._compile.simd import WIDTH, Pack, aligned_zeros
+from ..._compile.simd import WIDTH, Pack, aligned_zeros, call_at, read_as
 from ..._spec.arrays import Reals
 
 FIRST_OVERLAP, ALIGNMENT, SUBSPACE_OVERLAP, SET_LOSS = range(4)  # what the headline is
@@ -329,10 +329,8 @@ def routine(function: Callable[..., None]) -> Any:
                 context.cast(builder, builder.extract_value(values[1], k), own, wanted[k])
                 for k, own in enumerate(listed)
             ]
-            kind = ir.FunctionType(ir.VoidType(), [value.type for value in (record, *arguments)])
-            field = place_of(builder, work, record, name)
-            callee = builder.load(builder.bitcast(field, kind.as_pointer().as_pointer()))
-            builder.call(callee, [record, *arguments])
+            callee = read_as(builder, place_of(builder, work, record, name), ir.IntType(64))
+            call_at(builder, callee, [record, *arguments])
 
         if len(given) == len(wanted):
             return types.void(work, types.StarArgTuple.from_types(given)), emit
