@@ -56,7 +56,10 @@ class Cell:
             return
         _check(self.example, name)
         first_budget = max(self.example.model.d, 10 * _SHORTEST_HOLD)
-        self.search = Search(ranges.values(), self._allows, first_budget, q, replicas)
+        own = [
+            r._replace(is_whole=False) if self._takes_fraction(n) else r for n, r in ranges.items()
+        ]
+        self.search = Search(own, self._allows, first_budget, q, replicas)
         self._searching = self.search.run()
         self._go_on(None)
 
@@ -71,7 +74,20 @@ class Cell:
         """At a corner of the first guess. If build refuses them all, its own error says why."""
         ends = ((own.at(0), own.at(own.span)) for own in self._ranges.values())
         corners = list(itertools.product(*ends))
-        return self.build(next(filter(self._allows, corners), corners[0]))
+        self._corner = next(filter(self._allows, corners), corners[0])
+        return self.build(self._corner)
+
+    def _takes_fraction(self, name: str) -> bool:
+        """A range of (1, 10) for a step size is not meant to be one of whole numbers."""
+        if not self._ranges[name].is_whole:
+            return True
+        pairs = zip(self._ranges, self._corner, strict=True)
+        try:
+            return self._allows(
+                tuple(value - 0.5 if own == name else value for own, value in pairs)
+            )
+        except (TypeError, LookupError):
+            return False
 
     def build(self, setting: Setting) -> Simulator:
         return self._build(**dict(zip(self._ranges, setting, strict=True)))

@@ -77,7 +77,7 @@ def sample_complexity(
             passage must last for a tenth of the time that it took.
         grid: Names, and for each a list of values, as in `sweep`. With {} there is one cell.
         tune: One or two names, and for each a first guess (low, high), which the search may leave.
-            Two ints, as in {"batch": (1, 64)}, ask for whole numbers.
+            A setting that takes no fractions needs two ints, as in {"batch": (1, 64)}.
         quantile: The fraction of the replicas that must have passed.
         replicas: The number of independent runs for the estimate. The search takes fewer.
         seed: A cell's answer depends on this and its own values, whatever else is in the grid.
@@ -349,7 +349,7 @@ def _warn_of_gaps(result: xr.Dataset) -> None:
         warn(
             f"the search was at a limit{places(result.at_edge)}, so fewer samples may be enough. "
             "Give every setting the steps for as many samples, and a first guess nearer the best. "
-            "Check that build accepts the values next to it. Write (1.0, 8.0) to allow fractions."
+            "Check that build accepts the values next to it."
         )
     if (unsolved := result.estimate == math.inf).any():
         notify(f"no setting was enough{places(unsolved)}, so `low` is a bound. Allow more steps.")

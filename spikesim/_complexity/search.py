@@ -202,9 +202,4 @@ class Search:
         return new
 
     def _is_at_edge(self, point: Point) -> bool:
-        setting = self._setting(point)
-        for index, own in enumerate(self._ranges):
-            halved = (*setting[:index], 0.5, *setting[index + 1 :])
-            if own.is_whole and setting[index] == 1 and self._allows(halved):
-                return True  # its range was written with whole numbers, but it need not be one
         return not all(map(self._is_open, self._around(point, 1)))

@@ -78,8 +78,8 @@ def explained(what: str, hint: str = "") -> Iterator[None]:
                 "it needs a traced value as a Python number, as `if`, float() and `math` do. Use "
                 "jax.numpy there, and jnp.where for a choice"
             )
-        elif "None" in cause:
-            cause += f". {hint}" * bool(hint)
+        elif hint:
+            cause = f"{cause.rstrip('.')}. {hint}"
         raise SettingError(f"{what} failed{where}: {cause}") from error
 
 
@@ -289,8 +289,11 @@ def _traced(model: JaxModel, function: Any, size: int, d: int, small: Shapes) ->
 def metric_names(model: JaxModel, size: int) -> list[str]:
     """Trace the model's functions on a batch of this size, and refuse any that is faulty."""
     small = small_shapes(model)
-    missing = set(Batch._fields) - set(batch_shapes(model, size, model.d))
-    hint = f"This model's batch has no {', '.join(sorted(missing))}." * bool(missing)
+    shapes = batch_shapes(model, size, model.d)
+    missing = sorted(set(Batch._fields) - set(shapes))
+    hint = f"params['w'] is width × d, and the batch has {', '.join(shapes)}."
+    hint += f" It has no {', '.join(missing)}." * bool(missing)
+    hint += " Labels are floats." if "labels" in shapes else " For labels, give `teacher`."
     with jax_settings():
         with explained("the loss", hint):
             _check_mean("the loss", _traced(model, model.loss, size, model.d, small))

@@ -355,6 +355,8 @@ def as_part(name: str, value: Any, kind: str) -> Any:
         return build_part(kind, *parse(value))
     if isinstance(value, type) and kind_of(value) == kind:
         raise SettingError(f"{name} must be an instance, not a class: write {value.__name__}(...)")
+    if kind == "optimizer" and type(value).__module__.startswith("optax."):
+        raise SettingError(f"{name} is one of optax's: wrap it, as in Optax(optax.sgd(1e-3))")
     if kind_of(value) != kind:
         raise SettingError(f"{name} must be a spikesim.{kind.title()}, not {value!r}")
     if dataclasses.is_dataclass(value) and attrs.has(type(value)):

@@ -200,6 +200,10 @@ def _run_outcomes(ds: xr.Dataset, named: bool = False) -> Rows:
         among = f" of the {finals.size:,} that have one" * (finals.size < ds.status.size)
         name = f"{'latest' if pending.any() else 'final'} {spelt(ds, headline_of(ds))}"
         yield name, f"{name}: " * named + f"median {median}, 10% to 90%: {low} to {high}{among}"
+    if "population_loss" in ds and "step" in ds.dims and not pending.any():
+        losses = ds.population_loss.isel(step=-1).where(~has_diverged(ds), np.inf)
+        if losses.notnull().all():
+            yield "", f"median population loss {_number(over_replicas(losses, 0.5).item())}"
     if "test_accuracy_final" in ds and ds.test_accuracy_final.notnull().any():
         accuracy = over_replicas(ranked_finals(ds, "test_accuracy"), 0.5).item()
         yield "", f"median test accuracy {_number(accuracy)}"

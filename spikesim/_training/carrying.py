@@ -19,8 +19,8 @@ from .drawing import Drawing
 
 NOTE = "named_axes"
 _SAME_BLOCKS = (
-    "Give both a spectrum with the same sizes and shares. Only its variances may differ, and "
-    "PowerLaw(0, beta) has equal ones."
+    "Give both a spectrum with the same sizes and shares. Only its variances may differ: for "
+    "power laws, keep `beta`, and use PowerLaw(0, beta) for isotropic features."
 )
 
 

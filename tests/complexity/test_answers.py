@@ -248,6 +248,18 @@ def test_a_dask_cluster_gives_the_same_bits(saved):
 
 
 @pytest.mark.slow
+def test_a_range_of_ints_means_whole_numbers_only_where_fractions_are_refused():
+    def build(delta):
+        parts = Model("hermite2", 20), Uniform(), SphericalSGD(delta=delta)
+        return Simulator(*parts, steps=3000, observers=[FirstPassage(0.9)])
+
+    ints, floats = (
+        sample_complexity(build, {}, tune={"delta": ends}, replicas=16, seed=0)
+        for ends in [(1, 10), (1.0, 10.0)]
+    )
+    assert ints.solved and ints.best_delta == floats.best_delta < 1
+
+
 def test_a_batch_is_tuned_in_labels_and_in_whole_numbers():
     ds = sample_complexity(build, {}, **ASKED | {"tune": {"delta": (0.1, 2.0), "batch": (16, 64)}})
     assert ds.best_batch % 1 == 0 and (ds.needed % ds.best_batch == 0).all()

@@ -68,7 +68,6 @@ def test_it_follows_a_ridge_in_two_settings_with_one_of_them_whole():
     [
         (lambda x: 1e3 * x**-0.1, (0.1, 1.0), lambda setting: True),  # no bottom
         (valley, (1e-4, 1e-3), lambda setting: setting[0] < 5e-3),
-        (lambda x: 1e3 * x, (1, 100), lambda setting: True),  # a fraction would be better
     ],
 )
 def test_a_best_setting_that_is_the_last_to_be_tried_is_marked(median, guess, allows):

@@ -210,7 +210,7 @@ def with_loss(loss, **settings):
         (lambda: with_loss(lambda p, b: math.exp(p["w"].sum())), "as a Python number"),
         (
             lambda: with_loss(lambda p, b: (first_field(p, b) - b.labels).sum()),
-            "batch has no .*labels",
+            "has no .*labels.*give `teacher`",
         ),
         (
             lambda: with_loss(lambda p, b: (b.features @ p["v"]).sum(), params={"v": np.ones(20)}),

@@ -410,5 +410,5 @@ class _Asymptotics:
         if law.lam == 0 and not _outside_the_paper(self.model):
             return value, "Ben Arous, Gheissari and Jagannath (2021)"
         if zeta == 0.5 and self._applies("3.4"):
-            return value, "a heuristic; Theorem 3.4 proves at least 2"
+            return value, "a heuristic; Theorem 3.4 proves an exponent of at least 2"
         return value, "a heuristic: the order of the signal at the origin"
