@@ -220,7 +220,7 @@ def _lasting(ds: xr.Dataset, unit: str) -> Recoveries:
 
 
 def _slowest(ds: xr.Dataset, found: Recoveries, name: str) -> Any:
-    """Over trials and replicas. With a passage for each direction, the last one counts."""
+    """Over trials and replicas. With a passage for each direction, the slowest counts."""
     times = xr.DataArray(getattr(found, name), dims=(*found.cells.dims, "replica"))
     for dim in set(times.dims) - {"trial", "replica"}:
         # A sweep pads a cell with fewer directions, and those are no failures.

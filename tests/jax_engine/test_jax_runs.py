@@ -222,6 +222,8 @@ def with_loss(loss, **settings):
         ),
         (lambda: deep(params={"w": 1.0}), "the initializer starts"),
         (lambda: deep(teacher=None), "there are none"),
+        (lambda: with_loss(lambda p, b: b.x.sum()), "the batch has features"),
+        (lambda: simulator(optimizer=optax.sgd(0.1)), r"wrap it, as in Optax\("),
         (lambda: ss.Optax(optax.adam), "must be an optax optimizer"),
         (lambda: simulator(optimizer=ss.Optax(optax.lbfgs())), "needs more than the gradient"),
         (lambda: simulator(optimizer=Own(0.1)), "needs Optax or a built-in"),

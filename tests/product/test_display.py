@@ -11,7 +11,7 @@ from jupyter_client.manager import start_new_kernel
 from matplotlib.figure import Figure
 from support import StopAfter, small
 
-from spikesim import FirstPassage, SpikeOverlap, SpikesimError, plot
+from spikesim import FirstPassage, PopulationLoss, SpikeOverlap, SpikesimError, plot, summary
 from spikesim._run import progress
 
 
@@ -20,6 +20,17 @@ def drawn(ds, *arguments, **options):
     assert plot.trajectories(ds, *arguments, ax=ax, **options) is ax
     ax.figure.savefig(io.BytesIO())
     return ax
+
+
+def test_a_summary_gives_the_observed_loss_and_counts_the_diverged_as_the_worst():
+    def shown():
+        return float(re.search(r"median population loss (\S+)", str(summary(ds)))[1])
+
+    ds = small(observers=[PopulationLoss()]).run(3, seed=0)
+    losses = ds.population_loss[:, -1].values
+    assert shown() == pytest.approx(np.median(losses), rel=1e-3)
+    ds.status[losses.argmin()] = "diverged"
+    assert shown() == pytest.approx(losses.max(), rel=1e-3)
 
 
 def test_stopped_replicas_are_held_at_their_final_value():
