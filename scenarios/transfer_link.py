@@ -60,7 +60,9 @@ for way in ways:
     low, median, high = best.sel(way=way).transpose("quantile", ...)
     ax.loglog(labels, median, label=way)
     ax.fill_between(labels, low, high, alpha=0.2, linewidth=0)
-ax.set(xlabel="labels of the new task", ylabel="population loss", xlim=(100, LABELS))
+ax.set(
+    xlabel="labels of the new task", ylabel="population loss", xlim=(100, LABELS), ylim=(0.05, 3)
+)
 ax.set_title(f"From hermite2 to hermite3, d = {D}: median and 80% of the runs")
 ax.legend(frameon=False)
 figure.savefig(OUT / "transfer_link.png", dpi=120)

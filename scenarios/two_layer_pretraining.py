@@ -28,7 +28,7 @@ grid = {
     "start": ["pre-trained", "random"],
     "width": [1, 4] if QUICK else [1, 2, 4, 8],
     "d": [64, 256] if QUICK else [128, 256, 512, 1024],
-    "boost": [0.5, 1, 2, 4, 8],
+    "boost": [0.25, 0.5, 1, 2, 4, 8],
 }
 ds = sweep(build, grid, replicas=16 if QUICK else 48, **saved_as("two_layer_pretraining"))
 print(samples_to_recover(ds, over="boost").estimate.to_series().unstack().round().to_string())
