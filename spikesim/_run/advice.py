@@ -46,9 +46,8 @@ def divergence(ensemble: Ensemble, known: Flags) -> str | None:
     if not diverged.any():
         return None
     problem = ensemble.experiment.problem
-    teacher = problem.distribution.teacher
-    functions: tuple[Any, ...]
-    functions = problem.student.activation, teacher and teacher.link, problem.objective.loss
+    link = getattr(problem.distribution.teacher, "link", None)
+    functions: list[Any] = [problem.student.activation, link, problem.objective.loss]
     own = dict.fromkeys(source_of(f) for f in functions if callable(f) and not formula_of(f))
     suspects = "".join(f", or check that {source} never returns NaN" for source in own)
     return (

@@ -190,6 +190,7 @@ def _program(model: _Same, optimizer: _Same) -> Program:
         return Program(model.part, optimizer.part)
 
 
+@functools.lru_cache(4)  # each run makes its experiments anew, so edited code is still noticed
 def program_of(experiment: Experiment) -> Program:
     return _program(_Same(experiment.model), _Same(experiment.optimizer))
 
