@@ -50,7 +50,10 @@ def _helper_options() -> dict[str, Any]:
     options = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     if numba.version_info.short > _NEWEST_TRIED:
         return options
-    from numba.core import codegen, compiler
+    try:
+        from numba.core import codegen, compiler
+    except ImportError:
+        return options
 
     def nothing(*_: Any) -> int:
         return 0

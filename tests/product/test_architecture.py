@@ -40,4 +40,5 @@ def test_only_the_top_imports_its_own_modules_by_a_string():
 def test_a_layer_knows_a_model_only_by_its_layout(layer):
     inside = [name for name in SOURCES if name.split(".")[1:2] == [layer]]
     arrays = re.compile(r"\bm[12](_final)?\b|\bq_final|m₁|OVERLAPS")
-    assert inside and not [name for name in inside if arrays.search(SOURCES[name])]
+    code = {name: re.sub(r">>> .*", "", SOURCES[name]) for name in inside}  # examples may name them
+    assert inside and not [name for name in inside if arrays.search(code[name])]

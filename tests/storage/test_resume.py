@@ -54,8 +54,8 @@ def test_an_interrupted_run_equals_an_uninterrupted_one(name, path, request, mon
     monkeypatch.setattr("spikesim._run.pacing.Pacer.__enter__", one_step_at_first)
     attempts = [sim.run(5, seed=7, out=path, max_seconds=0)]
     while (attempts[-1].status == "unfinished").any():
-        attempts.append(sim.run(5, out=path, if_exists="resume", hooks=[StopAfter(97)]))
-    assert len(attempts) > 3
+        attempts.append(sim.run(5, out=path, if_exists="resume", hooks=[StopAfter(47)]))
+    assert len(attempts) > 3  # a replica that completes has 120 slices of its own
     xr.testing.assert_identical(load(path), expected)
     assert list(path.parent.iterdir()) == [path]
 

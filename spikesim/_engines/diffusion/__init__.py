@@ -14,7 +14,18 @@ from ..engine import Declaration, Engine
 class Diffusion:
     """The approximate engine, which takes many steps in one leap.
 
-    A smaller `tolerance` makes the leaps shorter. docs/diffusion.md says what it bounds.
+    A leap replaces the sum of many small steps by one Gaussian draw with its mean and covariance.
+    Give it as a Simulator's `engine`. It takes a `Model` under plain `SphericalSGD`.
+
+    Args:
+        tolerance: A bound on each leap's error, above 0 and at most 0.5. A smaller one makes the
+            leaps shorter. docs/diffusion.md says what it bounds.
+
+    Example:
+        >>> parts = Model("hermite3", d=10**6), Transfer(0.01), SphericalSGD(delta=2e-5)
+        >>> sim = Simulator(*parts, steps=10**9, engine=Diffusion(tolerance=0.005))
+        >>> sim.run(seed=0).attrs["engine"]
+        'diffusion'
     """
 
     tolerance: float = checked(real, 0, 0.5, above=True, default=0.02)
