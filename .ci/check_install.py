@@ -51,7 +51,8 @@ def check_wheel_and_git(work):
     if "spikesim/py.typed" not in zipfile.ZipFile(wheel).namelist():
         sys.exit("the wheel does not ship its types")
     follow_manual(work / "wheel", wheel.as_uri())
-    follow_manual(work / "git", f"git+{ROOT.as_uri()}")
+    # With an extra, older pips want a host in the address.
+    follow_manual(work / "git", ROOT.as_uri().replace("file://", "git+file://localhost"))
 
 
 def lowest_versions():

@@ -27,4 +27,4 @@ def test_each_loss_finds_the_spike_but_pca_finds_it_first(scenario):
 def test_smoothing_needs_fewer_samples_than_sgd(scenario):
     needed = scenario("hard_single_index")
     assert needed.solved.all()
-    assert needed.estimate.sel(method="smoothing") < needed.estimate.sel(method="SGD")
+    assert needed.high.sel({"method": "smoothing"}) < needed.low.sel({"method": "SGD"})

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from spikesim import SGD, Model, PowerLaw, Uniform, theory
 from spikesim.analysis import recovery_probability
 
 pytestmark = pytest.mark.slow
@@ -11,11 +12,22 @@ pytestmark = pytest.mark.slow
 
 def test_the_loss_falls_by_the_predicted_power_until_the_coordinates_run_out(scenario):
     ds = scenario("scaling_law")
-    late = ds.population_loss.mean("replica").where(ds.step >= 1000, drop=True)
-    slopes = np.polyfit(np.log(ds.step.where(ds.step >= 1000, drop=True)), np.log(late.T), 1)[0]
-    alpha, betas = 1.2, np.array([0.7, 0.3])
-    assert slopes[:2] == pytest.approx((1 - alpha - 2 * betas) / alpha, abs=0.05)
-    assert slopes[2] < slopes[0] - 0.5
+    late = ds.isel(record=ds.step[0].values >= 1000)
+    steps, far_later, alpha = late.step[0].values, np.array([10**5, 10**6]), 1.2
+
+    def slope(steps, losses):
+        return np.polyfit(np.log(steps), np.log(losses), 1)[0]
+
+    def exact_slope(beta, steps):
+        model = Model("linear", 10**9, spectrum=PowerLaw(alpha, beta))
+        return slope(steps, theory.learning_curve(model, Uniform(), SGD(0.03), steps))
+
+    *laws, control = (slope(steps, losses.T) for losses in late.population_loss)
+    for beta, slopes in zip([0.7, 0.3], laws, strict=True):
+        assert abs(slopes.mean() - exact_slope(beta, steps)) < 4 * stats.sem(slopes)
+        power = (1 - alpha - 2 * beta) / alpha
+        assert exact_slope(beta, far_later) == pytest.approx(power, abs=0.05)
+    assert control.mean() < exact_slope(0.7, steps) - 4 * stats.sem(control)
 
 
 def test_pre_training_stops_paying_when_the_spike_has_turned(scenario):
