@@ -25,8 +25,10 @@ def test_the_loss_falls_by_the_predicted_power_until_the_coordinates_run_out(sce
     *laws, control = (slope(steps, losses.T) for losses in late.population_loss)
     for beta, slopes in zip([0.7, 0.3], laws, strict=True):
         assert abs(slopes.mean() - exact_slope(beta, steps)) < 4 * stats.sem(slopes)
-        power = (1 - alpha - 2 * beta) / alpha
-        assert exact_slope(beta, far_later) == pytest.approx(power, abs=0.05)
+    # The loss is a sum of two powers: the unlearned target's, and that of SGD's own noise.
+    target, noise = (1 - alpha - 2 * np.array([0.3, 0.7])) / alpha, 1 / alpha - 2
+    assert exact_slope(0.3, far_later) == pytest.approx(target[0], abs=0.05)
+    assert target[1] < exact_slope(0.7, steps) < exact_slope(0.7, far_later) < noise
     assert control.mean() < exact_slope(0.7, steps) - 4 * stats.sem(control)
 
 

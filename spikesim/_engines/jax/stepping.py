@@ -14,8 +14,12 @@ from ..tracker import LARGEST
 from .program import Plan, Program
 from .updates import Arrays
 
-# XLA would hand each sum to a library that is made for large arrays, and take twice as long.
-_FOR_SMALL_ARRAYS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# XLA would hand each sum to a library that is made for large arrays, and each product to a pool of
+# threads. Either costs more than the arithmetic.
+_FOR_SMALL_ARRAYS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+}
 
 
 class Turn(NamedTuple):
