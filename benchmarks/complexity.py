@@ -5,6 +5,7 @@ These are counts, so they do not depend on the machine.
 
 import argparse
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -31,9 +32,9 @@ PROBLEMS = {
 }
 
 
-def builder(model, start, steps):
+def builder(model, start, steps, hold):
     def build(delta, **_):
-        watch = FirstPassage(0.9, stop=True, hold=steps // 100)
+        watch = FirstPassage(0.9, stop=True, hold=hold)
         optimizer = SphericalSGD(delta=delta)
         return Simulator(model, start, optimizer, steps=steps, observers=[watch], record=[])
 
@@ -41,38 +42,41 @@ def builder(model, start, steps):
 
 
 def medians(build, deltas, replicas):
-    ds = sweep(build, {"delta": deltas}, replicas=replicas, seed=1, common_seed=True)
+    grid = {"delta": deltas}
+    ds = sweep(build, grid, replicas=replicas, seed=1, common_seed=True, progress=False)
     return analysis.passage_quantile(ds, unit="samples").estimate, ds.steps_done.sum().item()
 
 
 def main(repeats=20):
     warnings.simplefilter("ignore", SpikesimWarning)  # grids try steps that are too large
     for name, (model, start, steps, low) in PROBLEMS.items():
-        build = builder(model, start, steps)
+        build, shorter = (builder(model, start, n, steps // 100) for n in (steps, steps // 3))
         coarse, grid_steps = medians(build, np.geomspace(low, 1e4 * low, 12), REPLICAS)
-        around = coarse.idxmin().item() * 2 ** (np.arange(-12, 13) / 8)
-        fine = medians(builder(model, start, steps // 3), around, FINE_REPLICAS)[0]
+        around = coarse.idxmin().item() * 2 ** (np.arange(-16, 17) / 8)
+        fine = medians(shorter, around, FINE_REPLICAS)[0]
         best, least = fine.idxmin().item(), fine.min().item()
         print(f"{name}: {least:,.0f} labels at delta = {best:.3g}, on a fine grid")
-        guesses = {
-            "holds the best": (low, 1e4 * low),
-            "100 times too low": (best / 1e4, best / 100),
-            "100 times too high": (100 * best, 1e4 * best),
-        }
-        for guess, ends in guesses.items():
+        guesses = [
+            ("holds the best", (low, 1e4 * low), REPLICAS),
+            ("100 times too low", (best / 1e4, best / 100), REPLICAS),
+            ("100 times too high", (100 * best, 1e4 * best), REPLICAS),
+            ("holds the best", (low, 1e4 * low), 4 * REPLICAS),
+        ]
+        for number, (guess, ends, replicas) in enumerate(guesses):
             # One search at a time, since the cells of one share their random numbers.
-            found = [
-                sample_complexity(build, {}, tune={"delta": ends}, seed=seed, progress=False)
-                for seed in range(repeats)
-            ]
+            search = partial(sample_complexity, build, {}, tune={"delta": ends}, replicas=replicas)
+            found = [search(seed=number * repeats + k, progress=False) for k in range(repeats)]
             chosen = np.log([each.best_delta for each in found])
-            excess = np.interp(chosen, np.log(around), fine, np.inf, np.inf) / least - 1
-            saving = grid_steps / np.mean([each.steps_spent for each in found])
-            covered = sum(bool(each.low <= least <= each.high) for each in found)
+            truths = np.interp(chosen, np.log(around), fine, np.inf, np.inf)
+            excess = truths / least - 1
+            spent = np.mean([each.steps_spent for each in found])
+            saving = grid_steps * replicas / REPLICAS / spent
+            covered = sum(bool(e.low <= t <= e.high) for e, t in zip(found, truths, strict=True))
             print(
-                f"  the guess {guess}: the chosen delta needs {np.median(excess):.0%} more "
+                f"  {replicas} replicas, the guess {guess}: "
+                f"the chosen delta needs {np.median(excess):.0%} more "
                 f"(worst {excess.max():.0%}; {(excess <= 0.15).sum()} of {repeats} within 15%), "
-                f"{covered} intervals hold the optimum, {saving:.1f} times fewer steps than a grid",
+                f"{covered} intervals hold its value, {saving:.1f} times fewer steps than a grid",
                 flush=True,
             )
 

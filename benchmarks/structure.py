@@ -54,10 +54,10 @@ def main():
     with one_core():
         for width, steps in (1, 20_000), (8, 4000):
             loop = Task(partial(numpy_power_law, 10**5, width, 100), 100)
-            what = f"power law, d = 1e5, width {width}: speed against NumPy"
+            what = f"power law, d = 1e5, width {width}: speed against BLAS"
             compare(what, loop, on_power_law(10**5, width, steps), rounds=5)
         xor = Network("relu", 1000, 8, clusters=Clusters(MEANS, LABELS), loss="logistic")
         loop = Task(partial(numpy_clusters, 1000, 8, 10_000), 10_000)
-        compare("four clusters, width 8: speed against NumPy", loop, ours(xor, 80_000), rounds=5)
+        compare("four clusters, width 8: speed against BLAS", loop, ours(xor, 80_000), rounds=5)
         huge, usual = (on_power_law(d, 1, 10_000) for d in (10**12, 10**6))
         compare("power law, d = 1e12: time against d = 1e6", huge, usual, rounds=5)
