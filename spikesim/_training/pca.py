@@ -33,10 +33,11 @@ def sample_components(
     of BᵀB live in its leading rows, so a leading block is doubled until their tails are negligible.
     """
     spikes = max(len(lam), 1)
-    # A component that no spike lifts out of the bulk reaches about this far down B.
-    reach = 20 * (min(d, n) * spikes**2) ** (1 / 3) * (count > (lam**2 > d / n).sum())
-    if spikes > 1 and min(reach, d) * (spikes + count) > _MOST_VALUES:
-        raise SettingError(BULK_IS_TOO_SLOW)
+    if spikes > 1 and count > (lam**2 > d / n).sum():
+        # A component that no spike lifts out of the bulk reaches about this far down B.
+        reach = 20 * (min(d, n) * spikes**2) ** (1 / 3)
+        if min(reach, d) * (spikes + count) > _MOST_VALUES:
+            raise SettingError(BULK_IS_TOO_SLOW)
     columns, rows = min(d, n + spikes), np.empty((0, spikes + 1))  # row k starts at B[k, k]
     vectors = np.zeros((0, 0))
     while True:

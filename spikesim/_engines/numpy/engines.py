@@ -84,7 +84,7 @@ class NumPyDenseEngine(NumPyEngine):
         batch = self.experiment.rule.batch
         assert isinstance(law.noise, float)
         normals = rng.standard_normal((count, batch * (d + (law.noise > 0))))
-        features, noise = np.split(normals, [batch * d], axis=1)
+        features, noise = normals[:, : batch * d], normals[:, batch * d :]
         features = law.shaped(features.reshape(count, batch, d), noise, self.space).features
         if not law.teacher:
             return ((rows, None) for rows in features)
