@@ -47,6 +47,10 @@ def run(setting, start, replicas, size=1e-7):
 
 def matches(ds, fraction, figure):
     count, passed, theirs = ds.sizes["replica"], int(ds.passed.sum()), round(200 * fraction)
+    if isinstance(figure, tuple):
+        # None of 200 values can lie √200 deviations from their mean. Such a replica is escaping.
+        escaping = abs(ds.m1_final.values - figure[0]) > math.sqrt(200) * figure[1]
+        passed, ds = int((escaping | ds.passed.values).sum()), ds.isel(replica=~escaping)
     if stats.fisher_exact([[passed, count - passed], [theirs, 200 - theirs]]).pvalue < 1e-3 / 30:
         return False
     scale = math.sqrt(1 / count + 1 / 200)
