@@ -4,6 +4,7 @@ import attrs
 import literal_networks as literal
 import numpy as np
 import pytest
+from scipy import stats
 from support import Heavy, large_steps
 
 from spikesim import (
@@ -78,7 +79,7 @@ def simulator(case, engine, optimizer=None):
     return Simulator(model, Uniform(), optimizer or cls(**case), **settings)
 
 
-def oracle(case, replicas, start=None):
+def oracle(case, replicas, start=None, basis="axes"):
     case, rng = DEFAULTS | case, np.random.default_rng(0)
     d, width, steps, activation, loss, link, lam, eta, noise = (
         case.pop(k) for k in [*DEFAULTS][:9]
@@ -97,7 +98,10 @@ def oracle(case, replicas, start=None):
     shape = replicas, width
     weights = literal.unit(rng.standard_normal((*shape, d))) if start is None else start(rng)
     theta = weights, rng.normal(1 / width, 0.3, shape), rng.normal(0, 0.5, shape) * bool(loss)
-    theta = literal.train(theta, (draw() for _ in range(steps)), activation, loss, **case)
+    turn = np.eye(d) if basis == "axes" else stats.ortho_group.rvs(d, replicas, random_state=rng)
+    batches = ((a @ turn, y) for a, y in (draw() for _ in range(steps)))
+    turned, *top = literal.train((weights @ turn, *theta[1:]), batches, activation, loss, **case)
+    theta = turned @ turn.mT, *top
     return literal.statistics(literal.finals(theta, 2, spikes))
 
 
@@ -118,9 +122,12 @@ def test_the_compiled_engines(name, engine, replicas):
 
 
 @pytest.mark.parametrize("replicas", SIZES)
-def test_adam(replicas):
+@pytest.mark.parametrize("basis", ["axes", "random"])
+def test_adam(basis, replicas):
     case = TOP | {"adam": True, "weight_decay": 0.3, "step_size": 0.1, "batch": 2}
-    assert_agrees(simulator(case, "auto"), oracle(case, 4 * replicas), replicas)
+    sim = simulator(case, "auto")
+    sim = attrs.evolve(sim, model=attrs.evolve(sim.model, basis=basis))
+    assert_agrees(sim, oracle(case, 4 * replicas, basis=basis), replicas)
 
 
 @pytest.mark.parametrize("replicas", [800, pytest.param(10_000, marks=pytest.mark.validation)])
