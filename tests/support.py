@@ -35,6 +35,13 @@ def small(**changes):
     return attrs.evolve(Simulator(model, Fixed(0.3), SphericalSGD(0.01), steps=200), **changes)
 
 
+def same_law(ours, theirs):
+    """In means and spreads. Rows are paired, since they share their past."""
+    centre = (ours + theirs).mean(0) / 2
+    gaps = np.hstack([ours - theirs, abs(ours - centre) - abs(theirs - centre)])
+    return (abs(gaps.mean(0)) <= 4.5 * gaps.std(0, ddof=1) / len(gaps) ** 0.5 + 1e-9).all()
+
+
 def python(*arguments, env=None, cwd=None, check=True):
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],

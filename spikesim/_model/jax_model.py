@@ -345,7 +345,7 @@ def _layout(model: JaxModel, recording: Recording) -> Layout:
     if not problem_of(model).distribution.table and (
         recording.wanted.get("test") or layout.sampled_headline
     ):
-        arrays.append(Array("test_loss", "loss on fresh samples"))
+        arrays.append(Array("test_loss", "loss on fresh samples", better="low"))
         arrays.append(Array("test_loss_error", "half of a 99% interval for the test loss"))
     if recording.wanted.get("params"):
         for name, leaf in small_shapes(model).items():

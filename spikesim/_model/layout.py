@@ -3,12 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
 from .._spec.arrays import Reals
 from .space import Space
+
+Better = Literal["high", "low", "neither"]  # which values of a variable are the good ones
 
 
 class Array(NamedTuple):
@@ -18,6 +20,7 @@ class Array(NamedTuple):
     long_name: str
     sizes: Mapping[str, int] = {}
     kept: bool = True  # if not, only observers see it
+    better: Better = "neither"
 
     @property
     def shape(self) -> tuple[int, ...]:

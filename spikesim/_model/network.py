@@ -366,9 +366,9 @@ def _layout(model: Layer, recording: Recording) -> Layout:
         sets = ({"test": "held-out rows"} if held else {"train": "training set"}) | sets
     arrays = [] if table else _overlap_arrays(problem, recording)
     for name, meaning in sets.items():
-        arrays.append(Array(f"{name}_loss", f"loss on the {meaning}"))
+        arrays.append(Array(f"{name}_loss", f"loss on the {meaning}", better="low"))
         if wanted.get(name) and problem.objective.labelled and distribution.labels_are_classes:
-            arrays.append(Array(f"{name}_accuracy", f"accuracy on the {meaning}"))
+            arrays.append(Array(f"{name}_accuracy", f"accuracy on the {meaning}", better="high"))
     arrays.append(Array("norm", "length of the weights", neuron))
     if problem.student.has_readout:
         outputs = {"output": problem.student.outputs} if problem.student.outputs > 1 else {}
@@ -397,11 +397,16 @@ def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
     """With the headline first."""
     distribution, width = problem.distribution, problem.student.width
     labelled = problem.objective.labelled
-    arrays = [Array("alignment", f"alignment with the {'directions' if labelled else 'spikes'}")]
+    goals = "directions" if labelled else "spikes"
+    arrays = [Array("alignment", f"alignment with the {goals}", better="high")]
     if labelled and not recording.older_format:
         each = {"direction": distribution.rank}
-        arrays.append(Array("direction_alignment", "alignment with the direction", each))
-        span = Array("subspace_overlap", "overlap of the neurons' span with the teacher's")
+        arrays.append(
+            Array("direction_alignment", "alignment with the direction", each, better="high")
+        )
+        span = Array(
+            "subspace_overlap", "overlap of the neurons' span with the teacher's", better="high"
+        )
         if headline_name(problem) == span.name:
             arrays.insert(0, span)
         elif span.name in recording.wanted or _has_cheap_span(problem, recording):

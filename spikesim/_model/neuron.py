@@ -209,9 +209,9 @@ class Overlaps:
 
 
 _OVERLAPS = (
-    Array("m1", "overlap with the target"),
+    Array("m1", "overlap with the target", better="high"),
     Array("m2", "overlap with the part of the spike orthogonal to the target"),
-    Array("q", "length outside the plane of target and spike"),
+    Array("q", "length outside the plane of target and spike", better="low"),
 )
 
 

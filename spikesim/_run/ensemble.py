@@ -134,8 +134,7 @@ class Ensemble:
         if (name := self.layout.headline) in self.observables:
             last = self.observables[name][np.arange(len(self.numbers)), state["observed"] - 1]
             values[f"{name}_final"] = np.where(self.tracker.status == DIVERGED, np.nan, last)
-            long_name = f"final {variables[name].attrs['long_name']}"
-            variables[f"{name}_final"] = Variable((), {"long_name": long_name})
+            variables[f"{name}_final"] = variables[name].final
         return Checkpoint(
             self.settings,
             self.notes,

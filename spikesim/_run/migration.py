@@ -8,11 +8,13 @@ import attrs
 import numpy as np
 
 from .._spec.arrays import Arrays
+from .._spec.errors import SettingError
 from .._spec.migration import FORMER_DEFAULTS, is_older
 from .._spec.part import Part, kind_of
 from .._storage import Checkpoint
 from .._training.held_out import with_stored_tables
 
+_RELEASES = {1: "0.1.0", 2: "0.2.0", 3: "0.3.0"}  # by the format that each wrote
 _WITHOUT_SPARE = 32  # words in the dense engine's streams
 
 
@@ -43,6 +45,22 @@ def as_stored(simulator: Any, stored: Checkpoint) -> Any:
         return simulator
     described = json.loads(stored.notes["experiment"])
     return with_former_defaults(with_stored_tables(simulator, described))
+
+
+def why_retired(stored: Checkpoint) -> str:
+    """What an earlier version meant by this stage and this version cannot run, if anything."""
+    return ""
+
+
+def check_not_retired(stored: Checkpoint, refused: str) -> None:
+    """`refused` names what was asked for, as "resume run.nc" does."""
+    for stage in stored.stages:
+        if reason := why_retired(stage):
+            version = _RELEASES[stage.first_format]
+            raise SettingError(
+                f"cannot {refused}: spikesim {version} began it, and {reason}. Finish it with "
+                f"spikesim {version}, or run it afresh and save to another path."
+            )
 
 
 def coordinates_of(stored: Checkpoint) -> str:

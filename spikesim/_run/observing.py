@@ -4,14 +4,16 @@ import contextlib
 import math
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from .._engines import part_state
 from .._engines.tracker import STOPPED
+from .._model.layout import Better
 from .._plugins.registry import blame
 from .._spec.arrays import Integers, Reals
+from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._storage import Variable
 from .._storage.contents import RECORDS_AT_ONCE
@@ -152,11 +154,15 @@ class Observing:
                 raise SettingError(f"{name[:40]!r} cannot be saved, since {reason}: rename it")
             if name in self._reserved or self._owners.setdefault(name, position) != position:
                 raise SettingError(f"the result already has a variable {name!r}: rename yours")
-            long_name = self._observers[position].long_names.get(name) or name.replace("_", " ")
+            observer = self._observers[position]
+            long_name = observer.long_names.get(name) or name.replace("_", " ")
+            better = one_of(
+                f"better[{name!r}]", observer.better.get(name, "neither"), *get_args(Better)
+            )
             values = np.asarray(given, float)
             shape = values.shape[len(leading) :]
             dims = "step", *(f"{name}_index{axis or ''}" for axis in range(len(shape)))
-            variable = Variable(dims, {"long_name": str(long_name)})
+            variable = Variable(dims, {"long_name": str(long_name), "better": better})
             target = self._ensemble.observable(name, shape, variable)
             if values.shape != leading + target.shape[2:]:
                 raise SettingError(

@@ -80,7 +80,7 @@ def variables(experiment: Experiment, more: Iterable[str] = ()) -> dict[str, Var
     names = "steps_done", "prior_samples", "status", *(_PASSAGES if experiment.passage else ())
     each_direction = experiment.passage and experiment.passage.directions
     passage_dims = ("direction", "level") if each_direction else ("level",)
-    described = tuple((a.name, a.long_name, *a.sizes) for a in arrays)
+    described = tuple((a.name, a.long_name, a.better, *a.sizes) for a in arrays)
     return _variables(described, (*names, *more), passage_dims)
 
 
@@ -89,10 +89,10 @@ def _variables(
     arrays: tuple[tuple[str, ...], ...], names: tuple[str, ...], passage_dims: tuple[str, ...]
 ) -> dict[str, Variable]:
     found = {}
-    for name, long_name, *dims in arrays:
-        found[name] = Variable(("step", *dims), recorded_attributes(long_name))
-    for name, long_name, *dims in arrays:
-        found[f"{name}_final"] = Variable(tuple(dims), {"long_name": f"final {long_name}"})
+    for name, long_name, better, *dims in arrays:
+        found[name] = Variable(("step", *dims), recorded_attributes(long_name, better))
+    for name, *_ in arrays:
+        found[f"{name}_final"] = found[name].final
     for name in names:
         if name not in found:
             at_levels = name.startswith("pass")

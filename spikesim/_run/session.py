@@ -16,7 +16,7 @@ from .._spec.part import is_built_in
 from .._storage import Checkpoint, Grid, Saved, Writer, to_dataset
 from .._storage.checkpoint import versions
 from .._storage.datasets import run_dataset
-from . import advice, parents, stages
+from . import advice, migration, parents, stages
 from .driver import Driver, Supervisor
 from .ensemble import Ensemble, Index
 from .events import Events, Run
@@ -98,6 +98,7 @@ def _plan(
         assert request.out
         check_resumable(request.out, saved)
         stored = saved.grid.cells[0]
+        migration.check_not_retired(stored, f"resume {request.out}")
         simulator, seed = stages.on_stored_engine(simulator, stored), int(stored.notes["seed"])
     listed = stages.stages_of(simulator)
     stages.check_sizes(listed, request.replicas)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._spec.arrays import Arrays, Flags
 from .._version import __version__
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Variable(NamedTuple):
@@ -20,6 +20,12 @@ class Variable(NamedTuple):
     @property
     def recorded(self) -> bool:
         return self.dims[:1] == ("step",)
+
+    @property
+    def final(self) -> "Variable":
+        """The variable that holds the last value of this recorded one."""
+        described = {"long_name": f"final {self.attrs['long_name']}"}
+        return Variable(self.dims[1:], described | {"better": self.attrs.get("better", "neither")})
 
 
 @attrs.define(eq=False)
@@ -57,9 +63,14 @@ class Checkpoint:
         return any(np.any(stage.state.get("started", False)) for stage in self.stages)
 
     @property
+    def first_format(self) -> int:
+        """The format in which it began. A sweep's Dataset lists those of all its cells."""
+        return min(map(int, self.notes.get("begun_in_format", str(FORMAT_VERSION)).split()))
+
+    @property
     def is_older(self) -> bool:
-        """Whether it began in an earlier format, whose defaults and measures it keeps."""
-        return "begun_in_format" in self.notes
+        """Whether it began in format 1 or 2, whose defaults and measures it keeps."""
+        return self.first_format < 3
 
     @property
     def holds_work(self) -> bool:

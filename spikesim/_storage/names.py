@@ -111,9 +111,9 @@ def attributes(name: str) -> dict[str, str]:
     return {"long_name": _LONG_NAMES.get(name, name)} | comment
 
 
-def recorded_attributes(long_name: str) -> dict[str, str]:
+def recorded_attributes(long_name: str, better: str) -> dict[str, str]:
     """Of a variable over the records that has a final value too."""
-    return {"long_name": long_name, "comment": _AFTER_END}
+    return {"long_name": long_name, "better": better, "comment": _AFTER_END}
 
 
 def headline_of(ds: Any) -> str:

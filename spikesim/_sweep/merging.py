@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from .._model.losses import NEED_SIGNS
-from .._run import parents
+from .._run import migration, parents
 from .._spec.checks import one_of
 from .._spec.errors import SettingError, warn
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
@@ -232,6 +232,8 @@ def _difference(first: Checkpoint, second: Checkpoint) -> str:
         return ""  # `build` failed
     if (engine := first.notes["engine"]) != second.notes["engine"]:
         return f"engine was {engine} and is now {second.notes['engine']}"
+    if len(meanings := {migration.why_retired(cell) for cell in (first, second)}) > 1:
+        return f"an earlier version began one of them, and {max(meanings)}"
     pairs = zip(first.stages[::-1], second.stages[::-1], strict=False)
     same = all(np.array_equal(a.schedule["step"], b.schedule["step"]) for a, b in pairs)
     texts = [cell.notes["experiment"] for cell in (first, second)]

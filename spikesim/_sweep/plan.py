@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from .._run import parents, results, stages
+from .._run import migration, parents, results, stages
 from .._run.request import Request, fresh_seed
 from .._run.session import check_can_go_on
 from .._run.simulator import Simulator
@@ -169,6 +169,8 @@ class Plan:
         """The stored cell if it has results, which must then be of the same experiment."""
         if not _is_settled(stored):
             return new
+        if stored.holds_work:
+            migration.check_not_retired(stored, f"resume the cell {name} of {self._path}")
         if not (found := stages.changes(stored, new)):
             return stages.continued(stage, stored, new)
         if not stored.holds_work:

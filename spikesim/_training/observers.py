@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._model.layout import Layout
+from .._model.layout import Better, Layout
 from .._model.problem import problem_of
 from .._spec.arrays import Reals
 from .._spec.checks import checked, flag, real, whole
@@ -21,11 +21,15 @@ class Observer(Part):
     """The base of observers, which add variables to a result.
 
     A subclass defines `observe`, `observe_vector` or both. Each returns `{variable: values}`. The
-    class attribute `long_names` may describe those variables, as `{variable: text}`.
+    class attribute `long_names` may describe those variables, as `{variable: text}`. The class
+    attribute `better` says which of their values are the good ones, as `{variable: "low"}` or
+    `{variable: "high"}`. Passages, medians and plots go by that.
 
     Example:
         >>> import numpy as np
         >>> class Angle(Observer):
+        ...     better = {"angle": "low"}
+        ...
         ...     def observe(self, model, overlaps):
         ...         return {"angle": np.degrees(np.arccos(overlaps.m1))}
         >>> parts = Model("tanh", d=100), Fixed(0.5), SphericalSGD(delta=0.1)
@@ -36,6 +40,7 @@ class Observer(Part):
     __slots__ = ()
     _kind: ClassVar[str] = "observer"
     long_names: ClassVar[Mapping[str, str]] = {}
+    better: ClassVar[Mapping[str, Better]] = {}
 
     def validate(self, model: Any) -> None:
         """Raise a `ValueError` if this cannot work with `model`."""

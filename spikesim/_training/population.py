@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import theory
 from .._model.data import Table
+from .._model.layout import Better
 from .._model.problem import problem_of
 from .._plugins.registry import as_part
 from .._spec.checks import checked, real
@@ -46,6 +47,11 @@ class OnFreshData(Observer):
         accuracy = loss.replace("loss", "accuracy") if "loss" in loss else f"{loss}: accuracy"
         names = {self.loss_name: loss, self.accuracy_name: accuracy}
         return names | {f"{k}_error": f"numerical error of the {v}" for k, v in names.items()}
+
+    @property
+    def better(self) -> Mapping[str, Better]:  # type: ignore[override]
+        errors = dict.fromkeys(self.long_names, "neither")
+        return errors | {self.loss_name: "low", self.accuracy_name: "high"}  # type: ignore[return-value]
 
     def validate(self, model: Any) -> None:
         if self.model:

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 import pytest
 import xarray as xr
+from support import same_law
 
 import spikesim
 from spikesim import (
@@ -142,13 +143,6 @@ def ends_of(ds):
     names = "m1", "m2", "overlap", "norm", "alignment"
     finals = [ds[f"{name}_final"] for name in names if f"{name}_final" in ds] + [ds.steps_done]
     return np.hstack([v.transpose("replica", ...).values.reshape(REPLICAS, -1) for v in finals])
-
-
-def same_law(ours, theirs):
-    """In means and spreads. Rows are paired, since they share their past."""
-    centre = (ours + theirs).mean(0) / 2
-    gaps = np.hstack([ours - theirs, abs(ours - centre) - abs(theirs - centre)])
-    return (abs(gaps.mean(0)) <= 4.5 * gaps.std(0, ddof=1) / len(gaps) ** 0.5 + 1e-9).all()
 
 
 def assert_goes_on(before, after, ends):

@@ -1,0 +1,74 @@
+"""Files of format 3 open whole. Each goes on as the experiment that it was, or is refused by name.
+
+version3/runs.tar.xz holds them, and is never made again. Its `ends.npz` says where 0.3.0 ended each
+unfinished run.
+"""
+
+import numpy as np
+import pytest
+import release3
+import xarray as xr
+from release3 import GRID, REPLICAS, SEED, ends_of, paper
+from support import same_law
+
+from spikesim import SpikesimError, load, merge, sweep
+
+pytestmark = pytest.mark.filterwarnings("ignore::spikesim.SpikesimWarning")
+RUNS = release3.runs()
+OTHERS = ["sweep", "sweep-unfinished", "shard", "child", "search", "search-unfinished"]
+OTHERS += ["table-sweep", "table-child", "table-staged"]
+
+# The runs whose script no longer means what it did, and what the refusal says.
+RETIRED = {}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return release3.unpacked(tmp_path)
+
+
+def test_every_file_opens_whole(folder):
+    for name in [*RUNS, *(f"{name}-unfinished" for name in RUNS), *OTHERS]:
+        plain = xr.load_dataset(folder / f"{name}.nc")
+        assert plain.format_version == 3
+        xr.testing.assert_identical(load(folder / f"{name}.nc"), plain)
+
+
+def assert_goes_on(before, after):
+    assert after.status.isin(["completed", "stopped"]).all()
+    for name, old in before.data_vars.items():
+        if {"step", "record"} & set(old.dims):
+            np.testing.assert_array_equal(after[name].where(old.notnull()), old)
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if name not in RETIRED])
+def test_an_unfinished_run_finishes_with_its_law(name, folder):
+    path, ends = folder / f"{name}-unfinished.nc", np.load(folder / "ends.npz")
+    before = load(path)
+    assert (before.status == "unfinished").any()
+    ds = RUNS[name].run(REPLICAS, out=path, if_exists="resume")
+    assert_goes_on(before, ds)
+    assert same_law(ends_of(ds), ends[name])
+    assert not same_law(ends_of(ds), ends[f"{name}, with a fifth of the step size"])
+
+
+@pytest.mark.parametrize("name", RETIRED)
+def test_a_run_that_means_something_else_today_is_refused_untouched(name, folder):
+    path = folder / f"{name}-unfinished.nc"
+    before = path.read_bytes()
+    with pytest.raises(SpikesimError, match=RETIRED[name]):
+        RUNS[name].run(REPLICAS, out=path, if_exists="resume")
+    assert path.read_bytes() == before
+
+
+def test_an_unfinished_sweep_finishes(folder):
+    path = folder / "sweep-unfinished.nc"
+    before = load(path)
+    assert (before.status == "unfinished").any()
+    assert_goes_on(before, sweep(paper, GRID, replicas=REPLICAS, out=path, if_exists="resume"))
+
+
+def test_a_shard_merges_with_one_of_this_version(folder):
+    other = folder / "other.nc"
+    sweep(paper, GRID, replicas=REPLICAS, seed=SEED, shard=(1, 2), out=other)
+    assert_goes_on(load(folder / "shard.nc"), merge([folder / "shard.nc", other]))
