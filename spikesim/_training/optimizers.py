@@ -22,6 +22,7 @@ _TRIALS = [
     (np.geomspace(1, 1e8, 9), 1e-6),
     (np.geomspace(1e-9, 1, 10), 1.0),
 ]
+_INHERITED = "inherited_"  # keeps a built-in update's memory apart from a subclass's own state
 
 
 @attrs.frozen
@@ -118,10 +119,13 @@ class _BuiltIn(Optimizer):
         return first_memory(self._rule, x)
 
     def update(self, x: Reals, gradient: Reals, step_size: float, state: dict[str, Any]) -> Reals:
-        if not self._rule.spherical:
-            return descend(self._rule, x, gradient, step_size, self._rule.weight_decay, state)
-        moved = descend(self._rule, x, gradient, step_size, -float(gradient @ x), state)
-        return moved / np.sqrt(moved @ moved)
+        rule, memory = self._rule, state
+        if apart := _memory_apart(rule, x, state):
+            memory = {name: state.get(_INHERITED + name, first) for name, first in apart.items()}
+        decay = -float(gradient @ x) if rule.spherical else rule.weight_decay
+        moved = descend(rule, x, gradient, step_size, decay, memory)
+        state |= {_INHERITED + name: memory[name] for name in apart}
+        return moved / np.sqrt(moved @ moved) if rule.spherical else moved
 
 
 @attrs.frozen
@@ -241,6 +245,19 @@ def first_memory(rule: UpdateRule, theta: Reals) -> dict[str, Any]:
     if rule.adam:
         return {"velocity": np.zeros_like(theta), "square": np.zeros_like(theta), "count": 0}
     return {"velocity": np.zeros_like(theta)} if rule.momentum else {}
+
+
+def _memory_apart(rule: UpdateRule, x: Reals, state: dict[str, Any]) -> dict[str, Any]:
+    """The rule's first memory, unless a subclass's `initial_state` has provided all of it."""
+    memory = first_memory(rule, x)
+    return {} if memory.keys() <= state.keys() else memory
+
+
+def first_state(optimizer: Optimizer, x: Reals) -> dict[str, Any]:
+    """Its `initial_state`, and whatever else a call of `super().update` would keep."""
+    state = optimizer.initial_state(x.copy())
+    apart = _memory_apart(optimizer._rule, x, state) if isinstance(optimizer, _BuiltIn) else {}
+    return {**state, **{_INHERITED + name: first for name, first in apart.items()}}
 
 
 def descend(

@@ -14,6 +14,7 @@ from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.errors import SettingError
 from ..._training import drawing
 from ..._training.experiment import Experiment
+from ..._training.optimizers import first_state
 from ..engine import Start
 from ..short_vectors import short_vectors
 from .stepping import NumPyEngine, Replica
@@ -145,22 +146,21 @@ class NumPyReducedEngine(NumPyEngine):
 
     def _compress(self, replica: Replica) -> None:
         """One rotation, for the weights and every vector that the optimizer keeps."""
-        held = [
-            replica.at.weights,
-            *(own[name] for own in replica.memories for name in self._vectors),
-        ]
+        # A run that 0.3.0 saved lacks the inherited state, which its optimizer never used.
+        vectors = {name: n for name, n in self._vectors.items() if name in replica.memories[0]}
+        held = [replica.at.weights, *(own[name] for own in replica.memories for name in vectors)]
         rows = np.vstack([each.reshape(-1, self._short.capacity) for each in held])
         rows = widened(self.experiment.space.compressed(rows), self._short.capacity)
         width = len(replica.at.weights)
         replica.at.weights[:], rows = rows[:width], rows[width:]
         for own in replica.memories:
-            for name, count in self._vectors.items():
+            for name, count in vectors.items():
                 own[name], rows = rows[:count].reshape(own[name].shape).copy(), rows[count:]
 
 
 def _vectors_kept(optimizer: Any) -> dict[str, int]:
     """How many vectors each entry of its state holds. They are what grows with the weights."""
-    short, long = (optimizer.initial_state(np.eye(1, length)[0]) for length in (101, 103))
+    short, long = (first_state(optimizer, np.eye(1, length)[0]) for length in (101, 103))
     found = {}
     for name in sorted(short):
         if (shape := np.shape(short[name])) != np.shape(long[name]):

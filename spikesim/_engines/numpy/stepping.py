@@ -15,7 +15,7 @@ from ..._plugins.registry import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves, size_at
 from ..._training.experiment import Experiment
-from ..._training.optimizers import descend, first_memory
+from ..._training.optimizers import descend, first_memory, first_state
 from .. import part_state
 from ..engine import Engine, Start, stops_within
 from ..tracker import LARGEST, LIVE, Tracker, note_arrival
@@ -75,7 +75,7 @@ class NumPyEngine(Engine):
             seen = start.weights
             if start.mirrors is not None:
                 seen = self.space.reflections(start.mirrors).applied(seen)
-            memories = [optimizer.initial_state(neuron.copy()) for neuron in seen]
+            memories = [first_state(optimizer, neuron) for neuron in seen]
             row |= part_state.as_row("optimizer", _joined(memories))
         for name in self._trained:
             row |= part_state.as_row(name, first_memory(self.experiment.rule, getattr(start, name)))
