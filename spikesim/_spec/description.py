@@ -98,11 +98,19 @@ def _contents(value: Any) -> Any:
     return None if isinstance(value, type | ModuleType | logging.Logger) else held(value)
 
 
+@functools.singledispatch
+def settled(observer: Any, model: Any) -> Any:
+    """The observer as a run stores it: with the values that this model gives to what is left out."""
+    return observer
+
+
 def _describe_part(part: Any, depth: int) -> dict[str, Any]:
     kind = kind_of(part) or "value"
     name = "simulator" if kind == "simulator" else registered_name(type(part))
     depth = 0 if kind == "simulator" else depth + 1  # stages may be chained to any depth
     own = settings(part)
+    if kind == "simulator":
+        own["observers"] = [settled(observer, part.model) for observer in part.observers]
     found = {"is": kind, "name": name, "settings": {k: describe(own[k], depth) for k in own}}
     if kind == "simulator" or is_built_in(part):
         return found
@@ -163,8 +171,12 @@ def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
     elif isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
         for index, pair in enumerate(zip(stored, now, strict=True)):
             yield from differences(*pair, f"{where}[{index}]")
+    elif now is None and isinstance(stored, float):
+        setting = where.rpartition(".")[2]
+        yield f"{where} was {stored} and is now left out (give {setting}={stored})"
     elif stored != now and json.dumps(stored) != json.dumps(now):  # NaN equals itself as text
-        yield f"{where} was {_brief(stored)} and is now {_brief(now)}"
+        then, today = _brief(stored), _brief(now)
+        yield f"{where} was {then} and is now {'another of that name' if then == today else today}"
 
 
 def _alike(stored: Any, now: Any, key: str) -> bool:

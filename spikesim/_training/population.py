@@ -1,5 +1,6 @@
 """Observers of the loss on fresh data, which theory gives from the overlaps."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from .._model.layout import Better
 from .._model.problem import problem_of
 from .._plugins.registry import as_part
 from .._spec.checks import checked, real
+from .._spec.description import settled
 from .._spec.errors import SettingError
 from .._spec.part import built_in
 from ..theory._any_model import is_papers_setting
@@ -204,7 +206,9 @@ class Probe(OnFreshData):
 
     Args:
         model: The task, with its activation f. By default the run's own, if that has labels.
-        ridge: The weight of the penalty, which is not part of the recorded loss.
+        ridge: The weight of the penalty, which is not part of the recorded loss. Left out, it is 0
+            on fresh data. On a table it is then chosen at each record, by leave-one-out on the
+            training rows.
         name: Of the variable, so that a run can have several.
 
     Example:
@@ -218,7 +222,7 @@ class Probe(OnFreshData):
     _usual_name: ClassVar[str] = "probe_loss"
     _meaning: ClassVar[str] = "loss of the best readout"
 
-    ridge: float = checked(real, 0, default=0.0)
+    ridge: float | None = checked(real, 0, default=None)
     name: str | None = checked(variable_name, default=None, kw_only=True)
 
     def validate(self, model: Any) -> None:
@@ -236,7 +240,15 @@ class Probe(OnFreshData):
         problem = problem_of(self.model or model)
         if _table_of(model):
             return self._named(probe_on_rows(problem, overlaps.weights, overlaps.bias, self.ridge))
-        return self._named(probe_scores(problem, self._states(model, overlaps), self.ridge))
+        return self._named(probe_scores(problem, self._states(model, overlaps), self.ridge or 0.0))
+
+
+@settled.register
+def _with_its_ridge(probe: Probe, model: Any) -> Probe:
+    if probe.ridge is None and not _table_of(model):
+        probe = copy.copy(probe)  # a subclass's constructor may take anything
+        object.__setattr__(probe, "ridge", 0.0)
+    return probe
 
 
 @arrays_wanted.register

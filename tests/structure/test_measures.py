@@ -138,7 +138,9 @@ def test_a_probe_is_least_squares_on_the_neurons(name, ridge):
 def test_a_probe_on_a_table_is_judged_on_rows_that_it_was_not_fitted_to():
     rng = np.random.default_rng(0)
     table = Table(x := rng.standard_normal((90, 5)), x[:, :3].argmax(1), test=0.3)
-    end = end_of(Network("tanh", width=4, data=table, loss="cross_entropy"), Probe(), TestLoss())
+    end = end_of(
+        Network("tanh", width=4, data=table, loss="cross_entropy"), Probe(ridge=0), TestLoss()
+    )
     train, test = (
         np.tanh(rows @ end.weights.values.T + end.bias.values)
         for rows in (table.train_features, table.test_features)

@@ -24,6 +24,7 @@ _SETS, _POINTS = 8, 512
 _STANDARD_ERRORS = 3.5  # Student's 99% for that many sets
 _SAMPLING_ERROR = 1e-4  # relative; sampling seldom does better
 _CHUNK = 2**16  # values at once, so that the work stays in the processor's cache
+_RIDGES = np.logspace(-12, 2, 57)  # in units of the largest eigenvalue of the neurons' products
 _KEEP_SIGNS = ("sign", "tanh", "erf", "scaled_erf")
 
 
@@ -161,20 +162,62 @@ def _sampled_probe(problem: Problem, states: Any, ridge: float) -> Reals:
     return _in_chunks(estimate, states, problem.student.width * len(fit.weights), 2)
 
 
-def probe_on_rows(problem: Problem, weights: Reals, bias: Reals, ridge: float) -> dict[str, Reals]:
+def probe_on_rows(
+    problem: Problem, weights: Reals, bias: Reals, ridge: float | None
+) -> dict[str, Reals]:
     """For a table: fitted to its training rows, and judged on the others."""
-    problem, found = _under_square_loss(problem), np.full((2, len(weights)), np.nan)
+    problem, activation = _under_square_loss(problem), problem.student.activation
+    loss, accuracy = np.full((2, len(weights)), np.nan)
     (train, known), (test, labels) = problem.distribution.table_sets.values()
+    targets = _targets(problem, known)
+    train, targets, scales = _merged_copies(train, targets)
     for record in np.flatnonzero(np.isfinite(weights).all((1, 2))):
         seen, unseen = (
-            problem.student.activation(rows @ weights[record].T + bias[record])
-            for rows in (train, test)
+            activation(rows @ weights[record].T + bias[record]) for rows in (train, test)
         )
-        products = seen.T @ seen / len(seen), seen.T @ _targets(problem, known) / len(seen)
-        outputs = unseen @ ridge_solution(*products, ridge)
-        found[0, record] = ((outputs - _targets(problem, labels)) ** 2).sum(-1).mean()
+        if not np.isfinite(seen := scales * seen).all():
+            continue
+        if ridge is None:
+            readout = _cross_validated_readout(seen, targets)
+        else:
+            readout = ridge_solution(seen.T @ seen, seen.T @ targets, ridge)
+        outputs = unseen @ readout
+        loss[record] = ((outputs - _targets(problem, labels)) ** 2).sum(-1).mean()
         outputs = outputs if problem.student.outputs > 1 else outputs[:, 0]
-        found[1, record] = problem.objective.right(outputs, labels).mean()
-    return {"loss": found[0]} | (
-        {"accuracy": found[1]} if problem.distribution.labels_are_classes else {}
+        accuracy[record] = problem.objective.right(outputs, labels).mean()
+    has_classes = problem.distribution.labels_are_classes
+    return {"loss": loss, "accuracy": accuracy} if has_classes else {"loss": loss}
+
+
+def _merged_copies(rows: Reals, targets: Reals) -> tuple[Reals, Reals, Reals]:
+    """The distinct rows, their scaled mean targets, and the scales: the roots of their shares.
+
+    Least squares has the same solution on these. But a row that is left out has no copy to give
+    its label away, which would favour too small a ridge.
+    """
+    distinct, places, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(distinct), targets.shape[1]))
+    np.add.at(sums, places.ravel(), targets)
+    scales = np.sqrt(counts / len(rows))[:, None]
+    return distinct, scales * sums / counts[:, None], scales
+
+
+def _cross_validated_readout(values: Reals, targets: Reals) -> Reals:
+    """Ridge regression, at the ridge that best predicts each row from all the others.
+
+    A row's error when it is left out is its residual over 1 − its leverage, so one decomposition
+    serves every row and ridge (Rifkin and Lippert, "Notes on Regularized Least Squares", 2007).
+    """
+    left, singular, right = np.linalg.svd(values, full_matrices=False)
+    if not singular[0]:
+        return np.zeros((values.shape[1], targets.shape[1]))
+    relative, along = singular[:, None] / singular[0], left.T @ targets
+    unfitted = _RIDGES / (relative**2 + _RIDGES)  # of each singular direction, at each ridge
+    beyond, squares = targets - left @ along, left**2
+    slack = (1 - squares.sum(1, keepdims=True)).clip(0) + squares @ unfitted
+    errors = sum(
+        (((rest[:, None] + left @ (unfitted * part[:, None])) / slack) ** 2).sum(0)
+        for rest, part in zip(beyond.T, along.T, strict=True)
     )
+    ridge = _RIDGES[np.argmin(errors)]
+    return right.T @ (relative / (relative**2 + ridge) * along) / singular[0]
