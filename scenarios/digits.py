@@ -2,8 +2,9 @@
 
 Each start is judged by a probe: the best readout on its frozen neurons, fitted to a few labels.
 
-The images are scikit-learn's copy of the UCI digits, by Alpaydin and Kaynak. The control pre-trains
-on the same pixels, each shuffled across the images, which leaves nothing about shapes to learn.
+The images are scikit-learn's copy of the UCI digits, by Alpaydin and Kaynak. One control pre-trains
+on the same pixels, each shuffled across the images, which leaves nothing about shapes to learn. The
+other has no neurons: it is the same probe on the raw pixels.
 """
 
 import matplotlib.pyplot as plt
@@ -14,6 +15,7 @@ from sklearn.datasets import load_digits
 from spikesim import (
     Adam,
     Autoencoder,
+    Initializer,
     Network,
     Pretrained,
     Probe,
@@ -36,10 +38,18 @@ def pretrained_on(rows):
     return Pretrained(Simulator(model, Uniform(), Adam(3e-3, batch=32), steps=3000, record=[]))
 
 
+class Pixels(Initializer):
+    """Each linear neuron passes one pixel on."""
+
+    def vector(self, model, rng):
+        return np.eye(model.d)
+
+
 starts = {
     "random neurons": Uniform(),
     "pre-trained": pretrained_on(images[pool]),
     "pre-trained on shuffled pixels": pretrained_on(rng.permuted(images[pool], axis=0)),
+    "raw pixels": Pixels(),
 }
 
 
@@ -47,8 +57,9 @@ def probe(start, labels, draw):
     known = np.random.default_rng(draw).permutation(pool)[:labels]
     test = images[held_out], digit[held_out]
     table = Table(images[known], digit[known], test=test, standardise=True)
-    model = Network("relu", width=width, data=table, loss="cross_entropy")
-    return Simulator(model, starts[start], Adam(1e-3), steps=0, observers=[Probe(ridge=0.1)])
+    activation, neurons = ("linear", 64) if start == "raw pixels" else ("relu", width)
+    model = Network(activation, width=neurons, data=table, loss="cross_entropy")
+    return Simulator(model, starts[start], Adam(1e-3), steps=0, observers=[Probe()])
 
 
 grid = {"start": list(starts), "labels": label_counts, "draw": range(draws)}

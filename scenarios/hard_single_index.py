@@ -1,6 +1,7 @@
 """Do clipping, smoothing or Muon learn a hard single index with fewer samples than SGD?
 
 Each gets its best step size, and starts at the typical overlap 1/√d. Plain SGD is the control.
+Muon has another: its momentum with steps of a fixed length, which is what it does to a single row.
 """
 
 import jax.numpy as jnp
@@ -35,6 +36,13 @@ METHODS = {
     ),
     "smoothing": (smoothed, optax.sgd, 1.3 * D**-1.5),
     "Muon": (plain, optax.contrib.muon, 0.4 / D),
+    "normalised momentum": (
+        plain,
+        lambda size: optax.chain(
+            optax.trace(0.95, nesterov=True), optax.normalize_by_update_norm(), optax.sgd(size)
+        ),
+        0.4 / D**0.5,
+    ),
 }
 
 
@@ -49,9 +57,10 @@ grid = {"method": ["SGD", "smoothing"] if QUICK else list(METHODS)}
 needed = sample_complexity(build, grid, tune={"boost": (0.5, 2.0)}, **saved_as("hard_single_index"))
 print(analysis.table(needed).to_string())
 
-figure, ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")
+figure, ax = plt.subplots(figsize=(7.2, 4.2), layout="constrained")
 low, median, high = (needed[end].values for end in ("low", "estimate", "high"))
 ax.errorbar(grid["method"], median, [median - low, high - median], fmt="o")
-ax.set(ylabel="samples until half reach the overlap 0.7", ylim=(0, None), xlim=(-0.5, 3.5))
+ax.set(ylabel="samples until half reach the overlap 0.7", ylim=(0, None))
+ax.margins(x=0.15)
 ax.set_title(f"hermite3, d = {D}, batch {BATCH}, with 95% intervals")
 figure.savefig(OUT / "hard_single_index.png", dpi=120)

@@ -1,6 +1,7 @@
 """Transfer to another link function: a linear probe, fine-tuning, and training from scratch.
 
-Both tasks depend on the same two directions. The control is a probe on neurons never trained.
+Both tasks depend on the same two directions. The controls are a probe on neurons never trained, and
+fine-tuning after the same pre-training on two unrelated directions.
 """
 
 import attrs
@@ -16,6 +17,7 @@ from spikesim import (
     Pretrained,
     Simulator,
     Teacher,
+    Transfer,
     Uniform,
     sweep,
 )
@@ -28,12 +30,14 @@ hard_link = Activation.hermite({3: 1}, normalize=True)
 hard = attrs.evolve(student, teacher=Teacher(hard_link, readout=[0.7, 0.7]))  # the loss of 0 is 1
 
 on_source = SGD(delta=0.2, weight_decay=0.01, readout_step_size=0.02 / D, bias_step_size=0.02 / D)
-pretrained = Pretrained(Simulator(easy, Uniform(), on_source, steps=1000 * D, record=[]))
+source = Simulator(easy, Uniform(), on_source, steps=1000 * D, record=[])
+pretrained = Pretrained(source)
 ways = {
     "linear probe": (pretrained, False),
     "fine-tuning": (pretrained, True),
     "from scratch": (Uniform(), True),
     "probe on random neurons": (Uniform(), False),
+    "fine-tuning from unrelated directions": (Transfer(0.0, source=source), True),
 }
 
 

@@ -1,7 +1,7 @@
 """Ways out of Theorem 3.5's trap. All but pre-training start inside it, at the overlap 0.08.
 
-The control is plain SGD. Jones-McCormick, Jagannath and Sen attribute preconditioning to
-Mousavi-Hosseini et al.
+The control is plain SGD. That of the averaged neurons is one neuron with their small readout.
+Jones-McCormick, Jagannath and Sen attribute preconditioning to Mousavi-Hosseini et al.
 """
 
 import attrs
@@ -29,6 +29,10 @@ changes = {
     f"{WIDTH} neurons, averaged": {
         "model": attrs.evolve(neuron, width=WIDTH),
         "optimizer": SphericalSGD(delta=WIDTH * DELTA),  # each neuron's signal is that much weaker
+    },
+    f"1 neuron, readout 1/{WIDTH}": {
+        "model": attrs.evolve(neuron, readout=1 / WIDTH),
+        "optimizer": SphericalSGD(delta=WIDTH * DELTA),
     },
 }
 

@@ -1,6 +1,7 @@
 """What is an unlabelled sample worth in labels: to exact PCA, Oja's rule, and an autoencoder?
 
-Each gets its best step size, and the paper's oracle for the sign. The control does not pre-train.
+Each gets its best step size, and the paper's oracle for the sign. One control does not pre-train.
+The other has no unlabelled samples: it runs PCA on labelled ones, and pays for their labels.
 """
 
 import attrs
@@ -64,6 +65,9 @@ print(f"Median labels from scratch: {control.estimate:,.0f}. After pre-training:
 print(needed.estimate.to_pandas().round().to_string())
 worth = (control.estimate - needed.estimate) / ds.unlabelled
 print("Labels saved for each unlabelled sample:", worth.to_pandas().round().to_string(), sep="\n")
+# Labelled samples have the same features, so PCA on n of them is the same run at n more labels.
+self_taught = (needed.estimate.sel(learner="PCA") + ds.unlabelled).min().item()
+print(f"Median labels with PCA on labelled samples, and no unlabelled ones: {self_taught:,.0f}")
 
 figure, ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")
 for learner in grid["learner"]:
@@ -71,6 +75,7 @@ for learner in grid["learner"]:
     ax.errorbar(counts, median, [median - low, high - median], fmt="o-", ms=4, label=learner)
 ax.axhline(control.estimate, color="0.3", linestyle="--", label="no pre-training")
 ax.axhspan(control.low, control.high, color="0.3", alpha=0.15, linewidth=0)
+ax.axhline(self_taught, color="0.3", linestyle=":", label="PCA on labelled samples only")
 ax.set(xscale="log", yscale="log", xlabel="unlabelled samples", ylabel="labels until half recover")
 ax.set_title(rf"hermite3, $\lambda = 1$, $\eta_1 = 0.45$, d = {D}, with 95% intervals")
 ax.legend(frameon=False)
