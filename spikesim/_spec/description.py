@@ -100,7 +100,7 @@ def _contents(value: Any) -> Any:
 
 @functools.singledispatch
 def settled(observer: Any, model: Any) -> Any:
-    """The observer as a run stores it: with the values that this model gives to what is left out."""
+    """The observer as a run stores it: with what is left out as this model decides it."""
     return observer
 
 

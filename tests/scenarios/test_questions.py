@@ -36,7 +36,7 @@ def test_fine_tuning_beats_a_probe_and_training_from_scratch(scenario):
     tuned = losses.isel(rate=losses.median("replica").argmin("rate"))
     others = tuned.drop_sel(way="fine-tuning")
     assert (tuned.sel(way="fine-tuning").max() < others.min("replica")).all()
-    probe, fine, _, control = tuned.median("replica").values
+    probe, fine, _, control, _ = tuned.median("replica").values
     assert abs(probe - control) < abs(probe - fine)
 
 

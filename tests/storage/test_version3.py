@@ -4,6 +4,7 @@ version3/runs.tar.xz holds them, and is never made again. Its `ends.npz` says wh
 unfinished run.
 """
 
+import attrs
 import numpy as np
 import pytest
 import release3
@@ -11,7 +12,7 @@ import xarray as xr
 from release3 import GRID, REPLICAS, SEED, ends_of, paper
 from support import same_law
 
-from spikesim import SpikesimError, load, merge, sweep
+from spikesim import Probe, SpikesimError, load, merge, sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::spikesim.SpikesimWarning")
 RUNS = release3.runs()
@@ -19,7 +20,9 @@ OTHERS = ["sweep", "sweep-unfinished", "shard", "child", "search", "search-unfin
 OTHERS += ["table-sweep", "table-child", "table-staged"]
 
 # The runs whose script no longer means what it did, and what the refusal says.
-RETIRED = {}
+RETIRED = {
+    "table-probe": "give ridge=0.0",
+}
 
 
 @pytest.fixture
@@ -59,6 +62,12 @@ def test_a_run_that_means_something_else_today_is_refused_untouched(name, folder
     with pytest.raises(SpikesimError, match=RETIRED[name]):
         RUNS[name].run(REPLICAS, out=path, if_exists="resume")
     assert path.read_bytes() == before
+
+
+def test_a_probe_on_a_table_goes_on_with_the_ridge_that_the_refusal_names(folder):
+    before = load(path := folder / "table-probe-unfinished.nc")
+    sim = attrs.evolve(RUNS["table-probe"], observers=[Probe(ridge=0.0)])
+    assert_goes_on(before, sim.run(REPLICAS, out=path, if_exists="resume"))
 
 
 def test_an_unfinished_sweep_finishes(folder):
