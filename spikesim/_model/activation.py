@@ -248,10 +248,15 @@ def hermite(coefficients: Any = None, normalize: bool = False, **weights: float)
     return Activation.hermite(by_degree or coefficients, normalize)
 
 
+# The package's own code uses these, since a plugin may take their names.
+LINEAR = Activation.polynomial([0, 1], name="linear")
+SIGN = _native("sign", np.sign, _flat, "sign")
+
+
 def built_in() -> list[Activation | Callable[..., Activation]]:
     return [
         *(Activation.hermite({k: 1}, name=f"hermite{k}") for k in range(1, 9)),
-        Activation.polynomial([0, 1], name="linear"),
+        LINEAR,
         Activation.polynomial([0, 0, 1], name="square"),
         _hinged("abs", -1.0),
         _hinged("relu", 0.0),
@@ -262,7 +267,7 @@ def built_in() -> list[Activation | Callable[..., Activation]]:
         _native("softplus", _softplus, _sigmoid, "softplus"),
         _native("gelu", _gelu, _gelu_slope, "gelu"),
         _native("scaled_erf", _scaled_erf, _scaled_erf_slope, "scaled_erf"),
-        _native("sign", np.sign, _flat, "sign"),
+        SIGN,
         polynomial,
         hermite,
     ]

@@ -42,6 +42,14 @@ class Loss(Function):
 
     _kind: ClassVar[str] = "loss"
 
+    # What a built-in loss says of itself. Nothing is read from a name, which a plugin may take.
+    # (a, b), if its slope is a·(b·output − label). Theory has closed forms for those.
+    affine_slope: tuple[float, float] | None = attrs.field(default=None, init=False)
+
+    @property
+    def is_square(self) -> bool:
+        return self.affine_slope == (2.0, 1.0)
+
     def _examine(self, label: str) -> tuple[Reals, str, bool]:
         labels = [each for each in _LABELS if self._works_at(each)] or _LABELS[:1]
         points = np.array([probing.GRID, np.resize(labels, len(probing.GRID))])
@@ -152,8 +160,8 @@ def _hinge_slope(output: Any, label: Any) -> Any:
 
 def built_in() -> list[Loss | Callable[..., Loss]]:
     return [
-        _native("square", _square, _square_slope),
-        _native("correlation", _correlation, _correlation_slope),
+        _native("square", _square, _square_slope).replaced(affine_slope=(2.0, 1.0)),
+        _native("correlation", _correlation, _correlation_slope).replaced(affine_slope=(1.0, 0.0)),
         _native("absolute", _absolute, _absolute_slope),
         huber,
         _native("logistic", _logistic, _logistic_slope),

@@ -1,9 +1,11 @@
 """What a replica has cost: its distinct samples, with this task's labels, others' or none."""
 
-from typing import Any, NamedTuple
+import json
+from typing import NamedTuple
 
 import numpy as np
 
+from .._model.data import Table
 from .._spec.arrays import Arrays, Integers
 from .._storage import Checkpoint
 from .._training.earlier import FromRun, Transfer
@@ -25,8 +27,12 @@ class Supply(NamedTuple):
         return cls(experiment.rule.batch, problem.objective.labelled, problem.distribution.set_size)
 
     @classmethod
-    def stored(cls, settings: dict[str, Any]) -> "Supply":
-        labelled = settings.get("loss") != "reconstruction" and settings.get("labelled") != "no"
+    def stored(cls, stage: Checkpoint) -> "Supply":
+        settings, labelled = stage.settings, stage.settings.get("labelled") != "no"
+        if settings.get("loss") == "reconstruction":
+            # An autoencoder is given no loss. Another model may be given one of that name.
+            model = json.loads(stage.notes["experiment"])["settings"]["model"]
+            labelled &= "loss" in model["settings"]
         return cls(settings["batch"], labelled, settings.get("set_size"))
 
     def drawn(self, steps: Integers) -> Integers:
@@ -68,10 +74,10 @@ class PriorCosts:
             if table := experiment.problem.distribution.table:
                 self._compare_tables(table, own, earlier)
 
-    def _compare_tables(self, table: Any, own: Checkpoint, earlier: Checkpoint) -> None:
+    def _compare_tables(self, table: Table, own: Checkpoint, earlier: Checkpoint) -> None:
         if self._same_task and earlier.settings.get("training_set") == own.settings["training_set"]:
             self._shared = len(table.train_features)
-        elif (then := Supply.stored(earlier.settings)).set_size:
+        elif (then := Supply.stored(earlier)).set_size:
             common, self._shared = shared_rows(table, earlier.notes)
             self._shared *= then.labelled == self._supply.labelled
             # Without a row in common nothing tells, and more rows of one task are the likelier.
@@ -104,7 +110,7 @@ class PriorCosts:
     def _used_before(self, replica: int, earlier: Checkpoint) -> tuple[dict[str, int], int]:
         """What the earlier training spent in all, and how many of our rows it surely met."""
         counts = {k: v[replica : replica + 1] for k, v in (earlier.values | earlier.state).items()}
-        supply, steps = Supply.stored(earlier.settings), counts["steps_done"]
+        supply, steps = Supply.stored(earlier), counts["steps_done"]
         used = supply.distinct(steps, counts)
         used |= {name: counts[name] for name in ["source_samples"] if name in counts}
         size = supply.set_size or 0

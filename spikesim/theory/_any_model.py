@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._model.losses import loss_of
 from .._model.neuron import Model
 from .._model.space import remainder
 from .._plugins.registry import as_part
@@ -17,7 +18,6 @@ from ._network.flow import Flow
 from ._network.outlook import flow_report
 from ._neuron.flow import flow_dataset, typical_overlaps
 from ._neuron.forecast import papers_report
-from ._neuron.law import LOSSES
 from ._state import is_record, recorded_state, state_of, unit_neurons
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def is_papers_setting(model: Any, optimizer: Any) -> bool:
-    if not (isinstance(model, Model) and model.loss in LOSSES) or model.spectrum:
+    if not (isinstance(model, Model) and loss_of(model.loss).affine_slope) or model.spectrum:
         return False
     return optimizer is None or rule_of(optimizer, model).is_papers
 

@@ -40,7 +40,7 @@ class NeuronEngine(CompiledEngine):
             *etas(model),
             noise_std(model),
             noise_dof(model, 0.0),
-            model.loss == "square",
+            experiment.problem.objective.loss.is_square,
             experiment.rule.batch,
             self.link(student),
             self.link(student if teacher.f is student.f else teacher),

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._model.activation import formula_of
 from ..._model.problem import Problem, blocked_law
 from ..._model.spectra import Blocks
 from ..._model.teacher import noise_std
@@ -97,8 +96,7 @@ def _beyond_the_recursion(problem: Problem, start: Any, rule: UpdateRule) -> str
         "for a bias or a random readout": student.bias[0]
         or student.bias_std
         or student.readout_std,
-        "for this loss": one_output
-        and (formula_of(problem.objective.loss) or [""])[0] != "square_loss",
+        "for this loss": one_output and not problem.objective.loss.is_square,
         "from any start but Uniform": not is_built_in(start)
         or registered_name(type(start)) != "uniform",
         f"for any optimizer but plain SGD, and this one differs in {', '.join(extras)}": extras,

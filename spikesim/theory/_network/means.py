@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._model.activation import Activation, formula_of
+from ..._model.activation import Activation
 from ..._model.classes import Mixture
 from ..._model.problem import Problem
 from ..._model.teacher import Teacher, noise_from_normals, noise_std
@@ -23,8 +23,6 @@ from .._gaussian.pairs import STEPS, Units, has_closed_form, pair_product, pair_
 from .._gaussian.quadrature import gauss_hermite, identity, remembered
 from .._state import State, diagonal
 
-# Under these the slope in the output is factor·(own·output − label): (factor, own).
-_QUADRATIC = {"square_loss": (2.0, 1.0), "correlation_loss": (1.0, 0.0)}
 _MOST_MONOMIALS = 130
 _MOST_WORK = 2**22  # pairs of units in one evaluation of the gradient's covariance
 _PAIRS_AT_ONCE = 2**18
@@ -32,10 +30,10 @@ _OUTPUTS_AT_ONCE = 2**20
 _FEWEST_POINTS = 64  # for each cluster
 
 
-def loss_kind(problem: Problem) -> str:
-    if not problem.objective.labelled:
-        return "reconstruction"
-    return "" if problem.student.outputs > 1 else (formula_of(problem.objective.loss) or ("",))[0]
+def affine_slope(problem: Problem) -> tuple[float, float] | None:
+    """That of the loss, for a student with labels and one output."""
+    has_one_label = problem.objective.labelled and problem.student.outputs == 1
+    return problem.objective.loss.affine_slope if has_one_label else None
 
 
 class _Committee(NamedTuple):
@@ -92,7 +90,7 @@ class PairMeans:
     """Building one raises `NoAnswerError` for a model that is no such sum."""
 
     def __init__(self, problem: Problem, degree: int) -> None:
-        if problem.objective.loss and loss_kind(problem) not in _QUADRATIC:
+        if problem.objective.labelled and not affine_slope(problem):
             raise NoAnswerError(f"the loss {str(problem.objective.loss)!r} is no sum over pairs")
         law = problem.distribution
         if law.clusters or (law.blocks and not law.teacher):
@@ -108,7 +106,7 @@ class PairMeans:
             self.directions = self.teacher.directions @ np.eye(
                 rank, problem.distribution.frame_axes
             )
-            self.factor, self.own = _QUADRATIC[loss_kind(problem)]
+            self.factor, self.own = problem.objective.loss.affine_slope
         pairs = (self.f, self.f), (self.f, self.g)
         self.exact = all(has_closed_form(*pair) for pair in pairs)
 
@@ -322,7 +320,7 @@ class SampleMeans:
             np.ones(1), np.zeros((1, law.frame_axes)), np.ones(1), None, None
         )
         # Under a quadratic loss the noise's part is known, and is left out of the labels.
-        self.quadratic = _QUADRATIC.get(loss_kind(problem))
+        self.quadratic = affine_slope(problem)
         noisy, clusters = bool(noise_std(law)) and not self.quadratic, len(mixture.weights)
         count = max(count >> (clusters - 1).bit_length(), _FEWEST_POINTS)
         what = (

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ..._model.activation import as_activation, formula_of
+from ..._model.activation import SIGN, formula_of
 from ..._model.losses import loss_of
 from ..._model.objective import Classification, Objective
 from ..._model.problem import Problem
@@ -17,7 +17,7 @@ from ..._spec.arrays import Reals
 from .._gaussian.hermite import GRIDS, Expander
 from .._gaussian.pairs import Units, pair_product
 from .._state import State
-from .means import SampleMeans, loss_kind, pair_means, ridge_solution
+from .means import SampleMeans, pair_means, ridge_solution
 
 _DEGREE = 64
 _SETS, _POINTS = 8, 512
@@ -52,7 +52,7 @@ def scores(problem: Problem, states: Any, accuracy: bool = False) -> dict[str, R
         found[2:] = _in_chunks(functools.partial(_perceptron_accuracy, problem), states, 1, 2)
     if not problem.objective.labelled:
         loss += _mean_square_length(problem)
-    elif loss_kind(problem) == "square_loss":
+    elif problem.student.outputs == 1 and problem.objective.loss.is_square:
         loss += noise_std(problem.distribution) ** 2
     more = {"accuracy": chance, "accuracy_error": chance_error} if accuracy else {}
     return {"loss": loss, "loss_error": error} | more
@@ -78,7 +78,7 @@ def _is_perceptron(problem: Problem) -> bool:
 
 
 def _perceptron_accuracy(problem: Problem, states: Any) -> tuple[Reals, Reals]:
-    sign, covariance = Expander(as_activation("sign", "sign")), problem.distribution.covariance()
+    sign, covariance = Expander(SIGN), problem.distribution.covariance()
     stretched = states.inside @ covariance
     variance = (stretched * states.inside).sum(-1) + states.outside[..., 0]
     student = Units(sign, states.bias, variance)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._model.losses import loss_of
 from ..._model.neuron import Model, etas
 from ..._plugins.registry import as_part
 from ..._spec.arrays import Reals
@@ -21,7 +22,7 @@ from .._answers import FLOW_KINDS, NoAnswerError, checked_level
 from .._gaussian.hermite import sign_blind
 from .._state import as_initializer, draw_starts, limit_of
 from .landscape import Landscape, landscape_of
-from .law import LOSSES, Points
+from .law import Points
 
 _MOST_STEPS = 50_000
 _DRAWS = 256  # a share of them has a standard error of 3% at most
@@ -351,7 +352,7 @@ def drawn_overlaps(model: Model, start: Any) -> Reals:
 
 def _held_at_zero(model: Model, point: Point) -> bool:
     """Whether the flow keeps m₁ = 0. A run's noise soon gives it an overlap of order 1/√d."""
-    if point[0] or model.loss not in LOSSES:
+    if point[0] or not loss_of(model.loss).affine_slope:
         return False
     landscape = landscape_of(model)
     return bool(abs(landscape.velocity(landscape.at(*point))[0]) <= landscape.resolution)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._model.activation import Activation
+from ..._model.losses import loss_of
 from ..._model.neuron import Model, etas
 from ..._model.problem import changed_law
 from ..._model.teacher import noise_std
@@ -32,7 +33,6 @@ from .._gaussian.quadrature import (
     profile,
 )
 
-LOSSES = "square", "correlation"
 _OUTSIDE = 1e-6  # how far m₁² + m₂² may exceed 1, which allows for float32
 _PANEL = 2.0  # the widest panel, in standard deviations
 
@@ -83,15 +83,15 @@ def law_of(model: Model) -> Law:
             "this is known for the paper's spiked covariance, and not for a spectrum. Use "
             "theory.flow, theory.learning_curve or PopulationLoss()."
         )
-    if model.loss not in LOSSES:
-        raise NoAnswerError(f"this needs the square or correlation loss, not {str(model.loss)!r}")
+    if not (loss := loss_of(model.loss)).affine_slope:
+        raise NoAnswerError(f"this needs the square or correlation loss, not {str(loss)!r}")
     return Law(
         model.activation,
         model.teacher or model.activation,
         model.lam,
         *etas(model),
         noise_std(model) ** 2,
-        model.loss == "square",
+        loss.is_square,
     )
 
 
