@@ -26,7 +26,7 @@ def test_one_pass_needs_more_unlabelled_samples_than_pca(scenario):
 
 def test_three_ways_lead_out_of_the_trap(scenario):
     share = scenario("trap_escapes").passed.mean("replica")
-    escapes = ["pre-training", "preconditioning", "4 neurons, averaged"]
+    escapes = ["pre-training", "preconditioning", "4 neurons, averaged", "1 neuron, readout 1/4"]
     assert share.way[share > 0.5].values.tolist() == escapes
 
 
