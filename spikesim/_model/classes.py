@@ -15,8 +15,6 @@ from .._spec.notation import value_from
 from .._spec.part import built_in
 from .space import widened
 
-CROSS_ENTROPY = "cross_entropy"
-
 
 def _means(name: str, value: Any) -> Any:
     means = real_array(name, value)

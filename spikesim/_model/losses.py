@@ -16,7 +16,7 @@ from . import probing
 from .functions import Function, native
 
 _LABELS = (1.0, -1.0, 0.37, -0.61, 2.9, -4.3)
-NEED_SIGNS = ("logistic", "hinge")  # these take the labels −1 and +1 only
+NEED_SIGNS = ("logistic", "hinge")  # as results name them
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -24,7 +24,8 @@ class Loss(Function):
     """A loss ℓ = f(output, label), which is compiled into the engines as an activation is.
 
     The built-in ones go by name: "square" for (output − label)², "correlation" for −output·label,
-    "absolute", "huber" and, for labels of ±1, "logistic" and "hinge".
+    "absolute", "huber" and, for labels of ±1, "logistic" and "hinge". A `Network` also takes
+    "cross_entropy", with an output for each class.
 
     Args:
         name: What results call it.
@@ -43,6 +44,9 @@ class Loss(Function):
     _kind: ClassVar[str] = "loss"
 
     # What a built-in loss says of itself. Nothing is read from a name, which a plugin may take.
+    needs_signs: bool = attrs.field(default=False, init=False)  # the labels −1 and +1 only
+    # Its `f` and `df` take all of a sample's outputs at once, on the last axis.
+    couples_outputs: bool = attrs.field(default=False, init=False)
     # (a, b), if its slope is a·(b·output − label). Theory has closed forms for those.
     affine_slope: tuple[float, float] | None = attrs.field(default=None, init=False)
 
@@ -158,12 +162,29 @@ def _hinge_slope(output: Any, label: Any) -> Any:
     return -label * (label * output < 1)
 
 
+def _log_chances(outputs: Reals) -> Reals:
+    lowered = outputs - outputs.max(-1, keepdims=True)
+    return lowered - np.log(np.exp(lowered).sum(-1, keepdims=True))
+
+
+def _cross_entropy(outputs: Reals, targets: Reals) -> Reals:
+    """A term for each output."""
+    return -_log_chances(outputs) * targets
+
+
+def _cross_entropy_slope(outputs: Reals, targets: Reals) -> Reals:
+    return np.exp(_log_chances(outputs)) - targets
+
+
 def built_in() -> list[Loss | Callable[..., Loss]]:
     return [
         _native("square", _square, _square_slope).replaced(affine_slope=(2.0, 1.0)),
         _native("correlation", _correlation, _correlation_slope).replaced(affine_slope=(1.0, 0.0)),
         _native("absolute", _absolute, _absolute_slope),
         huber,
-        _native("logistic", _logistic, _logistic_slope),
-        _native("hinge", _hinge, _hinge_slope),
+        _native("logistic", _logistic, _logistic_slope).replaced(needs_signs=True),
+        _native("hinge", _hinge, _hinge_slope).replaced(needs_signs=True),
+        _native("cross_entropy", _cross_entropy, _cross_entropy_slope).replaced(
+            couples_outputs=True
+        ),
     ]

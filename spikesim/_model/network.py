@@ -14,12 +14,12 @@ from .._spec.description import label
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_CLASSES, MAX_D, MAX_WIDTH
 from .._spec.part import built_in
-from .activation import Activation, as_activation
-from .classes import CROSS_ENTROPY, Classes, Clusters, as_clusters
+from .activation import LINEAR, Activation, as_activation
+from .classes import Classes, Clusters, as_clusters
 from .data import Finite, Table, as_data
 from .distribution import Distribution
 from .layout import Array, Layout, Recording, block_arrays, coordinates_of, layout_of
-from .losses import NEED_SIGNS, Loss, as_loss, loss_of
+from .losses import Loss, as_loss, loss_of
 from .measures import headline_name
 from .objective import Classification, Objective, Reconstruction, Student
 from .problem import (
@@ -58,12 +58,6 @@ def _activation(value: Activation | str) -> Activation:
 
 def _unlabelled(clusters: Clusters) -> Clusters:
     return attrs.evolve(clusters, labels=None)
-
-
-def _loss(name: str, value: Any) -> Any:
-    return (
-        CROSS_ENTROPY if isinstance(value, str) and value == CROSS_ENTROPY else as_loss(name, value)
-    )
 
 
 @attrs.frozen
@@ -207,7 +201,7 @@ class Network(Layer, LabelledModel):
 
     teacher: Any = checked(as_teacher, default=None, kw_only=True)
     noise: float | StudentNoise = checked(as_noise, default=0.0, kw_only=True)
-    loss: str | Loss = checked(_loss, default="square", kw_only=True)
+    loss: str | Loss = checked(as_loss, default="square", kw_only=True)
     outputs: int | None = checked(whole, 1, MAX_CLASSES, default=None, kw_only=True)
     readout: Numbers | None = checked(nested_numbers, default=None, kw_only=True)
     readout_std: float | None = checked(real, 0, default=None, kw_only=True)
@@ -223,11 +217,11 @@ class Network(Layer, LabelledModel):
         classes = self._teachers_classes(teacher) if teacher else self._given_classes(distribution)
         if classes and noise_std(self):
             raise SettingError("labels that are classes take no noise: leave out `noise`")
+        loss = loss_of(self.loss)
         if teacher and not classes and not distribution.own_labels:
-            check_labels(self.loss, lambda: teacher, self.noise)
+            check_labels(loss, lambda: teacher, self.noise)
         outputs = classes.outputs if classes else 1
         student = self._student(not teacher or bool(classes) or self._needs_signs, outputs)
-        loss = CROSS_ENTROPY if self.loss == CROSS_ENTROPY else loss_of(self.loss)
         objective = Objective(student, loss)
         if outputs > 1:
             objective = Classification(student, loss, -1.0 if self._needs_signs else 0.0)
@@ -235,11 +229,11 @@ class Network(Layer, LabelledModel):
 
     @property
     def _needs_signs(self) -> bool:
-        return isinstance(self.loss, str) and self.loss in NEED_SIGNS
+        return loss_of(self.loss).needs_signs
 
     @property
     def _wants_classes(self) -> bool:
-        return self.loss == CROSS_ENTROPY or (self.outputs or 1) > 1
+        return loss_of(self.loss).couples_outputs or (self.outputs or 1) > 1
 
     def _teacher(self) -> Teacher | None:
         if self.clusters and self.clusters.labels and self.teacher:
@@ -247,7 +241,7 @@ class Network(Layer, LabelledModel):
         if isinstance(self.data, Table) or (self.clusters and self.clusters.labels):
             return None
         if self._wants_classes and not self.teacher:
-            return Teacher("linear", self.outputs or 2)
+            return Teacher(LINEAR, self.outputs or 2)
         return self.teacher or Teacher(self.activation)
 
     def _teachers_classes(self, teacher: Teacher) -> Classes | None:

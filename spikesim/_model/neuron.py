@@ -105,8 +105,13 @@ class Model(LabelledModel):
             )
         if self.spectrum:
             refuse_own_frame(self)
-        if self.loss != "square" and not own_draws(self)["own_labels"]:
-            check_labels(self.loss, lambda: Teacher(self.teacher or self.activation), self.noise)
+        if (loss := loss_of(self.loss)).couples_outputs:
+            raise SettingError(
+                f"the {loss} loss needs an output for each class, and a Model has one. Use a "
+                "Network, or loss='logistic' for two classes."
+            )
+        if not own_draws(self)["own_labels"]:
+            check_labels(loss, lambda: Teacher(self.teacher or self.activation), self.noise)
 
     @functools.cached_property
     def _problem(self) -> Problem:  # type: ignore[override]

@@ -10,7 +10,6 @@ from .._spec.arrays import Reals
 from .._spec.errors import SettingError
 from . import probing
 from .activation import Activation
-from .classes import CROSS_ENTROPY
 from .losses import Loss
 
 _FEW_NEURONS = 16  # up to here, numbers are quicker than arrays
@@ -123,8 +122,8 @@ class Objective:
 class Classification(Objective):
     """An output for each class, on the last axis. A label is its class's number.
 
-    The loss is the cross-entropy, or a `Loss` summed over the outputs. That compares the class's
-    own output with 1, and the others with `other_target`.
+    The loss is summed over the outputs. It compares the class's own output with 1, and the others
+    with `other_target`.
     """
 
     other_target: float = 0.0
@@ -133,23 +132,16 @@ class Classification(Objective):
         return np.where(labels[..., None] == np.arange(self.student.outputs), 1, self.other_target)
 
     def losses(self, outputs: Reals, features: Any, labels: Any) -> Reals:
-        if self.loss != CROSS_ENTROPY:
-            return self.loss(outputs, self.targets(labels)).sum(-1)
-        return -(_log_chances(outputs) * self.targets(labels)).sum(-1)
+        terms = self.loss.f if self.loss.couples_outputs else self.loss
+        return terms(outputs, self.targets(labels)).sum(-1)
 
     def slopes(self, outputs: Reals, labels: Any) -> Reals:
-        if self.loss != CROSS_ENTROPY:
-            return self.loss.derivative(outputs, self.targets(labels))
-        return np.exp(_log_chances(outputs)) - self.targets(labels)
+        slopes = self.loss.df if self.loss.couples_outputs else self.loss.derivative
+        return slopes(outputs, self.targets(labels))
 
     def right(self, outputs: Reals, labels: Any, credit_for_zero: float = 0.5) -> Reals:
         best = outputs == outputs.max(-1, keepdims=True)
         return (best & (self.targets(labels) == 1)).sum(-1) / np.maximum(best.sum(-1), 1)
-
-
-def _log_chances(outputs: Reals) -> Reals:
-    lowered = outputs - outputs.max(-1, keepdims=True)
-    return lowered - np.log(np.exp(lowered).sum(-1, keepdims=True))
 
 
 @attrs.frozen(eq=False)

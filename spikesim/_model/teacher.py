@@ -17,7 +17,7 @@ from .._spec.part import built_in
 from . import probing
 from .activation import Activation, as_activation
 from .functions import Function, refuse_overrides
-from .losses import NEED_SIGNS
+from .losses import Loss
 
 
 @built_in("student_noise")
@@ -199,8 +199,8 @@ def ranks_alike(teacher: Teacher) -> bool:
     return bool((np.diff(teacher.link(np.sort(probing.GRID))) >= 0).all())
 
 
-def check_labels(loss: Any, teacher: Callable[[], Teacher], noise: float | StudentNoise) -> None:
-    if isinstance(loss, str) and loss in NEED_SIGNS and not gives_signs(teacher(), noise):
+def check_labels(loss: Loss, teacher: Callable[[], Teacher], noise: float | StudentNoise) -> None:
+    if loss.needs_signs and not gives_signs(teacher(), noise):
         raise SettingError(
             f"the {loss} loss needs labels that are -1 or +1. Use teacher='sign', or a function "
             "that returns only those, and no noise; or choose another loss."

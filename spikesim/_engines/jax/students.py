@@ -10,7 +10,6 @@ import numpy as np
 from jax.scipy import special
 
 from ..._model.activation import formula_of
-from ..._model.classes import CROSS_ENTROPY
 from ..._model.jax_model import Batch
 from ..._model.objective import Classification, Objective
 
@@ -45,6 +44,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "huber_loss": _huber,
     "logistic_loss": lambda output, label: jax.nn.softplus(-label * output),
     "hinge_loss": lambda output, label: jax.nn.relu(1 - label * output),
+    "cross_entropy_loss": lambda outputs, targets: -jax.nn.log_softmax(outputs) * targets,
 }
 
 
@@ -91,8 +91,6 @@ def loss_in_jax(objective: Objective) -> Callable[[dict[str, Any], Batch], Any]:
             return in_jax(objective.loss)(outputs, batch.labels).mean()
         is_right = batch.labels[:, None] == jnp.arange(objective.student.outputs)
         targets = jnp.where(is_right, 1.0, objective.other_target)
-        if objective.loss == CROSS_ENTROPY:
-            return -(jax.nn.log_softmax(outputs) * targets).sum(-1).mean()
         return in_jax(objective.loss)(outputs, targets).sum(-1).mean()
 
     return mean_loss

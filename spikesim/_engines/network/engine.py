@@ -49,7 +49,10 @@ class NetworkEngine(CompiledEngine):
         super().__init__(experiment)
         problem, rule, offsets = experiment.problem, experiment.rule, experiment.layout.offsets()
         teacher, labelled = problem.distribution.teacher, problem.objective.labelled
-        used = problem.student.activation, problem.objective.loss, teacher and teacher.link
+        loss = problem.objective.loss
+        if loss and loss.couples_outputs:
+            loss = None  # the kernel has the cross-entropy written out
+        used = problem.student.activation, loss, teacher and teacher.link
         self._calls = [records.Call(*self.link(f)) if callable(f) else records.Call() for f in used]
         self.schedules = tuple(map(step_sizes, (rule.sizes, rule.readout_sizes, rule.bias_sizes)))
         self._top_memory = method_of(rule) and (moves(rule.readout_sizes) or moves(rule.bias_sizes))

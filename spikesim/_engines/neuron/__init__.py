@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..._model.activation import formula_of
 from ..._model.problem import changed_law
 from ..._spec.update_rule import UpdateRule
 from ..._training.experiment import Experiment
@@ -11,7 +10,7 @@ from ..engine import Declaration, Engine
 
 def refusal(experiment: Experiment) -> str | None:
     """Why the parts are not those of the paper."""
-    rule, loss = experiment.rule, str(experiment.problem.objective.loss)
+    rule, loss = experiment.rule, experiment.problem.objective.loss
     if reason := changed_law(experiment.model) or rule.own_code:
         return reason
     if experiment.layout.first != "m1":
@@ -22,8 +21,8 @@ def refusal(experiment: Experiment) -> str | None:
         return "it follows three numbers, and a spectrum or another task's directions take more"
     if "block_gram" in experiment.layout.offsets():
         return "it records three numbers, and the loss under another law takes more"
-    if loss not in ("square", "correlation") or not formula_of(experiment.problem.objective.loss):
-        return f"it knows the square and correlation losses, and not {loss!r}"
+    if not loss.affine_slope:
+        return f"it knows the square and correlation losses, and not {str(loss)!r}"
     if not rule.spherical:
         return f"it knows SphericalSGD, and not {type(experiment.optimizer).__name__}"
     plain = UpdateRule(rule.sizes, rule.batch, spherical=True)
