@@ -82,6 +82,12 @@ class Distribution:
     def frame_axes(self) -> int:
         return self.spikes.shape[1]
 
+    @property
+    def axes_in_use(self) -> int:
+        """Those that the teacher, a spike or a mean lies on. A `Model` may have one to spare."""
+        rows = np.vstack([self.spikes, self.clusters.means]) if self.clusters else self.spikes
+        return max(self.rank, int(np.flatnonzero(rows.any(0)).max(initial=-1)) + 1)
+
     @functools.cached_property
     def _block_space(self) -> BlockSpace:
         assert self.blocks

@@ -132,6 +132,7 @@ def structure_coordinates(model: Any) -> dict[str, Any]:
     distribution, found = model._problem.distribution, dict[str, Any]()
     if blocks := distribution.blocks:
         found |= {"spectrum": _short_label(model.spectrum), "blocks": len(blocks.sizes)}
+        found["field_variance"] = float(f"{blocks.field_variance:.12g}")  # so that 1 is exactly 1
     if distribution.clusters:
         found["clusters"] = _short_label(model.clusters)
     if distribution.classes:

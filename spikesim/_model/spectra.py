@@ -9,15 +9,19 @@ import attrs
 import numpy as np
 
 from .._spec.arrays import Integers, Reals
-from .._spec.checks import checked, nested_numbers, parts_of_one, real, whole
+from .._spec.checks import checked, nested_numbers, one_of, parts_of_one, real, whole
 from .._spec.errors import SettingError
 from .._spec.fingerprint import digest
 from .._spec.limits import MAX_BLOCKS, MAX_D, MAX_DENSE_BYTES, check_memory
+from .._spec.migration import FINE_END_BELOW_D, USUAL_BLOCKS_PER_DECADE
 from .._spec.notation import value_from
 from .._spec.part import built_in
+from .space import widened
 
 _SUMMED = 256  # terms of a power law that are added one by one
-_ROUNDS = 50
+_LITERAL_UP_TO = 1000  # the d of a power law that needs no blocks
+_SIGNED_UP_TO = 4096  # coordinates of a power law. Beyond them, a block's signs cancel
+_NOTHING_LEFT = 1e-9  # of a vector's length, once it is made orthogonal to others
 
 
 @attrs.frozen(eq=False)
@@ -27,54 +31,105 @@ class Blocks:
     sizes: Integers
     variances: Reals
     shares: Reals  # of the first direction's squared length
-    averaged: bool = False  # each stands for several variances of a power law
+    beta: float | None = None  # of a power law, which also says how a share lies within its block
     turns: tuple[tuple[float, int], ...] = ()  # as in `RelatedSpectrum`
+
+    @property
+    def averaged(self) -> bool:
+        """Whether a block stands for several variances of a power law."""
+        return self.beta is not None and bool((self.sizes > 1).any())
+
+    @property
+    def field_variance(self) -> float:
+        """Of a·e₁."""
+        return float(self.variances @ (self.directions(1)[0] ** 2).sum(-1))
 
     @functools.cached_property
     def key(self) -> str:
         """What stages must have in common."""
         return digest(self.sizes, self.shares.astype(np.float32)) if len(self.sizes) > 1 else ""
 
+    @property
+    def fixed_directions(self) -> int:
+        """How many are the same whatever the variances: those with a new axis in every block."""
+        return int(self.sizes[self.shares > 0].min())
+
+    @functools.cached_property
+    def variances_key(self) -> str:
+        """What the other directions depend on."""
+        return digest((self.variances / self.variances.max()).astype(np.float32))
+
     def directions(self, count: int) -> Reals:
-        """The first few, by their coordinates on each block's first axes: (count, block, axis)."""
+        """The first few, by their coordinates on each block's first axes: (count, block, axis).
+
+        They are orthonormal, and their fields are uncorrelated. None depends on those after it.
+        """
         if self.turns:
             (cosine, first), inner = self.turns[-1], attrs.evolve(self, turns=self.turns[:-1])
             both = inner.directions(max(first, count) + count)
             return cosine * both[:count] + math.sqrt(1 - cosine * cosine) * both[-count:]
-        values, remedy = count * count * len(self.sizes), "Use fewer blocks or directions."
+        values, remedy = 3 * count * count * len(self.sizes), "Use fewer blocks or directions."
         check_memory(
             f"{count} directions in {len(self.sizes):,} blocks", values, MAX_DENSE_BYTES, remedy
         )
         if count > self.sizes.sum():
             raise SettingError(f"this needs {count} orthogonal directions, so d >= {count}")
-        found = np.zeros((count, len(self.sizes), count))
-        for number in range(count):
-            found[number, :, : number + 1] = self._next_direction(found[:number, :, : number + 1])
-        return found
+        directions = self._signed_copies(count)
+        if count > self.fixed_directions:
+            self._decorrelate(directions)
+        return directions
 
-    def _next_direction(self, earlier: Reals) -> Reals:
-        """It takes a new axis in each block that has one. So none depends on those after it."""
-        number, everywhere = len(earlier), np.arange(len(self.sizes))
-        words = np.random.Philox(key=number).random_raw((len(self.sizes), number + 1))
-        scattered = (words / 2.0**64 - 0.5) * (np.arange(number + 1) < self.sizes[:, None])
-        direction = np.where((self.sizes > number)[:, None], 0.0, scattered)
-        direction[everywhere[self.sizes > number], number] = 1.0
+    def _signed_copies(self, count: int) -> Reals:
+        """Vectors with the shares of e₁: on a new axis of a block, or else with Walsh's signs."""
+        starts, copies = self.sizes.cumsum() - self.sizes, np.zeros((count, len(self.sizes), count))
+        for number, copy in enumerate(copies):
+            signs = np.where(self.sizes > number, 1.0, _walsh_signs(number, starts))
+            copy[np.arange(len(copy)), number % self.sizes] = signs
+        if self.beta is not None and count > 1:
+            # The literal law's vectors, turned onto each block's first axes. So both are one task.
+            for block in np.flatnonzero((self.sizes > 1) & (starts + self.sizes <= _SIGNED_UP_TO)):
+                places = starts[block] + np.arange(self.sizes[block])
+                target = (places + 1.0) ** -self.beta
+                literal = _walsh_signs(np.arange(count), places[:, None]) * target[:, None]
+                triangle = np.linalg.qr(literal / np.linalg.norm(target), mode="r").T
+                copies[:, block] = widened(triangle * np.copysign(1, triangle.diagonal()), count)
+        return copies * np.sqrt(self.shares)[:, None]
 
-        def orthogonal(x: Reals) -> Reals:
-            for _ in range(2):
-                x = x - np.einsum("r,rba->ba", np.einsum("rba,ba->r", earlier, x), earlier)
-            return x
+    def _decorrelate(self, directions: Reals) -> None:
+        """Make each orthogonal to every earlier e and to its Σe, in place."""
+        count = len(directions)
+        avoided = np.zeros((0, directions[0].size))
+        for number, direction in enumerate(directions):
+            new = _unit_rest(direction, avoided)
+            exists = np.arange(count) < np.minimum(self.sizes, number + 1)[:, None]
+            for allowed in exists & (self.shares > 0)[:, None], exists:
+                if new is None:  # the earlier ones fill what this copy lay in
+                    words = np.random.Philox(key=number).random_raw(int(allowed.sum()))
+                    direction[:], direction[allowed] = 0.0, words / 2.0**64 - 0.5
+                    new = _unit_rest(direction, avoided)
+            if new is None:
+                raise SettingError(
+                    f"this needs {count} directions whose fields are uncorrelated, and the "
+                    f"spectrum has room for {number}. With d >= {2 * count - 1} it always has."
+                )
+            direction[:] = new.reshape(direction.shape)
+            avoided = np.vstack([avoided, new])
+            if (image := _unit_rest(self.variances[:, None] * direction, avoided)) is not None:
+                avoided = np.vstack([avoided, image])
 
-        for _ in range(_ROUNDS if (self.sizes <= number).any() else 1):
-            lengths = np.linalg.norm(direction, axis=1)
-            scales = np.sqrt(self.shares) / np.where(lengths > 1e-100, lengths, np.inf)
-            direction = orthogonal(direction * scales[:, None])
-            if (
-                np.linalg.norm(direction) < 1e-6
-            ):  # the earlier ones fill the blocks that have a share
-                direction = orthogonal(scattered)
-                break
-        return direction / np.linalg.norm(direction)
+
+def _walsh_signs(number: int | Integers, places: Integers) -> Reals:
+    """Row `number` of Sylvester's Hadamard matrix, at these places."""
+    return 1.0 - 2.0 * (np.bitwise_count(number & places) % 2)
+
+
+def _unit_rest(vector: Reals, avoided: Reals) -> Reals | None:
+    """Its part orthogonal to these orthonormal rows, at length 1, or None if it has none."""
+    rest = vector.ravel()
+    for _ in range(2):  # the second pass removes what rounding left
+        rest = rest - np.einsum("r,ra->a", np.einsum("ra,a->r", avoided, rest), avoided)
+    length = math.sqrt((rest * rest).sum())
+    return rest / length if length > _NOTHING_LEFT * np.linalg.norm(vector) else None
 
 
 def _list(name: str, value: Any, *bounds: float) -> tuple[float, ...]:
@@ -136,7 +191,9 @@ class Spectrum:
         return Blocks(np.array(sizes), np.array(self.variances), shares / shares.sum())
 
 
-def _per_decade(name: str, value: Any) -> int | None:
+def _per_decade(name: str, value: Any) -> int | str | None:
+    if isinstance(value, str):
+        return one_of(name, value, "auto")
     return None if value is None else whole(name, value, 1, 10_000)
 
 
@@ -145,16 +202,19 @@ def _per_decade(name: str, value: Any) -> int | None:
 class PowerLaw:
     """Feature j has the variance j^−alpha, and the target's entry j is ∝ j^−beta, for j = 1 … d.
 
-    It is a `Spectrum` whose blocks grow geometrically. Each has the mean of its variances, and its
-    true share of the target. At 12 blocks a decade, learning curves are within 0.5% of the literal
-    law's.
+    At a large d it is a `Spectrum` whose blocks grow geometrically. Each has the mean of its
+    variances, and its true share of the target. Learning curves are then within 0.5% of the literal
+    law's. From d = 10⁶ on, that holds until the run begins to learn the last coordinates.
 
     Args:
         alpha: How fast the variances fall.
         beta: How fast the target's coordinates fall.
         mean: Rescales the variances to this mean. By default the first is 1.
+        field_variance: Rescales them instead so that the teacher's input a·e₁ has this variance.
+            Hermite polynomials, for example, are orthogonal only at 1.
         blocks_per_decade: The number of blocks as j grows tenfold. None gives the literal law, at a
-            cost that grows with d.
+            cost that grows with d. "auto" is the literal law up to d = 1000, and then 12. Below
+            d = 10⁶ it also cuts the last blocks finer.
 
     Example:
         >>> PowerLaw(alpha=1.0).blocks(d=4).variances.round(2)
@@ -165,24 +225,44 @@ class PowerLaw:
     alpha: float = checked(real, 0, 20)
     beta: float = checked(real, -10, 10, default=0.0)
     mean: float | None = checked(real, 0, above=True, default=None, kw_only=True)
-    blocks_per_decade: int | None = checked(_per_decade, default=12, kw_only=True)
+    field_variance: float | None = checked(real, 0, above=True, default=None, kw_only=True)
+    blocks_per_decade: int | str | None = checked(_per_decade, default="auto", kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.mean and self.field_variance:
+            raise SettingError("mean and field_variance both set the scale: give only one of them")
 
     def blocks(self, d: int) -> Blocks:
         """The `sizes`, `variances` and `shares` in dimension `d`, each an array over the blocks."""
-        if self.blocks_per_decade:
-            powers = np.arange(self.blocks_per_decade * math.log10(d)) / self.blocks_per_decade
-            edges = np.unique(np.append(np.round(10**powers).astype(np.int64), [0, d]))
-        elif d <= MAX_BLOCKS:
-            edges = np.arange(d + 1)
-        else:
+        edges = self._edges(d)
+        totals, shares = (_power_sums(edges, power) for power in (self.alpha, 2 * self.beta))
+        sizes, shares = np.diff(edges), shares / shares.sum()
+        scale = self.mean * d / totals.sum() if self.mean else 1.0
+        if self.field_variance:
+            scale = self.field_variance / (shares * totals / sizes).sum()
+        return Blocks(sizes, scale * totals / sizes, shares, self.beta)
+
+    def _edges(self, d: int) -> Integers:
+        if isinstance(self.blocks_per_decade, int):
+            return _geometric_edges(d, self.blocks_per_decade)
+        if self.blocks_per_decade is None and d > MAX_BLOCKS:
             raise SettingError(
                 f"the literal power law has a block for each coordinate, and there can be "
                 f"{MAX_BLOCKS:,} blocks. Lower d, or give blocks_per_decade."
             )
-        totals, shares = (_power_sums(edges, power) for power in (self.alpha, 2 * self.beta))
-        scale = self.mean * d / totals.sum() if self.mean else 1.0
-        sizes = np.diff(edges)
-        return Blocks(sizes, scale * totals / sizes, shares / shares.sum(), len(sizes) < d)
+        if self.blocks_per_decade is None or d <= _LITERAL_UP_TO:
+            return np.arange(d + 1)
+        edges = _geometric_edges(d, USUAL_BLOCKS_PER_DECADE)
+        if d >= FINE_END_BELOW_D:
+            return edges
+        # Late in a run the loss falls at the rate of the least variances, so those must be right.
+        from_end = np.round(d * np.geomspace(0.002, 0.5, 27)).astype(np.int64)
+        return np.union1d(edges, d - from_end)
+
+
+def _geometric_edges(d: int, per_decade: int) -> Integers:
+    powers = np.arange(per_decade * math.log10(d)) / per_decade
+    return np.unique(np.append(np.round(10**powers).astype(np.int64), [0, d]))
 
 
 def _power_sums(edges: Integers, power: float) -> Reals:

@@ -1,6 +1,9 @@
-"""What the experiments stored in formats 1 and 2 meant by the settings that they leave out."""
+"""What the experiments stored in earlier formats meant by the settings that they leave out."""
 
 from typing import Any
+
+# From this d on, a power law's blocks_per_decade="auto" is format 3's default.
+FINE_END_BELOW_D, USUAL_BLOCKS_PER_DECADE = 10**6, 12
 
 # By kind: the defaults that now follow the task, as they were.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -18,6 +21,7 @@ _IF_MISSING: dict[str, dict[str, dict[str, Any]]] = {
         "autoencoder": _LAYER,
         "network": _LAYER | {"outputs": None},
     },
+    "value": {"power_law": {"field_variance": None}},
     "initializer": {"uniform": {"norm": 1.0}, "pca": {"components": 1, "source": None}},
     "optimizer": {"sgd": _HEAVY_BALL, "spherical_sgd": _HEAVY_BALL, "adam": _ANY_STEP},
     "observer": {"first_passage": {"of": None, "hold": 0}}
@@ -37,6 +41,10 @@ def upgrade(data: Any) -> Any:
     if not isinstance(data, dict) or "settings" not in data:
         return data
     own = {key: upgrade(value) for key, value in data["settings"].items()}
+    if data["is"] == "model" and own.get("spectrum") and own.get("d", 0) >= FINE_END_BELOW_D:
+        law = own["spectrum"]["settings"]
+        if law.get("blocks_per_decade") == "auto":
+            law["blocks_per_decade"] = USUAL_BLOCKS_PER_DECADE
     return data | {"settings": optional_settings(data) | own}
 
 

@@ -20,7 +20,13 @@ from .drawing import Drawing
 NOTE = "named_axes"
 _SAME_BLOCKS = (
     "Give both a spectrum with the same sizes and shares. Only its variances may differ: for "
-    "power laws, keep `beta`, and use PowerLaw(0, beta) for isotropic features."
+    "power laws, keep `beta`, and use PowerLaw(0, beta) for isotropic features. Where "
+    "spikesim 0.3.0 ran the earlier one, give blocks_per_decade=12, which was its default."
+)
+_OTHER_DIRECTIONS = (
+    "other variances, and so other directions beyond the first: their fields are uncorrelated "
+    "under each spectrum. Give both the same variances, or a `Spectrum` in which each block has "
+    "at least as many coordinates as there are directions."
 )
 
 
@@ -54,9 +60,21 @@ def _blocks_key(distribution: Distribution) -> str:
     return distribution.blocks.key if distribution.blocks else ""
 
 
-def check_same_blocks(name: str, other: Any, model: Any) -> None:
-    if len({_blocks_key(problem_of(each).distribution) for each in (other, model)}) > 1:
+def directions_key(distribution: Distribution) -> str:
+    """The variances, if the directions that it uses depend on them."""
+    blocks = distribution.blocks
+    depends = blocks and distribution.axes_in_use > blocks.fixed_directions
+    return blocks.variances_key if blocks and depends else ""
+
+
+def check_same_blocks(name: str, other: Any, model: Any, is_stage: bool = False) -> None:
+    """A stage has a frame of its own. Any other model's samples are drawn in this one's."""
+    theirs, ours = (problem_of(each).distribution for each in (other, model))
+    if _blocks_key(theirs) != _blocks_key(ours):
         raise SettingError(f"{name} must have the model's blocks. {_SAME_BLOCKS}")
+    shared = directions_key(theirs) and (directions_key(ours) or not is_stage)
+    if shared and ours.blocks and directions_key(theirs) != ours.blocks.variances_key:
+        raise SettingError(f"{name} has {_OTHER_DIRECTIONS}")
 
 
 def check_other_law(name: str, other: Any, model: Any) -> None:
@@ -80,6 +98,10 @@ def space_note(
     then = json.loads(earlier.get(NOTE) or "{}")
     if earlier and then.get("blocks", "") != own["blocks"]:
         raise SettingError(f"the earlier run must have the model's blocks. {_SAME_BLOCKS}")
+    if keys := {directions_key(distribution), then.get("variances", "")} - {""}:
+        own["variances"] = keys.pop()
+        if keys:
+            raise SettingError(f"an earlier run has {_OTHER_DIRECTIONS}")
     if own["depth"] > then.get("kept", own["depth"]):
         raise SettingError(
             f"the earlier run kept track of only {then['kept']} direction(s), though a run before "

@@ -27,6 +27,8 @@ from .drawing import (
 from .initializers import Drawn, Initializer
 
 _OF_A_RUN = {"steps_done", "prior_samples", "status", "batch", "d"}
+# A related task lies beyond a `Model`'s two axes, so that the same `Network` has the same one.
+_MODEL_AXES = 2
 
 
 def _refuse_own_start(initializer: Initializer, base: type) -> None:
@@ -71,7 +73,7 @@ class Transfer(Drawn):
     """A start from a related task, whose teacher has other directions.
 
     Each of those has the overlap `overlap`·d^−zeta with the matching direction of this task. The
-    rest of it is random. In a spectrum, the rest is a further direction with the same shares.
+    rest of it is random. In a spectrum, the rest is a further direction of that spectrum.
 
     Args:
         overlap: How closely the two tasks are related.
@@ -105,7 +107,7 @@ class Transfer(Drawn):
         if self.source is not None:
             _refuse_own_start(self, Transfer)
             _check_same_size("source", self.source.model, model, "d", "width", "rank")
-            check_same_blocks("source", self.source.model, model)
+            check_same_blocks("source", self.source.model, model, is_stage=True)
 
 
 def task_overlap(transfer: Transfer, d: int) -> float:
@@ -118,7 +120,7 @@ def _on_related_directions(transfer: Transfer, drawing: Drawing) -> Reals:
     if has_blocks(space := drawing.space):
         blocks = drawing.problem.distribution.blocks
         assert blocks and isinstance(space, BlockSpace)
-        turn = task_overlap(transfer, space.d), space.frame_axes
+        turn = task_overlap(transfer, space.d), max(space.frame_axes, _MODEL_AXES)
         directions = attrs.evolve(blocks, turns=(*blocks.turns, turn)).directions(min(rank, width))
         related: Any = BlockSpace.of(blocks.sizes, directions)
         return drawing.filled(space.carried(drawing.rng, related.frame, related))
@@ -174,7 +176,7 @@ class Pretrained(Initializer):
     def validate(self, model: Any) -> None:
         _refuse_own_start(self, Pretrained)
         _check_same_size("the earlier stage", self.simulator.model, model, "d", "width")
-        check_same_blocks("the earlier stage", self.simulator.model, model)
+        check_same_blocks("the earlier stage", self.simulator.model, model, is_stage=True)
         check_sign_rule("Pretrained", self.sign, self.sign_samples, model)
 
 
@@ -257,7 +259,7 @@ def on_shared_directions(earlier: Any, later: Any, axes: int) -> Any:
         return earlier
     turns, spectrum = list(blocks.turns), earlier.model.spectrum
     if isinstance(later.initializer, Transfer):
-        turns.append((task_overlap(later.initializer, later.model.d), axes))
+        turns.append((task_overlap(later.initializer, later.model.d), max(axes, _MODEL_AXES)))
     for turn in turns:
         spectrum = RelatedSpectrum(spectrum, *turn)
     related = attrs.evolve(earlier.model, spectrum=spectrum)
