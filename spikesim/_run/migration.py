@@ -1,4 +1,4 @@
-"""Go on from a run that began in format 1 or 2, with the meaning that it was saved with."""
+"""Go on from a run that began in an earlier format, with the meaning that it was saved with."""
 
 import copy
 import json
@@ -12,9 +12,12 @@ from .._spec.errors import SettingError
 from .._spec.migration import FORMER_DEFAULTS, is_older
 from .._spec.part import Part, kind_of
 from .._storage import Checkpoint
+from .._training.carrying import NOTE, directions_key
+from .._training.experiment import Experiment
 from .._training.held_out import with_stored_tables
 
 _RELEASES = {1: "0.1.0", 2: "0.2.0", 3: "0.3.0"}  # by the format that each wrote
+_FORMER_BASIS = "its random basis mixed the coordinates only within each block of the spectrum"
 _WITHOUT_SPARE = 32  # words in the dense engine's streams
 
 
@@ -49,7 +52,62 @@ def as_stored(simulator: Any, stored: Checkpoint) -> Any:
 
 def why_retired(stored: Checkpoint) -> str:
     """What an earlier version meant by this stage and this version cannot run, if anything."""
+    if stored.first_format != 3:
+        return ""
+    if _has_former_basis(stored):
+        return _FORMER_BASIS
+    if _has_former_directions(stored):
+        return "the fields of its spectrum's directions were correlated"
     return ""
+
+
+def _has_former_basis(stored: Checkpoint) -> bool:
+    has_blocks = stored.first_format == 3 and stored.settings.get("blocks", 1) > 1
+    return has_blocks and stored.notes.get("training_basis") == "random"
+
+
+def _has_former_directions(stored: Checkpoint) -> bool:
+    """Whether it used directions beyond the first, in blocks too small to keep them apart."""
+    if stored.first_format != 3 or stored.settings.get("blocks", 1) == 1:
+        return False
+    parts = json.loads(stored.notes["experiment"])["settings"]
+    model, start = parts["model"]["settings"], parts["initializer"]
+    used = json.loads(stored.notes.get(NOTE) or "{}").get("depth", 0)
+    is_neuron = "width" not in stored.settings
+    if start["name"] == "transfer":  # whose directions come after the model's
+        used *= 2
+    elif is_neuron and used == 2 and model["eta"] in (None, 1):
+        # Its second axis is spare, unless the start or another model lies on it.
+        others = [observer["settings"].get("model") for observer in parts["observers"]]
+        others = filter(None, [start["settings"].get("source"), *others])
+        is_used = any(o["settings"]["eta"] not in (None, 1) or o["name"] != "model" for o in others)
+        used = 2 if is_used or start["settings"].get("m2") else 1
+    spectrum = model["spectrum"]
+    while spectrum["name"] == "related_spectrum":
+        spectrum = spectrum["settings"]["spectrum"]
+    return used > min(spectrum["settings"].get("sizes") or [1])
+
+
+def check_parent_not_retired(parent: Checkpoint, experiment: Experiment) -> None:
+    """Its weights carry over, unless they would meet other directions or other coordinates."""
+    if directions_key(experiment.problem.distribution) and _has_former_directions(parent):
+        reason = "its spectrum had other directions beyond the first"
+    elif experiment.coordinates == "random" and _has_former_basis(parent):
+        reason = _FORMER_BASIS
+    else:
+        return
+    raise SettingError(
+        f"FromRun: spikesim 0.3.0 made the earlier run, and {reason}. Go on with spikesim 0.3.0, "
+        "or make the earlier run afresh."
+    )
+
+
+def former_blocks(stored: Checkpoint, new: Checkpoint) -> list[str]:
+    """Advice for a script whose power law has been given other blocks by today's default."""
+    is_changed = stored.settings.get("blocks") != new.settings.get("blocks")
+    if stored.first_format == 3 and "blocked_law" in stored.notes and is_changed:
+        return ["spikesim 0.3.0 began it, when a PowerLaw's default was blocks_per_decade=12"]
+    return []
 
 
 def check_not_retired(stored: Checkpoint, refused: str) -> None:

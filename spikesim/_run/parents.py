@@ -22,6 +22,7 @@ from .._storage.datasets import checkpoint_of, without_padding
 from .._storage.disk import resolve
 from .._training.earlier import FromRun, is_whole_run
 from .._training.held_out import check_unseen, table_notes
+from .migration import check_parent_not_retired
 from .stages import Stage
 
 
@@ -97,6 +98,7 @@ def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, cou
             f"FromRun: the earlier run has d = {parent.settings['d']}, and this one {d}"
         )
     if count:
+        check_parent_not_retired(parent, stages[0].experiment)
         check_unseen([stage.experiment.model for stage in stages], parent.notes)
     if held < count:
         raise SettingError(

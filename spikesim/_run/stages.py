@@ -127,7 +127,8 @@ def changes(stored: Checkpoint, new: Checkpoint) -> list[str]:
     then, now = (upgrade(json.loads(c.notes["experiment"]))["settings"] for c in (stored, new))
     if now["steps"] > then["steps"]:
         now["steps"], now["record"] = then["steps"], then["record"]
-    return list(differences(then, now))
+    changed = list(differences(then, now))
+    return changed and changed + migration.former_blocks(stored, new)
 
 
 def continued(stage: Stage, stored: Checkpoint, new: Checkpoint) -> Checkpoint:

@@ -1,0 +1,136 @@
+"""A spectrum's directions, its blocks and its scale."""
+
+import attrs
+import numpy as np
+import pytest
+
+from spikesim import (
+    PCA,
+    SGD,
+    FromRun,
+    Model,
+    Network,
+    PopulationLoss,
+    PowerLaw,
+    Pretrained,
+    Simulator,
+    Spectrum,
+    SpikesimError,
+    Teacher,
+    Transfer,
+    Uniform,
+    resume,
+    sweep,
+    theory,
+)
+
+LAW = PowerLaw(1.2, 0.7)
+
+
+def committee(d, spectrum, rank=2, width=2):
+    return Network("tanh", d, width, teacher=Teacher("tanh", rank), spectrum=spectrum)
+
+
+def field_covariance(model):
+    blocks = model.spectrum.blocks(model.d)
+    return model.frame * np.repeat(blocks.variances, blocks.sizes) @ model.frame.T
+
+
+def first_loss(model, start):
+    sim = Simulator(model, start, SGD(0.01), steps=0, observers=[PopulationLoss()])
+    return sim.run(seed=0).population_loss.item()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_directions_are_orthonormal_with_uncorrelated_fields_however_many_there_are(seed):
+    rng = np.random.default_rng(seed)
+    sizes, shares = rng.integers(1, 6, 9), rng.dirichlet(np.ones(9)) * (rng.random(9) < 0.7)
+    shares[0] += 1 - shares.sum()
+    law = PowerLaw(rng.uniform(0, 3), rng.uniform(-1, 2), blocks_per_decade=int(rng.integers(1, 20)))
+    listed = Spectrum(rng.integers(1, 4, 9).tolist(), sizes.tolist(), shares.tolist())
+    model = committee(int(sizes.sum()), law if seed % 2 else listed, rank=5)
+    np.testing.assert_allclose(model.frame @ model.frame.T, np.eye(5), atol=1e-12)
+    covariance = field_covariance(model)
+    np.testing.assert_allclose(covariance, np.diag(covariance.diagonal()), atol=1e-9)
+    np.testing.assert_allclose(committee(model.d, model.spectrum).frame, model.frame[:2], atol=1e-9)
+
+
+def test_too_many_directions_for_uncorrelated_fields_are_refused():
+    with pytest.raises(SpikesimError, match="d >= 7"):
+        committee(5, LAW, rank=4)
+
+
+@pytest.mark.parametrize("law", [LAW, PowerLaw(0.5), PowerLaw(2, 1)])
+def test_the_blocked_and_the_literal_law_are_one_task(law):
+    laws = [attrs.evolve(law, blocks_per_decade=blocks) for blocks in (12, None)]
+    blocked, literal = (field_covariance(committee(2000, each, rank=5)) for each in laws)
+    np.testing.assert_allclose(blocked.diagonal(), literal.diagonal(), rtol=0.01)
+    blocked, literal = (first_loss(committee(2000, each), Transfer(0.5)) for each in laws)
+    assert blocked == pytest.approx(literal, rel=0.01)
+
+
+@pytest.mark.parametrize("spike", [{}, {"lam": 1.0, "eta": 0.6}, {"lam": 1.0, "eta": 1.0}])
+def test_a_model_and_the_same_network_have_the_same_related_task(spike):
+    models = (cls("linear", 10**4, spectrum=LAW, **spike) for cls in (Model, Network))
+    neuron, network = (first_loss(model, Transfer(0)) for model in models)
+    assert neuron == pytest.approx(network, rel=1e-9)
+
+
+def test_models_whose_directions_differ_do_not_share_an_experiment(tmp_path):
+    before, after = (committee(50, PowerLaw(alpha, 0.7)) for alpha in (1.5, 1.1))
+    first = Simulator(before, Uniform(), SGD(0.01), steps=2)
+    first.run(out=tmp_path / "first.nc")
+    for start, observers in [
+        (Pretrained(first), []),
+        (FromRun(tmp_path / "first.nc"), []),
+        (Uniform(), [PopulationLoss(before)]),
+        (PCA(100, "random", source=before), []),
+    ]:
+        with pytest.raises(SpikesimError, match="other directions beyond the first"):
+            Simulator(after, start, SGD(0.01), steps=2, observers=observers).run()
+    rescaled = committee(50, PowerLaw(1.5, 0.7, mean=0.5))
+    ds = Simulator(rescaled, FromRun(tmp_path / "first.nc"), SGD(0.01), steps=0).run()
+    assert (ds.status == "completed").all()
+
+
+def exact_curve(law, d, step_size, steps):
+    """For linear regression without the noise of single samples, coordinate by coordinate."""
+    blocks = law.blocks(d)
+    errors = blocks.variances * (blocks.shares + blocks.sizes / d)
+    return np.exp(-4 * step_size * np.outer(steps, blocks.variances)) @ errors
+
+
+@pytest.mark.parametrize("d", [30, 100, 1000, 1001, 10**4, 10**5])
+@pytest.mark.parametrize("law", [LAW, PowerLaw(0.5)])
+def test_default_blocks_follow_the_whole_learning_curve(law, d):
+    size = 1e-7  # so small that the noise of single samples adds nothing
+    steps = np.geomspace(1, 20 * d**law.alpha / (4 * size), 30).round()
+    literal = exact_curve(attrs.evolve(law, blocks_per_decade=None), d, size, steps)
+
+    def error(spectrum):
+        curve = theory.learning_curve(Model("linear", d, spectrum=spectrum), Uniform(), SGD(size), steps)
+        return abs(curve.values / literal - 1).max()
+
+    assert error(law) < 0.005 < error(attrs.evolve(law, blocks_per_decade=12))
+
+
+@pytest.mark.parametrize("d", [50, 5000])
+def test_field_variance_is_that_of_the_teacher_s_input(d, tmp_path):
+    model = Model("hermite3", d, spectrum="power_law:alpha=1.2,beta=0.7,field_variance=1")
+    assert field_covariance(model)[0, 0] == pytest.approx(1)
+    Simulator(model, Uniform(), SGD(1e-4), steps=2).run(out=tmp_path / "run.nc")
+    assert resume(tmp_path / "run.nc", steps=4).field_variance == 1
+    plain = attrs.evolve(model, spectrum=LAW)
+    ds = Simulator(plain, Uniform(), SGD(1e-4), steps=0).run()
+    j = np.arange(1.0, d + 1)
+    assert ds.field_variance == pytest.approx((j**-2.6).sum() / (j**-1.4).sum(), rel=1e-3)
+    with pytest.raises(SpikesimError, match="only one"):
+        PowerLaw(1.2, mean=1, field_variance=1)
+
+
+def test_a_sweep_over_field_variance():
+    def build(field_variance):
+        model = Model("tanh", 20, spectrum=attrs.evolve(LAW, field_variance=field_variance))
+        return Simulator(model, Uniform(), SGD(0.01), steps=2)
+
+    assert sweep(build, {"field_variance": [0.5, 1.0]}).field_variance.values.tolist() == [0.5, 1]
