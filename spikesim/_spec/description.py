@@ -148,7 +148,7 @@ def label_of(data: Any, leave_out: tuple[str, ...] = ()) -> Any:
         return f"({' '.join(str(label_of(item)) for item in inner)})"
     if values.get("sign") != "labels":
         leave_out += ("sign_samples",)
-    usual = optional_settings(data) | {"basis": "random"}
+    usual = optional_settings(data) | {"basis": "random", "blocks_per_decade": "auto"}
     leave_out += tuple(k for k, v in usual.items() if values.get(k) == v)
     kept = {k: label_of(v) for k, v in values.items() if v is not None and k not in leave_out}
     return spell(data["name"], kept)

@@ -5,6 +5,7 @@ unfinished run.
 """
 
 import attrs
+import attrs
 import numpy as np
 import pytest
 import release3
@@ -51,8 +52,11 @@ def test_an_unfinished_run_finishes_with_its_law(name, folder):
     assert (before.status == "unfinished").any()
     ds = RUNS[name].run(REPLICAS, out=path, if_exists="resume")
     assert_goes_on(before, ds)
-    assert same_law(ends_of(ds), ends[name])
-    assert not same_law(ends_of(ds), ends[f"{name}, with a fifth of the step size"])
+    # Without a spike, m2 is along a direction that the task does not use, and which has moved.
+    compared = [0, 2] if name == "power-law" else slice(None)
+    slower = ends[f"{name}, with a fifth of the step size"]
+    assert same_law(ends_of(ds)[:, compared], ends[name][:, compared])
+    assert not same_law(ends_of(ds)[:, compared], slower[:, compared])
 
 
 @pytest.mark.parametrize("name", RETIRED)
@@ -68,6 +72,29 @@ def test_a_probe_on_a_table_goes_on_with_the_ridge_that_the_refusal_names(folder
     before = load(path := folder / "table-probe-unfinished.nc")
     sim = attrs.evolve(RUNS["table-probe"], observers=[Probe(ridge=0.0)])
     assert_goes_on(before, sim.run(REPLICAS, out=path, if_exists="resume"))
+
+
+def test_a_small_power_law_goes_on_in_the_blocks_that_it_was_stored_with(folder):
+    ds = resume(folder / "small-power-law-unfinished.nc")
+    ends = np.load(folder / "ends.npz")["small-power-law"]
+    assert ds.blocks == load(folder / "small-power-law.nc").blocks < 100
+    assert same_law(ends_of(ds)[:, [0, 2]], ends[:, [0, 2]])
+
+
+@pytest.mark.parametrize("name", ["spectrum-adam", "spectrum-rank-2", "small-power-law"])
+def test_a_run_does_not_start_from_one_that_means_something_else_today(name, folder):
+    with pytest.raises(SpikesimError, match=r"spikesim 0\.3\.0"):
+        attrs.evolve(RUNS[name], initializer=FromRun(folder / f"{name}.nc")).run()
+
+
+@pytest.mark.parametrize(
+    ("name", "parent"),
+    [("spectrum", "spectrum"), ("spectrum", "spectrum-adam"), ("power-law", "power-law")],
+)
+def test_a_run_on_a_spectrum_starts_where_one_of_format_3_ended(name, parent, folder):
+    path = folder / f"{parent}.nc"
+    ds = attrs.evolve(RUNS[name], initializer=FromRun(path), steps=0).run(REPLICAS)
+    np.testing.assert_allclose(ds.m1_final, load(path).m1_final)
 
 
 def test_an_unfinished_sweep_finishes(folder):

@@ -130,4 +130,4 @@ def test_from_the_command_line(tmp_path, capsys):
     assert main(["run", *flags.split(), "--steps", "20", "-o", path]) == 0
     assert main(["resume", path, "--steps", "40"]) == main(["plot", path]) == 0
     assert "averaged within 105 blocks" in capsys.readouterr().out
-    assert load(path).spectrum == "power_law:alpha=1.2,beta=0.7,blocks_per_decade=12"
+    assert load(path).spectrum == "power_law:alpha=1.2,beta=0.7"

@@ -116,7 +116,7 @@ def test_default_blocks_follow_the_whole_learning_curve(law, d):
 
 @pytest.mark.parametrize("d", [50, 5000])
 def test_field_variance_is_that_of_the_teacher_s_input(d, tmp_path):
-    model = Model("hermite3", d, spectrum="power_law:alpha=1.2,beta=0.7,field_variance=1")
+    model = Network("hermite3", d, spectrum="power_law:alpha=1.2,beta=0.7,field_variance=1")
     assert field_covariance(model)[0, 0] == pytest.approx(1)
     Simulator(model, Uniform(), SGD(1e-4), steps=2).run(out=tmp_path / "run.nc")
     assert resume(tmp_path / "run.nc", steps=4).field_variance == 1
