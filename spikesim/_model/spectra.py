@@ -33,6 +33,7 @@ class Blocks:
     shares: Reals  # of the first direction's squared length
     beta: float | None = None  # of a power law, which also says how a share lies within its block
     turns: tuple[tuple[float, int], ...] = ()  # as in `RelatedSpectrum`
+    borrowed: Reals | None = None  # the variances of the spectrum whose directions it has
 
     @property
     def averaged(self) -> bool:
@@ -51,13 +52,23 @@ class Blocks:
 
     @property
     def fixed_directions(self) -> int:
-        """How many are the same whatever the variances: those with a new axis in every block."""
-        return int(self.sizes[self.shares > 0].min())
+        """How many are the same whatever the variances, as they keep to new axes of each block.
+
+        They leave out the blocks that have none, if those hold at most half of the shares.
+        """
+        if self.beta is not None:
+            return 1
+        order = np.argsort(self.sizes, kind="stable")
+        return int(self.sizes[order][np.searchsorted(self.shares[order].cumsum(), 0.5 + 1e-9)])
+
+    @property
+    def shaping_variances(self) -> Reals:
+        """Those under which the other directions' fields are uncorrelated."""
+        return self.variances if self.borrowed is None else self.borrowed
 
     @functools.cached_property
     def variances_key(self) -> str:
-        """What the other directions depend on."""
-        return digest((self.variances / self.variances.max()).astype(np.float32))
+        return digest((self.shaping_variances / self.shaping_variances.max()).astype(np.float32))
 
     def directions(self, count: int) -> Reals:
         """The first few, by their coordinates on each block's first axes: (count, block, axis).
@@ -82,16 +93,19 @@ class Blocks:
     def _signed_copies(self, count: int) -> Reals:
         """Vectors with the shares of e₁: on a new axis of a block, or else with Walsh's signs."""
         starts, copies = self.sizes.cumsum() - self.sizes, np.zeros((count, len(self.sizes), count))
+        fixed = self.fixed_directions
         for number, copy in enumerate(copies):
-            signs = np.where(self.sizes > number, 1.0, _walsh_signs(number, starts))
-            copy[np.arange(len(copy)), number % self.sizes] = signs
+            signs = 0.0 if number < fixed else _walsh_signs(number, starts)
+            entries = np.where(self.sizes > number, 1.0, signs)
+            copy[np.arange(len(copy)), number % self.sizes] = entries
+            copy /= math.sqrt(self.shares @ entries**2)
         if self.beta is not None and count > 1:
             # The literal law's vectors, turned onto each block's first axes. So both are one task.
             for block in np.flatnonzero((self.sizes > 1) & (starts + self.sizes <= _SIGNED_UP_TO)):
                 places = starts[block] + np.arange(self.sizes[block])
                 target = (places + 1.0) ** -self.beta
                 literal = _walsh_signs(np.arange(count), places[:, None]) * target[:, None]
-                triangle = np.linalg.qr(literal / np.linalg.norm(target), mode="r").T
+                triangle = np.linalg.qr(literal / np.linalg.norm(target)).R.T
                 copies[:, block] = widened(triangle * np.copysign(1, triangle.diagonal()), count)
         return copies * np.sqrt(self.shares)[:, None]
 
@@ -114,7 +128,8 @@ class Blocks:
                 )
             direction[:] = new.reshape(direction.shape)
             avoided = np.vstack([avoided, new])
-            if (image := _unit_rest(self.variances[:, None] * direction, avoided)) is not None:
+            image = _unit_rest(self.shaping_variances[:, None] * direction, avoided)
+            if image is not None:
                 avoided = np.vstack([avoided, image])
 
 
@@ -293,10 +308,23 @@ class RelatedSpectrum:
         return attrs.evolve(inner, turns=(*inner.turns, (self.cosine, self.first)))
 
 
+@built_in("shifted_spectrum")
+@attrs.frozen
+class ShiftedSpectrum:
+    """That of an earlier stage or another law, with the directions of the experiment's own."""
+
+    spectrum: Any
+    directions_of: Any
+
+    def blocks(self, d: int) -> Blocks:
+        borrowed = self.directions_of.blocks(d).shaping_variances
+        return attrs.evolve(self.spectrum.blocks(d), borrowed=borrowed)
+
+
 def as_spectrum(name: str, value: Any) -> Any:
     if isinstance(value, str):
         return value_from(name, value, Spectrum, PowerLaw)
-    if not isinstance(value, Spectrum | PowerLaw | RelatedSpectrum):
+    if not isinstance(value, Spectrum | PowerLaw | RelatedSpectrum | ShiftedSpectrum):
         raise SettingError(
             f"{name} must be Spectrum(variances) or PowerLaw(alpha), not a {type(value).__name__}"
         )

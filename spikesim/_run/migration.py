@@ -78,12 +78,12 @@ def _has_former_directions(stored: Checkpoint) -> bool:
         used *= 2
     elif is_neuron and used == 2 and model["eta"] in (None, 1):
         # Its second axis is spare, unless the start or another model lies on it.
-        others = [observer["settings"].get("model") for observer in parts["observers"]]
-        others = filter(None, [start["settings"].get("source"), *others])
+        watched = [observer["settings"].get("model") for observer in parts["observers"]]
+        others = filter(None, [start["settings"].get("source"), *watched])
         is_used = any(o["settings"]["eta"] not in (None, 1) or o["name"] != "model" for o in others)
         used = 2 if is_used or start["settings"].get("m2") else 1
     spectrum = model["spectrum"]
-    while spectrum["name"] == "related_spectrum":
+    while "spectrum" in spectrum["settings"]:
         spectrum = spectrum["settings"]["spectrum"]
     return used > min(spectrum["settings"].get("sizes") or [1])
 

@@ -19,9 +19,12 @@ from .._spec.limits import MAX_RESULT_BYTES
 from .._spec.migration import upgrade
 from .._storage import Checkpoint
 from .._storage.names import RESERVED_NAMES
+from .._training.carrying import with_directions_of
 from .._training.earlier import earlier_stage, on_shared_directions
 from .._training.experiment import Experiment, frame_needed
 from .._training.held_out import without_held_out
+from .._training.initializers import PCA
+from .._training.population import OnFreshData
 from .._training.schedules import most_records, record_steps
 from . import migration, results
 
@@ -45,8 +48,21 @@ class Stage(NamedTuple):
         )
 
 
+def _in_directions_of(model: Any, part: Any) -> Any:
+    """A part may draw the samples of another model."""
+    name = "source" if isinstance(part, PCA) else "model"
+    other = getattr(part, name) if isinstance(part, PCA | OnFreshData) else None
+    if other is None or (shifted := with_directions_of(model, other)) is other:
+        return part
+    return attrs.evolve(part, **{name: shifted})
+
+
 def stage_of(simulator: Any, frame_axes: int = 0) -> Stage:
-    parts = simulator.model, simulator.initializer, simulator.optimizer, simulator.observers
+    model = simulator.model
+    start, *observers = (
+        _in_directions_of(model, part) for part in (simulator.initializer, *simulator.observers)
+    )
+    parts = model, start, simulator.optimizer, tuple(observers)
     experiment = with_symmetry_settled(Experiment(*parts, frame_axes=frame_axes))
     if taken := RESERVED_NAMES.intersection(experiment.layout.offsets()):
         raise SettingError(f"the result already has a variable {min(taken)!r}: rename the metric")
@@ -60,7 +76,10 @@ def stages_of(simulator: Any) -> list[Stage]:
         chain.insert(0, without_held_out(earlier, [later.model for later in chain]))
     axes = [frame_needed(each.model, each.observers) for each in chain]
     for number in reversed(range(len(chain) - 1)):
-        chain[number] = on_shared_directions(chain[number], chain[number + 1], max(axes))
+        earlier = chain[number]
+        if (model := with_directions_of(simulator.model, earlier.model)) is not earlier.model:
+            earlier = attrs.evolve(earlier, model=model)
+        chain[number] = on_shared_directions(earlier, chain[number + 1], max(axes))
     # A stage keeps track of the directions that one before it trained, and one after it needs.
     kept = (min(max(axes[: k + 1]), max(axes[k:])) for k in range(len(chain)))
     return list(map(stage_of, chain, kept))

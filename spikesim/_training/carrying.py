@@ -13,6 +13,7 @@ import numpy as np
 from .._model.distribution import Distribution, spike_order
 from .._model.problem import changed_law, problem_of
 from .._model.space import BlockSpace, Space, semidefinite_root
+from .._model.spectra import ShiftedSpectrum
 from .._spec.arrays import Arrays, Reals
 from .._spec.errors import SettingError
 from .drawing import Drawing
@@ -22,11 +23,6 @@ _SAME_BLOCKS = (
     "Give both a spectrum with the same sizes and shares. Only its variances may differ: for "
     "power laws, keep `beta`, and use PowerLaw(0, beta) for isotropic features. Where "
     "spikesim 0.3.0 ran the earlier one, give blocks_per_decade=12, which was its default."
-)
-_OTHER_DIRECTIONS = (
-    "other variances, and so other directions beyond the first: their fields are uncorrelated "
-    "under each spectrum. Give both the same variances, or a `Spectrum` in which each block has "
-    "at least as many coordinates as there are directions."
 )
 
 
@@ -67,14 +63,20 @@ def directions_key(distribution: Distribution) -> str:
     return blocks.variances_key if blocks and depends else ""
 
 
-def check_same_blocks(name: str, other: Any, model: Any, is_stage: bool = False) -> None:
-    """A stage has a frame of its own. Any other model's samples are drawn in this one's."""
-    theirs, ours = (problem_of(each).distribution for each in (other, model))
-    if _blocks_key(theirs) != _blocks_key(ours):
+def with_directions_of(model: Any, other: Any) -> Any:
+    """The other model, whose teacher, spikes and means then lie where this one's do."""
+    ours, key = (
+        problem_of(model).distribution.blocks,
+        directions_key(problem_of(other).distribution),
+    )
+    if not ours or key in ("", ours.variances_key):
+        return other
+    return attrs.evolve(other, spectrum=ShiftedSpectrum(other.spectrum, model.spectrum))
+
+
+def check_same_blocks(name: str, other: Any, model: Any) -> None:
+    if len({_blocks_key(problem_of(each).distribution) for each in (other, model)}) > 1:
         raise SettingError(f"{name} must have the model's blocks. {_SAME_BLOCKS}")
-    shared = directions_key(theirs) and (directions_key(ours) or not is_stage)
-    if shared and ours.blocks and directions_key(theirs) != ours.blocks.variances_key:
-        raise SettingError(f"{name} has {_OTHER_DIRECTIONS}")
 
 
 def check_other_law(name: str, other: Any, model: Any) -> None:
@@ -101,7 +103,10 @@ def space_note(
     if keys := {directions_key(distribution), then.get("variances", "")} - {""}:
         own["variances"] = keys.pop()
         if keys:
-            raise SettingError(f"an earlier run has {_OTHER_DIRECTIONS}")
+            raise SettingError(
+                "the earlier run had other variances, and so other directions beyond the first. "
+                "Chain the stages with Pretrained, which gives them all the last one's directions."
+            )
     if own["depth"] > then.get("kept", own["depth"]):
         raise SettingError(
             f"the earlier run kept track of only {then['kept']} direction(s), though a run before "

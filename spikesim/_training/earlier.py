@@ -107,7 +107,7 @@ class Transfer(Drawn):
         if self.source is not None:
             _refuse_own_start(self, Transfer)
             _check_same_size("source", self.source.model, model, "d", "width", "rank")
-            check_same_blocks("source", self.source.model, model, is_stage=True)
+            check_same_blocks("source", self.source.model, model)
 
 
 def task_overlap(transfer: Transfer, d: int) -> float:
@@ -176,7 +176,7 @@ class Pretrained(Initializer):
     def validate(self, model: Any) -> None:
         _refuse_own_start(self, Pretrained)
         _check_same_size("the earlier stage", self.simulator.model, model, "d", "width")
-        check_same_blocks("the earlier stage", self.simulator.model, model, is_stage=True)
+        check_same_blocks("the earlier stage", self.simulator.model, model)
         check_sign_rule("Pretrained", self.sign, self.sign_samples, model)
 
 

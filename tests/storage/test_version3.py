@@ -5,7 +5,6 @@ unfinished run.
 """
 
 import attrs
-import attrs
 import numpy as np
 import pytest
 import release3
@@ -13,7 +12,7 @@ import xarray as xr
 from release3 import GRID, REPLICAS, SEED, ends_of, paper
 from support import same_law
 
-from spikesim import Probe, SpikesimError, load, merge, sweep
+from spikesim import FromRun, Probe, SpikesimError, load, merge, resume, sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore::spikesim.SpikesimWarning")
 RUNS = release3.runs()
@@ -22,6 +21,9 @@ OTHERS += ["table-sweep", "table-child", "table-staged"]
 
 # The runs whose script no longer means what it did, and what the refusal says.
 RETIRED = {
+    "spectrum-adam": r"spikesim 0\.3\.0 began it, and its random basis",
+    "spectrum-rank-2": r"spikesim 0\.3\.0 began it, and the fields .* were correlated",
+    "small-power-law": r"spikesim 0\.3\.0 began it, when .* blocks_per_decade=12",
     "table-probe": "give ridge=0.0",
 }
 
@@ -93,7 +95,7 @@ def test_a_run_does_not_start_from_one_that_means_something_else_today(name, fol
 )
 def test_a_run_on_a_spectrum_starts_where_one_of_format_3_ended(name, parent, folder):
     path = folder / f"{parent}.nc"
-    ds = attrs.evolve(RUNS[name], initializer=FromRun(path), steps=0).run(REPLICAS)
+    ds = attrs.evolve(RUNS[name], initializer=FromRun(path), steps=0).run(8)
     np.testing.assert_allclose(ds.m1_final, load(path).m1_final)
 
 

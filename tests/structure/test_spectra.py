@@ -19,6 +19,8 @@ from spikesim import (
     Teacher,
     Transfer,
     Uniform,
+    Weights,
+    load,
     resume,
     sweep,
     theory,
@@ -46,7 +48,9 @@ def test_directions_are_orthonormal_with_uncorrelated_fields_however_many_there_
     rng = np.random.default_rng(seed)
     sizes, shares = rng.integers(1, 6, 9), rng.dirichlet(np.ones(9)) * (rng.random(9) < 0.7)
     shares[0] += 1 - shares.sum()
-    law = PowerLaw(rng.uniform(0, 3), rng.uniform(-1, 2), blocks_per_decade=int(rng.integers(1, 20)))
+    law = PowerLaw(
+        rng.uniform(0, 3), rng.uniform(-1, 2), blocks_per_decade=int(rng.integers(1, 20))
+    )
     listed = Spectrum(rng.integers(1, 4, 9).tolist(), sizes.tolist(), shares.tolist())
     model = committee(int(sizes.sum()), law if seed % 2 else listed, rank=5)
     np.testing.assert_allclose(model.frame @ model.frame.T, np.eye(5), atol=1e-12)
@@ -76,21 +80,27 @@ def test_a_model_and_the_same_network_have_the_same_related_task(spike):
     assert neuron == pytest.approx(network, rel=1e-9)
 
 
-def test_models_whose_directions_differ_do_not_share_an_experiment(tmp_path):
-    before, after = (committee(50, PowerLaw(alpha, 0.7)) for alpha in (1.5, 1.1))
-    first = Simulator(before, Uniform(), SGD(0.01), steps=2)
-    first.run(out=tmp_path / "first.nc")
-    for start, observers in [
-        (Pretrained(first), []),
-        (FromRun(tmp_path / "first.nc"), []),
-        (Uniform(), [PopulationLoss(before)]),
-        (PCA(100, "random", source=before), []),
-    ]:
-        with pytest.raises(SpikesimError, match="other directions beyond the first"):
-            Simulator(after, start, SGD(0.01), steps=2, observers=observers).run()
-    rescaled = committee(50, PowerLaw(1.5, 0.7, mean=0.5))
-    ds = Simulator(rescaled, FromRun(tmp_path / "first.nc"), SGD(0.01), steps=0).run()
-    assert (ds.status == "completed").all()
+def test_a_shift_of_the_variances_keeps_the_teacher(tmp_path):
+    before, after = (committee(50, PowerLaw(alpha, 0.7)) for alpha in (2.0, 0.5))
+    assert abs(before.frame - after.frame).max() > 0.05
+    path, watch = tmp_path / "run.nc", [Weights(), PopulationLoss(before, name="old_loss")]
+    first = Simulator(before, Uniform(), SGD(0.2), steps=200)
+    ds = Simulator(after, Pretrained(first), SGD(0.1), steps=0, observers=watch).run(1, 0, out=path)
+    np.testing.assert_allclose(ds.overlap_final, load(path, stage=0).overlap_final)
+    a = np.random.default_rng(0).standard_normal((100_000, 50)) / np.arange(1, 51)
+    errors = (np.tanh(a @ ds.weights.values[0, 0].T) - np.tanh(a @ after.frame.T)).mean(1) ** 2
+    assert ds.old_loss.item() == pytest.approx(errors.mean(), abs=4 * errors.std() / 100_000**0.5)
+    Simulator(after, PCA(100, "random", source=before), SGD(0.1), steps=0).run()
+
+
+def test_a_finished_run_with_other_directions_is_no_start(tmp_path):
+    def run(law, start, **options):
+        return Simulator(committee(50, law), start, SGD(0.01), steps=2).run(**options)
+
+    run(LAW, Uniform(), out=(path := tmp_path / "first.nc"))
+    assert (run(attrs.evolve(LAW, mean=0.5), FromRun(path)).status == "completed").all()
+    with pytest.raises(SpikesimError, match="other directions beyond the first"):
+        run(PowerLaw(0.5, 0.7), FromRun(path))
 
 
 def exact_curve(law, d, step_size, steps):
@@ -108,7 +118,9 @@ def test_default_blocks_follow_the_whole_learning_curve(law, d):
     literal = exact_curve(attrs.evolve(law, blocks_per_decade=None), d, size, steps)
 
     def error(spectrum):
-        curve = theory.learning_curve(Model("linear", d, spectrum=spectrum), Uniform(), SGD(size), steps)
+        curve = theory.learning_curve(
+            Model("linear", d, spectrum=spectrum), Uniform(), SGD(size), steps
+        )
         return abs(curve.values / literal - 1).max()
 
     assert error(law) < 0.005 < error(attrs.evolve(law, blocks_per_decade=12))
