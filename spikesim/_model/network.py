@@ -28,11 +28,13 @@ from .problem import (
     LabelledModel,
     Problem,
     changed_law,
+    default_basis,
     own_draws,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
     replaced_members,
+    spreads_frame,
     structure_coordinates,
     whole_frame,
 )
@@ -74,7 +76,9 @@ class Layer(BaseModel):
     data: Finite | Table | None = checked(as_data, default=None, kw_only=True)
     spectrum: Any = checked(as_spectrum, default=None, kw_only=True)
     clusters: Clusters | None = checked(as_clusters, default=None, kw_only=True)
-    basis: str = checked(one_of, *BASES, default="random", kw_only=True)
+    basis: str = checked(
+        one_of, *BASES, default=attrs.Factory(default_basis, takes_self=True), kw_only=True
+    )
 
     def __attrs_post_init__(self) -> None:
         refuse_unused_methods(self)
@@ -140,7 +144,7 @@ class Layer(BaseModel):
         if "spikes" in replaced:
             raise SettingError("the spikes must follow from eta: replace frame instead")
         if "frame" not in replaced:
-            return None
+            return whole_frame(self) if spreads_frame(self) else None
         frame, axes = np.asarray(self.frame, float), self._problem.distribution.frame_axes
         if frame.shape != (axes, self.d) or not np.allclose(frame @ frame.T, np.eye(axes), 0, 1e-9):
             raise SettingError(f"frame must be {axes} orthogonal unit vectors of length d, as rows")
@@ -188,9 +192,11 @@ class Network(Layer, LabelledModel):
         bias_std: The deviation of normal noise that is added to that.
         data: `Finite(samples)` or a `Table`. By default every sample is fresh.
         basis: The coordinates of an optimizer that treats them differently, as `Adam` does. In
-            "random" ones, which each replica draws, the directions are spread over all of them.
-            With "axes" they are the first axes, which is a sparse problem. Starts, observers
-            and `weights` always see the directions on the first axes.
+            "random" ones, the default, which each replica draws, the directions and a spectrum are
+            spread over all of them. With "axes" the directions are the first axes, which is a
+            sparse problem, and a spectrum's covariance is diagonal. Starts, observers and
+            `weights` always see those axes. Among a subclass's own `features`, "random" spreads
+            `frame` itself. A subclass that also has its own labels has the default "axes".
 
     Example:
         >>> model = Network("relu", d=10**6, width=4, teacher=Teacher("relu", rank=2))

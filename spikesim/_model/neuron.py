@@ -23,11 +23,13 @@ from .problem import (
     BASES,
     LabelledModel,
     Problem,
+    default_basis,
     own_draws,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
     replaced_members,
+    spreads_frame,
     structure_coordinates,
     whole_frame,
 )
@@ -75,7 +77,8 @@ class Model(LabelledModel):
         teacher: g, by default the same as f.
         loss: A `Loss` or a name, such as "square" for (f − y)², or "correlation" for −y·f.
         spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
-        basis: As for a `Network`. It matters only to an optimizer such as `Adam`.
+        basis: As for a `Network`. It matters to an optimizer such as `Adam`, and to a subclass's
+            own features.
 
     Example:
         >>> model = Model("hermite3", d=4, lam=1.0, eta=0.6)
@@ -91,7 +94,9 @@ class Model(LabelledModel):
     teacher: Activation | None = attrs.field(default=None, converter=_teacher)
     loss: str | Loss = checked(as_loss, default="square")
     spectrum: Any = checked(as_spectrum, default=None, kw_only=True)
-    basis: str = checked(one_of, *BASES, default="random", kw_only=True)
+    basis: str = checked(
+        one_of, *BASES, default=attrs.Factory(default_basis, takes_self=True), kw_only=True
+    )
 
     def __attrs_post_init__(self) -> None:
         if self.lam > 0:
@@ -131,7 +136,7 @@ class Model(LabelledModel):
     @functools.cached_property
     def _frame(self) -> Reals | None:  # type: ignore[override]
         if not {"target", "transverse", "spike"} & set(replaced_members(self)):
-            return None
+            return whole_frame(self) if spreads_frame(self) else None
         frame = np.array([self.target, self.transverse])
         if frame.shape != (2, self.d) or not np.allclose(frame @ frame.T, np.eye(2), atol=1e-9):
             raise SettingError("target and transverse must be orthogonal unit vectors of length d")
@@ -147,7 +152,7 @@ class Model(LabelledModel):
     @functools.cached_property
     def transverse(self) -> Reals:
         """The unit vector ⊥ v₀ in the plane of v₀ and the spike: m₂ = X·transverse."""
-        if self.spectrum:
+        if self.spectrum or spreads_frame(self):
             return whole_frame(self)[1]
         axis = np.eye(1, self.d, 1 if abs(self.target[1]) < 0.8 else 0)[0]
         across = axis - (axis @ self.target) * self.target

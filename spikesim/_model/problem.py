@@ -15,6 +15,7 @@ from .space import Space
 from .teacher import with_noise
 
 BASES = "random", "axes"
+_FRAME_MEMBERS = {"frame", "target", "transverse", "spike"}
 _METHODS = {
     "features",
     "sample",
@@ -112,15 +113,37 @@ def has_own_frame(model: Any) -> bool:
     return model._frame is not None
 
 
+def default_basis(model: Any) -> str:
+    """Features of a subclass's own keep the axes, if its labels or a spectrum may count on them."""
+    draws = own_draws(model)
+    return "axes" if draws["own_features"] and (draws["own_labels"] or model.spectrum) else "random"
+
+
+def spreads_frame(model: Any) -> bool:
+    """A subclass's own features cannot be turned, so a random basis turns the directions."""
+    is_placed = _FRAME_MEMBERS & set(replaced_members(model))
+    return own_draws(model)["own_features"] and model.basis == "random" and not is_placed
+
+
 def whole_frame(model: Any) -> Reals:
     """The built-in directions e₁, e₂, … as rows of length d."""
     distribution = model._problem.distribution
+    if spreads_frame(model):
+        # A legacy generator, whose numbers NumPy will never change.
+        normals = np.random.RandomState(0).standard_normal((distribution.frame_axes, model.d))
+        columns, triangle = np.linalg.qr(normals.T)
+        return np.ascontiguousarray((columns * np.sign(triangle.diagonal())).T)
     frame = distribution.space(model.d).as_whole.frame
     return np.eye(distribution.frame_axes, model.d) if frame is None else frame
 
 
 def refuse_own_frame(model: Any) -> None:
-    if replaced := {"frame", "target", "transverse", "spike"} & set(replaced_members(model)):
+    if spreads_frame(model):
+        raise SettingError(
+            f"a spectrum places the directions itself, among the features that "
+            f"{type(model).__name__} draws, so basis='random' cannot be honoured: leave it out"
+        )
+    if replaced := _FRAME_MEMBERS & set(replaced_members(model)):
         raise SettingError(
             f"a spectrum places the directions itself: do not replace {min(replaced)}"
         )

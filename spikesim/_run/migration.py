@@ -30,7 +30,7 @@ def with_former_defaults(part: Any) -> Any:
     former, changes = FORMER_DEFAULTS.get(kind_of(part) or "", {}), {}
     for field in attrs.fields(cls):
         value = getattr(part, field.name, None)
-        if field.name in former and value == field.default:
+        if field.name in former and value in (field.default, "random"):
             changes[field.name] = former[field.name]
         elif isinstance(value, Part) or field.name == "observers":
             changes[field.name] = with_former_defaults(value)
@@ -56,6 +56,12 @@ def why_retired(stored: Checkpoint) -> str:
         return ""
     if _has_former_basis(stored):
         return _FORMER_BASIS
+    model = json.loads(stored.notes["experiment"], object_hook=with_basis_as_run)["settings"][
+        "model"
+    ]
+    is_placed = _defines(model, "frame", "target", "transverse", "spike")
+    if _defines(model, "features") and model["settings"]["basis"] == "random" and not is_placed:
+        return "the directions were the first axes of its model's own features"
     if _has_former_directions(stored):
         return "the fields of its spectrum's directions were correlated"
     return ""
@@ -64,6 +70,20 @@ def why_retired(stored: Checkpoint) -> str:
 def _has_former_basis(stored: Checkpoint) -> bool:
     has_blocks = stored.first_format == 3 and stored.settings.get("blocks", 1) > 1
     return has_blocks and stored.notes.get("training_basis") == "random"
+
+
+def _defines(model: dict[str, Any], *members: str) -> bool:
+    """Whether a described subclass has code of its own for any of these."""
+    return any(f"the code of {name}" in model.get("code", ()) for name in members)
+
+
+def with_basis_as_run(part: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 noted "random" for subclasses that ran in the "axes", and by default still do."""
+    if part.get("is") == "model" and "settings" in part:
+        keeps_axes = _defines(part, "labels") or part["settings"].get("spectrum")
+        if _defines(part, "sample") or (_defines(part, "features") and keeps_axes):
+            part["settings"]["basis"] = "axes"
+    return part
 
 
 def _has_former_directions(stored: Checkpoint) -> bool:

@@ -68,6 +68,8 @@ def read_parent(stages: list[Stage]) -> Checkpoint:
         )
     parent = checkpoint_of(without_padding(dataset.drop_dims(["step", "record"], errors="ignore")))
     parent.notes |= table_notes(None, parent.notes)  # before its own parent's note is replaced
+    if version := dataset.attrs.get("format_version"):
+        parent.notes.setdefault("begun_in_format", str(version))
     run = saved.grid.cells[0] if saved and saved.has_state else parent
     identity: dict[str, Any] = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}
     identity |= {"ancestors": seeds} if (seeds := _generations(run)) else {}

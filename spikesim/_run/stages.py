@@ -143,7 +143,9 @@ def on_stored_engine(simulator: Any, stored: Checkpoint) -> Any:
 
 def changes(stored: Checkpoint, new: Checkpoint) -> list[str]:
     """What keeps the new experiment from going on where the stored one is. Its steps may grow."""
-    then, now = (upgrade(json.loads(c.notes["experiment"]))["settings"] for c in (stored, new))
+    hook = migration.with_basis_as_run if stored.first_format == 3 else None
+    then = upgrade(json.loads(stored.notes["experiment"], object_hook=hook))["settings"]
+    now = upgrade(json.loads(new.notes["experiment"]))["settings"]
     if now["steps"] > then["steps"]:
         now["steps"], now["record"] = then["steps"], then["record"]
     changed = list(differences(then, now))

@@ -5,7 +5,21 @@ import numpy as np
 import pytest
 from support import Adam, Heavy, network
 
-from spikesim import SGD, Gram, Network, Observer, Optimizer, Weights, testing
+from spikesim import (
+    SGD,
+    Fixed,
+    Gram,
+    Model,
+    Network,
+    Observer,
+    Optimizer,
+    PowerLaw,
+    Simulator,
+    SphericalSGD,
+    SpikesimError,
+    Weights,
+    testing,
+)
 
 
 @attrs.frozen
@@ -71,3 +85,44 @@ def test_the_harness_compares_networks_neuron_by_neuron():
     testing.assert_same_law(sim.run(400, 0), attrs.evolve(sim, engine="dense").run(400, 1))
     with pytest.raises(AssertionError, match="differs in law"):
         testing.assert_same_law(sim.run(400, 0), attrs.evolve(sim, steps=60).run(400, 1))
+
+
+def signs(model, rng, count):
+    return rng.choice([-1.0, 1.0], (count, model.d))
+
+
+@pytest.mark.parametrize("base", [Model, Network])
+def test_the_directions_are_spread_over_a_subclass_s_own_features(base):
+    """On an axis of ±1 features, a second Hermite polynomial is always 0."""
+    own = type("Signs", (base,), {"features": signs})
+    with_labels = type("Labelled", (own,), {"labels": lambda *given: base.labels(*given)})
+
+    def variance(model):
+        return model.sample(np.random.default_rng(0), 5000, {})[1].var()
+
+    gaussian = variance(base("hermite2", 200))
+    for model in own("hermite2", 200), with_labels("hermite2", 200, basis="random"):
+        assert variance(model) == pytest.approx(gaussian, rel=0.25)
+    assert variance(own("hermite2", 200, basis="axes")) < 1e-20
+    assert with_labels("hermite2", 200).basis == "axes"
+    with pytest.raises(SpikesimError, match="cannot be honoured"):
+        own("tanh", 20, spectrum=PowerLaw(1.0), basis="random")
+
+
+def test_own_features_are_learnt_along_the_spread_target():
+    model = type("Signs", (Model,), {"features": signs})("hermite2", 30)
+    sim = Simulator(model, Fixed(0.5), SphericalSGD(0.002), steps=1500, observers=[Weights()])
+    ds = sim.run(2, seed=0)
+    assert abs(model.target).max() < 0.6 and (ds.m1_final > 0.95).all()
+    np.testing.assert_allclose(ds.weights.values @ model.target, ds.m1, atol=1e-12)
+
+
+def test_a_subclass_that_builds_on_the_gaussian_features_keeps_its_spike():
+    class Doubled(Model):
+        def features(self, rng, count):
+            return 2 * super().features(rng, count)
+
+    model = Doubled("tanh", 10, lam=3.0, eta=0.6)
+    along = model.features(np.random.default_rng(0), 20_000) @ model.spike
+    assert along.var() == pytest.approx(16, rel=0.05)
+    assert model.spike @ model.target == pytest.approx(0.6)

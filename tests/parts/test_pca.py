@@ -82,7 +82,9 @@ def test_a_subclasses_features_are_centred():
 
     plain = Model("relu", 8, 3.0, 0.5)
     rows = plain.features(np.random.default_rng(0), 500)
-    found = PCA(500, "random").vector(Shifted("relu", 8, 3.0, 0.5), np.random.default_rng(0))
+    found = PCA(500, "random").vector(
+        Shifted("relu", 8, 3.0, 0.5, basis="axes"), np.random.default_rng(0)
+    )
     assert abs(found @ np.linalg.eigh(np.cov(rows.T))[1][:, -1]) == pytest.approx(1, abs=1e-10)
 
 

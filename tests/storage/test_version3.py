@@ -85,8 +85,12 @@ def test_a_small_power_law_goes_on_in_the_blocks_that_it_was_stored_with(folder)
 
 @pytest.mark.parametrize("name", ["spectrum-adam", "spectrum-rank-2", "small-power-law"])
 def test_a_run_does_not_start_from_one_that_means_something_else_today(name, folder):
+    sim = attrs.evolve(RUNS[name], initializer=FromRun(folder / f"{name}.nc"))
+    if name == "spectrum-rank-2":  # in its own blocks, so that only the directions differ
+        law = attrs.evolve(sim.model.spectrum, blocks_per_decade=12)
+        sim = attrs.evolve(sim, model=attrs.evolve(sim.model, spectrum=law))
     with pytest.raises(SpikesimError, match=r"spikesim 0\.3\.0"):
-        attrs.evolve(RUNS[name], initializer=FromRun(folder / f"{name}.nc")).run()
+        sim.run()
 
 
 @pytest.mark.parametrize(
