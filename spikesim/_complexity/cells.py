@@ -14,16 +14,16 @@ import xarray as xr
 from .._run.simulator import Simulator
 from .._run.stages import stage_of
 from .._spec.errors import SettingError, in_one_line
+from .._storage.names import PASSAGES
 from .._training.observers import FirstPassage
-from .._training.schedules import Every
 from ..analysis._estimates import quantile
-from ..analysis._recovery import Recoveries, recoveries
+from ..analysis._passages import is_counted, over_replicas_of, spending, with_passages
+from ..analysis._recovery import needed
 from .search import MEASURING, Outcome, Range, Search, Setting, Trial
 
 Entry = dict[str, Any]  # what is kept of a finished trial, as plain JSON data
 
-_RECORDS = 200  # in a trial whose variable is watched at the records only
-_SHORTEST_HOLD = 10
+_LEAST_BUDGET = 100
 
 
 class Cell:
@@ -37,31 +37,40 @@ class Cell:
         q: float,
         replicas: int,
     ) -> None:
-        self.name, self._build, self._ranges, self._q = name, build, ranges, q
+        self.name, self._build, self._ranges, self.quantile = name, build, ranges, q
         self._built: dict[Setting, Simulator] = {}
         self._keys: dict[Trial, str] = {}
         self._set_size: float | None = None
         self.waiting: list[Trial] = []
         self.answer: Entry | None = None
         self.chosen: Setting = ()
-        self.steps_spent = 0
+        self._steps: dict[str, int] = {}  # of each trial, which a search may ask for twice
         self.least_allowed = math.inf  # the fewest samples at which a failing setting was ended
         self.error = ""
         self.cause: Exception | None = None
         self.example: Simulator | None = None
+        self.watched, self.level = "", math.nan
         try:
             self.example = self._first_allowed()
         except Exception as error:
             self.fail(error)
             return
         _check(self.example, name)
-        first_budget = max(self.example.model.d, 10 * _SHORTEST_HOLD)
+        experiment = stage_of(self.example).experiment
+        assert experiment.passage
+        self.watched = experiment.passage.of or experiment.layout.first
+        self.level = float(np.ravel(experiment.passage.level)[0])
+        first_budget = max(self.example.model.d, _LEAST_BUDGET)
         own = [
             r._replace(is_whole=False) if self._takes_fraction(n) else r for n, r in ranges.items()
         ]
         self.search = Search(own, self._allows, first_budget, q, replicas)
         self._searching = self.search.run()
         self._go_on(None)
+
+    @property
+    def steps_spent(self) -> int:
+        return sum(self._steps.values())
 
     def fail(self, error: str | Exception) -> None:
         self.waiting = []
@@ -72,7 +81,7 @@ class Cell:
 
     def _first_allowed(self) -> Simulator:
         """At a corner of the first guess. If build refuses them all, its own error says why."""
-        ends = ((own.at(0), own.at(own.span)) for own in self._ranges.values())
+        ends = ((own.at(0), own.at(own.points)) for own in self._ranges.values())
         corners = list(itertools.product(*ends))
         self._corner = next(filter(self._allows, corners), corners[0])
         return self.build(self._corner)
@@ -108,6 +117,10 @@ class Cell:
         except Exception as error:
             self.fail(error)
 
+    def simulator_of(self, trial: Trial) -> Simulator:
+        """As `build` made it, with all its steps."""
+        return self._built[trial.setting]
+
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results, in one file."""
         if trial not in self._keys:
@@ -121,7 +134,7 @@ class Cell:
         while self.waiting and all(key in log for key in map(self.key, self.waiting)):
             trials = self.waiting
             entries = [log[self.key(trial)] for trial in trials]
-            self.steps_spent += sum(entry["steps"] for entry in entries)
+            self._steps |= {self.key(trial): log[self.key(trial)]["steps"] for trial in trials}
             sizes = {entry["set_size"] for entry in entries} | {self._set_size} - {None}
             if len(sizes) > 1:
                 raise SettingError(
@@ -136,11 +149,11 @@ class Cell:
     def _outcome(self, trial: Trial, entry: Entry) -> Outcome:
         simulator = self._built[trial.setting]
         drawn = np.array(entry["passage_step"]) * simulator.optimizer.batch
-        cost, own = (float(quantile(times, self._q)) for times in (drawn + entry["prior"], drawn))
+        cost = float(quantile(drawn + entry["prior"], self.quantile))
         exhausted = entry["steps_allowed"] == simulator.steps
         if exhausted and cost == math.inf:
             self.least_allowed = min(self.least_allowed, entry["samples_allowed"])
-        return Outcome(cost, own, int(np.isfinite(drawn).sum()), entry["shortfall"], exhausted)
+        return Outcome(cost, int(np.isfinite(drawn).sum()), entry["shortfall"], exhausted)
 
 
 def _passage_of(simulator: Simulator) -> FirstPassage | None:
@@ -166,47 +179,48 @@ def _check(simulator: Any, name: str) -> None:
 
 
 def cut_to(simulator: Simulator, trial: Trial) -> Simulator:
-    """The experiment with no more steps and records than the trial needs, and with a hold."""
-    passage, batch = _passage_of(simulator), simulator.optimizer.batch
+    """The experiment with no more steps and records than the trial needs."""
+    passage = _passage_of(simulator)
     assert passage
-    stage, budget = stage_of(simulator), trial.budget / batch
-    longest = max(simulator.steps // 10, 1)
-    hold = passage.hold or math.ceil(min(max(trial.hold / batch, _SHORTEST_HOLD), longest))
-    steps = math.ceil(min(budget + hold, simulator.steps))
-    # Leaps do not see every step. So these replicas run on, and the records show who stayed.
-    if leaps := stage.engine.name == "diffusion" and not passage.hold:
-        hold, steps = 0, math.ceil(min(1.15 * budget + _SHORTEST_HOLD, simulator.steps))
-    record: Any = Every(max(steps // _RECORDS, 1)) if leaps else ()
-    if stage.experiment.passage and stage.experiment.passage.of:
-        own = isinstance(simulator.record, Every)
-        record = simulator.record if own else Every(max(steps // _RECORDS, 1))
-    level = float(np.ravel(passage.level)[0])
-    held = attrs.evolve(passage, level=level, stop=not leaps, hold=hold)
-    observers = [held if each is passage else each for each in simulator.observers]
-    return attrs.evolve(simulator, steps=steps, observers=observers, record=record)
+    budget = trial.budget / simulator.optimizer.batch
+    steps = math.ceil(min(budget + (passage.hold or budget), simulator.steps))
+    stopping = attrs.evolve(passage, level=float(np.ravel(passage.level)[0]), stop=True)
+    observers = [stopping if observer is passage else observer for observer in simulator.observers]
+    return attrs.evolve(simulator, steps=steps, observers=observers, record=())
 
 
-def entries_of(ds: xr.Dataset, unit: str, measuring: bool) -> list[Entry]:
+def entries_of(ds: xr.Dataset, trials: list[tuple[Cell, Trial]], unit: str) -> list[Entry]:
     """One for each cell of a sweep over `trial`."""
-    plain = ds.reset_coords()
-    in_steps = _slowest(plain, _lasting(ds, "steps"), "latest")
-    before = plain.get(f"prior_{unit}", 0 * plain.steps_done).fillna(0)
+    plain, q = ds.reset_coords(), trials[0][0].quantile
+    together, steps = _in_all_directions(plain), plain.steps.values
+    hold = plain.get("passage_hold", 0 * plain.steps).values
+    in_steps = needed(*with_passages(together, "steps"), "steps", q).latest
+    # A trial that was cut short cannot tell whether a late recovery would have lasted.
+    is_whole = steps == [cell.simulator_of(trial).steps for cell, trial in trials]
+    last_step = xr.DataArray(np.where(is_whole | (hold > 0), steps, steps // 2), dims="trial")
+    is_late = in_steps > last_step.values[:, None]
     columns = {
-        "passage_step": in_steps,
-        "prior": before.values,
+        "passage_step": np.where(is_late, np.inf, in_steps),
+        "prior": plain.get(f"prior_{unit}", 0 * plain.steps_done).fillna(0).values,
         "steps": plain.steps_done.sum("replica").values.astype(np.int64),
-        "steps_allowed": plain.steps.values,
+        "steps_allowed": steps,
         "samples_allowed": plain[unit].max("record").values,
         "set_size": plain.get("set_size", 0 * plain.steps).fillna(0).values,
-        "shortfall": _shortfalls(plain),
+        "shortfall": np.array(
+            [_shortfall(plain, k, cell.watched) for k, (cell, _) in enumerate(trials)]
+        ),
     }
-    if measuring:
-        found = _lasting(ds, unit)
+    if trials[0][1].stage == MEASURING:
+        times = needed(*with_passages(together, unit), unit, q)
+        followed = over_replicas_of(times.cells, plain, spending(plain, unit).by(last_step + 1))
         columns |= {
-            "needed": _slowest(plain, found, "latest"),
-            "at_least": _slowest(plain, found, "floor"),
-            "diverged": _slowest(plain, found, "diverged").sum(-1).astype(int),
-            "passage_hold": plain.get("passage_hold", 0 * plain.steps).values,
+            "needed": np.where(is_late, np.inf, times.latest),
+            "at_least": np.where(
+                is_late & (times.low < np.inf), np.minimum(times.low, followed), times.low
+            ),
+            "at_most": np.where(is_late, np.inf, times.high),
+            "diverged": times.diverged.sum(-1),
+            "passage_hold": hold,
             "engine": plain.engine.values,
         }
     note = {"approximation": ds.attrs.get("approximation", "")}
@@ -214,31 +228,26 @@ def entries_of(ds: xr.Dataset, unit: str, measuring: bool) -> list[Entry]:
     return [dict(zip(columns, row, strict=True)) | note for row in rows]
 
 
-def _lasting(ds: xr.Dataset, unit: str) -> Recoveries:
-    found = recoveries(ds, unit)
-    return found._replace(latest=np.where(found.lasted, found.latest, np.inf))
+def _in_all_directions(ds: xr.Dataset) -> xr.Dataset:
+    """With a passage for each direction, a replica is beyond the level once all of them are."""
+    if "direction" not in ds.passed.dims:
+        return ds
+    exists = is_counted(ds)
+    passages = (name for name in PASSAGES if name in ds)
+    together = {name: ds[name].where(exists, 0).max("direction", skipna=False) for name in passages}
+    together["passed"] = together["passage_step"].notnull()
+    if "beyond_level" in ds:
+        words = ds.beyond_level.where(exists, -1).fillna(0).astype(np.int64)
+        together["beyond_level"] = words.reduce(np.bitwise_and.reduce, "direction")
+    return ds.assign(together)
 
 
-def _slowest(ds: xr.Dataset, found: Recoveries, name: str) -> Any:
-    """Over trials and replicas. With a passage for each direction, the slowest counts."""
-    times = xr.DataArray(getattr(found, name), dims=(*found.cells.dims, "replica"))
-    for dim in set(times.dims) - {"trial", "replica"}:
-        # A sweep pads a cell with fewer directions, and those are no failures.
-        names = {k for k in ds.passage_of.values.tolist() if k in ds and dim in ds[k].dims}
-        real = sum(ds[k].isel(record=0).notnull().any("replica") for k in names)
-        times = times.where((real > 0) | (ds[dim] == 0)).max([dim])
-    return times.transpose("trial", "replica").values
-
-
-def _shortfalls(ds: xr.Dataset) -> Any:
-    found = []
-    for k in range(ds.sizes["trial"]):
-        names = [ds.passage_of.values[k]] if "passage_of" in ds else []
-        names += ds.attrs.get("headline", "").split()
-        finals = (ds[f"{name}_final"].values[k] for name in names if f"{name}_final" in ds)
-        values = next((v for v in finals if not np.isnan(v).all()), np.array([np.nan]))
-        values = np.abs(values) if ds.passage_sign.values[k] == "ignored" else values
-        gaps = (ds.level.values[k] - values) * (-1 if ds.passage_direction[k] == "fall" else 1)
-        worst = np.fmax.reduce(gaps.reshape(len(gaps), -1), -1)
-        found.append(np.median(np.where(np.isnan(worst), np.inf, worst)))
-    return np.array(found)
+def _shortfall(ds: xr.Dataset, trial: int, watched: str) -> float:
+    """How far from the level the median replica of this trial ended."""
+    last = ds[watched].values[trial, :, ds.step.values[trial].argmax()]
+    last = np.abs(last) if ds.passage_sign.values[trial] == "ignored" else last
+    gaps = (ds.level.values[trial] - last) * (
+        -1 if ds.passage_direction.values[trial] == "fall" else 1
+    )
+    worst = np.fmax.reduce(gaps.reshape(len(gaps), -1), -1)
+    return float(np.median(np.where(np.isnan(worst), np.inf, worst)))

@@ -30,9 +30,11 @@ from .._storage.disk import PathLike
 from .._storage.names import attributes
 from .._sweep import axes as ax
 from .._sweep import sweep
+from .._training.observers import FirstPassage
 from ..analysis._cells import places
 from ..analysis._estimates import agreed, lower_limit, quantile_bounds, tail_of, upper_limit
-from ..analysis._recovery import UNITS, measured
+from ..analysis._recovery import measured
+from ..analysis._tuning import needed_name
 from .cells import Cell, Entry, cut_to, entries_of
 from .search import MEASURING, Range, read_ranges
 
@@ -42,10 +44,13 @@ _LONG_NAMES = {
     "solved": "whether some setting was enough within the steps",
     "at_edge": "whether a better setting may lie where the search could not go",
     "diverged": "replicas that diverged at the best setting",
-    "passage_hold": "steps for which a passage had to last",
+    "passage_hold": "the FirstPassage's hold",
     "steps_spent": "steps of all replicas, in the search and the measurement",
-    "needed": "samples until the replica's lasting passage, or infinity",
-    "at_least": "the same, or how far a replica without one was followed",
+    "needed": "samples until as many replicas as this one's rank were recovered, or infinity",
+    "at_least": "the least that they can be, between the looks or beyond the last",
+    "at_most": "the most that they can be",
+    "level": "passage level",
+    "watched": "the variable that was to reach the level",
     "engine": "engine",
     "error": "why the cell failed, if it did",
     "experiment": "the cell's experiment at an end of the first guess, as JSON",
@@ -65,20 +70,20 @@ def sample_complexity(
     executor: Any = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
-    """How many labelled samples training needs to pass a level, with a setting tuned for that.
+    """How many labelled samples training needs to reach a level, with a setting tuned for that.
 
     The setting is usually the step size. Each combination of the grid's values, or cell, has its
     own search, on a log scale. New replicas then measure the chosen setting, so the luck of the
-    search does not enter the estimate. Only passages that last count.
+    search does not enter the estimate. The labels needed mean what they do in
+    `analysis.samples_to_recover`.
 
     Args:
         build: Takes a value for each name in `grid` and `tune`, and returns a `Simulator` with a
-            `FirstPassage`. Its `steps` are the most that a replica may take. Without `hold`, a
-            passage must last for a tenth of the time that it took.
+            `FirstPassage`. Its `steps` are the most that a replica may take.
         grid: Names, and for each a list of values, as in `sweep`. With {} there is one cell.
         tune: One or two names, and for each a first guess (low, high), which the search may leave.
             A setting that takes no fractions needs two ints, as in {"batch": (1, 64)}.
-        quantile: The fraction of the replicas that must have passed.
+        quantile: The share of the replicas that must be recovered.
         replicas: The number of independent runs for the estimate. The search takes fewer.
         seed: A cell's answer depends on this and its own values, whatever else is in the grid.
         out: A NetCDF file, in which the work is saved as it goes.
@@ -122,7 +127,7 @@ def sample_complexity(
 
 
 def _check_names(axes: ax.Axes, ranges: dict[str, Range]) -> None:
-    taken = {*_LONG_NAMES, "estimate", "replica", "status", "record"}
+    taken = {*_LONG_NAMES, "estimate", "replica", "status", "record"} - {"level"}
     for name in axes:
         if name in ranges:
             raise SettingError(f"{name!r} is in both grid and tune: keep one")
@@ -193,7 +198,15 @@ class _Study:
                 "may grow, and replicas and steps may change. Restore the rest, or save to "
                 "another path."
             )
-        self._seed, self._log = int(old["seed"]), stored["trials"]
+        passages = (o for cell in self._cells if cell.example for o in cell.example.observers)
+        if saved.version < 4 and any(isinstance(o, FirstPassage) and not o.hold for o in passages):
+            raise SettingError(
+                f"cannot resume {path}: spikesim 0.3.0 began it, and counted a short stay beyond "
+                "the level as a recovery. Finish it with spikesim 0.3.0, or save to another path."
+            )
+        # With a hold, format 3 has the same trials, but for `at_most`.
+        trials = {key: {"at_most": e.get("needed")} | e for key, e in stored["trials"].items()}
+        self._seed, self._log = int(old["seed"]), trials if saved.version < 4 else stored["trials"]
 
     def compute(self, executor: Any, writer: Writer | None) -> None:
         wanted, due = self._request.progress, time.monotonic() + LOG_SECONDS
@@ -259,9 +272,10 @@ class _Study:
                 keyed[key][0].fail(error)
         if (ds.status == "unfinished").any():  # a signal came, and the user's handler returned
             raise SpikesimError("the search was interrupted")
-        if sound := [k for k, key in enumerate(keys) if not errors[key]]:
-            entries = entries_of(ds.isel(trial=sound), self._unit, stage == MEASURING)
-            self._log |= {keys[k]: entry for k, entry in zip(sound, entries, strict=True)}
+        if sound := {k: key for k, key in enumerate(keys) if not errors[key]}:
+            trials = [keyed[key] for key in sound.values()]
+            entries = entries_of(ds.isel(trial=list(sound)), trials, self._unit)
+            self._log |= dict(zip(sound.values(), entries, strict=True))
 
     def result(self) -> xr.Dataset:
         cells, count = self._cells, self._request.replicas
@@ -275,7 +289,9 @@ class _Study:
             return over_grid([c.answer[name] if c.answer else missing for c in cells], *inner)
 
         coords = {k: (k, ax.coordinate(axis), attributes(k)) for k, axis in self._axes.items()}
-        times = {k: answers(k, [math.nan] * count, "replica") for k in ("needed", "at_least")}
+        times = {
+            k: answers(k, [math.nan] * count, "replica") for k in ("needed", "at_least", "at_most")
+        }
         found, tail = measured(xr.Dataset(times, coords)), tail_of(0.95)
         estimate = over_grid(np.ravel(agreed(*quantile_bounds(found, self._q))))
         low, high = (
@@ -298,12 +314,15 @@ class _Study:
             "passage_hold": answers("passage_hold", 0),
             "steps_spent": over_grid([float(cell.steps_spent) for cell in cells]),
             **times,
+            "watched": over_grid([cell.watched for cell in cells]),
             "engine": answers("engine", ""),
             "error": over_grid([cell.error for cell in cells]),
             "experiment": over_grid(texts),
         }
+        if "level" not in dims:
+            data["level"] = over_grid([cell.level for cell in cells])
         names = _LONG_NAMES | {f"best_{name}": f"best {name}" for name in self._ranges}
-        names["estimate"] = f"{UNITS[self._unit]} until {100 * self._q:g}% recover"
+        names["estimate"] = needed_name(self._unit, self._q)
         for name, variable in data.items():
             variable.attrs = {"long_name": names[name]}
         notes = versions() | self._question() | {"seed": str(self._seed)}

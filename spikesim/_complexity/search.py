@@ -25,14 +25,14 @@ _WIDENINGS = 0, 3 * _COARSE, 6 * _COARSE  # factors of 64 and 4,096, for as long
 _REACH = 80  # a factor of a million beyond the first guess
 _WIDEST_GUESS = 1e20
 _GROWTH = 3  # of a budget that was too small
+_LUCK = 4  # a setting that needs this many times its first cost had only been lucky
 _MARGIN = 1.3  # for the luck of the best so far, when it meets new replicas
-_HOLD = 0.1  # of the passage time
 
 
 class Range(NamedTuple):
     low: float
     high: float
-    span: int  # on the lattice
+    points: int  # on the lattice, from low to high
     is_whole: bool
 
     def at(self, k: int) -> float:
@@ -64,18 +64,16 @@ def _read_range(name: Any, ends: Any) -> Range:
 
 
 class Trial(NamedTuple):
-    """Budgets and holds are in samples drawn, so that settings with other batches compare."""
+    """Budgets are in samples drawn, so that settings with other batches compare."""
 
     stage: int
     setting: Setting
     replicas: int
-    budget: float  # passages later than this are of no interest
-    hold: float  # for a FirstPassage that has none
+    budget: float  # recoveries later than this are of no interest
 
 
 class Outcome(NamedTuple):
     cost: float  # the quantile of the samples drawn, with those spent before step 0
-    drawn: float  # the same without those
     passed: int
     shortfall: float  # how far from the level the median replica ended
     exhausted: bool  # it had all of build's steps
@@ -92,6 +90,11 @@ Outcomes = dict[Point, Outcome]
 Searching = Generator[list[Trial], list[Outcome], Any]
 
 
+def _were_given_up(outcomes: list[Outcome]) -> bool:
+    """Whether none passed, and not all were followed for all of build's steps."""
+    return all(o.cost == math.inf for o in outcomes) and not all(o.exhausted for o in outcomes)
+
+
 class Search:
     """`allows` tells whether build accepts a setting. `budget` is the first one to try."""
 
@@ -105,83 +108,108 @@ class Search:
     ) -> None:
         self._ranges, self._allows, self._first_budget = list(ranges), allows, budget
         self._quantile, self._replicas = quantile, replicas
-        self._hold = 0.0
+        self._lucky: Outcomes = {}  # of the first stage, with what they count as from now on
         self.at_edge = False
 
     def run(self) -> Searching:
-        """Yields lists of trials. The last is the measurement, at the chosen setting."""
-        found = yield from self._scan()
-        best = yield from self._descend(0, found)
+        """Yields lists of trials. The last is the measurement, at the chosen setting.
+
+        A few replicas that only wander can all be beyond the level by luck. More replicas find that
+        out, and the search then starts again without that setting. Trials that it repeats are free.
+        """
+        while True:
+            outcomes = yield from self._scan()
+            first = yield from self._descend(0, outcomes)
+            if (yield from self._refine(first, outcomes[first])):
+                return
+            self._lucky[first] = outcomes[first]._replace(cost=math.inf, exhausted=True)
+
+    def _refine(self, best: Point, leader: Outcome) -> Searching:
+        """Close in on the best setting, and measure it. Return False if its cost was only luck."""
+        # Where the scan found nothing, there is nothing to go back to.
+        patience = _LUCK if leader.cost < math.inf else math.inf
         for stage in range(1, MEASURING):
-            leader = found[best]
             if stage > 1 and not leader.passed:
                 break
-            points = [best, *self._around(best, _STAGES[stage][0])]
-            self._hold = _HOLD * leader.drawn
-            found = yield from self._race(stage, points, _MARGIN * leader.cost)
-            best = yield from self._descend(stage, found)
+            points, most = (
+                [best, *self._around(best, _STAGES[stage][0])],
+                patience * max(leader.cost, 1),
+            )
+            outcomes = yield from self._race(stage, points, _MARGIN * leader.cost, most)
+            if _were_given_up(list(outcomes.values())):
+                return False
+            best = yield from self._descend(stage, outcomes)
+            leader = outcomes[best]
         self.at_edge = self._is_at_edge(best)
-        yield from self._measure(best, found[best])
+        return not _were_given_up([(yield from self._measure(best, leader.cost, patience))])
 
     def _scan(self) -> Searching:
         """A coarse grid over the first guess, and then beyond it on all sides."""
-        found: Outcomes = {}
+        outcomes: Outcomes = {}
         for margin in _WIDENINGS:
-            lines = (range(-margin, own.span + margin + 1, _COARSE) for own in self._ranges)
-            if points := self._new(itertools.product(*lines), found):
-                found |= yield from self._race(0, points, self._first_budget)
-            if any(outcome.cost < math.inf for outcome in found.values()):
+            lines = (range(-margin, span.points + margin + 1, _COARSE) for span in self._ranges)
+            if points := self._new(itertools.product(*lines), outcomes):
+                outcomes |= yield from self._race(0, points, self._first_budget)
+            if any(outcome.cost < math.inf for outcome in outcomes.values()):
                 break
-        return found
+        return outcomes
 
-    def _race(self, stage: int, points: list[Point], budget: float) -> Searching:
-        """Raise the budget until one of them passes, or all have had build's steps."""
-        found: Outcomes = {}
-        points = self._new(points, found)
+    def _race(
+        self, stage: int, points: list[Point], budget: float, most: float = math.inf
+    ) -> Searching:
+        """Raise the budget, up to `most`, until one passes or all have had build's steps."""
+        outcomes: Outcomes = {}
+        points = self._new(points, outcomes)
         while points:
-            if stage == 0:
-                self._hold = _HOLD * budget
-            found |= yield from self._try(stage, points, budget)
+            outcomes |= yield from self._try(stage, points, budget)
             # Samples spent before step 0 may put the leader beyond the others' budget.
-            lead = min(outcome.cost for outcome in found.values())
-            if lead <= budget:
+            lead = min(outcome.cost for outcome in outcomes.values())
+            if lead <= budget or (lead == math.inf and _GROWTH * budget > most):
                 break
-            points = [p for p in points if found[p].cost == math.inf and not found[p].exhausted]
+            points = [
+                p for p in points if outcomes[p].cost == math.inf and not outcomes[p].exhausted
+            ]
             budget = min(_GROWTH * max(budget, 1), lead)
-        return found
+        return outcomes
 
-    def _descend(self, stage: int, found: Outcomes) -> Searching:
+    def _descend(self, stage: int, outcomes: Outcomes) -> Searching:
         """Move until no neighbour is better. None is followed beyond the leader's passage."""
         while True:
-            best = min(found, key=lambda point: found[point].rank)  # the earliest, of equals
-            points = self._new(self._around(best, _STAGES[stage][0]), found)
-            if not points or (stage == 0 and not found[best].passed):
+            best = min(outcomes, key=lambda point: outcomes[point].rank)  # the earliest, of equals
+            points = self._new(self._around(best, _STAGES[stage][0]), outcomes)
+            if not points or (stage == 0 and not outcomes[best].passed):
                 return best
-            found |= yield from self._try(stage, points, found[best].cost)
-            if not any(outcome.passed for outcome in found.values()):
-                return min(found, key=lambda point: found[point].rank)
+            outcomes |= yield from self._try(stage, points, outcomes[best].cost)
+            if not any(outcome.passed for outcome in outcomes.values()):
+                return min(outcomes, key=lambda point: outcomes[point].rank)
 
     def _try(self, stage: int, points: list[Point], budget: float) -> Searching:
         _, share, fewest = _STAGES[stage]
         # A quantile in a tail rests on the few replicas beyond it.
         rarity = 0.5 / min(self._quantile, 1 - self._quantile)
         count = min(math.ceil(max(share * self._replicas, fewest * rarity)), self._replicas)
-        outcomes = yield [Trial(stage, self._setting(p), count, budget, self._hold) for p in points]
-        return dict(zip(points, outcomes, strict=True))
+        known = {p: self._lucky[p] for p in points if stage == 0 and p in self._lucky}
+        if not (points := [point for point in points if point not in known]):
+            return known
+        outcomes = yield [Trial(stage, self._setting(p), count, budget) for p in points]
+        return known | dict(zip(points, outcomes, strict=True))
 
-    def _measure(self, point: Point, expected: Outcome) -> Searching:
+    def _measure(self, point: Point, expected: float, patience: float) -> Searching:
         """Follow new replicas until enough have passed for an interval, and for a bootstrap."""
-        count, budget = self._replicas, 4 * max(expected.cost, 1)
+        count, budget = self._replicas, 2 * max(expected, 1)
         enough = next(k for k in range(count + 1) if bdtr(k, count, self._quantile) > 0.999) + 1
         while True:
-            trial = Trial(MEASURING, self._setting(point), count, budget, _HOLD * expected.drawn)
+            trial = Trial(MEASURING, self._setting(point), count, budget)
             (outcome,) = yield [trial]
-            if outcome.exhausted or outcome.passed >= min(enough, count):
-                return
+            was_lucky = outcome.cost == math.inf and budget >= patience * max(expected, 1)
+            # Replicas that hover near the level may never be enough, however long they run.
+            is_far = budget >= _LUCK * max(outcome.cost, 1)
+            if outcome.exhausted or outcome.passed >= min(enough, count) or was_lucky or is_far:
+                return outcome
             budget *= _GROWTH
 
     def _setting(self, point: Point) -> Setting:
-        return tuple(own.at(k) for own, k in zip(self._ranges, point, strict=True))
+        return tuple(span.at(k) for span, k in zip(self._ranges, point, strict=True))
 
     def _around(self, point: Point, spacing: int) -> list[Point]:
         """Diagonals too: a step size and a batch are best along one."""
@@ -189,12 +217,12 @@ class Search:
 
     def _is_open(self, point: Point) -> bool:
         pairs = zip(self._ranges, point, strict=True)
-        within = all(-_REACH <= k <= own.span + _REACH for own, k in pairs)
+        within = all(-_REACH <= k <= span.points + _REACH for span, k in pairs)
         return within and self._allows(self._setting(point))
 
-    def _new(self, points: Iterable[Point], found: Outcomes) -> list[Point]:
+    def _new(self, points: Iterable[Point], outcomes: Outcomes) -> list[Point]:
         """Those that can be run, less any that round to a setting that was tried."""
-        known, new = set(map(self._setting, found)), []
+        known, new = set(map(self._setting, outcomes)), []
         for point in points:
             if self._setting(point) not in known and self._is_open(point):
                 known.add(self._setting(point))

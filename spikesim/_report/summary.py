@@ -19,7 +19,8 @@ from .._storage.disk import PathLike, resolve
 from .._storage.names import headline_of, is_present
 from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
 from ..analysis._outcomes import has_diverged, median_final, over_replicas, ranked_finals, spelt
-from ..analysis._tuning import scales_with_d, tuned_over
+from ..analysis._scaling import scales_with_d
+from ..analysis._tuning import tuned_over
 
 Row = tuple[str, str]
 Rows = Iterator[Row]

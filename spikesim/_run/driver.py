@@ -10,7 +10,7 @@ import numpy as np
 from .._engines.engine import Engine
 from .._engines.tracker import DIVERGED, LIVE
 from .._spec.arrays import Integers
-from .._spec.limits import MAX_STEPS
+from .._spec.looks import NEVER
 from .._spec.part import is_built_in
 from .._spec.update_rule import moves
 from .._storage import Checkpoint
@@ -83,6 +83,12 @@ class Driver:
             if not ensemble.finished().all():
                 return
 
+    def declare_variables(self) -> None:
+        """Give each stage that has not begun its observers' variables, without values."""
+        for ensemble in self.ensembles:
+            if not ensemble.state["started"].any():
+                Observing(ensemble).declare_variables()
+
     def _run_stage(self, number: int, supervisor: Supervisor) -> None:
         stage, ensemble = self._stages[number], self.ensembles[number]
         where = "" if ensemble is self.ensembles[-1] else "in an earlier stage: "
@@ -97,11 +103,12 @@ class Driver:
             supervisor.warn(where + warning)
         observing = Observing(ensemble)
         calls_blas = engine.calls_blas or not is_built_in(stage.experiment.initializer)
-        further, must_stop = observing.further_records, supervisor.must_stop
         with (
             contextlib.suppress(pacing.StepAbandoned),
             pacing.single_threaded_blas() if calls_blas else contextlib.nullcontext(),
-            pacing.Pacer(engine, ensemble, supervisor.threads, further, must_stop) as pacer,
+            pacing.Pacer(
+                engine, ensemble, supervisor.threads, observing.ends, supervisor.must_stop
+            ) as pacer,
         ):
             waiting = ensemble.waiting()
             if len(waiting) and self._start(number, engine, observing, supervisor):
@@ -169,12 +176,14 @@ def _mark_blow_ups(
     engine: Engine, pacer: pacing.Pacer, ensemble: Ensemble, stopped: Integers
 ) -> None:
     """Weights that blow up swing through every level on their way, and that is no passage."""
-    tracker, never = ensemble.tracker, 2 * MAX_STEPS
-    unwatched = tracker._replace(levels=np.zeros(0), stop=False, record_steps=np.array([0, never]))
+    tracker, never = ensemble.tracker, np.array([0, NEVER])
+    unwatched = tracker._replace(
+        levels=np.zeros(0), stop=False, record_steps=never, look_steps=never
+    )
     steps = max(_FURTHER_SAMPLES // ensemble.experiment.rule.batch, _FURTHER_STEPS)
     with ensemble.rows_restored(stopped, always=True):
         tracker.status[stopped] = LIVE
-        ends = np.full(len(stopped), never)
+        ends = np.full(len(stopped), NEVER)
         follow = functools.partial(engine.advance, unwatched, ensemble.state, stopped, ends, steps)
         pacer.watched(follow) if pacer.has_large_steps else follow()
         if engine.pausing[0]:  # so they may not have been followed to the end

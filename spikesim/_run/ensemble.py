@@ -12,10 +12,17 @@ from .._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._storage import Checkpoint, Variable
 from .._storage.contents import records_between
 from .._training.experiment import Experiment
-from . import results
+from .._training.observers import Watch
+from . import passages, results
 
 Index = tuple[Integers, Integers]  # replicas and records, pair by pair
-_RECENT_VALUES = 2**21  # of the columns that only observers see
+_RING_VALUES = 2**21
+
+
+def _ring(replicas: int, rows: int, columns: int) -> Reals:
+    """Room for each replica's latest rows, which wait there for the observers."""
+    slots = min(max(_RING_VALUES // max(replicas * columns, 1), 1), rows)
+    return np.full((replicas, slots, columns), np.nan)
 
 
 class Ensemble:
@@ -29,39 +36,39 @@ class Ensemble:
         self.observed_variables: dict[str, Variable] = {}
         self.settings, self._level = checkpoint.settings, checkpoint.level
 
-        count, records, passage = len(numbers), len(self.record_steps), experiment.passage
+        count, records, watch = len(numbers), len(self.record_steps), experiment.passage
         kept, columns = self.layout.kept_columns, self.layout.columns
-        slots = np.clip(_RECENT_VALUES // max(count * (columns - kept), 1), 1, records)
-        direction = -1.0 if passage and passage.below else 1.0
-        levels = direction * np.atleast_1d(passage.level if passage else [])
-        self._level_rank = np.argsort(np.argsort(levels))  # where the tracker keeps each level
-        watched = len(levels) * max(passage.directions if passage else 0, 1)
         self.state: Arrays = {
             "started": np.zeros(count, bool),
             "current": np.full((count, columns), np.nan),
             "steps_done": np.zeros(count, np.int64),
             "outcome": np.full(count, LIVE, np.int8),
-            "passage": np.full((count, max(watched, 1)), -1, np.int64),
             "observed": np.zeros(count, np.int64),  # records that the observers have seen
             "prior_samples": np.zeros(count, np.int64),
-        }
-        if passage and passage.hold:
-            self.state["streak"] = np.full((count, watched, 2), -2, np.int64)
-        self.levels = np.sort(levels)
+        } | passages.first_state(watch, count, self.steps)
+        look_steps, by_python = passages.look_steps(watch, self.steps), bool(watch and watch.of)
+        if by_python:
+            self.state["looks_done"] = np.zeros(count, np.int64)
+        on_table = bool(experiment.problem.distribution.table)
         self.tracker = Tracker(
-            self.levels[:0] if passage and passage.of else self.levels,
-            direction,
-            np.uint64(2**63 - 1 if passage and passage.absolute else 2**64 - 1),
-            bool(passage and passage.stop and not passage.of),
-            passage.hold if passage else 0,
-            self.record_steps,
-            np.full((count, records, kept), np.nan),
-            np.full((count, slots, columns - kept), np.nan),
-            self.state["current"],
-            self.state["steps_done"],
-            self.state["outcome"],
-            self.state["passage"],
-            self.state.get("streak", np.zeros((0, 0, 2), np.int64)),
+            levels=passages.sorted_levels(watch) if watch and not by_python else np.zeros(0),
+            direction=watch.direction if watch else 1.0,
+            kept_bits=np.uint64(2**63 - 1 if watch and watch.absolute else 2**64 - 1),
+            stop=bool(watch and watch.stop and not by_python),
+            hold=watch.hold if watch else 0,
+            whole_looks=bool(watch and (watch.stop or by_python or on_table)),
+            record_steps=self.record_steps,
+            look_steps=look_steps,
+            records=np.full((count, records, kept), np.nan),
+            recent=_ring(count, records, columns - kept),
+            looked=_ring(count, len(look_steps) if by_python else 0, columns),
+            current=self.state["current"],
+            steps_done=self.state["steps_done"],
+            status=self.state["outcome"],
+            passage=self.state["passage"],
+            streak=self.state.get("streak", np.zeros((0, 0, 2), np.int64)),
+            swing=self.state.get("swing", np.zeros((0, 0, 2))),
+            beyond=self.state.get("beyond", np.zeros((0, 0, 0), np.int64)),
         )
         if "started" in checkpoint.state:
             self._restore(checkpoint)
@@ -78,10 +85,13 @@ class Ensemble:
             if (variable := checkpoint.variables[name]).recorded:
                 if name in built_in:
                     built_in[name][: len(values)] = values
-                else:
+                elif len(begun):  # otherwise it is only a placeholder
                     self.observable(name, values.shape[2:], variable)[: len(values)] = values
         # Only a start can be left unobserved where some columns are not kept.
         self.tracker.recent[:, 0] = self.tracker.current[:, self.layout.kept_columns :]
+        if self.tracker.looked.size:
+            self.tracker.looked[:, 0] = self.tracker.current
+            self.state["looks_done"][:] = self.looks_reached() * (self.state["observed"] > 0)
 
     def _rows_like(self, name: str, row: Any) -> Any:
         if name not in self.state:
@@ -99,7 +109,9 @@ class Ensemble:
         if name not in self.observables:
             held = sum(values[0, 0].size for values in self.observables.values())
             each = self.layout.kept_columns + held + float(np.prod(shape))
-            results.check_size(self.experiment, len(self.numbers), len(self.record_steps), each)
+            results.check_size(
+                self.experiment, len(self.numbers), len(self.record_steps), each, self.steps
+            )
             self.observables[name] = np.full((*self.tracker.records.shape[:2], *shape), np.nan)
             self.observed_variables[name] = variable
         return self.observables[name]
@@ -122,14 +134,7 @@ class Ensemble:
             values |= {name + suffix: v for name, v in arrays.items()}
         values |= {"status": self.status()} | results.counts(state)
         if experiment.passage:
-            first = state["passage"].copy()
-            if not experiment.older_format:
-                first[self.tracker.status == DIVERGED] = -1
-            levels = self._level_rank if isinstance(self._level, list) else 0
-            each = [experiment.passage.directions] if experiment.passage.directions else []
-            shape = len(first), *each, len(self.levels)
-            passages = results.passages(experiment, first, state)
-            values |= {name: found.reshape(shape)[..., levels] for name, found in passages.items()}
+            values |= self._passages(experiment.passage)
         variables = results.variables(experiment, values) | self.observed_variables
         if (name := self.layout.headline) in self.observables:
             last = self.observables[name][np.arange(len(self.numbers)), state["observed"] - 1]
@@ -144,6 +149,24 @@ class Ensemble:
             values=values | self.observables,
             state=state,
         )
+
+    def _passages(self, watch: Watch) -> Arrays:
+        last_values = self.tracker.current[:, 0]
+        if watch.of:
+            records = self.recorded(watch.of)
+            last_values = np.nan * last_values if records is None else records[:, -1]
+        first, beyond = passages.outcomes(watch, self.state, self.steps, last_values)
+        if self.experiment.older_format:
+            first = np.where(self.tracker.status[:, None] == DIVERGED, self.tracker.passage, first)
+        # The tracker has the levels sorted, and the result has them as they were given.
+        ranks = np.argsort(np.argsort(watch.direction * np.atleast_1d(watch.level)))
+        levels = ranks if isinstance(self._level, list) else 0
+        shape = len(first), *([watch.directions] if watch.directions else []), len(ranks)
+        values = results.passages(self.experiment, first, self.state)
+        values = {name: rows.reshape(shape) for name, rows in values.items()}
+        if beyond is not None:
+            values["beyond_level"] = beyond.reshape(*shape, -1).swapaxes(-1, -2)
+        return {name: rows[..., levels] for name, rows in values.items()}
 
     def waiting(self) -> Integers:
         return np.flatnonzero(~self.state["started"])
@@ -173,8 +196,14 @@ class Ensemble:
         return unfilled[:0] if self.experiment.older_format else unfilled
 
     def records_reached(self) -> Integers:
+        return self._reached(self.record_steps)
+
+    def looks_reached(self) -> Integers:
+        return self._reached(self.tracker.look_steps)
+
+    def _reached(self, steps: Integers) -> Integers:
         last = self.tracker.steps_done - (self.tracker.status == DIVERGED)
-        return np.searchsorted(self.record_steps, last, "right") * self.state["started"]
+        return np.searchsorted(steps, last, "right") * self.state["started"]
 
     def records_since(self, counts: Integers) -> Index:
         """The records that each replica has made beyond its first `counts`."""

@@ -1,7 +1,6 @@
-"""Show new records to the observers."""
+"""Show new records to the observers, and new looks to a `FirstPassage` that watches them."""
 
 import contextlib
-import math
 import time
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -9,59 +8,105 @@ from typing import Any, get_args
 import numpy as np
 
 from .._engines import part_state
-from .._engines.tracker import STOPPED
+from .._engines.tracker import note_looks
 from .._model.layout import Better
 from .._plugins.registry import blame
 from .._spec.arrays import Integers, Reals
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._storage import Variable
-from .._storage.contents import RECORDS_AT_ONCE
+from .._storage.contents import RECORDS_AT_ONCE, records_between
 from .._storage.names import RESERVED_NAMES, why_unsavable
-from .._training.observers import reads_records, reads_vectors
-from . import pacing
+from .._training.experiment import Experiment
+from .._training.observers import Observer, Watch, reads_records, reads_vectors
+from . import pacing, passages
 from .ensemble import Ensemble, Index
+
+
+def variable_shapes(observer: Observer, experiment: Experiment) -> dict[str, tuple[int, ...]]:
+    """The shape of one record of each of its variables, which it tells for made-up weights."""
+    model, layout = experiment.model, experiment.layout
+    shapes: dict[str, tuple[int, ...]] = {}
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):  # a run will report the error
+        if reads_records(observer):
+            arrays = layout.split(np.full((1, layout.columns), 3**-0.5))
+            answer = observer.observe(model, layout.view(step=np.zeros(1, np.int64), **arrays))
+            shapes |= {name: np.shape(values)[1:] for name, values in answer.items()}
+        if reads_vectors(observer):
+            x = np.full(layout.weights_shape, model.d**-0.5)
+            answer = observer.observe_vector(model, x, 0, observer.initial_state(model))
+            shapes |= {name: np.shape(values) for name, values in answer.items()}
+    return shapes
+
+
+def _as_mapping(answer: object) -> Mapping[str, Any]:
+    if not isinstance(answer, Mapping):
+        raise SettingError(f"it must return {{variable: values}}, not {type(answer).__name__}")
+    return answer
 
 
 class Observing:
     def __init__(self, ensemble: Ensemble) -> None:
         model, observers = ensemble.experiment.model, ensemble.experiment.observers
         self._reserved = RESERVED_NAMES | ensemble.layout.reserved_names
-        self._sees_unkept = ensemble.layout.columns > ensemble.layout.kept_columns
+        watch = ensemble.experiment.passage
+        self._watch = watch if watch and watch.of else None  # the engines watch the headline
         self._model, self._observers, self._ensemble = model, observers, ensemble
-        self._readers = {f"observer{k}": o for k, o in enumerate(observers) if reads_vectors(o)}
+        self._readers = {k: o for k, o in enumerate(observers) if reads_vectors(o)}
         self._owners: dict[str, int] = {}
         self._batched = {k: o for k, o in enumerate(observers) if reads_records(o)}
-        self._affordable = 0.0 if self._batched else math.inf  # records in a slice
-        self._quickest = math.inf
+        # For each observer: its quickest call, and the rows that it can take in a slice's time.
+        self._quickest: dict[int, float] = {}
+        self._rows_in_a_slice = {id(observer): 0.0 for observer in self._batched.values()}
 
-    def further_records(self) -> int:
-        """How many records a slice may take a replica beyond its next one."""
-        passage = self._ensemble.experiment.passage
-        if self._readers or (passage and passage.of and passage.stop):
-            return 0
-        each = int(min(self._affordable, RECORDS_AT_ONCE)) // len(self._ensemble.numbers)
-        return max(min(each, self._ensemble.tracker.recent.shape[1]) - 1, 0)
-
-    def whole_or_undone(self) -> contextlib.AbstractContextManager[None]:
-        """Around a slice and its observing: columns that are not kept cannot be observed later."""
-        ensemble = self._ensemble
-        return (
-            ensemble.undone_on_error(ensemble.live())
-            if self._sees_unkept
-            else contextlib.nullcontext()
+    def ends(self, members: Integers) -> Integers:
+        """How far a slice may take these replicas, before the observers must catch up."""
+        ensemble, tracker = self._ensemble, self._ensemble.tracker
+        affordable = int(min([*self._rows_in_a_slice.values(), RECORDS_AT_ONCE])) // len(
+            ensemble.numbers
         )
 
+        def further(ring: Reals) -> int:
+            return 0 if self._readers else max(min(affordable, ring.shape[1]) - 1, 0)
+
+        record = ensemble.state["observed"][members] + further(tracker.recent)
+        ends = tracker.record_steps.take(record, mode="clip")
+        if not self._watch:
+            return ends
+        done = ensemble.state["looks_done"][members]
+        look = done + further(tracker.looked)
+        if self._watch.stop:
+            look = np.minimum(look, passages.earliest_stops(self._watch, tracker, members, done))
+        return np.minimum(ends, tracker.look_steps.take(look, mode="clip"))
+
+    def whole_or_undone(self) -> contextlib.AbstractContextManager[None]:
+        """Around a slice and its observing: rows that are not kept cannot be observed later."""
+        ensemble = self._ensemble
+        if self._watch or ensemble.layout.columns > ensemble.layout.kept_columns:
+            return ensemble.undone_on_error(ensemble.live())
+        return contextlib.nullcontext()
+
     def first_state(self) -> dict[str, Any]:
-        row: dict[str, Any] = {}
-        for owner, observer in self._readers.items():
+        row: dict[str, Any] = {"has_looks": True} if "beyond" in self._ensemble.state else {}
+        for position, observer in self._readers.items():
             with blame(observer):
-                row |= part_state.as_row(owner, observer.initial_state(self._model))
+                row |= part_state.as_row(f"observer{position}", observer.initial_state(self._model))
         return row
+
+    def declare_variables(self) -> None:
+        """Make room for what the observers would return, before any replica has begun."""
+        nowhere = np.zeros((2, 0), int)
+        for position, observer in enumerate(self._observers):
+            shapes = variable_shapes(observer, self._ensemble.experiment)
+            with contextlib.suppress(SettingError):  # the run will say so, once it goes on
+                blanks = {name: np.zeros((0, *shape)) for name, shape in shapes.items()}
+                self._keep(position, blanks, tuple(nowhere))
 
     def catch_up(self) -> Index:
         """Observe every record that has not been, and return which those were."""
         ensemble = self._ensemble
+        if self._watch:
+            self._look(self._watch)
         observed = ensemble.state["observed"]
         index = replicas, records = ensemble.records_since(observed)
         if self._batched and len(records):
@@ -69,10 +114,8 @@ class Observing:
         if self._readers:  # the engine pauses at each record for these, so the weights are at it
             for replica, record in zip(replicas.tolist(), records.tolist(), strict=True):
                 self._read_vector(replica, record, int(ensemble.record_steps[record]))
-                self._watch((np.array([replica]), np.array([record])))
                 observed[replica] += 1
         else:
-            self._watch(index)
             observed[:] = ensemble.records_reached()
         return index
 
@@ -92,62 +135,97 @@ class Observing:
                 values[replica, first:] = values[replica, source]
             tracker.records[replica, first:] = row[: ensemble.layout.kept_columns]
 
-    def _watch(self, index: Index) -> None:
-        """Note the passages of a variable that is known at the records only."""
-        ensemble, passage = self._ensemble, self._ensemble.experiment.passage
-        if not (passage and passage.of and len(index[0])):
+    def _look(self, watch: Watch) -> None:
+        """Note the passages of a variable that is known at the looks only."""
+        ensemble, tracker = self._ensemble, self._ensemble.tracker
+        reached = ensemble.looks_reached()
+        replicas, looks = records_between(ensemble.state["looks_done"], reached)
+        if not len(replicas):
             return
-        tracker, values = ensemble.tracker, ensemble.recorded(passage.of)
-        if values is None or values.ndim != 2 + bool(passage.directions):
+        steps, rows = (
+            tracker.look_steps[looks],
+            tracker.looked[replicas, looks % tracker.looked.shape[1]],
+        )
+        values = self._watched_values(str(watch.of), replicas, steps, rows)
+        if values is None or values.shape != (
+            len(steps),
+            *([watch.directions] if watch.directions else []),
+        ):
             raise SettingError(
-                f"FirstPassage cannot watch {passage.of!r}: no observer records one number of that "
+                f"FirstPassage cannot watch {watch.of!r}: no observer records one number of that "
                 "name. Correct `of`, or add the observer."
             )
-        order = np.argsort(index[1], kind="stable")
-        records, firsts = np.unique(index[1][order], return_index=True)
-        for record, replicas in zip(records, np.split(index[0][order], firsts[1:]), strict=True):
-            step, value = ensemble.record_steps[record], values[replicas, record, ..., None]
-            value = (np.abs(value) if passage.absolute else value) * tracker.direction
-            beyond = (value >= ensemble.levels).reshape(len(replicas), -1)
-            since = np.full(beyond.shape, step)
-            if passage.hold:
-                begun = tracker.streak[replicas, :, 0]
-                since = np.where(begun >= 0, begun, step)
-                tracker.streak[replicas, :, 0] = np.where(beyond, since, -2)
-            passed = tracker.passage[replicas]
-            passed = np.where((passed < 0) & beyond & (step - since >= passage.hold), since, passed)
-            tracker.passage[replicas] = passed
-            if passage.stop:
-                tracker.status[replicas[(passed >= 0).all(axis=1)]] = STOPPED
+        if not watch.is_declared and passages.is_beyond(watch, values[steps == 0]).any():
+            raise SettingError(
+                f"{watch.of} starts above the level, and nothing says whether it is to rise or to "
+                "fall. Give FirstPassage below=True to wait for a fall, or below=False for a rise."
+            )
+        watching = tracker._replace(levels=passages.sorted_levels(watch), stop=watch.stop)
+        note_looks(watching, replicas, steps, np.array(values.reshape(len(steps), -1), order="C"))
+        ensemble.state["looks_done"][:] = reached
 
-    def _observe(self, index: Index, rows: Reals, steps: Integers) -> None:
-        ensemble, began = self._ensemble, time.perf_counter()
-        for position, observer in self._batched.items():
-            arrays = {name: v.copy() for name, v in ensemble.layout.split(rows).items()}
-            seen = ensemble.layout.view(step=steps.copy(), **arrays)
+    def _watched_values(
+        self, name: str, replicas: Integers, steps: Integers, rows: Reals
+    ) -> Reals | None:
+        """From the rows themselves, or from the observer that has a variable of this name."""
+        if (values := self._ensemble.layout.split(rows).get(name)) is not None:
+            return values
+        positions = [self._owners[name]] if name in self._owners else range(len(self._observers))
+        for position in positions:
+            observer = self._observers[position]
             with blame(observer):
-                self._keep(position, observer.observe(self._model, seen), index)
+                if position in self._batched and name in (
+                    answer := self._answer(observer, rows, steps)
+                ):
+                    return np.asarray(answer[name], float)
+                if position in self._readers:  # its state is not saved, since a look is no record
+                    pairs = zip(replicas.tolist(), steps.tolist(), strict=True)
+                    answers = [self._vector_answer(position, *pair)[0] for pair in pairs]
+                    if name in answers[0]:
+                        return np.array([answer[name] for answer in answers], float)
+        return None
+
+    def _answer(self, observer: Observer, rows: Reals, steps: Integers) -> Mapping[str, Any]:
+        """What it makes of these rows. The time that it takes sets the size of the next slice."""
+        layout, began = self._ensemble.layout, time.perf_counter()
+        arrays = {name: values.copy() for name, values in layout.split(rows).items()}
+        answer = observer.observe(self._model, layout.view(step=steps.copy(), **arrays))
         seconds = max(time.perf_counter() - began, 1e-6)
         # Smaller slices cannot help an observer whose every call is slow.
-        self._quickest = min(self._quickest, seconds)
-        self._affordable = len(index[1]) * max(pacing.SLICE_SECONDS, 2 * self._quickest) / seconds
+        quickest = self._quickest[id(observer)] = min(
+            self._quickest.get(id(observer), seconds), seconds
+        )
+        self._rows_in_a_slice[id(observer)] = (
+            len(steps) * max(pacing.SLICE_SECONDS, 2 * quickest) / seconds
+        )
+        return _as_mapping(answer)
+
+    def _vector_answer(
+        self, position: int, replica: int, step: int
+    ) -> tuple[Mapping[str, Any], dict[str, Any]]:
+        """What this observer makes of the replica's weights, and its state afterwards."""
+        state = self._ensemble.state
+        memory = part_state.read(f"observer{position}", state, replica)
+        x = state["weights"][replica].reshape(self._ensemble.layout.weights_shape).copy()
+        answer = self._observers[position].observe_vector(self._model, x, step, memory)
+        return _as_mapping(answer), memory
+
+    def _observe(self, index: Index, rows: Reals, steps: Integers) -> None:
+        for position, observer in self._batched.items():
+            with blame(observer):
+                self._keep(position, self._answer(observer, rows, steps), index)
 
     def _read_vector(self, replica: int, record: int, step: int) -> None:
-        state, shape = self._ensemble.state, self._ensemble.layout.weights_shape
         with self._ensemble.rows_restored(replica, "observer"):
-            for owner, observer in self._readers.items():
-                own = part_state.read(owner, state, replica)
-                x = state["weights"][replica].reshape(shape).copy()
+            for position, observer in self._readers.items():
                 with blame(observer):
-                    values = observer.observe_vector(self._model, x, step, own)
-                    self._keep(int(owner.removeprefix("observer")), values, (replica, record))
-                    part_state.write(owner, state, replica, own)
+                    answer, memory = self._vector_answer(position, replica, step)
+                    self._keep(position, answer, (replica, record))
+                    part_state.write(f"observer{position}", self._ensemble.state, replica, memory)
 
-    def _keep(self, position: int, found: Mapping[str, Any], index: Any) -> None:
-        if not isinstance(found, Mapping):
-            raise SettingError(f"it must return {{variable: values}}, not {type(found).__name__}")
+    def _keep(self, position: int, answer: Mapping[str, Any], index: Any) -> None:
         leading = np.shape(index[0])
-        for name, given in found.items():
+        for name, given in answer.items():
             if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
                 raise SettingError(f"{name!r} cannot name a variable: use letters, digits and _")
             if reason := why_unsavable(name):

@@ -22,6 +22,8 @@ _WORTH_TURNS_SECONDS = 1e-2
 _LARGE_STEP_SECONDS, _POLL_SECONDS = 0.01, 0.05
 _GRACE_SECONDS = 0.5  # for a step to end, once the run is to stop
 
+Ends = Callable[[Integers], Integers]  # for some replicas, the steps that a slice may take them to
+
 
 class StepAbandoned(Exception):
     """The run is to stop, and its step was too large to wait for. The state is as before it."""
@@ -33,11 +35,11 @@ class Pacer:
         engine: Engine,
         ensemble: Ensemble,
         threads: int,
-        further: Callable[[], int],
+        ends: Ends,
         must_stop: Callable[[], bool],
     ) -> None:
         self._engine, self._ensemble, self._must_stop = engine, ensemble, must_stop
-        self._threads = Threads(engine, ensemble, threads, further)
+        self._threads = Threads(engine, ensemble, threads, ends)
         self._total = self._each = float(engine.first_work)
         self._last_seconds = 0.0
         self.has_large_steps = engine.first_work <= engine.least_work  # until a slice is timed
@@ -109,12 +111,8 @@ _SHORTEST_TURN = 8  # as a fraction of the slice: each turn costs a call from Py
 
 
 class Threads:
-    def __init__(
-        self, engine: Engine, ensemble: Ensemble, threads: int, further: Callable[[], int]
-    ) -> None:
-        """`further()` is how many records a slice may take a replica beyond its next one."""
-        self._engine, self._ensemble = engine, ensemble
-        self._further_records = further
+    def __init__(self, engine: Engine, ensemble: Ensemble, threads: int, ends: Ends) -> None:
+        self._engine, self._ensemble, self._ends = engine, ensemble, ends
         self.count = 1 if engine.calls_python else threads
         self._pool = ThreadPoolExecutor(self.count, "spikesim")
 
@@ -166,11 +164,6 @@ class Threads:
             )
             if left > turn and going.any():
                 waiting.append((share[going], left - turn, done))
-
-    def _ends(self, members: Integers) -> Integers:
-        ensemble = self._ensemble
-        record = ensemble.state["observed"][members] + self._further_records()
-        return ensemble.record_steps.take(record, mode="clip")
 
 
 _guard = threading.Lock()

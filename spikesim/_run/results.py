@@ -10,9 +10,10 @@ from .._model.layout import coordinates_of
 from .._spec.arrays import Arrays, Integers
 from .._spec.description import label
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
+from .._spec.looks import word_count
 from .._spec.update_rule import elapsed_time
 from .._storage import Variable
-from .._storage.names import COUNTS, attributes, recorded_attributes
+from .._storage.names import COUNTS, PASSAGES, attributes, recorded_attributes
 from .._training.experiment import Experiment
 from .costs import Supply
 
@@ -21,24 +22,25 @@ _PASSAGES = ("passed", "passage_step", "passage_samples")
 _VALUES_FOR_A_LEVEL = 7  # in the result and the state
 
 
-def check_size(experiment: Experiment, replicas: int, records: int, values_each: float) -> None:
+def check_size(
+    experiment: Experiment, replicas: int, records: int, values_each: float, steps: int = 0
+) -> None:
     levels = np.size(experiment.passage.level) if experiment.passage else 0
     many = f" and {levels:,} levels" if levels > 1 else ""
     check_memory(
         f"the result ({replicas:,} replicas of {records:,} records{many})",
-        replicas * (records * values_each + passage_values(experiment)),
+        replicas * (records * values_each + passage_values(experiment, steps)),
         MAX_RESULT_BYTES,
         f"Record less often with `record`{', watch fewer levels' * bool(many)}, or run fewer "
         "`replicas` in each file.",
     )
 
 
-def passage_values(experiment: Experiment) -> int:
+def passage_values(experiment: Experiment, steps: int) -> int:
     """How many a replica has."""
-    passage = experiment.passage
-    return (
-        _VALUES_FOR_A_LEVEL * np.size(passage.level) * max(passage.directions, 1) if passage else 0
-    )
+    if not (watch := experiment.passage):
+        return 0
+    return watch.goals * (_VALUES_FOR_A_LEVEL + (0 if watch.hold else 2 * word_count(steps)))
 
 
 def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
@@ -56,6 +58,7 @@ def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
             "step_schedule": "constant" if isinstance(given, float) else schedule,
             "batch": optimizer.batch,
             "steps": steps,
+            "labelled": "yes" if experiment.problem.objective.labelled else "no",
         }
         | _passage_settings(experiment)
         | ({"basis": model.basis} if experiment.coordinates == model.basis else {})
@@ -70,14 +73,16 @@ def _passage_settings(experiment: Experiment) -> dict[str, Any]:
         "passage_sign": "ignored" if passage.absolute else "counts",
     }
     if passage.of:
-        found |= {"passage_of": passage.of, "passage_watched": "at the records"}
+        found |= {"passage_of": passage.of, "passage_watched": "at 100 steps to a decade"}
     return found | ({"passage_hold": passage.hold} if passage.hold else {})
 
 
 def variables(experiment: Experiment, more: Iterable[str] = ()) -> dict[str, Variable]:
     """The built-in variables that are certain to be there, and `more` of them."""
     arrays = experiment.layout.kept
-    names = "steps_done", "prior_samples", "status", *(_PASSAGES if experiment.passage else ())
+    names = ["steps_done", "prior_samples", "status"]
+    if experiment.passage:
+        names += _PASSAGES if experiment.passage.hold else (*_PASSAGES, "beyond_level")
     each_direction = experiment.passage and experiment.passage.directions
     passage_dims = ("direction", "level") if each_direction else ("level",)
     described = tuple((a.name, a.long_name, a.better, *a.sizes) for a in arrays)
@@ -94,8 +99,10 @@ def _variables(
     for name, *_ in arrays:
         found[f"{name}_final"] = found[name].final
     for name in names:
-        if name not in found:
-            at_levels = name.startswith("pass")
+        if name == "beyond_level":
+            found[name] = Variable((*passage_dims[:-1], "look_word", "level"), attributes(name))
+        elif name not in found:
+            at_levels = name in PASSAGES
             dtype = _TYPES.get(name, "float64" if at_levels else "int64")
             found[name] = Variable(passage_dims * at_levels, attributes(name), dtype)
     return found

@@ -155,6 +155,7 @@ class _Session(Supervisor):
             with contextlib.closing(self._meter):
                 self._events.send("run_start")
                 self._driver.run(self)
+            self._driver.declare_variables()
             if writer := self._writer:
                 (writer.save_quickly if self._signals.received else writer.publish)(self._grid)
         except Exception as error:

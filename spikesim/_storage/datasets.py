@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._spec.arrays import Arrays
 from .checkpoint import Checkpoint, Grid, Variable, blank
-from .names import PASSAGES, TYPES, attributes, is_present
+from .names import OVER_LEVELS, TYPES, attributes, is_present
 
 # The notes that a sweep has as variables.
 TEXTS = (
@@ -331,7 +331,9 @@ def checkpoint_of(dataset: xr.Dataset) -> Checkpoint:
 def _variable(name: str, values: xr.DataArray, leading: int) -> Variable:
     dims = tuple("step" if dim == "record" else str(dim) for dim in values.dims[leading:])
     dtype = "U10" if name == "status" else values.dtype.str
-    return Variable(("level",) if name in PASSAGES else dims, values.attrs, dtype)
+    if name in OVER_LEVELS and "level" not in dims:
+        dims = *dims, "level"
+    return Variable(dims, values.attrs, dtype)
 
 
 def grid_of(dataset: xr.Dataset) -> Grid:

@@ -24,6 +24,8 @@ _LONG_NAMES = {
     "passed": "whether the level was reached",
     "passage_step": "first step at the level",
     "passage_samples": "labelled samples to reach the level",
+    "beyond_level": "the looks at which the replica was beyond the level, as bits",
+    "look_word": "word of 50 looks",
     "model": "model",
     "activation": "student's activation",
     "teacher": "teacher's activation",
@@ -76,8 +78,15 @@ _LONG_NAMES = {
 }
 _COMMENTS = {
     **{name: _CENSORED.format(name) for name in ("passage_step", "passage_samples")},
+    "beyond_level": "spikesim.analysis reads it, and the manual says at which steps the looks are",
     "delta": "d times the first step size",
     "samples": "distinct labels, with prior_samples (the largest, where replicas differ in it)",
+}
+# Those formats do not declare it. These were the built-in variables that have a better side.
+_BETTER_UP_TO_FORMAT_3 = {
+    **dict.fromkeys(["m1", "alignment", "direction_alignment", "subspace_overlap"], "high"),
+    **dict.fromkeys(["train_accuracy", "test_accuracy", "probe_accuracy"], "high"),
+    **dict.fromkeys(["q", "train_loss", "test_loss", "population_loss", "probe_loss"], "low"),
 }
 
 COUNTS = (
@@ -89,6 +98,7 @@ COUNTS = (
 )
 TYPES = {"passed": "bool"} | dict.fromkeys([*COUNTS, "steps_leapt"], "int64")
 PASSAGES = "passed", "passage_step", "passage_samples", "passage_unlabelled_samples"
+OVER_LEVELS = *PASSAGES, "beyond_level"
 _STATUSES = ["completed", "stopped", "diverged", "unfinished", "failed"]
 
 RESERVED_NAMES = {*_LONG_NAMES, "record", "private"}  # no observer's variable may have one
@@ -123,6 +133,13 @@ def headline_of(ds: Any) -> str:
     named = [name for name in ds.attrs.get("headline", "").split() if name in finals] or finals[:1]
     filled = (name for name in named if len(named) == 1 or ds[f"{name}_final"].notnull().any())
     return next(filled, named[0] if named else "")
+
+
+def better_of(ds: Any, name: str) -> str:
+    """Which values of a variable are the good ones: "high", "low" or "neither"."""
+    variables = (ds[key] for key in (name, f"{name}_final") if key in ds)
+    declared = (values.attrs["better"] for values in variables if "better" in values.attrs)
+    return next(declared, _BETTER_UP_TO_FORMAT_3.get(name, "neither"))
 
 
 def is_present(ds: Any) -> Any:

@@ -1,13 +1,11 @@
 """Build every cell, and refuse what cannot be run as asked. This is known before computing."""
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .._run import results
+from .._run.observing import variable_shapes
 from .._run.simulator import Simulator
 from .._run.stages import Stage, check_sizes, stage_of
 from .._spec.description import describe, differences, label
@@ -97,7 +95,7 @@ def _check_size(
         sizes[name] = max(sizes.get(name, 0), math.prod(shape))
     records = max(records, *(stage.most_records for stage in stages))
     each = records * sum(sizes.values()) + _VALUES_BESIDE_RECORDS
-    each += max(results.passage_values(stage.experiment) for stage in stages)
+    each += max(results.passage_values(stage.experiment, stage.simulator.steps) for stage in stages)
     check_memory(
         f"the sweep ({cells:,} cells of {replicas:,} replicas and up to {records:,} records)",
         cells * (replicas * each + 3 * records),
@@ -111,22 +109,21 @@ def _observed_sizes(stages: list[Stage]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     asked = set()
     for stage in stages:
-        model, layout = stage.experiment.model, stage.experiment.layout
-        for observer in stage.experiment.observers:
-            question = type(observer), label(observer), reads_vectors(observer) and model.d
+        experiment = stage.experiment
+        for observer in experiment.observers:
+            question = (
+                type(observer),
+                label(observer),
+                reads_vectors(observer) and experiment.model.d,
+            )
             if question in asked:
                 continue
             asked.add(question)
-            answers: dict[str, Any] = dict.fromkeys(observer.long_names, np.zeros(1))
-            with contextlib.suppress(Exception):  # the run will report it, for its own cell
-                if not is_built_in(observer):
-                    arrays = layout.split(np.full((1, layout.columns), 3**-0.5))
-                    answers |= observer.observe(model, layout.view(np.zeros(1, np.int64), **arrays))
-                if reads_vectors(observer):
-                    x, state = np.full(model.d, model.d**-0.5), observer.initial_state(model)
-                    answers |= observer.observe_vector(model, x, 0, state)
-            for name, values in answers.items():
-                sizes[name] = max(sizes.get(name, 0), math.prod(np.shape(values)))
+            shapes: dict[str, tuple[int, ...]] = dict.fromkeys(observer.long_names, ())
+            if not is_built_in(observer):
+                shapes |= variable_shapes(observer, experiment)
+            for name, shape in shapes.items():
+                sizes[name] = max(sizes.get(name, 0), math.prod(shape))
     return sizes
 
 

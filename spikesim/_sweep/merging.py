@@ -26,7 +26,8 @@ from .._storage.names import attributes
 from . import axes as ax
 from .axes import Address, Axes
 
-_SINCE_FORMAT_3 = "basis", "passage_direction", "passage_sign", "target_sign"  # as coordinates
+# Coordinates that follow from others, and that an earlier format lacks.
+_DERIVED = "basis", "passage_direction", "passage_sign", "target_sign", "labelled"
 
 
 def merge(
@@ -220,7 +221,7 @@ def _settings(run: Checkpoint) -> dict[str, Any]:
     """What may tell runs apart. Of settings that vary together, the first names the dimension."""
     optimizer = json.loads(run.notes["experiment"])["settings"]["optimizer"]["settings"]
     derived = ["step_size" if optimizer.get("delta") is not None else "delta", "steps"]
-    found = {k: v for k, v in run.settings.items() if k not in _SINCE_FORMAT_3}
+    found = {k: v for k, v in run.settings.items() if k not in _DERIVED}
     found["engine"] = run.notes["engine"]
     found |= {"level": run.level} if isinstance(run.level, float) else {}
     ordered = sorted(found, key=lambda name: name in derived)

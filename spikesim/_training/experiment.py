@@ -78,7 +78,7 @@ class Experiment:
     @functools.cached_property
     def passage(self) -> Watch | None:
         passages = (o for o in self.observers if isinstance(o, FirstPassage))
-        return next((watch_of(passage, self.layout) for passage in passages), None)
+        return next((watch_of(passage, self.layout, self.observers) for passage in passages), None)
 
     @functools.cached_property
     def signs(self) -> Reals:

@@ -111,25 +111,30 @@ def variable_name(name: str, value: Any) -> str:
 @built_in("first_passage")
 @attrs.frozen
 class FirstPassage(Observer):
-    """Records the exact first step at which a variable reaches a level.
+    """Notes when a variable first reaches a level, and at which steps it is beyond it.
 
     By default the variable is the headline, which sums a run up: `m1` for a `Model`, and usually
     `alignment` for a network. The result has `passed`, `passage_step` and `passage_samples` over
     `replica`. The last two are NaN without a passage. A replica that diverges has none.
 
+    It also looks at who is beyond the level, at 100 steps to a decade, whatever `record` is. From
+    that, `analysis` tells who has recovered, and how many labels it took.
+
     Args:
         level: A number, or a list of them, which adds a `level` dimension. One outside [−1, 1]
             needs `of`.
-        stop: End a replica once it has passed every level. Its later records hold its last values.
-            One that would blow up in the next few hundred samples counts as diverged.
+        stop: Save time: end a replica once it has been beyond every level for the second half of
+            its life, and is too far beyond to wander back. With `hold`, end it once it has held
+            them. It then counts as beyond for good, and its later records hold its last values.
         absolute: Watch the absolute value. By default only for the `m1` of a model that cannot
             tell x from −x, as with an even activation.
-        below: Watch for a fall to the level. By default only for a variable that is called a loss.
-        of: The name of the variable to watch. Any but the headline is watched at the records only,
-            and the result's `passage_watched` says so. "direction_alignment" has a passage for each
-            direction.
-        hold: A passage counts only once it has lasted this many further steps. Its `passage_step`
-            is the one at which it began.
+        below: Watch for a fall to the level. By default only for a variable that declares low
+            values to be better, as the losses do.
+        of: The name of the variable to watch. The headline is watched at every step. Any other is
+            watched at the looks only, and the result's `passage_watched` says so.
+            "direction_alignment" has a passage for each direction.
+        hold: Your own definition of recovery: a passage that lasts this many further steps, after
+            which the replica counts as recovered. `passage_step` is then where that stay began.
 
     Example:
         >>> parts = Model("tanh", d=100), Fixed(0.1), SphericalSGD(delta=0.2)
@@ -165,18 +170,39 @@ class Watch(NamedTuple):
     below: bool
     of: str | None
     hold: int
-    directions: int = 0  # if the variable has a value for each
+    directions: int  # 0, unless the variable has a value for each
+    is_declared: bool  # the user or the variable has said whether it is to rise or to fall
+
+    @property
+    def direction(self) -> float:
+        return -1.0 if self.below else 1.0
+
+    @property
+    def goals(self) -> int:
+        """How many passages a replica has: one for each level of each direction."""
+        return np.size(self.level) * max(self.directions, 1)
 
 
-def watch_of(passage: FirstPassage, layout: Layout) -> Watch:
-    name, absolute, below = passage.of or layout.headline, passage.absolute, passage.below
+def watch_of(passage: FirstPassage, layout: Layout, observers: Iterable[Observer]) -> Watch:
+    name, absolute = passage.of or layout.headline, passage.absolute
     of = None if name == layout.first != layout.sampled_headline else name
     shape = next((array.shape for array in layout.kept if array.name == name), ())
     if absolute is None:
         absolute = layout.ignores_sign and not of and bool(np.min(passage.level) >= 0)
-    if below is None:
-        below = "loss" in name.lower()
-    return Watch(passage.level, passage.stop, absolute, below, of, passage.hold, *shape[:1])
+    declared = {array.name: array.better for array in layout.kept}
+    for observer in observers:
+        declared |= observer.better
+    better = declared.get(name, "neither")
+    return Watch(
+        passage.level,
+        passage.stop,
+        absolute,
+        better == "low" if passage.below is None else passage.below,
+        of,
+        passage.hold,
+        directions=shape[0] if shape else 0,
+        is_declared=passage.below is not None or better != "neither",
+    )
 
 
 @built_in("spike_overlap")

@@ -1,4 +1,4 @@
-"""A sweep's dimensions, and its cells in words."""
+"""A result's dimensions and settings, and its cells in words."""
 
 from typing import Any
 
@@ -25,6 +25,25 @@ def dimension(name: str, value: Any, ds: xr.Dataset) -> str:
     if not (known := grid_dimensions(ds)):
         raise SettingError(f"{name}={value!r} needs a sweep, and this result is a single run")
     return one_of(name, value, *known)
+
+
+def setting(ds: xr.Dataset, name: str, default: Any) -> Any:
+    """A positive number for each cell. A sweep may pad it or give it names, and .sel drop it."""
+    if name not in ds or ds[name].dtype.kind not in "iuf":
+        return default
+    return ds[name].where(ds[name] > 0, default)
+
+
+def text(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """A setting that is text, which is empty for a cell that lacks it."""
+    return ds[name].fillna("") if name in ds else xr.DataArray("")
+
+
+def record_steps(ds: xr.Dataset) -> tuple[xr.DataArray, str]:
+    """The records' steps, padded with −1, and their dimension. A selection may have left none."""
+    if "step" in ds.dims:
+        return ds.step, "step"
+    return ds.step if "record" in ds.dims else xr.DataArray([-1], dims="record"), "record"
 
 
 def as_text(value: Any, digits: int = 6) -> str:

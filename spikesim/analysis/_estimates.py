@@ -10,7 +10,8 @@ from .._spec.arrays import Reals
 from .._spec.checks import real
 from .._spec.errors import SettingError, warn
 from ._cells import places
-from ._recovery import UNITS, Recoveries, recoveries
+from ._passages import UNITS, Times, passages, with_passages
+from ._recovery import rank_of, recovered
 
 
 def recovery_probability(
@@ -20,41 +21,37 @@ def recovery_probability(
     unit: str = "samples",
     confidence: float = 0.95,
 ) -> xr.Dataset:
-    """The fraction of replicas that recovered, with its exact (Clopper–Pearson) interval.
+    """The share of the replicas that are recovered at the end, with its Clopper–Pearson interval.
 
     Args:
         ds: A run or a sweep that has a `FirstPassage`.
-        within: Count only recoveries within this many samples, in place of the run's steps. It may
-            vary over a sweep, as `100 * ds.d` does.
+        within: Ask who is recovered after this many samples, in place of the end. It may vary over
+            a sweep, as `100 * ds.d` does. The interval then allows for the looks on both sides.
         unit: Of `within`: "samples" (labelled), "unlabelled_samples" or "steps".
         confidence: Of the interval.
 
     Returns:
         `estimate`, `low` and `high` over the cells and levels, and the counts `recovered`,
-        `diverged`, `undecided` and `replicas`. While any is undecided (unfinished, failed, or ended
-        short of `within`) the estimate is NaN, and the interval allows for either outcome.
+        `diverged`, `undecided` and `replicas`. A replica is undecided if it is unfinished or
+        failed, or ended short of the level before `within`. While any is, the estimate is NaN, and
+        the interval allows for either outcome.
 
     Example:
-        >>> found = analysis.recovery_probability(ds)  # ds is the sweep in `help(analysis)`
-        >>> found.sel(d=40, delta=0.5).low.round(2).item()  # 16 of 16 recovered
+        >>> chance = analysis.recovery_probability(ds)  # ds is the sweep in `help(analysis)`
+        >>> chance.sel(d=40, delta=0.5).low.round(2).item()  # 16 of 16 recovered
         0.79
     """
-    tail, found = tail_of(confidence), recoveries(ds, unit)
-    if within is None:
-        sure, possible = np.isfinite(found.latest), np.isfinite(found.soonest)
-    else:
-        budget = _budget(within, found.cells)[..., None]
-        sure, possible = found.latest <= budget, found.floor <= budget
-    least, most, count = sure.sum(-1), possible.sum(-1), _count(found.latest)
-    known = (least == most) & (count > 0)
-    return found.labelled(
+    tail, (ds, cells) = tail_of(confidence), with_passages(ds, unit)
+    *flags, times = recovered(ds, cells, unit, None if within is None else _budget(within, cells))
+    (sure, possible, least, most), count = (who.sum(-1) for who in flags), _count(times.latest)
+    return times.labelled(
         "probability of recovery",
-        estimate=np.where(known, least / np.maximum(count, 1), np.nan),
+        estimate=np.where((sure == possible) & (count > 0), sure / np.maximum(count, 1), np.nan),
         low=np.where(least > 0, betaincinv(least, count - least + 1, tail), 0.0),
         high=np.where(most < count, betaincinv(most + 1, count - most, 1 - tail), 1.0),
-        recovered=least,
-        diverged=found.diverged.sum(-1),
-        undecided=most - least,
+        recovered=sure,
+        diverged=times.diverged.sum(-1),
+        undecided=possible - sure,
         replicas=count,
     )
 
@@ -72,18 +69,21 @@ def _budget(within: float | xr.DataArray, cells: xr.DataArray) -> Reals:
 def passage_quantile(
     ds: xr.Dataset, q: float = 0.5, *, unit: str = "steps", confidence: float = 0.95
 ) -> xr.Dataset:
-    """The fewest steps, or samples, by which a fraction of all replicas had recovered.
+    """The fewest steps, or samples, by which a share of all replicas had first passed the level.
+
+    A passage says nothing of later steps. For the labels that it takes to stay beyond the level,
+    use `samples_to_recover`.
 
     Args:
         ds: A run or a sweep that has a `FirstPassage`.
-        q: The fraction. Replicas that never recovered count too.
+        q: The share. Replicas that never passed, or that diverged, count too.
         unit: "steps", "samples" (labelled) or "unlabelled_samples". Samples include those spent
             before step 0.
         confidence: Of the interval, which comes from order statistics and holds for any law.
 
     Returns:
         `estimate`, `low` and `high` over cells and levels, and how many `diverged`. The estimate
-        is infinite if too few recovered, and `low` then says how far they were followed. It is NaN
+        is infinite if too few passed, and `low` then says how far they were followed. It is NaN
         if it depends on replicas that are unfinished, failed, or were followed less far than it.
 
     Example:
@@ -91,14 +91,20 @@ def passage_quantile(
         >>> dict(median.estimate.sizes)
         {'d': 3, 'delta': 3}
     """
-    q, tail, found = real("q", q, 0, 1, above=True), tail_of(confidence), recoveries(ds, unit)
-    warn_of_censoring(found, q)
-    return found.labelled(
-        f"{UNITS[unit]} until {100 * q:g}% recover",
-        estimate=agreed(*quantile_bounds(found, q)),
-        low=lower_limit(found, q, tail),
-        high=upper_limit(found, q, tail),
-        diverged=found.diverged.sum(-1),
+    q, tail = real("q", q, 0, 1, above=True), tail_of(confidence)
+    times = passages(*with_passages(ds, unit), unit)
+    return estimated(times, q, tail, f"{UNITS[unit]} until {100 * q:g}% have passed")
+
+
+def estimated(times: Times, q: float, tail: float, long_name: str) -> xr.Dataset:
+    """The quantile in each cell, with its interval."""
+    warn_of_censoring(times, q)
+    return times.labelled(
+        long_name,
+        estimate=agreed(*quantile_bounds(times, q)),
+        low=lower_limit(times, q, tail),
+        high=upper_limit(times, q, tail),
+        diverged=times.diverged.sum(-1),
     )
 
 
@@ -109,16 +115,16 @@ def tail_of(confidence: float) -> float:
     return (1 - confidence) / 2
 
 
-def quantile_bounds(found: Recoveries, q: float) -> tuple[Reals, Reals]:
+def quantile_bounds(times: Times, q: float) -> tuple[Reals, Reals]:
     """Of these replicas' quantile. One that ended early may pass sooner than others did."""
-    within_runs = quantile(found.soonest, q)
-    soonest = np.where(np.isfinite(within_runs), quantile(found.floor, q), within_runs)
-    return soonest, quantile(found.latest, q)
+    within_runs = quantile(times.soonest, q)
+    soonest = np.where(np.isfinite(within_runs), quantile(times.floor, q), within_runs)
+    return soonest, quantile(times.latest, q)
 
 
-def warn_of_censoring(found: Recoveries, q: float, among: Any = True) -> None:
-    soonest, latest = quantile_bounds(found, q)
-    cut = found.cells.copy(data=among & (soonest < latest) & (quantile(found.soonest, q) == latest))
+def warn_of_censoring(times: Times, q: float, among: Any = True) -> None:
+    soonest, latest = quantile_bounds(times, q)
+    cut = times.cells.copy(data=among & (soonest < latest) & (quantile(times.soonest, q) == latest))
     if cut.any():
         warn(
             f"the quantile is not known{places(cut)}: some replicas ended, without a passage, on "
@@ -133,19 +139,18 @@ def agreed(soonest: Reals, latest: Reals) -> Reals:
 
 def quantile(times: Reals, q: float) -> Reals:
     """The inverse of the empirical distribution function. NaN entries do not count."""
-    rank = np.ceil(q * _count(times) * (1 - 1e-12)).astype(int)  # 0.07 * 100 is 7
-    return _ranked(times, np.maximum(rank, 1))
+    return _ranked(times, rank_of(q, _count(times)))
 
 
-def lower_limit(found: Recoveries, q: float, tail: float) -> Reals:
-    rank = _binomial_quantile(tail, _count(found.floor), q)
-    return np.where(rank > 0, _ranked(found.floor, rank), 0.0)
+def lower_limit(times: Times, q: float, tail: float) -> Reals:
+    rank = _binomial_quantile(tail, _count(times.floor), q)
+    return np.where(rank > 0, _ranked(times.low, rank), 0.0)
 
 
-def upper_limit(found: Recoveries, q: float, tail: float) -> Reals:
-    count = _count(found.latest)
+def upper_limit(times: Times, q: float, tail: float) -> Reals:
+    count = _count(times.latest)
     rank = _binomial_quantile(1 - tail, count, q) + 1
-    return np.where(rank <= count, _ranked(found.latest, rank), np.inf)
+    return np.where(rank <= count, _ranked(times.high, rank), np.inf)
 
 
 def _count(times: Reals) -> Any:
@@ -161,5 +166,5 @@ def _ranked(times: Reals, rank: Any) -> Reals:
 def _binomial_quantile(chance: float, trials: Any, q: float) -> Any:
     # scipy.stats has this, and takes most of a second to import.
     distinct, inverse = np.unique(trials, return_inverse=True)
-    found = [np.searchsorted(bdtr(np.arange(n + 1), n, q), chance) for n in distinct]
-    return np.array(found)[inverse].reshape(trials.shape)
+    quantiles = [np.searchsorted(bdtr(np.arange(n + 1), n, q), chance) for n in distinct]
+    return np.array(quantiles)[inverse].reshape(trials.shape)

@@ -2,14 +2,13 @@
 
 import functools
 import operator
-import re
 import warnings
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from .._storage.names import is_present
+from .._storage.names import better_of, is_present
 
 _BLOWN_UP = 1e16  # a step of order 1 is lost in the rounding of a weight this large
 _HUGE = 1e300
@@ -23,8 +22,10 @@ def has_diverged(ds: xr.Dataset) -> xr.DataArray:
 def _blown_up(ds: xr.Dataset, suffix: str = "") -> Any:
     names = (f"{name}{suffix}" for name in ("norm", "readout", "bias"))
     large = (abs(ds[name]) > _BLOWN_UP for name in names if name in ds.data_vars)
-    each = (flags.any("neuron") if "neuron" in flags.dims else flags for flags in large)
-    return functools.reduce(operator.or_, each, False)
+    outer = {*ds.status.dims, "step", "record"}
+    return functools.reduce(
+        operator.or_, (flags.any(set(flags.dims) - outer) for flags in large), False
+    )
 
 
 def has_begun(ds: xr.Dataset) -> xr.DataArray:
@@ -69,17 +70,10 @@ def ranked_records(ds: xr.Dataset, name: str) -> xr.DataArray:
 
 def _ranked(ds: xr.Dataset, name: str, values: xr.DataArray, lost: Any) -> xr.DataArray:
     values = values.where(~ignores_sign(ds, name), abs(values))
-    return values.where(~lost, np.inf if _high_is_bad(ds, name) else -np.inf)
-
-
-def _high_is_bad(ds: xr.Dataset, name: str) -> bool:
-    if re.search("loss|error|norm|^q$", name):
-        return True
-    if re.search(r"overlap|alignment|accuracy|^m\d$", name) or name not in ds:
-        return False
-    # Of a user's own variable, all that is known is which way training moves it.
-    change = ds[name].where(~has_diverged(ds)).diff("step" if "step" in ds.dims else "record")
-    return bool(change.sum() <= 0)
+    worst = {"high": -np.inf, "low": np.inf}.get(better_of(ds, name))
+    if worst is None:  # no side is worse, so they widen a band on both, and leave the median alone
+        return values.where(~lost, np.inf * (-1.0) ** (lost.cumsum("replica") + 1))
+    return values.where(~lost, worst)
 
 
 def over_replicas(ranked: xr.DataArray, q: Any, skipna: bool = True) -> xr.DataArray:

@@ -1,227 +1,228 @@
-"""When each replica recovered, or what a result tells of that if it has not.
+"""Who is recovered at a step, and the labels needed. Every answer on recovery comes from here.
 
-A result's `passage_step` is the first touch of the level. A recovery is a passage that lasts, in a
-replica that did not diverge.
+A replica is recovered at a step if it is beyond the level then or, with `hold`, from its passage
+on. The labels needed are the first count at which enough replicas are recovered, and stay so on
+average until twice that step, or the run's end.
 """
 
-import json
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from .._spec.arrays import Flags, Reals
-from .._spec.checks import one_of
-from .._spec.errors import SettingError
-from .._storage.names import headline_of
-from ._cells import is_tuned
-from ._outcomes import has_begun, has_diverged, is_pending
+from .._spec.arrays import Flags, Integers, Reals
+from .._spec.errors import warn
+from .._spec.looks import LOOK_STEPS, LOOKS_IN_A_WORD, looks_until
+from ._cells import places, setting
+from ._older import looks_from_records
+from ._outcomes import is_pending
+from ._passages import Spending, Times, over_replicas_of, passages, spending
 
-UNITS = {
-    "steps": "SGD steps",
-    "samples": "labelled samples",
-    "unlabelled_samples": "unlabelled samples",
-}
-# Without `hold`, a stay is known to last once it was seen at this many records, over this fraction
-# of the steps that led to it. Noise that is beyond the level 3/4 of the time gets there 1 in 18.
-LASTING_RECORDS, _LASTING_FRACTION = 10, 0.1
+_REPLICAS_AT_ONCE = 4096
 
 
-class Recoveries(NamedTuple):
-    """Arrays whose last axis is the replica. The times are NaN for replicas that tell nothing.
+class Replicas(NamedTuple):
+    """Those of one cell that count, at one level. The first axis of each array is the replica."""
 
-    The recovery within the run's steps is between `soonest` and `latest`, which differ only for
-    replicas that have not ended. Were the run longer, it would be at `floor` or later.
-    """
-
-    soonest: Reals
-    latest: Reals
-    floor: Reals
-    lasted: Flags  # it was followed for long enough after its recovery to tell
+    likely: Integers  # the looks at which it was beyond the level, as words
+    certain: Integers  # fewer than those only in an older result, between its records
+    passage: Reals  # the earliest step at which it can have passed
+    done: Reals
+    end: Reals  # of its run
+    pending: Flags
     diverged: Flags
-    cells: xr.DataArray  # the other axes, with the coordinates and attributes for an estimate
+    prior: Reals
+    rate: Reals
+    most: Reals
 
-    def labelled(self, long_name: str, without: tuple[str, ...] = (), **values: Any) -> xr.Dataset:
-        """A Dataset over the cells, less the dimensions in `without`."""
-        cells = self.cells.sum(without) if without else self.cells
-        found = xr.Dataset({k: (cells.dims, v) for k, v in values.items()}, cells.coords)
-        found.estimate.attrs["long_name"] = long_name
-        for end in "low", "high":
-            found[end].attrs["long_name"] = f"{end} end of the interval"
-        return found.assign_attrs(self.cells.attrs)
+    def taken(self, chosen: Any) -> "Replicas":
+        return Replicas._make(array[chosen] for array in self)
 
+    def beyond(self, steps: Reals, words: Integers) -> tuple[Flags, Flags]:
+        """Whether each is beyond the level at these steps of its own, and whether it may yet be.
 
-def recoveries(ds: xr.Dataset, unit: str, last: tuple[str, ...] = ()) -> Recoveries:
-    """`last` names dimensions to put just before the replica, each sorted."""
-    name = passage_variable(ds, unit)
-    ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
-    ds = ds.sortby(list(last)) if last else ds
-    ordered = ds.passage_step.transpose(..., *last, "replica")
-    ds = ds.reset_coords()  # or each operation below would compare them all
-
-    diverged, pending, hold = has_diverged(ds), is_pending(ds), _setting(ds, "passage_hold", 0)
-    touch = ds.passage_step.where(~diverged)
-    step, lasted, short = _lasting(ds, touch, hold > 0)
-    time, floor = step, _earliest_step(ds, hold, short)
-    if unit != "steps":
-        # In a sweep, a cell that spent no unlabelled samples has NaN for them.
-        time = ds[name].fillna(0).where(step == touch, _samples_by(ds, step, unit))
-        floor = _samples_by(ds, floor, unit)
-    floor = time.fillna(floor.where(~diverged, np.inf))
-    soonest = time.fillna(floor.where(pending, np.inf))
-    latest = time.where((hold > 0) | ~pending).fillna(np.inf)  # or else it may yet fall back
-
-    # Joined runs are padded at the levels that only the others had: NaN, or True in a file.
-    counted = ds.passed.notnull() & ((ds.passed == 0) | ds.passage_step.notnull()) & has_begun(ds)
-    counted &= ds.get("level_watched", True) & xr.DataArray(ds.get("level", 0)).notnull()
-    times = (each.where(counted) for each in (soonest, latest, floor))
-    arrays = [a.transpose(*ordered.dims).values for a in (*times, lasted, counted & diverged)]
-    cells = ordered.count("replica")
-    cells.attrs = {key: text for key, text in ds.attrs.items() if key == "approximation"}
-    return Recoveries._make([*arrays, cells])
+        One that ends beyond the level is taken to stay there.
+        """
+        end = self.end[:, None]
+        at_end = np.searchsorted(LOOK_STEPS, end)
+        look = np.where(steps < end, np.searchsorted(LOOK_STEPS, steps, "right") - 1, at_end)
+        word, bit = np.divmod(look.clip(0), LOOKS_IN_A_WORD)
+        sure = (np.take_along_axis(words, word, 1) >> bit & 1).astype(bool) & (steps >= 0)
+        unseen = steps > self.done[:, None]
+        sure &= ~(unseen & self.pending[:, None])
+        return sure, sure | (unseen & ~self.diverged[:, None])
 
 
-def measured(ds: xr.Dataset, last: tuple[str, ...] = ()) -> Recoveries:
+def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Any, Replicas]]:
+    """The replicas of each cell that has no `hold`, and their index in the arrays of `first`.
+
+    `first` has their passages, in steps.
+    """
+    cells = first.cells
+    unheld = ~np.isnan(first.latest) & (
+        over_replicas_of(cells, ds, setting(ds, "passage_hold", 0)) == 0
+    )
+    if not unheld.any():
+        return
+    words = np.full((*unheld.shape, 1), np.nan)
+    if "beyond_level" in ds:
+        words = over_replicas_of(cells, ds, ds.beyond_level, "look_word")
+    end = np.maximum(setting(ds, "steps", ds.steps_done.max("replica")), ds.steps_done)
+    likely = certain = words
+    if (older := unheld & np.isnan(words[..., 0])).any():
+        likely, certain = looks_from_records(
+            ds, cells, over_replicas_of(cells, ds, end), older, words
+        )
+        touched = (older & over_replicas_of(cells, ds, ds.status == "stopped")).any(-1)
+        if touched.any():
+            warn(
+                f"an earlier version stopped replicas at their first touch of the level"
+                f"{places(cells.copy(data=touched))}. They count as recovered from then on, though "
+                "they may not have stayed there. Run it again to know."
+            )
+    done, end, pending, *spent = (
+        over_replicas_of(cells, ds, values)
+        for values in (ds.steps_done, end, is_pending(ds), *spending(ds, unit))
+    )
+    done = np.where(over_replicas_of(cells, ds, ds.status == "stopped"), end, done)
+    # A passage is void once a replica diverges, but its looks before that still count.
+    passage = np.where(first.diverged, 0, first.floor)
+    likely, certain = (np.nan_to_num(w).astype(np.int64) for w in (likely, certain))
+    every = Replicas(likely, certain, passage, done, end, pending, first.diverged, *spent)
+    for cell in map(tuple, np.argwhere(unheld.any(-1))):
+        index = *cell, np.flatnonzero(unheld[cell])
+        yield index, every.taken(index)
+
+
+class Recovered(NamedTuple):
+    """Flags over the cells and the replicas."""
+
+    surely: Flags
+    possibly: Flags  # also those that have not got that far
+    throughout: Flags  # at the looks on both sides of the count that was asked about
+    at_all: Flags  # at either
+    times: Times  # of the passages
+
+
+def recovered(ds: xr.Dataset, cells: xr.DataArray, unit: str, within: Reals | None) -> Recovered:
+    """At the end, or once each cell has spent what `within` says."""
+    held = passages(ds, cells, unit)
+    if within is None:
+        surely, possibly = np.isfinite(held.latest), np.isfinite(held.soonest)
+    else:
+        within = np.broadcast_to(within[..., None], held.latest.shape)
+        surely, possibly = held.latest <= within, held.floor <= within
+    throughout, at_all = surely.copy(), possibly.copy()
+    for index, replicas in _unheld(ds, passages(ds, cells, "steps"), unit):
+        step = replicas.end
+        if within is not None:
+            last = Spending(replicas.prior, replicas.rate, replicas.most).last_step_within(
+                within[index]
+            )
+            step = np.where(last == np.inf, step, last)
+        look_after = LOOK_STEPS.take(np.searchsorted(LOOK_STEPS, step), mode="clip")
+        after = np.where(
+            (step < 0) | (step >= replicas.end), step, np.minimum(look_after, replicas.end)
+        )
+        steps = np.column_stack([step, after])
+        sure, possible = replicas.beyond(steps, replicas.likely)
+        # The passage itself is often known more exactly than the looks are.
+        has_passed = ~replicas.diverged & (replicas.passage <= step)
+        just_passed = has_passed & (replicas.passage > _look_before(step)) & sure[:, 1]
+        surely[index], possibly[index] = sure[:, 0] | just_passed, possible[:, 0] | just_passed
+        throughout[index] = replicas.beyond(steps, replicas.certain)[0].all(1)
+        at_all[index] = possible.any(1)
+    return Recovered(surely, possibly, throughout, at_all, held)
+
+
+def _look_before(steps: Reals) -> Integers:
+    """The last look at or before each step."""
+    return LOOK_STEPS[np.searchsorted(LOOK_STEPS, steps, "right") - 1]
+
+
+def needed(ds: xr.Dataset, cells: xr.DataArray, unit: str, q: float) -> Times:
+    """The k-th smallest of a cell's times is what it takes for k of its replicas to be recovered.
+
+    So the labels needed are a quantile of these times, and have the intervals of one. Where every
+    passage lasts they are the passages. They are dealt to the replicas in the order of their
+    passages, which keeps the pairing of cells with a common seed.
+    """
+    held = passages(ds, cells, unit)
+    arrays = [
+        array.copy() for array in (held.soonest, held.latest, held.floor, held.low, held.high)
+    ]
+    for index, replicas in _unheld(ds, passages(ds, cells, "steps"), unit):
+        order = np.argsort(held.floor[index], kind="stable")
+        for array, ranked in zip(arrays, _needed_in_cell(replicas, q), strict=True):
+            array[(*index[:-1], index[-1][order])] = ranked
+    return Times._make([*arrays, held.diverged, cells])
+
+
+def _needed_in_cell(replicas: Replicas, q: float) -> list[Reals]:
+    """The first five arrays of `Times`, each in ascending order."""
+    count, rate = len(replicas.end), replicas.rate.max()
+    # Replicas whose starts cost more are that many steps behind, at the same count.
+    behind = np.ceil((replicas.prior - replicas.prior.min()) / rate) if rate else np.zeros(count)
+    spent = Spending(
+        replicas.prior.min() if rate else replicas.prior.max(), rate, replicas.most.max()
+    )
+    steps = looks_until(int((replicas.end + behind).max()))
+    sure, possible, certain = np.zeros((3, len(steps)))
+    for start in range(0, count, _REPLICAS_AT_ONCE):
+        rows = slice(start, start + _REPLICAS_AT_ONCE)
+        some, their_steps = replicas.taken(rows), steps - behind[rows, None]
+        is_sure, is_possible = some.beyond(their_steps, some.likely)
+        sure += is_sure.sum(0)
+        possible += is_possible.sum(0)
+        certain += some.beyond(their_steps, some.certain)[0].sum(0)
+
+    passed = np.sort(replicas.passage + behind)
+    before, at = np.append(-1, steps), np.append(steps, np.inf)
+
+    def first_steps(shares: Reals) -> tuple[Reals, Reals, Reals]:
+        """For each k: the earliest step, the best guess and the look."""
+        look = _first_lasting(steps, shares, count, q)
+        earliest = np.maximum(before[look] + 1, passed)
+        is_passage = (passed > before[look]) & (passed <= at[look]) & (look < len(steps))
+        return np.minimum(earliest, at[look]), np.where(is_passage, passed, at[look]), at[look]
+
+    low, floor, _ = first_steps(possible)
+    hopeless = (floor == np.inf) & (np.arange(count) >= count - replicas.diverged.sum())
+    low[hopeless] = np.inf
+    latest, high = first_steps(sure)[1], first_steps(certain)[2]
+    soonest = np.minimum(floor, latest)
+    if not replicas.pending.any():
+        soonest = np.where(latest < np.inf, soonest, np.inf)
+    floor = np.minimum(np.where(floor < np.inf, floor, low), latest)
+    return [
+        np.where(t < np.inf, spent.by(np.nan_to_num(t, posinf=0)), t)
+        for t in (soonest, latest, floor, low, high)
+    ]
+
+
+def _first_lasting(steps: Integers, recovered: Reals, count: int, q: float) -> Integers:
+    """For k = 1 … count: the first look at which k are recovered, and stay so on average."""
+    looks, ends = np.arange(len(steps)), np.searchsorted(steps, 2 * steps, "right")
+    totals = np.append(0, recovered.cumsum())
+    mean = (totals[ends] - totals[looks]) / (ends - looks)
+    # A count is whole, and a mean need not be: it has to reach q·count, and not the next integer.
+    lasting = np.minimum(recovered, mean + rank_of(q, count) - q * count + 1e-9)
+    return np.searchsorted(np.maximum.accumulate(lasting), np.arange(1, count + 1))
+
+
+def rank_of(q: float, count: Any) -> Any:
+    """How many of `count` replicas make up the share q."""
+    return np.maximum(np.ceil(q * count * (1 - 1e-12)).astype(int), 1)  # 0.07 * 100 is 7
+
+
+def measured(ds: xr.Dataset, last: tuple[str, ...] = ()) -> Times:
     """Those of the replicas with which `sample_complexity` measured its chosen settings."""
     ds = (ds.sortby(list(last)) if last else ds).transpose(..., *last, "replica")
     times, cells = ds.needed.values, ds.needed.count("replica")
-    cells.attrs = {key: text for key, text in ds.attrs.items() if key == "approximation"}
-    floor = ds.at_least.values
-    return Recoveries(times, times, floor, np.isfinite(times), np.isinf(floor), cells)
-
-
-def passage_variable(ds: xr.Dataset, unit: str) -> str:
-    """The one that counts in this unit. It refuses what is no result with passages."""
-    if is_tuned(ds):
-        raise SettingError(
-            "this result of sample_complexity holds its estimates already. Give it to "
-            "analysis.table, analysis.scaling_exponent or plot.scaling."
-        )
-    if not isinstance(ds, xr.Dataset) or "status" not in ds:
-        raise SettingError(
-            f"expected the Dataset of a run or a sweep, not this {type(ds).__name__}. "
-            "Read a file with spikesim.load."
-        )
-    if "passage_step" not in ds:
-        raise SettingError(
-            "this result has no passage times. Run it with observers=[FirstPassage(level)]."
-        )
-    name = "passage_step" if one_of("unit", unit, *UNITS) == "steps" else f"passage_{unit}"
-    if name not in ds:
-        raise SettingError(
-            f"this result has no {name}. A run counts unlabelled samples only if it spent some, "
-            "as PCA and an Autoencoder do, and a file of format 1 never does."
-        )
-    return name
-
-
-def _lasting(ds: xr.Dataset, touch: xr.DataArray, held: Any) -> tuple[Any, Any, Any]:
-    """The step of each recovery, whether it is known to last, and who is now short of the level."""
-    done, steps = ds.steps_done, _record_steps(ds)
-    records, now, level, known = _watched(ds, steps)
-    judged = touch.notnull() & np.logical_not(held) & (done > touch)
-    completed = judged & (ds.status == "completed")
-    if (completed & ~known).any():
-        raise SettingError(
-            "this Dataset has lost what tells whether its passages lasted: the level, the watched "
-            "variable or the experiment. Analyse the whole result, and select afterwards."
-        )
-    fell, since, seen = _last_stay(records, steps.where((steps >= 0) & (steps < done)), level)
-    step = touch.where(~(judged & (fell > touch)), np.minimum(since, done))
-    step = step.where(~completed | (now >= level))
-    followed = (seen + 1 >= LASTING_RECORDS) & (done - step >= _LASTING_FRACTION * step)
-    return step, step.notnull() & (held | (completed & followed)), now < level
-
-
-def _last_stay(records: xr.DataArray, steps: xr.DataArray, level: Any) -> tuple[Any, ...]:
-    """The last recorded step short of the level, the next one, and the records from there on."""
-    if level.sizes.get("level", 1) > records.sizes.get("level", 1):  # in turn, to save memory
-        each = (_last_stay(records, steps, one) for one in level.transpose("level", ...))
-        return tuple(xr.concat(parts, "level") for parts in zip(*each, strict=True))
-    along, steps = _record_dimension(steps), steps.where(records.notnull())
-    fell = steps.where(records < level).fillna(-1).max(along)
-    return fell, steps.where(steps > fell, np.inf).min(along), (steps > fell).sum(along)
-
-
-def _record_steps(ds: xr.Dataset) -> xr.DataArray:
-    """Padded with −1. A selection may have left no records at all."""
-    return ds.step if set(ds.dims) & {"step", "record"} else xr.DataArray([-1], dims="record")
-
-
-def _record_dimension(values: xr.DataArray) -> str:
-    return "record" if "record" in values.dims else "step"
-
-
-def _watched(ds: xr.Dataset, steps: xr.DataArray) -> tuple[Any, Any, Any, Any]:
-    """The watched variable's records and latest value, and the level, signed so that it is to rise.
-
-    Last comes whether the Dataset still holds all that this takes.
-    """
-    names = _text(ds, "passage_of")
-    for name in ds.attrs.get("headline", "").split() or [headline_of(ds)]:  # cells may differ
-        if f"{name}_final" in ds:
-            names = names.where((names != "") | ds[f"{name}_final"].isnull().all("replica"), name)
-    records = final = xr.DataArray(np.nan)
-    for name in set(names.values.ravel().tolist()):
-        records = records.where(names != name, ds.get(name, np.nan))
-        final = final.where(names != name, ds.get(f"{name}_final", np.nan))
-    at_end, along = steps == ds.steps_done, _record_dimension(steps)
-    now = final.fillna(records.where(at_end).max(along))
-    known = now.notnull() | (names.isin(list(ds.data_vars)) & at_end.any(along))
-    direction, absolute = _sides(ds)
-    records, now = (direction * value.where(~absolute, abs(value)) for value in (records, now))
-    level = direction * ds.get("level", np.nan)
-    return records, now, level, known & level.notnull()
-
-
-def _sides(ds: xr.Dataset) -> tuple[Any, Any]:
-    """1 if a rise was watched for and −1 if a fall, and whether of the absolute value."""
-    direction, sign = _text(ds, "passage_direction"), _text(ds, "passage_sign")
-    if (direction == "").any():  # older files have them only in the experiment
-        experiments = xr.DataArray(ds.get("experiment", ds.attrs.get("experiment", "")))
-        read = np.vectorize(_stored_sides, otypes=[object, object])
-        stored = xr.apply_ufunc(read, experiments, output_core_dims=[[], []])
-        direction = direction.where(direction != "", stored[0])
-        sign = sign.where(sign != "", stored[1])
-    return xr.where(direction == "fall", -1, 1).where(direction != ""), sign == "ignored"
-
-
-def _stored_sides(experiment: Any) -> tuple[str, str]:
-    known = isinstance(experiment, str) and experiment
-    for observer in json.loads(experiment)["settings"]["observers"] if known else ():
-        own = observer.get("settings", {})
-        if {"level", "below", "absolute"} <= own.keys() and own["below"] is not None:
-            return "fall" if own["below"] else "rise", "ignored" if own["absolute"] else "counts"
-    return "", ""
-
-
-def _text(ds: xr.Dataset, name: str) -> xr.DataArray:
-    return ds[name].fillna("") if name in ds else xr.DataArray("")
-
-
-def _setting(ds: xr.Dataset, name: str, default: Any) -> Any:
-    """Cells that lack it are padded. A grid may hold names for it, and .sel may drop it."""
-    if name not in ds or ds[name].dtype.kind not in "iuf":
-        return default
-    return ds[name].where(ds[name] > 0, default)
-
-
-def _earliest_step(ds: xr.Dataset, hold: Any, short: Any) -> Any:
-    """At which a recovery can have begun, for a replica that has none yet."""
-    done, steps = ds.steps_done + 0.0, _record_steps(ds)
-    if not np.any(hold):
-        return done + 1
-    # A stay beyond the level may have begun, and would be dated back to its beginning.
-    up_to_date = (_text(ds, "passage_watched") != "at the records") | (ds.status == "completed")
-    last_look = done.where(up_to_date, steps.where(steps <= done).max(_record_dimension(steps)))
-    return xr.where((up_to_date & short) | (hold == 0), done + 1, (last_look - hold + 1).clip(0))
-
-
-def _samples_by(ds: xr.Dataset, step: Any, unit: str) -> Any:
-    """The distinct samples that are spent by that step."""
-    prior = _setting(ds, f"prior_{unit}", 0)
-    from_passers = ((ds[f"passage_{unit}"] - prior) / ds.passage_step).max("replica").fillna(1)
-    unused = _setting(ds, "set_size", np.inf) - _setting(ds, "reused_samples", 0)
-    new = np.minimum(step * _setting(ds, "batch", from_passers), unused)
-    labelled = ds.get("loss", "") != "reconstruction"
-    return prior + new * (labelled == (unit == "samples"))
+    cells.attrs = {key: note for key, note in ds.attrs.items() if key == "approximation"}
+    low, high = ds.at_least.values, ds.get("at_most", ds.needed).values
+    return Times(
+        times, times, np.where(times < math.inf, times, low), low, high, np.isinf(low), cells
+    )

@@ -118,6 +118,7 @@ def _notes(ds: xr.Dataset) -> list[str]:
         "not reached: low is a bound": estimate == np.inf,
         "unbounded interval": np.isfinite(estimate) & (np.isinf(low) | np.isinf(high)),
         "best at the edge": _flat(ds, "at_edge", False),
+        "not on a power law": _flat(ds, "off_power_law", False),
         "approximate": rough,
     }
     rows = ([text for text, where in marks.items() if where[k]] for k in range(len(estimate)))

@@ -15,7 +15,7 @@ from .._storage.names import headline_of
 from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
 from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
 from ..analysis._outcomes import median_final
-from ..analysis._tuning import points_of_fit, scales_with_d
+from ..analysis._scaling import points_of_fit, scales_with_d
 from ..theory._neuron.theorems import SampleExponent
 from ._axes import (
     DIVERGED,

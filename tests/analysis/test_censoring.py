@@ -30,8 +30,9 @@ from spikesim import (
     load,
     sweep,
 )
+from spikesim._spec.looks import LOOK_STEPS
 from spikesim.analysis import passage_quantile, recovery_probability, samples_to_recover
-from spikesim.analysis._recovery import recoveries
+from spikesim.analysis._passages import passages, with_passages
 
 NOISY = Simulator(Model("tanh", 10, noise=1.0), Fixed(0.3), SphericalSGD(0.04), steps=400)
 
@@ -48,7 +49,7 @@ def first_lasting(beyond, steps, hold):
 
 @large_steps
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
-@pytest.mark.parametrize("hold", [0, 1, 25])
+@pytest.mark.parametrize("hold", [1, 25])
 def test_hold_dates_a_passage_by_the_beginning_of_its_stay(engine, hold):
     watch = FirstPassage([0.5, 0.7], hold=hold)
     sim = attrs.evolve(NOISY, observers=[watch], engine=engine, record=[])
@@ -62,11 +63,14 @@ def test_hold_dates_a_passage_by_the_beginning_of_its_stay(engine, hold):
 
 
 @large_steps
-def test_hold_of_another_variable_looks_at_the_records():
+def test_hold_of_another_variable_goes_by_the_looks():
     watch = FirstPassage(1.2, below=True, of="population_loss", hold=25)
-    ds = attrs.evolve(NOISY, observers=[PopulationLoss(), watch], record=Every(10)).run(40, 0)
+    ds = attrs.evolve(
+        NOISY, observers=[PopulationLoss(), watch], record=LOOK_STEPS[LOOK_STEPS <= 400]
+    ).run(40, 0)
     expected = [
-        first_lasting(loss <= 1.2, ds.step.values, 25) for loss in ds.population_loss.values
+        first_lasting(loss[:-1] <= 1.2, ds.step.values[:-1], 25)
+        for loss in ds.population_loss.values
     ]
     assert len(set(expected)) > 5
     np.testing.assert_array_equal(ds.passage_step, expected)
@@ -111,7 +115,8 @@ def test_a_longer_run_never_passes_below_the_floor_of_a_shorter_one(name):
     for unit in "step", "samples", "unlabelled_samples":
         if f"passage_{unit}" in whole:
             truth = whole[f"passage_{unit}"].values[later]
-            floor = recoveries(cut, "steps" if unit == "step" else unit).floor[later]
+            counted = "steps" if unit == "step" else unit
+            floor = passages(*with_passages(cut, counted), counted).floor[later]
             assert (floor <= truth).all()
             assert (floor >= 0.8 * truth).any()  # nor is it idly low
 

@@ -1,18 +1,13 @@
-"""Only a passage that lasts is a recovery, and a replica that diverged is the worst."""
+"""A touch of the level is no recovery, and a replica that diverged is the worst."""
 
-import attrs
 import numpy as np
 import pytest
-import xarray as xr
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from support import large_steps, small
 
 from spikesim import (
     SGD,
     Every,
-    Finite,
     FirstPassage,
     Fixed,
     Model,
@@ -20,102 +15,18 @@ from spikesim import (
     PopulationLoss,
     Simulator,
     SphericalSGD,
-    SpikesimError,
     plot,
     summary,
     sweep,
 )
-from spikesim._cli import main
 from spikesim.analysis import (
     passage_quantile,
     recovery_probability,
     samples_to_recover,
-    scaling_exponent,
 )
 from spikesim.plot._sweeps import overview
 
 pytestmark = large_steps
-NOISY = Simulator(Model("tanh", 10, noise=1.0), Fixed(0.3), SphericalSGD(0.02), steps=400)
-
-
-def last_stay(beyond, steps):
-    """The first of the steps from which `beyond` is true to the end."""
-    since = np.inf
-    for step, true in zip(steps, beyond, strict=True):
-        since = min(since, step) if true else np.inf
-    return since
-
-
-def each_replica(ds, unit="steps"):
-    alone = ds.rename(replica="one").expand_dims(replica=[0])
-    return passage_quantile(alone, unit=unit).estimate.transpose("one", ...)
-
-
-@settings(max_examples=25)
-@given(st.lists(st.integers(-3, 3), min_size=2, max_size=9), st.booleans(), st.booleans())
-def test_any_path_recovers_where_its_last_stay_begins(path, fall, ignored):
-    levels, steps = np.array([0.5, 1.5]), np.arange(len(path))
-    seen = np.abs(path) if ignored else np.array(path)
-    beyond = [seen <= level if fall else seen >= level for level in levels]
-    touch = np.array([steps[b][0] if b.any() else np.nan for b in beyond])
-    ds = xr.Dataset(
-        {
-            "m1": ("step", np.array(path, float)),
-            "m1_final": float(path[-1]),
-            "status": "completed",
-            "steps_done": steps[-1],
-            "passed": ("level", np.isfinite(touch)),
-            "passage_step": ("level", touch),
-        },
-        {
-            "step": steps,
-            "level": levels,
-            "passage_direction": "fall" if fall else "rise",
-            "passage_sign": "ignored" if ignored else "counts",
-        },
-    )
-    assert passage_quantile(ds).estimate.values.tolist() == [last_stay(b, steps) for b in beyond]
-
-
-@pytest.mark.parametrize("of", [None, "population_loss"])
-def test_a_noisy_run_recovers_only_where_it_stays(of):
-    watch = FirstPassage([1.05, 1.15], below=True, of=of) if of else FirstPassage([0.6, 0.85])
-    ds = attrs.evolve(NOISY, observers=[PopulationLoss(), watch], record=Every(1)).run(40, 0)
-    beyond = (ds[of] <= ds.level if of else ds.m1 >= ds.level).transpose("replica", "level", "step")
-    expected = np.apply_along_axis(lambda b: float(last_stay(b, ds.step.values)), -1, beyond.values)
-    assert (np.isinf(expected) & ds.passed.values).any()
-    assert (np.isfinite(expected) & (expected > ds.passage_step.values)).any()
-    np.testing.assert_array_equal(each_replica(ds), expected)
-    np.testing.assert_array_equal(recovery_probability(ds).estimate, np.isfinite(expected).mean(0))
-    stayed, touched = np.isfinite(expected).sum(0), ds.passed.sum("replica").values
-    hard = stayed.argmin()
-    assert f"; {touched[hard] - stayed[hard]} more only touched it" in summary(ds)
-
-
-def test_a_late_recovery_has_spent_the_samples_of_its_own_step():
-    model = Network("tanh", 10, noise=1.0, data=Finite(100))
-    watch = FirstPassage(0.7)
-    ds = Simulator(model, Fixed(0.3), SGD(0.1, batch=3), steps=400, observers=[watch]).run(40, 0)
-    steps = each_replica(ds).values
-    late = np.isfinite(steps) & (steps > ds.passage_step.values)
-    spent = ds.samples.sel(step=steps[late].astype(int)).values
-    assert spent.min() < spent.max() == 100
-    np.testing.assert_array_equal(each_replica(ds, "samples")[late], spent)
-
-
-def test_an_unfinished_replica_may_yet_fall_back():
-    ds = small(observers=[FirstPassage(0.31)]).run(3, 0)
-    ds["status"] = ds.status.copy(data=["completed", "completed", "unfinished"])
-    assert ds.passed.all() and recovery_probability(ds).undecided == 1
-    assert recovery_probability(ds.assign_coords(passage_hold=5)).estimate == 1
-
-
-def test_a_selection_that_hides_what_lasted_is_refused():
-    ds = small(observers=[FirstPassage([0.4, 0.5])]).run(3, 0)
-    assert (recovery_probability(ds.isel(step=0)).estimate == 1).all()
-    for piece in ds.sel(level=0.5, drop=True), ds.drop_vars(["m1", "m1_final"]):
-        with pytest.raises(SpikesimError, match="whether its passages lasted"):
-            recovery_probability(piece)
 
 
 def blowing_up(**options):
@@ -159,15 +70,9 @@ def test_tuning_passes_over_step_sizes_that_only_touch_the_level():
 
 
 @pytest.mark.parametrize("options", [{"stop": True}, {"record": []}, {"record": Every(500)}])
-def test_tuning_is_refused_where_nothing_tells_what_lasted(options, tmp_path, capsys):
-    ds = tuning(dimensions=(10, 11, 12), **options)
-    for tune in samples_to_recover, scaling_exponent, plot.scaling:
-        with pytest.raises(SpikesimError, match=r"cannot tune delta for d=10.*hold=steps"):
-            tune(ds)
-    assert np.isfinite(scaling_exponent(ds.sel(delta=0.2), resamples=10).estimate)
-    assert "cannot tune delta" in summary(ds) and "d^" not in summary(ds)
-    ds.to_netcdf(tmp_path / "sweep.nc")
-    assert main(["plot", str(tmp_path / "sweep.nc")]) == 0
+def test_tuning_depends_neither_on_stopping_nor_on_the_records(options):
+    usual, other = (samples_to_recover(tuning(**changes)) for changes in ({}, options))
+    assert (usual.best, usual.estimate) == (other.best, other.estimate)
 
 
 def with_divergence(ds, lost):
@@ -193,7 +98,7 @@ def test_a_cell_s_median_counts_those_that_diverged_as_the_worst():
 @pytest.mark.parametrize(("name", "worst"), [("m1", -9), ("population_loss", 9), ("score", -9)])
 def test_a_band_counts_those_that_diverged_as_the_worst(name, worst):
     ds = small(observers=[PopulationLoss()]).run(9, 0)
-    ds["score"] = 1 - ds.population_loss
+    ds["score"] = (1 - ds.population_loss).assign_attrs(better="high")
     ax = plot.trajectories(with_divergence(ds, ds.replica < 3), name, ax=Figure().subplots())
     median, before = ax.lines[0].get_ydata(), ds.step.values < 100
     np.testing.assert_array_equal(median[before], ds[name].median("replica")[before])

@@ -18,7 +18,16 @@ from ..._spec.arrays import Integers, Reals, Words
 from ..compiled import StepSizes, fill_step_sizes
 from ..neuron.kernel import advance_narrow
 from ..neuron.workspace import arrive_at
-from ..tracker import LIVE, Tracker, count_up_to, next_level, oriented
+from ..tracker import (
+    LIVE,
+    Tracker,
+    count_up_to,
+    needs_looks,
+    next_level,
+    next_look,
+    next_record,
+    oriented,
+)
 from .geometry import (
     IDENTITY,
     ZERO,
@@ -256,9 +265,11 @@ def _size_at(rates: StepSizes, step: int, scratch: Pointer) -> float:
 
 
 @inline
-def _steps_to_next_stop(rates: StepSizes, tracker: Tracker, step: int) -> int:
-    """The steps until the next record or change of schedule."""
-    end = tracker.record_steps[count_up_to(tracker.record_steps, step)]
+def _steps_to_next_stop(rates: StepSizes, tracker: Tracker, replica: int, step: int) -> int:
+    """The steps until the next record, look or change of schedule."""
+    end = next_record(tracker, step)
+    if needs_looks(tracker, replica):
+        end = min(end, next_look(tracker, step))
     piece = count_up_to(rates.starts, step)
     return (min(end, rates.starts[piece]) if piece < len(rates.starts) else end) - step
 
@@ -350,7 +361,7 @@ def advance(arguments: Lanes) -> int:
             step = tracker.steps_done[replica]
             if step >= ends[member] or law.abandoned[0]:
                 break
-            longest = _steps_to_next_stop(rates, tracker, step)
+            longest = _steps_to_next_stop(rates, tracker, replica, step)
             outcome = _try_leap(
                 table, setting, rates, tracker, memory, replica, longest, address(scratch)
             )

@@ -199,6 +199,9 @@ class JaxEngine(Engine):
         plan, count, steps = self._plan, len(members), tracker.steps_done[members]
         records = tracker.record_steps[np.searchsorted(tracker.record_steps, steps, "right")]
         stops = np.minimum(stops, records)
+        if tracker.looked.size:
+            looks = tracker.look_steps[np.searchsorted(tracker.look_steps, steps, "right")]
+            stops = np.minimum(stops, looks)
         if len(tracker.levels) and self._law.table:  # whose headline takes all its rows
             stops = np.minimum(stops, steps + 1)
         slots = np.resize(members, plan.group)  # the spare slots take no steps
@@ -292,6 +295,8 @@ class JaxEngine(Engine):
                     measure_sets(experiment, own_at, self._sets(words), rows[k])
 
         measured = np.isin(steps, tracker.record_steps) | bool(self._law.table)
+        if tracker.looked.size:
+            measured |= np.isin(steps, tracker.look_steps)
         measure_losses(measured)
         rows[blown, 0] = np.nan
         tracker.current[members] = rows

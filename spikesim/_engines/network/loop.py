@@ -7,7 +7,17 @@ from ..._compile.records import record_at
 from ..._compile.simd import every, load, shifted
 from ..._spec.arrays import Integers
 from ..compiled import StepSizes, fill_step_sizes
-from ..tracker import LARGEST, LIVE, Tracker, arrive, count_up_to, next_level, oriented
+from ..tracker import (
+    LARGEST,
+    LIVE,
+    Tracker,
+    arrive,
+    needs_looks,
+    next_level,
+    next_look,
+    next_record,
+    oriented,
+)
 from .measuring import measure, watch_headline
 from .vectors import copy_words
 from .workspace import SIZES_AT_ONCE, Workspace, kinds, routine
@@ -78,17 +88,22 @@ def advance(
                 sizes = shifted(work.rule.sizes, which * SIZES_AT_ONCE)
                 if which == 0 or work.rule.trains_readout | work.rule.trains_bias:
                     fill_step_sizes(schedules[which], block, SIZES_AT_ONCE, sizes)
+        record = due = next_record(tracker, work.clock.step)
+        look = next_look(tracker, work.clock.step)
         watching, work.clock.beyond = False, False
         for lane in range(work.clock.lanes):
-            level = next_level(tracker, group[min(lane, len(group) - 1)])
+            replica = group[min(lane, len(group) - 1)]
+            level = next_level(tracker, replica)
+            if needs_looks(tracker, replica):
+                due = min(due, look)
             work.clock.levels[lane], watching = level, watching | (level < math.inf)
-        record = tracker.record_steps[count_up_to(tracker.record_steps, work.clock.step)]
-        run_until(work, min(min(record, stop), block + SIZES_AT_ONCE), watching)
+        run_until(work, min(min(due, stop), block + SIZES_AT_ONCE), watching)
         if work.clock.pausing[0]:
             stop = work.clock.step
-        eventful = work.clock.beyond > 0 or work.clock.step == min(record, stop)
+        eventful = work.clock.beyond > 0 or work.clock.step == min(due, stop)
         for lane in range(len(group)):
             eventful |= not work.neurons.size[lane] < LARGEST
         whole = work.clock.step == record or (work.clock.beyond > 0 and tracker.stop)
+        whole |= work.clock.step == look and tracker.whole_looks
         if eventful and not _note(work, tracker, group, whole):
             return

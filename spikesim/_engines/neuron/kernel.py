@@ -25,7 +25,7 @@ from ..._compile.simd import (
 )
 from ..._spec.arrays import Integers, Reals
 from ..compiled import StepSizes, fill_step_sizes
-from ..tracker import LIVE, Tracker, count_up_to, next_level, oriented
+from ..tracker import LIVE, Tracker, count_up_to, needs_looks, next_level, next_look, oriented
 from . import workspace as at
 from .samples import draw_words, fill_samples
 from .workspace import BLOCK, LANES, Neuron, arrive_at, loss_slope, put
@@ -176,6 +176,20 @@ def _note_passages(
     return ended
 
 
+@outline
+def _note_look(tracker: Tracker, memory: Pointer, owners: Pointer, lanes: int, step: int) -> bool:
+    """Show the tracker the lanes that need this look. Return whether a replica has ended."""
+    ended = False
+    for lane in range(lanes):
+        replica = owners[lane]
+        if replica != _VACANT and needs_looks(tracker, replica):
+            m1, m2, q = _position(0.0, memory, lane)
+            arrive_at(tracker, replica, step, m1, m2, q)
+            if tracker.status[replica] != LIVE:
+                owners[lane], ended = _VACANT, True
+    return ended
+
+
 @inline
 def _run_lanes(
     like: Lanes,
@@ -192,6 +206,8 @@ def _run_lanes(
     record_steps, records = address(tracker.record_steps), address(tracker.records)
     record_count = len(tracker.record_steps)
     record = count_up_to(tracker.record_steps, step)
+    look = next_look(tracker, step)
+    due = min(record_steps[record], look)
     student, parameters = law.student.address, address(law.student.parameters)
     u, f, df = shifted(memory, at.U), shifted(memory, at.F), shifted(memory, at.DF)
     batch, square = law.batch, law.square_loss
@@ -227,12 +243,18 @@ def _run_lanes(
             step += 1
             if not every(all_below):
                 ended |= _note_passages(tracker, memory, owners, lanes, step)
+            if step != due:
+                continue
+            if step == look:
+                ended |= _note_look(tracker, memory, owners, lanes, step)
+                look = next_look(tracker, step)
             if step == record_steps[record]:
                 for lane in range(lanes):
                     if owners[lane] != _VACANT:
                         entry = shifted(records, 3 * (owners[lane] * record_count + record))
                         entry[0], entry[1], entry[2] = _position(0.0, memory, lane)
                 record += 1
+            due = min(record_steps[min(record, record_count - 1)], look)
         if ended:
             stop = min(stop, step + (gathered > 0))
     return step

@@ -201,29 +201,50 @@ class NumPyEngine(Engine):
         number, count, sets = replica.number, len(trail.weights), self.sets(replica)
         finite = sum((each * each).reshape(count, -1).sum(1) for each in trail) < LARGEST
         last = count - 1 if np.all(finite) else int(np.argmin(finite))
-        watching = len(tracker.levels) and (tracker.passage[number] < 0).any()
-        places = np.arange(0 if watching else last, last + 1)
+        unpassed = tracker.levels[tracker.passage[number, : len(tracker.levels)] < 0]
+        places = np.arange(last + 1)
+        is_look = (
+            tracker.look_steps[np.searchsorted(tracker.look_steps, first + places)]
+            == first + places
+        )
+        if not len(unpassed):
+            places = places[is_look | (places == last)]
         rows = np.tile(tracker.current[number], (len(places), 1))
-        chosen = Parameters(*(each[places] for each in trail))
-        measure(self.experiment, self.space, chosen, rows, len(places) == 1)
-        if sets:
-            every_step = watching and (
-                tracker.stop or not self.experiment.problem.distribution.rank
-            )
-            for place, row in zip(places, rows, strict=True):
-                if every_step or (at_record and place == last):
-                    measure_sets(self.experiment, Parameters(*(e[place] for e in trail)), sets, row)
+        measure(
+            self.experiment,
+            self.space,
+            Parameters(*(x[places] for x in trail)),
+            rows,
+            len(places) == 1,
+        )
+        if on_table := bool(self.experiment.problem.distribution.table and len(tracker.levels)):
+            for place, row in zip(places, rows, strict=True):  # its headline is the loss on a set
+                measure_sets(self.experiment, Parameters(*(x[place] for x in trail)), sets, row)
         rows[~np.asarray(finite)[places], 0] = np.nan
         values = rows[:, 0] if tracker.kept_bits >> np.uint64(63) else np.abs(rows[:, 0])
-        level = tracker.levels[tracker.passage[number] < 0].min() if watching else np.inf
-        for k in np.flatnonzero((values * tracker.direction >= level) | (places == last)):
-            if len(places) > 1 and (tracker.stop or places[k] == last) and not np.isnan(rows[k, 0]):
-                one = Parameters(*(each[k, None] for each in chosen))
-                measure(self.experiment, self.space, one, rows[k, None], True)
+        values = values * tracker.direction
+        passing = values >= unpassed.min(initial=np.inf)
+        looking = is_look[places] & (
+            tracker.looked.size > 0 or values >= tracker.levels.min(initial=np.inf)
+        )
+        for k in np.flatnonzero(passing | looking | (places == last)):
+            place, at = places[k], Parameters(*(x[places[k]] for x in trail))
+            is_whole = (passing[k] and tracker.stop) or (looking[k] and tracker.whole_looks)
+            if not np.isnan(rows[k, 0]):
+                if len(places) > 1 and (is_whole or place == last):
+                    measure(
+                        self.experiment,
+                        self.space,
+                        Parameters(*(x[None] for x in at)),
+                        rows[k, None],
+                        True,
+                    )
+                if not on_table and (is_whole or (at_record and place == last)):
+                    measure_sets(self.experiment, at, sets, rows[k])
             tracker.current[number] = rows[k]
-            note_arrival(tracker, number, first + int(places[k]))
+            note_arrival(tracker, number, first + int(place))
             if tracker.status[number] != LIVE:
-                replica.at = Parameters(*(each[places[k]].copy() for each in trail))
+                replica.at = Parameters(*(x.copy() for x in at))
                 return
 
 
