@@ -271,7 +271,7 @@ class PowerLaw:
         if d >= FINE_END_BELOW_D:
             return edges
         # Late in a run the loss falls at the rate of the least variances, so those must be right.
-        from_end = np.round(d * np.geomspace(0.002, 0.5, 27)).astype(np.int64)
+        from_end = np.round(d * np.geomspace(0.002, 0.7, 40)).astype(np.int64)
         return np.union1d(edges, d - from_end)
 
 

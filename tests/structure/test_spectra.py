@@ -146,3 +146,14 @@ def test_a_sweep_over_field_variance():
         return Simulator(model, Uniform(), SGD(0.01), steps=2)
 
     assert sweep(build, {"field_variance": [0.5, 1.0]}).field_variance.values.tolist() == [0.5, 1]
+
+
+def test_default_blocks_follow_a_noisy_learning_curve_too():
+    laws = PowerLaw(0.5), PowerLaw(0.5, blocks_per_decade=None)
+    steps = np.geomspace(1, 50_000, 30).round()
+    blocked, literal = (
+        theory.learning_curve(Model("linear", 1200, spectrum=law), Uniform(), SGD(0.004), steps)
+        for law in laws
+    )
+    assert literal[-1] < 1e-9
+    np.testing.assert_allclose(blocked, literal, rtol=0.005)
