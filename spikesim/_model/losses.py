@@ -16,7 +16,6 @@ from . import probing
 from .functions import Function, native
 
 _LABELS = (1.0, -1.0, 0.37, -0.61, 2.9, -4.3)
-NEED_SIGNS = ("logistic", "hinge")  # as results name them
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 import xarray as xr
 
-from .._model.losses import NEED_SIGNS
+from .._model.losses import loss_of
 from .._run import migration, parents
 from .._spec.checks import one_of
 from .._spec.errors import SettingError, warn
@@ -250,12 +250,21 @@ def _difference(first: Checkpoint, second: Checkpoint) -> str:
 
 def _defaults_as_formerly(cell: Checkpoint) -> bool:
     """Whether none of the defaults that follow the task has changed this experiment."""
-    changed = {"random", "fall", "ignored", *NEED_SIGNS}
-    names = "basis", "passage_direction", "passage_sign", "loss"
+    changed = {"random", "fall", "ignored"}
+    names = "basis", "passage_direction", "passage_sign"
     return all(
-        changed.isdisjoint(map(stage.settings.get, names)) and "trained_on" not in stage.notes
+        changed.isdisjoint(map(stage.settings.get, names))
+        and "trained_on" not in stage.notes
+        and not _needs_signs(stage)
         for stage in cell.stages
     )
+
+
+def _needs_signs(stage: Checkpoint) -> bool:
+    """Only a built-in loss can, and only that is stored as its name."""
+    model = json.loads(stage.notes.get("experiment") or "{}").get("settings", {}).get("model", {})
+    loss = model.get("settings", {}).get("loss")
+    return isinstance(loss, str) and loss_of(loss).needs_signs
 
 
 def _progress(cell: Checkpoint, replicas: int) -> list[tuple[Any, ...]]:
