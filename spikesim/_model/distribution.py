@@ -199,19 +199,26 @@ class Distribution:
         clean = self.clean_labels(sample.latents, sample.cluster)
         return sample.features, None if clean is None else with_noise(rng, clean, self.noise)
 
+    @property
+    def mean_square_scale(self) -> float:
+        """The factor by which the clusters' scales multiply the covariance."""
+        return float(self.clusters.weights @ self.clusters.scales**2) if self.clusters else 1.0
+
+    def mixture_covariance(self, space: Space, length: int) -> tuple[Reals, Reals]:
+        """Of the features: a diagonal over a vector's coordinates, plus a matrix in the frame."""
+        square = self.mean_square_scale
+        low_rank = square * (self.spikes.T * self.lam @ self.spikes)
+        if mixture := self.clusters:
+            centred = mixture.means - mixture.weights @ mixture.means
+            low_rank += centred.T * mixture.weights @ centred
+        return square * self.variances(space, length), low_rank
+
     def inverse_covariance(self, space: Space, length: int) -> tuple[Reals, Reals]:
         """By Woodbury's formula: scale x, and subtract its frame coordinates times these rows.
 
         The covariance is the whole mixture's. The rows are over the named axes.
         """
-        variances, low_rank = self.variances(space, length), self.spikes.T * self.lam @ self.spikes
-        if mixture := self.clusters:
-            square, centred = (
-                mixture.weights @ mixture.scales**2,
-                mixture.means - mixture.weights @ mixture.means,
-            )
-            variances = square * variances
-            low_rank = square * low_rank + centred.T * mixture.weights @ centred
+        variances, low_rank = self.mixture_covariance(space, length)
         scales = 1 / np.where(variances > 0, variances, np.inf)
         frame = np.eye(space.frame_axes) if space.frame is None else space.frame
         frame = frame[: len(low_rank)]

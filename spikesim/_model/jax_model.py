@@ -343,7 +343,7 @@ def _layout(model: JaxModel, recording: Recording) -> Layout:
     layout = layout_of.dispatch(Layer)(model, recording)
     arrays = [array for array in layout.arrays if not array.name.endswith("_accuracy")]
     if not problem_of(model).distribution.table and (
-        recording.wanted.get("test") or layout.sampled_headline
+        recording.wanted.get("test") or layout.headline == "test_loss"
     ):
         arrays.append(Array("test_loss", "loss on fresh samples", better="low"))
         arrays.append(Array("test_loss_error", "half of a 99% interval for the test loss"))

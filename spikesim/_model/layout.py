@@ -1,5 +1,6 @@
 """What is recorded of a model. The driver, storage, sweeps and views know a model only by this."""
 
+import enum
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +14,16 @@ from .space import Space
 Better = Literal["high", "low", "neither"]  # which values of a variable are the good ones
 
 
+class Measure(enum.IntEnum):
+    """The numbers that an engine can work out after every step."""
+
+    FIRST_OVERLAP = 0
+    ALIGNMENT = 1
+    FIELD_ALIGNMENT = 2
+    SUBSPACE_OVERLAP = 3
+    SET_LOSS = 4
+
+
 class Array(NamedTuple):
     """One named array of a record."""
 
@@ -21,6 +32,7 @@ class Array(NamedTuple):
     sizes: Mapping[str, int] = {}
     kept: bool = True  # if not, only observers see it
     better: Better = "neither"
+    measure: Measure | None = None  # if it is one, and so may come first in a row
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,16 +53,22 @@ class Layout:
     arrays: tuple[Array, ...] = attrs.field(converter=_kept_first)
     view: Callable[..., Any]
     weights_shape: tuple[int, ...]  # as users' parts see them
-    ignores_sign: bool = False  # of the headline, which is as good when it is negative
-    sampled_headline: str = ""  # takes the first array's place, and is known only at the records
+    headline: str  # the variable that sums a run up, which may be an observer's
+    single_neuron: bool = False  # it has a `Model`'s m₁, m₂ and q, in that order
+    ignores_sign: bool = False  # of the first array, which is as good when it is negative
+    why_loss: str = (
+        ""  # why no overlap can sum the run up, so that a passage must name its variable
+    )
 
     @property
     def first(self) -> str:
         return self.arrays[0].name
 
     @property
-    def headline(self) -> str:
-        return self.sampled_headline or self.first
+    def first_measure(self) -> Measure:
+        measure = self.arrays[0].measure
+        assert measure is not None
+        return measure
 
     @property
     def kept(self) -> list[Array]:
@@ -93,6 +111,10 @@ class Recording(NamedTuple):
     older_format: bool = False  # the run began in format 1 or 2, and keeps its headline
     space: Space | None = None  # if "block_gram" is wanted
     batch: int = 0  # if the optimizer is known
+    frozen: bool = False  # the neurons never move
+    watched: str = ""  # the variable that a `FirstPassage` names
+    former_headline: bool = False  # the run began in format 3 or before, and keeps its columns
+    loss_name: str = "test_loss"  # of the variable that holds the model's loss on fresh data
 
 
 def block_arrays(width: int, recording: Recording) -> list[Array]:

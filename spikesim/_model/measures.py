@@ -2,17 +2,20 @@
 
 import contextlib
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from .._spec.arrays import Reals
+from .layout import Array, Measure, Recording
 from .problem import Problem
 
 _GRID = np.arange(-128, 129) / 16  # an activation is known to work this far out
 _DENSITY = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 _KNOWN_UP_TO = 4.0  # a teacher's function of several directions is known to work this far out
 _BACKGROUNDS = 16  # pairs of values of the other directions
+_HALFWAY = 0.5  # an overlap that counts as progress, so a random start must lie below it
 DEPENDENT = 1e-13  # a unit neuron whose squared distance from the others' span is less adds nothing
 
 
@@ -39,8 +42,8 @@ def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
     return np.where(finite, np.sqrt(least.clip(0, 1)), np.nan)
 
 
-def headline_name(problem: Problem) -> str:
-    """For Gaussian features. Any rotation of quadratic neurons fits as well as they do."""
+def overlap_name(problem: Problem) -> str:
+    """The one that suits the task. Any rotation of quadratic neurons fits as well as they do."""
     teacher = problem.distribution.teacher
     if not teacher or teacher.rank == 1 or problem.distribution.classes:
         return "alignment"
@@ -49,14 +52,67 @@ def headline_name(problem: Problem) -> str:
             "subspace_overlap" if teacher.rank <= problem.student.width < problem.d else "alignment"
         )
     is_committee = teacher.readout is not None
-    if is_committee and not any(map(_is_quadratic, (teacher.link, problem.student.activation))):
+    if is_committee and not any(
+        _has_degree(f, 2) for f in (teacher.link, problem.student.activation)
+    ):
         return "alignment"
     return "subspace_overlap"
 
 
-def _is_quadratic(function: Any) -> bool:
+def _has_degree(function: Any, degree: int) -> bool:
+    """Whether it is a polynomial of at most that degree."""
     values = function(_GRID[::8])
-    return bool(np.abs(np.diff(values, 3)).max() <= 1e-9 * np.abs(values).max())
+    return bool(np.abs(np.diff(values, degree + 1)).max() <= 1e-9 * np.abs(values).max())
+
+
+def why_overlaps_mislead(problem: Problem, frozen: bool) -> str:
+    """Why no overlap says whether the student has learnt its task, if none does."""
+    law, student, teacher = problem.distribution, problem.student, problem.distribution.teacher
+    if frozen:
+        return "the neurons are frozen"
+    if not teacher:
+        has_goal = law.lam.any() or law.clusters or law.own_features
+        return "" if has_goal else "there is no teacher and no spike to find"
+    linear_student = not student.is_opaque and max(student.width, teacher.rank) > 1
+    if linear_student and _has_degree(student.activation, 1):
+        return "linear neurons learn only one sum of the teacher's directions"
+    if teacher.rank > 1 and teacher.readout is not None and _has_degree(teacher.link, 1):
+        return "a linear teacher's labels show only one sum of its directions"
+    by_span = teacher.rank > 1 and (student.is_opaque or overlap_name(problem) != "alignment")
+    if by_span and chance_subspace_overlap(student.width, teacher.rank, problem.d) >= _HALFWAY:
+        return f"{student.width} random neurons at d = {problem.d} already cover the directions"
+    return ""
+
+
+def chance_subspace_overlap(width: int, rank: int, d: int) -> float:
+    """About the `subspace_overlap` of random neurons.
+
+    It is the lower edge of the law in K. W. Wachter, "The limiting empirical measure of multiple
+    discriminant ratios", doi:10.1214/aos/1176345134. With rank − 1 in place of the rank, it is the
+    root mean square for one direction.
+    """
+    if width >= d:
+        return 1.0
+    neurons, others = (math.asin(math.sqrt(count / d)) for count in (width, rank - 1))
+    return max(math.sin(neurons - others), 0.0)
+
+
+def with_field_alignment(
+    arrays: list[Array], problem: Problem, recording: Recording
+) -> tuple[list[Array], str]:
+    """The arrays, and the name of the overlap that sums them up. That is the first of those given.
+
+    On a spectrum `field_alignment` takes the place of a cosine. A cosine that a passage names stays
+    first, since only the first array is watched at every step.
+    """
+    law, first = problem.distribution, arrays[0]
+    if not (law.blocks and law.is_gaussian) or recording.former_headline:
+        return arrays, first.name
+    meaning = "alignment of the fields"
+    fields = Array("field_alignment", meaning, better="high", measure=Measure.FIELD_ALIGNMENT)
+    if first.measure == Measure.SUBSPACE_OVERLAP:
+        return [*arrays, fields], first.name
+    return [*arrays, fields] if recording.watched == first.name else [fields, *arrays], fields.name
 
 
 @functools.lru_cache(16)

@@ -18,9 +18,9 @@ from .activation import LINEAR, Activation, as_activation
 from .classes import Classes, Clusters, as_clusters
 from .data import Finite, Table, as_data
 from .distribution import Distribution
-from .layout import Array, Layout, Recording, block_arrays, coordinates_of, layout_of
+from .layout import Array, Layout, Measure, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
-from .measures import headline_name
+from .measures import overlap_name, why_overlaps_mislead, with_field_alignment
 from .objective import Classification, Objective, Reconstruction, Student
 from .problem import (
     BASES,
@@ -162,7 +162,8 @@ class Network(Layer, LabelledModel):
 
     A run records the `overlap` wⱼ·eᵣ over `replica`, `step`, `neuron` and `direction`, and each
     neuron's `norm`, `readout` and `bias`. Its `alignment` is near 1 once each direction has a
-    neuron along it. A `Table` has no directions, so losses are recorded in place of overlaps.
+    neuron along it. On a spectrum, `field_alignment` is the same for the correlations of wⱼ·a and
+    eᵣ·a. A `Table` has no directions, so losses are recorded in place of overlaps.
 
     A subclass may replace `features`, `labels`, `sample`, `initial_state` and `frame`. It then runs
     on the dense engine, without `theory`.
@@ -364,9 +365,13 @@ def _layout(model: Layer, recording: Recording) -> Layout:
     if table := distribution.table:
         held = len(table.test_features) > 0
         sets = ({"test": "held-out rows"} if held else {"train": "training set"}) | sets
-    arrays = [] if table else _overlap_arrays(problem, recording)
+        arrays, headline = list[Array](), f"{next(iter(sets))}_loss"
+    else:
+        overlaps = _overlap_arrays(problem, recording)
+        arrays, headline = with_field_alignment(overlaps, problem, recording)
     for name, meaning in sets.items():
-        arrays.append(Array(f"{name}_loss", f"loss on the {meaning}", better="low"))
+        long_name = f"loss on the {meaning}"
+        arrays.append(Array(f"{name}_loss", long_name, better="low", measure=Measure.SET_LOSS))
         if wanted.get(name) and problem.objective.labelled and distribution.labels_are_classes:
             arrays.append(Array(f"{name}_accuracy", f"accuracy on the {meaning}", better="high"))
     arrays.append(Array("norm", "length of the weights", neuron))
@@ -379,13 +384,22 @@ def _layout(model: Layer, recording: Recording) -> Layout:
         pairs = neuron | {"other_neuron": model.width}
         arrays.append(Array("gram", "overlap between neurons", pairs, kept=wanted["gram"]))
     arrays += block_arrays(model.width, recording)
-    by_loss = (
-        not table
-        and problem.objective.labelled
-        and (distribution.classes or not distribution.teacher)
-    )
-    shape = model.width, model.d
-    return Layout(tuple(arrays), Records, shape, sampled_headline="test_loss" if by_loss else "")
+    layout = Layout(tuple(arrays), Records, (model.width, model.d), headline)
+    return layout if table else _judged_by_loss(layout, model, recording)
+
+
+def _judged_by_loss(layout: Layout, model: Layer, recording: Recording) -> Layout:
+    """With the loss on fresh data as its headline, where the overlaps say too little."""
+    problem = problem_of(model)
+    law = problem.distribution
+    # Nothing computes the loss on fresh data of a subclass's own law.
+    has_loss = not changed_law(model) or recording.former_headline
+    if law.classes or law.cluster_labels is not None:
+        return attrs.evolve(layout, headline="test_loss") if has_loss else layout
+    if recording.former_headline or not (reason := why_overlaps_mislead(problem, recording.frozen)):
+        return layout
+    headline = recording.loss_name if has_loss else layout.headline
+    return attrs.evolve(layout, headline=headline, why_loss=reason)
 
 
 def _has_cheap_span(problem: Problem, recording: Recording) -> bool:
@@ -394,20 +408,25 @@ def _has_cheap_span(problem: Problem, recording: Recording) -> bool:
 
 
 def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
-    """With the headline first."""
+    """With the one that suits the task first."""
     distribution, width = problem.distribution, problem.student.width
     labelled = problem.objective.labelled
     goals = "directions" if labelled else "spikes"
-    arrays = [Array("alignment", f"alignment with the {goals}", better="high")]
+    arrays = [
+        Array("alignment", f"alignment with the {goals}", better="high", measure=Measure.ALIGNMENT)
+    ]
     if labelled and not recording.older_format:
         each = {"direction": distribution.rank}
         arrays.append(
             Array("direction_alignment", "alignment with the direction", each, better="high")
         )
         span = Array(
-            "subspace_overlap", "overlap of the neurons' span with the teacher's", better="high"
+            "subspace_overlap",
+            "overlap of the neurons' span with the teacher's",
+            better="high",
+            measure=Measure.SUBSPACE_OVERLAP,
         )
-        if headline_name(problem) == span.name:
+        if overlap_name(problem) == span.name:
             arrays.insert(0, span)
         elif span.name in recording.wanted or _has_cheap_span(problem, recording):
             arrays.append(span)

@@ -15,9 +15,9 @@ from .._spec.limits import MAX_D
 from .._spec.part import built_in
 from .activation import Activation, as_activation
 from .distribution import Distribution
-from .layout import Array, Layout, Recording, block_arrays, coordinates_of, layout_of
+from .layout import Array, Layout, Measure, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
-from .measures import counted_signs
+from .measures import counted_signs, with_field_alignment
 from .objective import Objective, OwnObjective, Parameters, Student
 from .problem import (
     BASES,
@@ -64,6 +64,7 @@ class Model(LabelledModel):
     A run records three numbers for the direction of the weights x, each over `replica` and `step`.
     `m1` is its dot product with v₀, so recovery means m₁ near 1. `m2` is that with the unit vector
     along the part of v orthogonal to v₀. `q` is the length of the rest, √(1 − m₁² − m₂²).
+    On a spectrum the headline is `field_alignment`, the correlation of x·a with v₀·a.
 
     A subclass may replace any method, `target` and `transverse`. It then runs on the dense engine,
     without `theory`.
@@ -202,6 +203,7 @@ class Overlaps:
         m2: Its overlap with the part of the spike orthogonal to the target.
         q: The length of the rest of that direction.
         norm: The length of the weights.
+        field_alignment: On a spectrum, the correlation of x·a with v₀·a. Otherwise None.
         named: For the built-in observers of a loss: the weights on the axes that the data single
             out. Otherwise None.
         block_gram: For the same observers: the neurons' dot products in each block of a spectrum.
@@ -214,12 +216,13 @@ class Overlaps:
     norm: Reals = attrs.field(
         default=attrs.Factory(lambda self: np.ones_like(self.m1), takes_self=True), kw_only=True
     )
+    field_alignment: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
     named: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
     block_gram: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 _OVERLAPS = (
-    Array("m1", "overlap with the target", better="high"),
+    Array("m1", "overlap with the target", better="high", measure=Measure.FIRST_OVERLAP),
     Array("m2", "overlap with the part of the spike orthogonal to the target"),
     Array("q", "length outside the plane of target and spike", better="low"),
 )
@@ -229,8 +232,11 @@ _OVERLAPS = (
 def _layout(model: Model, recording: Recording) -> Layout:
     norm = [] if recording.on_sphere else [Array("norm", "length of the weights")]
     weights = [Array("weights", "weights", {"feature": model.d})] * ("weights" in recording.wanted)
-    arrays = *_OVERLAPS, *norm, *weights, *block_arrays(1, recording)
-    return Layout(arrays, Overlaps, (model.d,), ignores_sign=_is_even(model))
+    overlaps, headline = with_field_alignment(list(_OVERLAPS), problem_of(model), recording)
+    arrays = *overlaps, *norm, *weights, *block_arrays(1, recording)
+    return Layout(
+        arrays, Overlaps, (model.d,), headline, single_neuron=True, ignores_sign=_is_even(model)
+    )
 
 
 def _is_even(model: Model) -> bool:

@@ -24,7 +24,11 @@ def before_training(ensemble: Ensemble, started: Integers) -> list[str]:
     if not len(starts):
         return []
     flat = moves(experiment.rule.sizes) and _without_slope(experiment.model)
-    return flat or cautions(experiment.model, experiment.optimizer, ensemble.steps, starts)
+    if flat or not experiment.layout.single_neuron:
+        return flat or []
+    arrays = experiment.layout.split(starts)
+    overlaps = np.column_stack([arrays[name] for name in ("m1", "m2", "q")])
+    return cautions(experiment.model, experiment.optimizer, ensemble.steps, overlaps)
 
 
 def _without_slope(model: Any) -> list[str]:

@@ -7,17 +7,21 @@ from typing import Any
 import attrs
 import numpy as np
 
+from .._model.layout import Recording, layout_of
 from .._spec.arrays import Arrays
-from .._spec.errors import SettingError
+from .._spec.errors import SettingError, SpikesimError
 from .._spec.migration import FORMER_DEFAULTS, is_older
 from .._spec.part import Part, kind_of
+from .._spec.update_rule import moves, rule_of
 from .._storage import Checkpoint
 from .._training.carrying import NOTE, directions_key
 from .._training.experiment import Experiment
 from .._training.held_out import with_stored_tables
+from .rebuilding import rebuild
 
 _RELEASES = {1: "0.1.0", 2: "0.2.0", 3: "0.3.0"}  # by the format that each wrote
 _FORMER_BASIS = "its random basis mixed the coordinates only within each block of the spectrum"
+_OVERLAPS = {"m1", "alignment", "subspace_overlap"}  # the headlines that format 4 may replace
 _WITHOUT_SPARE = 32  # words in the dense engine's streams
 
 
@@ -52,6 +56,10 @@ def as_stored(simulator: Any, stored: Checkpoint) -> Any:
 
 def why_retired(stored: Checkpoint) -> str:
     """What an earlier version meant by this stage and this version cannot run, if anything."""
+    return _why_law_retired(stored) or _why_passage_retired(stored)
+
+
+def _why_law_retired(stored: Checkpoint) -> str:
     if stored.first_format != 3:
         return ""
     if _has_former_basis(stored):
@@ -128,6 +136,40 @@ def former_blocks(stored: Checkpoint, new: Checkpoint) -> list[str]:
     if stored.first_format == 3 and "blocked_law" in stored.notes and is_changed:
         return ["spikesim 0.3.0 began it, when a PowerLaw's default was blocks_per_decade=12"]
     return []
+
+
+def _why_passage_retired(stored: Checkpoint) -> str:
+    """A `FirstPassage` without `of` follows the headline, which format 4 changed for some tasks."""
+    if not (stored.has_former_headline and stored.level is not None):
+        return ""
+    parts = json.loads(stored.notes.get("experiment") or "{}").get("settings", {})
+    passages = (o["settings"] for o in parts.get("observers", ()) if "level" in o["settings"])
+    headline = stored.notes.get("headline", "m1")
+    if all(passage.get("of") for passage in passages) or headline in ("test_loss", "train_loss"):
+        return ""
+    try:
+        model, optimizer = (rebuild(parts[name], type(None)) for name in ("model", "optimizer"))
+    except SpikesimError:
+        # Only a script can make these parts, and there a passage that needs `of` is refused anyway.
+        has_fields = "blocks" in stored.settings and not _defines(
+            parts["model"], "features", "sample"
+        )
+        changed = has_fields and headline != "subspace_overlap"
+    else:
+        frozen = not moves(rule_of(optimizer, model).sizes)
+        layout = layout_of(model, Recording(False, {}, stored.is_older, frozen=frozen))
+        changed = bool(layout.why_loss) or layout.headline == "field_alignment"
+    return f"its FirstPassage watches {headline}, which is no longer the default" if changed else ""
+
+
+def changed_headline(cells: list[Checkpoint]) -> str:
+    """Why cells that were begun by different versions would be summed up differently, if so."""
+    former = {cell.notes.get("headline", "m1") for cell in cells if cell.has_former_headline}
+    current = {cell.notes.get("headline", "") for cell in cells if not cell.has_former_headline}
+    overlaps, added = former & _OVERLAPS, current - former - _OVERLAPS - {""}
+    if not (overlaps and added):
+        return ""
+    return f"an earlier version's cells have the headline {min(overlaps)}, and others {min(added)}"
 
 
 def check_not_retired(stored: Checkpoint, refused: str) -> None:

@@ -74,6 +74,8 @@ def _passage_settings(experiment: Experiment) -> dict[str, Any]:
     }
     if passage.of:
         found |= {"passage_of": passage.of, "passage_watched": "at 100 steps to a decade"}
+    elif experiment.layout.first != experiment.layout.headline:
+        found["passage_of"] = experiment.layout.first
     return found | ({"passage_hold": passage.hold} if passage.hold else {})
 
 

@@ -28,7 +28,7 @@ from .._training.observers import FirstPassage, Observer
 from .._training.optax import Optax
 from .._training.optimizers import Optimizer
 from .._training.schedules import Every, LogSpaced, as_schedule
-from .migration import with_former_defaults
+from .migration import check_not_retired, with_former_defaults
 from .pickling import reduced
 from .rebuilding import rebuild
 from .request import Request
@@ -237,6 +237,7 @@ def resume(
     path = resolve(path)
     saved = read(path)
     check_resumable(path, saved)
+    check_not_retired(saved.grid.cells[0], f"resume {path}")
     simulator = Simulator.from_json(saved.dataset.attrs["experiment"])
     count = saved.dataset.sizes["replica"] if replicas is None else replicas
     del saved  # the run reads it again under the lock

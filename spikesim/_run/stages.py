@@ -25,8 +25,11 @@ from .._training.experiment import Experiment, frame_needed
 from .._training.held_out import without_held_out
 from .._training.initializers import PCA
 from .._training.population import OnFreshData
-from .._training.schedules import most_records, record_steps
+from .._training.schedules import Every, Schedule, most_records, record_steps
 from . import migration, results
+
+# A loss costs about width³ operations. Beyond this width, 500 of them take longer than most runs.
+_WIDE, _WIDE_INTERVALS = 100, 20
 
 
 class Stage(NamedTuple):
@@ -36,16 +39,26 @@ class Stage(NamedTuple):
     engine_reason: str
 
     @property
+    def record(self) -> Schedule:
+        """As given. The default is thinner where a wide network's loss was not asked for."""
+        simulator, experiment = self.simulator, self.experiment
+        unasked = experiment.layout.why_loss and experiment.observers[len(simulator.observers) :]
+        if simulator.record is None and unasked and experiment.problem.student.width > _WIDE:
+            return Every(max(-(-simulator.steps // _WIDE_INTERVALS), 1))
+        return simulator.record
+
+    @property
     def most_records(self) -> int:
-        return most_records(self.simulator.record, self.simulator.steps)
+        return most_records(self.record, self.simulator.steps)
 
     def going_on(self, stored: Checkpoint) -> "Stage":
         """With the measures that a stored run began with."""
-        if not stored.is_older:
+        if not stored.has_former_headline:
             return self
-        return self._replace(
-            experiment=attrs.evolve(self.experiment, older_format=True, frame_axes=0)
-        )
+        former = {"observers": self.simulator.observers, "former_headline": True}
+        if stored.is_older:
+            former |= {"older_format": True, "frame_axes": 0}
+        return self._replace(experiment=attrs.evolve(self.experiment, **former))
 
 
 def _in_directions_of(model: Any, part: Any) -> Any:
@@ -111,7 +124,7 @@ def first_checkpoint(stages: list[Stage], seed: int, copies: int) -> Checkpoint:
     }
     notes |= {name: note for name, note in if_any.items() if note}
     level: Any = experiment.passage and experiment.passage.level
-    steps = record_steps(simulator.record, simulator.steps)
+    steps = record_steps(stages[-1].record, simulator.steps)
     return Checkpoint(
         results.settings(experiment, simulator.steps),
         notes,
@@ -166,7 +179,7 @@ def continued(stage: Stage, stored: Checkpoint, new: Checkpoint) -> Checkpoint:
             values[name] = np.where(rows == "completed", "unfinished", rows)
     plugins = json.loads(stored.notes["plugins"]) | json.loads(new.notes["plugins"])
     notes = stored.notes | new.notes | {"plugins": json.dumps(plugins)}
-    if stored.is_older:
+    if stored.has_former_headline:
         stage = stage.going_on(stored)
         notes["headline"] = stage.experiment.layout.headline
         new = attrs.evolve(new, settings=results.settings(stage.experiment, stage.simulator.steps))

@@ -73,6 +73,11 @@ class Checkpoint:
         return self.first_format < 3
 
     @property
+    def has_former_headline(self) -> bool:
+        """Whether it began in format 3 or before. It keeps the headline that its records have."""
+        return self.first_format < 4
+
+    @property
     def holds_work(self) -> bool:
         """Whether it is worth an older file's place. A cell that failed must have a result."""
         if self.notes.get("error"):

@@ -181,7 +181,7 @@ class _Collection:
         if self._axes is None:
             raise SettingError("there is nothing to merge: check the pattern of the file names")
         every = [cell for held in self._cells.values() for cell in held.values()]
-        if reason := changed_measure(every):
+        if reason := changed_measure(every) or migration.changed_headline(every):
             raise SettingError(f"{reason}. Run the older results again, or merge them apart.")
         self.has_state &= len({own["format_version"] for own in self._attributes}) == 1
         formats = {cell.notes.get("begun_in_format") for cell in every if cell.values}
@@ -235,6 +235,8 @@ def _difference(first: Checkpoint, second: Checkpoint) -> str:
         return f"engine was {engine} and is now {second.notes['engine']}"
     if len(meanings := {migration.why_retired(cell) for cell in (first, second)}) > 1:
         return f"an earlier version began one of them, and {max(meanings)}"
+    if reason := migration.changed_headline([first, second]):
+        return reason
     pairs = zip(first.stages[::-1], second.stages[::-1], strict=False)
     same = all(np.array_equal(a.schedule["step"], b.schedule["step"]) for a, b in pairs)
     texts = [cell.notes["experiment"] for cell in (first, second)]

@@ -150,6 +150,11 @@ class Plan:
         _check_settings(axes, dict(zip(built, self.jobs, strict=True)))
         if any(cell.is_older for cell in cells) and not all(job.cell.is_older for job in self.jobs):
             self._check_newer_cells(list(simulators.values()), cells)
+        if reason := migration.changed_headline(cells):
+            raise SettingError(
+                f"cannot add cells to {self._path}: {reason}. Finish it on its own grid, or save "
+                "to another path."
+            )
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
             if not (cell := cells[index[address]]).ended(range(self.replicas)).all():
@@ -226,8 +231,9 @@ class Plan:
 
 
 def _is_settled(cell: Checkpoint) -> bool:
-    """Whether the file decides its engine and its defaults."""
-    return cell.has_begun or cell.is_older
+    """Whether the file decides its engine, its defaults and its headline."""
+    keeps_headline = cell.has_former_headline and not migration.why_retired(cell)
+    return cell.has_begun or cell.is_older or keeps_headline
 
 
 def _on_stored_engine(simulator: Simulator, stored: Checkpoint) -> Simulator:

@@ -19,7 +19,7 @@ from .._spec.update_rule import UpdateRule, moves, rule_of
 from .initializers import Initializer, needs_vectors, start_norm
 from .observers import FirstPassage, Gram, Observer, Watch, arrays_wanted, reads_vectors, watch_of
 from .optimizers import Optimizer
-from .population import OnFreshData, TestLoss
+from .population import OnFreshData, PopulationLoss, TestLoss
 
 
 def frame_needed(model: Any, observers: Sequence[Observer]) -> int:
@@ -30,6 +30,16 @@ def frame_needed(model: Any, observers: Sequence[Observer]) -> int:
     return max(problem_of(each).distribution.frame_axes for each in (model, *others))
 
 
+def _own_loss(model: Any, observers: Sequence[Observer]) -> OnFreshData:
+    """The observer that records the model's loss on fresh data, or a new one with a free name."""
+    if problem_of(model).student.is_opaque:
+        return TestLoss()
+    taken = {name for observer in observers for name in observer.long_names}
+    given = [o for o in observers if isinstance(o, TestLoss | PopulationLoss) and not o.model]
+    new = (o for o in (TestLoss(), PopulationLoss()) if o.loss_name not in taken)
+    return given[0] if given else next(new, TestLoss(name="own_test_loss"))
+
+
 @attrs.frozen(eq=False)
 class Experiment:
     model: Any
@@ -37,14 +47,30 @@ class Experiment:
     optimizer: Optimizer
     observers: Sequence[Observer] = ()
     older_format: bool = False  # it goes on from format 1 or 2, and keeps the measures of that
+    former_headline: bool = False  # it goes on from format 3 or before, and keeps its headline
     frame_axes: int = 0  # that other stages need it to keep apart
     asymmetry: str = ""  # why code that JAX traced may notice a rotation, once that is known
 
     def __attrs_post_init__(self) -> None:
-        bare = layout_of(self.model, Recording(False, {}))
+        bare = layout_of(self.model, self._recording)
         recorded = {*bare.offsets(), *(name for each in self.observers for name in each.long_names)}
         if bare.headline not in recorded:
-            object.__setattr__(self, "observers", (*self.observers, TestLoss()))
+            loss = _own_loss(self.model, self.observers) if bare.why_loss else TestLoss()
+            object.__setattr__(self, "observers", (*self.observers, loss))
+
+    @property
+    def _recording(self) -> Recording:
+        """All that decides the headline, without the arrays that observers want."""
+        named = (o.of for o in self.observers if isinstance(o, FirstPassage) and o.of)
+        return Recording(
+            self.rule.spherical,
+            {},
+            self.older_format,
+            frozen=not moves(self.rule.sizes),
+            watched=next(named, ""),
+            former_headline=self.former_headline,
+            loss_name=_own_loss(self.model, self.observers).loss_name,
+        )
 
     @functools.cached_property
     def problem(self) -> Problem:
@@ -70,9 +96,7 @@ class Experiment:
         for observer in self.observers:
             for name, kept in arrays_wanted(observer, self.model).items():
                 wanted[name] = wanted.get(name, False) or kept
-        recording = Recording(
-            self.rule.spherical, wanted, self.older_format, self.space, self.rule.batch
-        )
+        recording = self._recording._replace(wanted=wanted, space=self.space, batch=self.rule.batch)
         return layout_of(self.model, recording)
 
     @functools.cached_property
@@ -82,7 +106,9 @@ class Experiment:
 
     @functools.cached_property
     def signs(self) -> Reals:
-        """Those that count for `alignment`, as `counted_signs` gives them."""
+        """Those that count for `alignment`, as `counted_signs` gives them. m₁ has its sign."""
+        if self.layout.single_neuron:
+            return np.ones((1, 1))
         rule = self.rule
         signs = counted_signs(
             problem_of(self.model), moves(rule.readout_sizes), moves(rule.bias_sizes)
@@ -137,15 +163,29 @@ class Experiment:
                 "Start with unit neurons, or use SGD."
             )
         self._check_recorded()
+        if any(isinstance(each, FirstPassage) and not each.of for each in self.observers):
+            self._check_default_passage()
         if self.passage:
             self._check_watched(self.passage.of or self.layout.first)
 
     def _check_recorded(self) -> None:
         recorded = self.layout.offsets()
-        if "q" in recorded and not np.all(start_norm(self.initializer)):
+        if self.layout.single_neuron and not np.all(start_norm(self.initializer)):
             raise SettingError("a Model's start needs a direction, so norm must be above 0")
         if "gram" not in recorded and any(isinstance(each, Gram) for each in self.observers):
             raise SettingError("a Model has one neuron, whose length is `norm`: leave out Gram()")
+
+    def _check_default_passage(self) -> None:
+        """A level that was meant for an overlap must not be taken for one of the loss."""
+        if not (reason := self.layout.why_loss):
+            return
+        losses = [each.loss_name for each in self.observers if isinstance(each, OnFreshData)]
+        arrays = [array.name for array in self.layout.kept if array.better != "neither"]
+        choices = dict.fromkeys([self.layout.headline, *losses, *arrays])
+        raise SettingError(
+            f"no overlap says whether this run has learnt its task, since {reason}. Tell "
+            f"FirstPassage what to watch, with of= one of {', '.join(map(repr, choices))}."
+        )
 
     def _check_watched(self, name: str) -> None:
         if name == "subspace_overlap" and self.problem.student.width >= self.problem.d:

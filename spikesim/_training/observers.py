@@ -113,8 +113,11 @@ def variable_name(name: str, value: Any) -> str:
 class FirstPassage(Observer):
     """Notes when a variable first reaches a level, and at which steps it is beyond it.
 
-    By default the variable is the headline, which sums a run up: `m1` for a `Model`, and usually
-    `alignment` for a network. The result has `passed`, `passage_step` and `passage_samples` over
+    By default the variable is the headline, which sums a run up: `m1` for a `Model`, usually
+    `alignment` for a network, and `field_alignment` on a spectrum. Where no overlap can judge the
+    task, as with frozen neurons, `of` must name it.
+
+    The result has `passed`, `passage_step` and `passage_samples` over
     `replica`. The last two are NaN without a passage. A replica that diverges has none.
 
     It also looks at who is beyond the level, at 100 steps to a decade, whatever `record` is. From
@@ -185,7 +188,7 @@ class Watch(NamedTuple):
 
 def watch_of(passage: FirstPassage, layout: Layout, observers: Iterable[Observer]) -> Watch:
     name, absolute = passage.of or layout.headline, passage.absolute
-    of = None if name == layout.first != layout.sampled_headline else name
+    of = None if name == layout.first else name
     shape = next((array.shape for array in layout.kept if array.name == name), ())
     if absolute is None:
         absolute = layout.ignores_sign and not of and bool(np.min(passage.level) >= 0)

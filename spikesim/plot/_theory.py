@@ -34,7 +34,7 @@ Results = xr.Dataset | Iterable[xr.Dataset] | Mapping[str, xr.Dataset]
 
 _MOST_STARTS, _MOST_NETWORK_STARTS = 11, 5
 _VARIABLES = ["m1", "m2", "q", "alignment", "subspace_overlap", "overlap", "spike_overlap"]
-_VARIABLES += ["norm", "gram", "readout", "bias"]
+_VARIABLES += ["field_alignment", "norm", "gram", "readout", "bias"]
 _LOSSES = "population_loss", "test_loss"
 _GRID = 200
 _MARKS: dict[str, dict[str, Any]] = {

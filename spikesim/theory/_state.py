@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._model.distribution import Distribution, spike_order
+from .._model.fields import field_covariance
 from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import best_cosines, counted_signs, subspace_overlap
 from .._model.problem import Problem, changed_law, problem_of
@@ -84,6 +85,14 @@ class BlockState(State):
         overlap = self.inside @ space.frame.T
         return State(overlap, self.gram - overlap @ overlap.mT, self.readout, self.bias)
 
+    def field_alignment(self, problem: Problem, signs: Reals) -> Reals:
+        law, space = problem.distribution, problem.distribution.space(problem.d)
+        assert law.blocks
+        fields = field_covariance(problem, space, space.named_axes)
+        beyond = law.mean_square_scale * law.blocks.variances[:, None] * diagonal(self.outside)
+        deviations = np.sqrt(np.maximum(fields.variance(self.inside) + beyond.sum(-2), 0))
+        return best_cosines(fields.with_goals(self.inside), deviations, signs).min(-1)
+
     def whitened(self, law: Distribution, space: Space) -> "Whitened":
         assert law.blocks and space.frame is not None
         overlap, scaled = (
@@ -141,9 +150,9 @@ def gaussian_problem(model: Any) -> Problem:
     return problem
 
 
-def full_layout(model: Any) -> Layout:
+def full_layout(model: Any, frozen: bool = False) -> Layout:
     """What a run of the model records with `Gram()`."""
-    return layout_of(model, Recording(False, {"gram": True}))
+    return layout_of(model, Recording(False, {"gram": True}, frozen=frozen))
 
 
 def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
@@ -191,21 +200,25 @@ def state_in_blocks(model: Any, other: Any, arrays: Mapping[str, Any]) -> Any:
 
 def arrays_of(model: Any, rule: UpdateRule, state: State) -> dict[str, Reals]:
     """The variables that a run would record."""
-    problem, norm = problem_of(model), state.norm
+    problem, norm, found = problem_of(model), state.norm, dict[str, Reals]()
+    single_neuron = full_layout(model).single_neuron
+    signs = counted_signs(problem, moves(rule.readout_sizes), moves(rule.bias_sizes))
+    if single_neuron:
+        signs = np.ones((1, 1))
+    elif signs.any() and not moves(rule.readout_sizes):
+        signs = signs * np.sign(state.readout)[..., None]
     if isinstance(state, BlockState):
+        found["field_alignment"] = state.field_alignment(problem, signs)
         state = state.on_frame(problem.distribution.space(problem.d))
     scale = np.divide(1, norm, out=np.zeros_like(norm), where=norm > 0)[..., None]
-    if "m1" in full_layout(model).offsets():
+    if single_neuron:
         m1, m2 = np.moveaxis((state.inside * scale)[..., 0, :], -1, 0)
         q = (np.sqrt(np.maximum(state.outside, 0)) * scale)[..., 0, 0]
-        return {"m1": m1, "m2": m2, "q": q, "norm": norm[..., 0]}
-    found = {"overlap": state.inside[..., : problem.distribution.rank]}
+        return found | {"m1": m1, "m2": m2, "q": q, "norm": norm[..., 0]}
+    found["overlap"] = state.inside[..., : problem.distribution.rank]
     if len(problem.distribution.lam):
         found["spike_overlap"] = state.inside @ problem.distribution.spikes.T
     goals = found["overlap" if problem.objective.labelled else "spike_overlap"]
-    signs = counted_signs(problem, moves(rule.readout_sizes), moves(rule.bias_sizes))
-    if signs.any() and not moves(rule.readout_sizes):
-        signs = signs * np.sign(state.readout)[..., None]
     best = best_cosines(goals, norm, signs)
     found |= {
         "alignment": best.min(-1),

@@ -10,6 +10,7 @@ from ..._compile.jit import Kernel
 from ..._model import jax_model
 from ..._model.data import Finite
 from ..._model.jax_model import JaxModel, jax_settings
+from ..._model.layout import Measure
 from ..._model.measures import best_cosines, subspace_overlap
 from ..._model.objective import Parameters
 from ..._model.space import widened
@@ -77,9 +78,8 @@ class JaxEngine(Engine):
         )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
-        program, plan, first = self._program, self._plan, self.experiment.layout.first
-        trail = "gram" if first == "subspace_overlap" else "squares"
-        self._trail = trail if len(tracker.levels) and not self._law.table else ""
+        program, plan, first = self._program, self._plan, self.experiment.layout.first_measure
+        self._trail = first if len(tracker.levels) and not self._law.table else None
         nobody = np.zeros(0, int)
         _arrive_along.prepare(tracker, nobody, Turn(nobody, nobody, nobody, 0), nobody, np.eye(2))
         key = "loop", self._whole, plan.space.frame_axes, self._turned, self._trail
@@ -106,7 +106,7 @@ class JaxEngine(Engine):
             }
             each, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
             mirrors = shape((plan.group, plan.space.mirror_count, plan.length), float)
-            loop = make_loop(program, plan, self._law, self._trail).lower(
+            loop = make_loop(program, plan, self.experiment.problem, self._trail).lower(
                 carried, Turn(each, each, each, 0), drawn, keys, mirrors if self._turned else None
             )
             return first, jax.jit(small), loop.compile()
@@ -221,7 +221,7 @@ class JaxEngine(Engine):
             ends, blown = np.array(ends)[:count], np.array(blown)[:count]
             done = blown | (origins + ends >= stops)
             is_last = bool(done.any())
-            if self._trail and len(tracker.levels):
+            if self._trail is not None and len(tracker.levels):
                 headlines = self._headlines(*(np.asarray(x)[: ends.max(), :count] for x in trail))
                 _arrive_along(tracker, members, turn, ends - done, headlines)
                 if (stopped := tracker.status[members] != LIVE).any():  # so go back to there
@@ -254,12 +254,14 @@ class JaxEngine(Engine):
         return found
 
     def _headlines(self, inside: Reals, products: Reals) -> Reals:
-        """From the weights' coordinates on the frame, and their squares or Gram matrix."""
-        law, first = self._law, self.experiment.layout.first
-        if first == "subspace_overlap":
+        """From the two arrays of `make_loop`'s trail."""
+        law = self._law
+        if self._trail == Measure.SUBSPACE_OVERLAP:
             return np.array(subspace_overlap(inside[..., : law.rank], products), order="C")
         norm = np.sqrt(products)
-        if first == "m1":
+        if self._trail == Measure.FIELD_ALIGNMENT:
+            return best_cosines(inside, norm, self.experiment.signs).min(-1)
+        if self._trail == Measure.FIRST_OVERLAP:
             return np.where(norm[..., 0] > 0, inside[..., 0, 0] / norm[..., 0], 0.0)
         goals = inside[..., : law.rank]
         if not self.experiment.problem.objective.labelled:

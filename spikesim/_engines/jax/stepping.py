@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._model.distribution import Distribution
+from ..._model.fields import field_covariance
+from ..._model.layout import Measure
+from ..._model.problem import Problem
 from ..._model.space import Space, widened
 from ..tracker import LARGEST
 from .program import Plan, Program
@@ -115,11 +118,14 @@ def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
     return [jnp.where(active.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
 
 
-def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> Any:
+def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | None) -> Any:
     """It returns what is carried, each replica's end as in `Turn`, who blew up, and a trail.
 
-    That is empty, or has each step's coordinates on the frame and either "squares" or the "gram".
+    That is empty, or has two arrays for each step, from which the measure follows: the coordinates
+    on the frame, and the squares or the Gram matrix. For the fields, they are the covariances with
+    the goals, and the variances.
     """
+    law = problem.distribution
     space, count, rule = plan.space, len(program.parameters), program.rule
     gradient = program.gradient if space.whole else program.proved_gradient
     update = program.update if space.whole else program.proved_update
@@ -141,9 +147,19 @@ def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> An
     def compress(carried: Arrays) -> Arrays:
         return compressed_together(carried, program.proved_update.out_axes, space)
 
-    def watched(weights: Any, frame: Any) -> Arrays:
-        products = weights @ weights.mT if trail == "gram" else (weights * weights).sum(-1)
-        return [weights @ frame.mT, products] if trail else []
+    def watched(weights: Any, frame: Any, mirrors: Any) -> Arrays:
+        if trail is None:
+            return []
+        if trail == Measure.FIELD_ALIGNMENT:
+            fields = field_covariance(problem, space, plan.length)
+            if mirrors is not None:
+                weights = jax.vmap(functools.partial(reflected, space=space))(
+                    weights, mirrors[:, ::-1]
+                )
+            return [fields.with_goals(weights), fields.variance(weights)]
+        if trail == Measure.SUBSPACE_OVERLAP:
+            return [weights @ frame.mT, weights @ weights.mT]
+        return [weights @ frame.mT, (weights * weights).sum(-1)]
 
     def loop(carried: Arrays, turn: Turn, drawn: Any, keys: Any, mirrors: Any) -> Any:
         frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
@@ -173,11 +189,13 @@ def make_loop(program: Program, plan: Plan, law: Distribution, trail: str) -> An
             carried = _chosen(active, new, carried)
             squares = sum((x * x).reshape(plan.group, -1).sum(1) for x in carried[:count])
             failed = active & ~(squares < LARGEST)
-            rows = zip(trails, watched(carried[0], frame), strict=True)
+            rows = zip(trails, watched(carried[0], frame, mirrors), strict=True)
             trails = [each.at[i].set(row) for each, row in rows]
             return carried, jnp.where(failed, i + 1, ends), blown | failed, trails
 
-        trails = [jnp.zeros((plan.steps, *row.shape)) for row in watched(carried[0], frame)]
+        trails = [
+            jnp.zeros((plan.steps, *row.shape)) for row in watched(carried[0], frame, mirrors)
+        ]
         first = carried, turn.ends, jnp.zeros(plan.group, bool), trails
         return jax.lax.fori_loop(0, turn.ends.max(), iterate, first)
 

@@ -12,6 +12,7 @@ from ..._compile.records import Packed
 from ..._compile.simd import WIDTH, aligned_zeros
 from ..._model.data import ROW_PADDING, Finite, Rows, rows_of
 from ..._model.distribution import stretch
+from ..._model.fields import field_covariance
 from ..._model.space import Space, widened
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Reals, Words
@@ -31,11 +32,6 @@ from .workspace import REPLICAS_AT_ONCE, Workspace, in_lanes
 CACHE_BYTES = 10**9  # for all finite sets. Beyond it, a sample is drawn each time it is met
 _TINY = 64  # numbers in the state. A step is then mostly overhead, which more lanes share
 _LARGE = 2**15  # numbers in the state, beyond which moving it may fill most of a slice
-_HEADLINES = {
-    "m1": records.FIRST_OVERLAP,
-    "alignment": records.ALIGNMENT,
-    "subspace_overlap": records.SUBSPACE_OVERLAP,
-}
 
 
 class NetworkEngine(CompiledEngine):
@@ -69,6 +65,8 @@ class NetworkEngine(CompiledEngine):
             problem.student.outputs > 1
         )
         self.routines += [measuring.alignment] * ("alignment" in offsets)
+        if "field_alignment" in offsets:
+            self.routines.append(measuring.field_alignment)
         self.routines += [measuring.subspace_overlap] * ("subspace_overlap" in offsets)
 
     @abc.abstractmethod
@@ -219,12 +217,27 @@ class NetworkEngine(CompiledEngine):
         spanned = experiment.problem.student.width * (columns.subspace_overlap >= 0)
         return records.Row(
             in_lanes(lanes, layout.columns),
-            _HEADLINES.get(layout.first, records.SET_LOSS),
+            int(layout.first_measure),
             columns,
-            experiment.signs if columns.alignment >= 0 else 0,
+            0 if experiment.problem.distribution.table else experiment.signs,
             experiment.credit_for_zero,
             span=in_lanes(lanes, spanned, self.coordinates),
             cosines=in_lanes(lanes, 2, bool(spanned) * experiment.problem.distribution.rank**2),
+            fields=self._fields(lanes) if columns.field_alignment >= 0 else records.Fields(),
+        )
+
+    def _fields(self, lanes: int) -> records.Fields:
+        space = self.space
+        variances, roots, goals = field_covariance(self.experiment.problem, space, self.coordinates)
+        columns = self.coordinates if space.whole else space.named_axes
+        rows = widened(np.vstack([goals, roots]), columns)
+        return records.Fields(
+            _repeated(variances, lanes),
+            len(goals),
+            len(rows),
+            _repeated(rows, lanes),
+            products=in_lanes(lanes, len(rows)),
+            best=in_lanes(lanes, len(goals)),
         )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:

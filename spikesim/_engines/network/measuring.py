@@ -11,12 +11,14 @@ from ..._compile.simd import (
     shifted,
     sqrt,
     store,
+    summed,
     width,
 )
+from ..._model.layout import Measure
 from ..._model.measures import DEPENDENT
 from .structure import in_frame, measure_blocks
 from .vectors import add_multiple, along_spike, clear, copy, dot, dots
-from .workspace import ALIGNMENT, FIRST_OVERLAP, SUBSPACE_OVERLAP, Workspace, kinds, routine
+from .workspace import Workspace, kinds, routine
 
 _BISECTIONS = 40
 
@@ -45,6 +47,14 @@ def _neurons_in_frame(like: Lanes, work: Workspace) -> tuple[Pointer, int]:
     return work.frame.neurons, pitch
 
 
+@inline
+def _counted(like: Lanes, work: Workspace, cosine: Lanes, neuron: int, sign: float) -> Lanes:
+    """The cosine times the sign that helps the neuron, or its size if both signs do."""
+    readout = load(like, work.neurons.top, neuron * width(like))
+    gain = sign * (like + 1.0 if work.rule.trains_readout else readout)
+    return select(like < gain, cosine, select(gain < like, like - cosine, absolute(cosine)))
+
+
 @routine
 def alignment(work: Workspace) -> None:
     """The least of `best_cosines`, with the spikes for goals if there are no labels."""
@@ -62,16 +72,40 @@ def alignment(work: Workspace) -> None:
                 load(like, own, goal * lanes) if labelled else along_spike(like, work, own, goal)
             )
             cosine = overlap * load(like, scales, j * lanes)
-            readout = like + 1.0 if work.rule.trains_readout else load(like, neurons.top, j * lanes)
-            gain = row.signs[j * goals + goal] * readout
-            cosine = select(
-                like < gain, cosine, select(gain < like, like - cosine, absolute(cosine))
-            )
+            cosine = _counted(like, work, cosine, j, row.signs[j * goals + goal])
             best = select(best < cosine, cosine, best)
         least = select(best < least, best, least)
         if row.columns.direction_alignment >= 0:
             store(row.values, (row.columns.direction_alignment + goal) * lanes, best)
     store(row.values, row.columns.alignment * lanes, least)
+
+
+@routine
+def field_alignment(work: Workspace) -> None:
+    """As `alignment`, with the correlations of the fields in place of the cosines."""
+    like, axis = kinds(work)
+    neurons, fields, length = work.neurons, work.row.fields, work.frame.length
+    lanes, goals, least = width(like), fields.goal_count, like + 1.0
+    for j in range(neurons.width):
+        neuron, squares = shifted(neurons.vectors, j * neurons.pitch), axis
+        for i in range(0, neurons.length, width(axis)):
+            value = load(axis, neuron, i)
+            squares = fma(value * load(axis, fields.variances, i), value, squares)
+        variance = summed(like, squares)
+        dots(work, fields.rows, length, fields.row_count, neuron, length, fields.products)
+        for root in range(goals, fields.row_count):
+            product = load(like, fields.products, root * lanes)
+            variance = fma(product, product, variance)
+        scale = select(like < variance, 1.0 / sqrt(variance), like)
+        for goal in range(goals):
+            correlation = load(like, fields.products, goal * lanes) * scale
+            correlation = _counted(like, work, correlation, j, work.row.signs[j * goals + goal])
+            best = load(like, fields.best, goal * lanes) if j else like - 1.0
+            store(fields.best, goal * lanes, select(best < correlation, correlation, best))
+    for goal in range(goals):
+        best = load(like, fields.best, goal * lanes)
+        least = select(best < least, best, least)
+    store(work.row.values, work.row.columns.field_alignment * lanes, least)
 
 
 @inline
@@ -135,17 +169,19 @@ def subspace_overlap(work: Workspace, exact: bool) -> None:
 @inline
 def _first_overlap(like: Lanes, work: Workspace) -> None:
     overlap = load(like, in_frame(work, work.neurons.vectors), 0)
-    store(work.row.values, 0, overlap * _over_length(like, work, 0))
+    store(work.row.values, work.row.columns.m1 * width(like), overlap * _over_length(like, work, 0))
 
 
 @inline
 def watch_headline(like: Lanes, work: Workspace) -> None:
     """Fill the row's first column, well enough to tell whether it has reached its level."""
-    if work.row.headline == FIRST_OVERLAP:
+    if work.row.first_measure == Measure.FIRST_OVERLAP.value:
         _first_overlap(like, work)
-    elif work.row.headline == ALIGNMENT:
+    elif work.row.first_measure == Measure.ALIGNMENT.value:
         alignment(work)
-    elif work.row.headline == SUBSPACE_OVERLAP:
+    elif work.row.first_measure == Measure.FIELD_ALIGNMENT.value:
+        field_alignment(work)
+    elif work.row.first_measure == Measure.SUBSPACE_OVERLAP.value:
         subspace_overlap(work, False)
     else:
         measure_set(work, work.row.columns.test_loss == 0)
@@ -154,7 +190,8 @@ def watch_headline(like: Lanes, work: Workspace) -> None:
 @inline
 def _other_overlaps(like: Lanes, axis: Lanes, work: Workspace) -> None:
     """A `Model`'s m₂ and q."""
-    lanes, row, weights = width(like), work.row.values, work.neurons.vectors
+    lanes, weights = width(like), work.neurons.vectors
+    row = shifted(work.row.values, work.row.columns.m1 * lanes)
     inside, scale = in_frame(work, weights), _over_length(like, work, 0)
     first, second = load(like, inside, 0), load(like, inside, lanes)
     if work.frame.length:
@@ -215,7 +252,9 @@ def measure(work: Workspace, whole: bool) -> None:
         alignment(work)
     if columns.subspace_overlap >= 0:
         subspace_overlap(work, True)
-    if work.row.headline == FIRST_OVERLAP:
+    if columns.field_alignment >= 0:
+        field_alignment(work)
+    if columns.m1 >= 0:
         _first_overlap(like, work)
         _other_overlaps(like, axis, work)
     if whole and columns.block_gram >= 0:

@@ -31,7 +31,6 @@ from ..._compile.records import (
 from ..._compile.simd import WIDTH, Pack, aligned_zeros, call_at, read_as
 from ..._spec.arrays import Reals
 
-FIRST_OVERLAP, ALIGNMENT, SUBSPACE_OVERLAP, SET_LOSS = range(4)  # what the headline is
 SIZES_AT_ONCE = 64  # steps whose step sizes are worked out together
 
 
@@ -192,7 +191,9 @@ class Clock:
 class Columns:
     """Where the layout's arrays begin in a row, or −1."""
 
+    m1: int = -1  # m₂ and q follow it
     alignment: int = -1
+    field_alignment: int = -1
     direction_alignment: int = -1
     subspace_overlap: int = -1
     overlap: int = -1
@@ -210,16 +211,29 @@ class Columns:
 
 
 @dataclass
+class Fields:
+    """A `FieldCovariance`, for `field_alignment`. Its rows are as long as the frame's."""
+
+    variances: Floats = 0
+    goal_count: int = 0
+    row_count: int = 0
+    rows: Floats = 0  # the goals, and then the roots
+    products: Floats = 0  # of one neuron with those
+    best: Floats = 0  # for each goal
+
+
+@dataclass
 class Row:
     """A record of the layout, which `measure` fills."""
 
     values: Floats
-    headline: int
+    first_measure: int
     columns: Columns
     signs: Floats  # that count for the alignment
     credit_for_zero: float
     span: Floats  # an orthonormal basis of the neurons'
     cosines: Floats  # two matrices, over the directions
+    fields: Fields
 
 
 @dataclass
@@ -263,7 +277,7 @@ class Sets:
 
 _ROUTINES = """
     dots normals forward backward accumulate descend reflect descend_and_look_ahead
-    alignment subspace_overlap measure measure_set run_until take_step
+    alignment field_alignment subspace_overlap measure measure_set run_until take_step
     draw_gaussian compress draw_chunk add_unseen_gradient draw_fresh take_from_set shuffle
     shape_sample precondition measure_blocks compress_blocks class_losses class_factors
 """.split()  # noqa: SIM905

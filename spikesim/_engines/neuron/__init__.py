@@ -13,7 +13,7 @@ def refusal(experiment: Experiment) -> str | None:
     rule, loss = experiment.rule, experiment.problem.objective.loss
     if reason := changed_law(experiment.model) or rule.own_code:
         return reason
-    if experiment.layout.first != "m1":
+    if not experiment.layout.single_neuron:
         return (
             f"it follows a Model's single neuron, and this is a {type(experiment.model).__name__}"
         )

@@ -8,6 +8,8 @@ import attrs
 import numpy as np
 
 from ..._compile import streams
+from ..._model.fields import field_covariance
+from ..._model.layout import Measure
 from ..._model.measures import best_cosines, subspace_overlap
 from ..._model.objective import Parameters, check_vector
 from ..._model.space import Reflections, Space
@@ -266,19 +268,22 @@ def measure(
     arrays, norm = experiment.layout.split(rows), np.sqrt((weights * weights).sum(-1))
     inside, outside = space.split(weights)
     found = {"norm": norm, "overlap": inside[..., : distribution.rank]} | trail._asdict()
-    if "q" in arrays:
+    if experiment.layout.single_neuron:
         scale = np.where(norm > 0, 1 / norm, 0.0)
         found["m1"], found["m2"] = (inside[:, 0, :2] * scale).T
         found["q"] = np.sqrt((outside**2).sum(-1) + (inside[..., 2:] ** 2).sum(-1)) * scale
     if "spike_overlap" in arrays:
         found["spike_overlap"] = (inside[..., None, :] * distribution.spikes).sum(-1)
     if "alignment" in arrays:
-        signs = experiment.signs
         goals = found["overlap" if experiment.problem.objective.labelled else "spike_overlap"]
-        if signs.any() and not moves(experiment.rule.readout_sizes):
-            signs = signs * np.sign(trail.readout)[..., None]
-        found["direction_alignment"] = best_cosines(goals, norm, signs)
+        found["direction_alignment"] = best_cosines(goals, norm, _signs(experiment, trail))
         found["alignment"] = found["direction_alignment"].min(-1)
+    is_watched = experiment.layout.first_measure == Measure.FIELD_ALIGNMENT
+    if "field_alignment" in arrays and (whole or is_watched):
+        fields = field_covariance(experiment.problem, space, weights.shape[-1])
+        covariances, deviations = fields.with_goals(weights), np.sqrt(fields.variance(weights))
+        correlations = best_cosines(covariances, deviations, _signs(experiment, trail))
+        found["field_alignment"] = correlations.min(-1)
     if whole and "block_gram" in arrays:
         found["named"], found["block_gram"] = space.block_grams(weights)
     wanted = set(arrays) if whole else {experiment.layout.first}
@@ -288,6 +293,13 @@ def measure(
             found["subspace_overlap"] = subspace_overlap(found["overlap"], found["gram"])
     for name in arrays.keys() & found.keys():
         arrays[name][...] = found[name].reshape(arrays[name].shape)
+
+
+def _signs(experiment: Experiment, trail: Parameters) -> Reals:
+    """Those that count at each step. A fixed readout that is negative turns its neuron's."""
+    if experiment.signs.any() and not moves(experiment.rule.readout_sizes):
+        return experiment.signs * np.sign(trail.readout)[..., None]
+    return experiment.signs
 
 
 def measure_sets(

@@ -10,7 +10,7 @@ from ..._spec.description import label
 from ..._spec.display import brief
 from ..._spec.errors import SettingError
 from ..._spec.limits import MAX_STEPS
-from ..._spec.update_rule import elapsed_time
+from ..._spec.update_rule import elapsed_time, moves
 from .._answers import Analysis, Question, Report, count, row, spread_of, typically
 from .._state import arrays_of, as_initializer, full_layout, seen_by_fields
 from .flow import Flow, steps_at
@@ -29,16 +29,23 @@ def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
     time = min(_TIME, total / 2) if steps is None else total
     last = steps_at(flow.rule, np.array([time]))[0] if steps is None else steps
     looks = np.append(0, last * np.geomspace(1e-6, 1, _LOOKS))
-    facts = {
+    why_loss = full_layout(model, frozen=not moves(flow.rule.sizes)).why_loss
+    facts: dict[str, Any] = {
         "model": brief(model),
         "optimizer": optimizer and brief(optimizer),
         "method": flow.equations.method,
-        "headline": _headline(model),
+        "headline": "population loss" if why_loss else _headline(model),
+        "why_loss": why_loss,
         "level": question.level,
         "steps": optimizer and math.ceil(last),
         "time": float(time),
         "starts": [_from(flow, start, looks, question) for start in starts],
     }
+    if why_loss:  # the level is one of an overlap, which says nothing there
+        unanswered = dict.fromkeys(("reached", "time", "steps"))
+        facts["starts"] = [
+            s | unanswered | {"final": s["population_loss"]} for s in facts["starts"]
+        ]
     return Analysis(facts, _as_text(facts))
 
 
@@ -86,17 +93,17 @@ def _as_text(report: Report) -> str:
         row("Optimizer", report["optimizer"] or "none: the plain gradient flow of the weights"),
         row("Flow", f"until {until}; {report['method']}"),
     ]
+    if report["why_loss"]:
+        lines.append(row("Judged by", f"the loss, since {report['why_loss']}"))
     for start in report["starts"]:
-        text = f"{start['reached']} of {start['draws']} drawn starts reach {report['level']:g}"
-        text += f", in time {_range(start['time'], '{:.2g}'.format)}" if start["time"] else ""
-        text += f", or {_range(start['steps'], count)} steps" if start["steps"] else ""
-        lines += ["", row("Start", start["start"]), row(f"  {report['headline']}", text)]
+        lines += ["", row("Start", start["start"])]
+        if not report["why_loss"]:
+            lines.append(row(f"  {report['headline']}", _passages(start, report["level"])))
         if start["final"] and start["population_loss"]:
-            final = _range(start["final"], "{:.3f}".format)
-            loss = _range(start["population_loss"], "{:.2g}".format)
-            lines.append(
-                row("  at the end", f"{report['headline']} {final}, population loss {loss}")
-            )
+            text = f"population loss {_range(start['population_loss'], '{:.2g}'.format)}"
+            if not report["why_loss"]:
+                text = f"{report['headline']} {_range(start['final'], '{:.3f}'.format)}, {text}"
+            lines.append(row("  at the end", text))
         if start["lost"]:
             text = f"{start['lost']} blow up, or cannot be followed: try a smaller step size"
             lines.append(row("  lost", text))
@@ -106,6 +113,12 @@ def _as_text(report: Report) -> str:
         "SGD's noise may free a run sooner from a plateau. The paper's theorems do not apply here.",
     ]
     return "\n".join(lines)
+
+
+def _passages(start: dict[str, Any], level: float) -> str:
+    text = f"{start['reached']} of {start['draws']} drawn starts reach {level:g}"
+    text += f", in time {_range(start['time'], '{:.2g}'.format)}" if start["time"] else ""
+    return text + (f", or {_range(start['steps'], count)} steps" if start["steps"] else "")
 
 
 def _range(spread: list[float], show: Any) -> str:
