@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._model.space import has_blocks
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
@@ -66,6 +67,16 @@ def quicker_approximation(experiment: Experiment, chosen: Declaration) -> str | 
 
 
 def check_engine_memory(experiment: Experiment, chosen: Declaration, replicas: int) -> None:
+    if experiment.coordinates == "random" and has_blocks(experiment.space):
+        d = experiment.problem.d
+        check_memory(
+            f"{replicas:,} random basis matrices at d = {d:,}",
+            (replicas + 4) * d * d,  # the others are needed while one is drawn or applied
+            MAX_DENSE_BYTES,
+            "On a spectrum, this optimizer needs one for each replica. Lower `d` or `replicas`. "
+            "Or give the model basis='axes', if the optimizer is meant to work in the "
+            "covariance's eigenbasis, where Adam does far better.",
+        )
     for what, values, settings in chosen.memory(experiment, replicas):
         if 8 * values > MAX_DENSE_BYTES:
             short = (e for e in _candidates(experiment) if e.exact and not e.uses_vectors)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._model.bases import Bases, Basis
 from .._spec.arrays import Arrays, Integers, Reals, Words
 from .._training.carrying import End
 from .._training.drawing import Samples
@@ -21,7 +22,7 @@ class Start(NamedTuple):
     weights: Reals
     readout: Reals
     bias: Reals
-    mirrors: Reals | None = None  # which lead to the optimizer's coordinates, if it has its own
+    basis: Basis | None = None  # the optimizer's coordinates, if it has its own
     end: End | None = None  # of the earlier stage, if there is one
 
 
@@ -43,6 +44,7 @@ class Engine(abc.ABC):
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
+        self.bases = Bases(experiment.model.d)
         self.threads = 1  # that will call `advance`. It is set before `prepare`
         # Flags that another thread may set. `advance` may then return after the step in hand, or
         # at once and with any state.

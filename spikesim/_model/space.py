@@ -112,16 +112,10 @@ class Space:
         inside = (rows[..., None, :] * self.frame).sum(-1)
         return inside, rows - (inside[..., None] * self.frame).sum(-2)
 
-    def random_basis(self, rng: Generator) -> Reals:
-        """Mirrors whose `reflections` spread the frame's axes uniformly over all coordinates."""
-        return _spreading_mirrors(rng, self.frame_axes, self.d)
-
     @property
-    def mirror_count(self) -> int:
+    def depth_named(self) -> int:
+        """How many of a block's first axes the frame may lie on."""
         return self.frame_axes
-
-    def reflections(self, mirrors: Reals) -> "Reflections":
-        return Reflections(mirrors)
 
 
 @attrs.frozen(eq=False)
@@ -173,7 +167,7 @@ class BlockSpace(Space):
         return np.append(0, self.sizes.cumsum())
 
     @property
-    def mirror_count(self) -> int:
+    def depth_named(self) -> int:
         return self.depth
 
     @functools.cached_property
@@ -291,47 +285,9 @@ class BlockSpace(Space):
             grams[..., block, :, :] = np.einsum("...ja,...la->...jl", own, own)
         return named, grams
 
-    def random_basis(self, rng: Generator) -> Reals:
-        """Each block has mirrors of its own, so the covariance stays diagonal."""
-        mirrors = np.zeros((self.depth, self.d))
-        for block in np.flatnonzero(self.sizes > 1):
-            first, count, size = self.edges[block], self.named_in_blocks[block], self.sizes[block]
-            mirrors[-count:, first : first + size] = _spreading_mirrors(rng, count, size)
-        return mirrors
 
-    def reflections(self, mirrors: Reals) -> "Reflections":
-        return _BlockReflections(mirrors, self.edges)
-
-
-class Reflections:
-    """x ← x − (x·m)m for each mirror m in turn, as two products however many mirrors there are."""
-
-    def __init__(self, mirrors: Reals) -> None:
-        self._mirrors, self._images = mirrors, mirrors.copy()  # each, after the mirrors that follow
-        for k in range(1, len(mirrors)):
-            self._images[:k] -= np.outer(self._images[:k] @ mirrors[k], mirrors[k])
-
-    def applied(self, rows: Reals) -> Reals:
-        return rows - rows.dot(self._mirrors.T).dot(self._images)
-
-    def undone(self, rows: Reals) -> Reals:
-        return rows - rows.dot(self._images.T).dot(self._mirrors)
-
-
-class _BlockReflections(Reflections):
-    """Each block's part of a mirror is a mirror by itself."""
-
-    def __init__(self, mirrors: Reals, edges: Integers) -> None:
-        self._mirrors, self._edges = mirrors, edges
-
-    def applied(self, rows: Reals) -> Reals:
-        for mirror in self._mirrors:
-            along = np.add.reduceat(rows * mirror, self._edges[:-1], axis=-1)
-            rows = rows - np.repeat(along, np.diff(self._edges), axis=-1) * mirror
-        return rows
-
-    def undone(self, rows: Reals) -> Reals:
-        return _BlockReflections(self._mirrors[::-1], self._edges).applied(rows)
+def has_blocks(space: Space) -> bool:
+    return len(space.edges) > 2
 
 
 def rotated_onto(rows: Reals, axes: Reals) -> Reals:
@@ -394,12 +350,6 @@ def _gaussian_rows(rng: Generator, count: int, size: int, used: int) -> Reals:
     if opened < count:
         rng.standard_normal(out=rows[opened:])
     return rows
-
-
-def _spreading_mirrors(rng: Generator, count: int, size: int) -> Reals:
-    mirrors = unit_rows(np.triu(rng.standard_normal((count, size)))) - np.eye(count, size)
-    lengths = np.sqrt((mirrors * mirrors).sum(1, keepdims=True) / 2)
-    return (mirrors / np.where(lengths > 0, lengths, 1))[::-1].copy()
 
 
 def _triangular(rows: Reals) -> Reals:

@@ -9,12 +9,13 @@ import numpy as np
 from .._compile import streams
 from .._compile.streams import Purpose
 from .._engines.engine import Engine, Start
+from .._model.bases import draw_basis
 from .._plugins.registry import blame
 from .._storage import Checkpoint
 from .._training.carrying import End, space_note
 from .._training.earlier import FromRun
 from .._training.held_out import table_notes
-from .._training.starts import draw_basis, draw_start
+from .._training.starts import draw_start
 from . import migration, parents
 from .costs import PriorCosts
 from .ensemble import Ensemble
@@ -56,11 +57,14 @@ class Starts:
             end = self._end_of(replica, self._earlier) if self._earlier else None
             start = draw_start(experiment, rng, self._stage.engine.uses_vectors, end, own_samples)
             row: dict[str, Any] = self._costs.of(replica)
+        basis = None
         if experiment.coordinates == "random":
-            row["mirrors"] = draw_basis(experiment, rng, end)
+            drawn = draw_basis(experiment.space, rng, end.state if end else {})
+            basis = self._engine.bases.of({name: drawn[name][None] for name in drawn}, 0)
+            row |= drawn
         if self._from_run:
             row["parent_row"] = self._digests[replica]
-        return row | self._engine.begin(Start(*start, row.get("mirrors"), end), words)
+        return row | self._engine.begin(Start(*start, basis, end), words)
 
     @functools.cached_property
     def _facts(self) -> tuple[dict[str, Any], dict[str, str], str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._model.distribution import Distribution, spike_order
 from .._model.problem import changed_law, problem_of
-from .._model.space import BlockSpace, Space, semidefinite_root
+from .._model.space import BlockSpace, Space, has_blocks, semidefinite_root
 from .._model.spectra import ShiftedSpectrum
 from .._spec.arrays import Arrays, Reals
 from .._spec.errors import SettingError
@@ -96,7 +96,7 @@ def space_note(
     distribution: Distribution, space: Space, earlier: Mapping[str, str]
 ) -> dict[str, str]:
     """What a later run must know of this stage's space, given the notes of the one before."""
-    own: dict[str, Any] = {"blocks": _blocks_key(distribution), "depth": space.mirror_count}
+    own: dict[str, Any] = {"blocks": _blocks_key(distribution), "depth": space.depth_named}
     then = json.loads(earlier.get(NOTE) or "{}")
     if earlier and then.get("blocks", "") != own["blocks"]:
         raise SettingError(f"the earlier run must have the model's blocks. {_SAME_BLOCKS}")
@@ -118,10 +118,6 @@ def space_note(
     elif "kept" in then:
         own["kept"] = then["kept"]
     return {NOTE: json.dumps(own)}
-
-
-def has_blocks(space: Space) -> bool:
-    return len(space.edges) > 2
 
 
 def carried(drawing: Drawing, end: End) -> Reals:

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from .._model.problem import changed_law, problem_of
-from .._model.space import BlockSpace, Space, remainder
+from .._model.space import BlockSpace, Space, has_blocks, remainder
 from .._model.spectra import RelatedSpectrum
 from .._spec.arrays import Reals
 from .._spec.checks import checked, one_of, real, whole
@@ -15,7 +15,7 @@ from .._spec.description import Unsaved
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH
 from .._spec.part import built_in, kind_of, overridden
-from .carrying import End, carried, check_same_blocks, coordinates, has_blocks
+from .carrying import End, carried, check_same_blocks, coordinates
 from .drawing import (
     Drawing,
     check_sign_rule,

@@ -9,7 +9,15 @@ from numpy.typing import ArrayLike
 
 from .._model.distribution import Distribution, spike_order
 from .._model.problem import problem_of, space_of
-from .._model.space import BlockSpace, Space, remainder, rotated_onto, semidefinite_root, unit_rows
+from .._model.space import (
+    BlockSpace,
+    Space,
+    has_blocks,
+    remainder,
+    rotated_onto,
+    semidefinite_root,
+    unit_rows,
+)
 from .._plugins.registry import as_part
 from .._spec.arrays import Reals
 from .._spec.checks import checked, nested_numbers, one_of, real, real_array, whole
@@ -17,7 +25,7 @@ from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH, MAX_STEPS, MAX_WIDTH
 from .._spec.part import BUILT_IN_CLASSES, Part, built_in, defining_depth, is_built_in
 from . import lanczos, pca
-from .carrying import check_other_law, has_blocks, placed_in_order
+from .carrying import check_other_law, placed_in_order
 from .drawing import (
     Drawing,
     check_sign_rule,

@@ -52,15 +52,6 @@ def draw_start(
     return Parameters(weights, readout, bias)
 
 
-def draw_basis(experiment: Experiment, rng: np.random.Generator, end: End | None) -> Reals:
-    """The mirrors that lead to the optimizer's coordinates. A later stage keeps those before it."""
-    mirrors = experiment.space.random_basis(rng)
-    if end and "mirrors" in end.state:
-        shared = min(len(mirrors), len(end.state["mirrors"]))
-        mirrors[-shared:] = end.state["mirrors"][-shared:]
-    return mirrors
-
-
 def _check_coordinates_kept(experiment: Experiment, end: End) -> None:
     then, now = end.coordinates, experiment.coordinates
     if {then, now} == {"random", "axes"}:

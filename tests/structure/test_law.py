@@ -1,13 +1,12 @@
 """Every engine has the literal algorithm's law on structured data."""
 
-import itertools
-
 import attrs
 import literal_networks as literal
 import literal_structure as whole
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import stats
 from support import Heavy, large_steps
 
 from spikesim import (
@@ -154,12 +153,9 @@ def test_a_single_neuron_is_a_network_of_width_one():
     np.testing.assert_allclose(one.m1**2 + one.m2**2 + one.q**2, 1)
 
 
-def test_adam_meets_the_directions_spread_within_each_block():
+def test_adam_meets_the_directions_spread_over_all_blocks():
     model, rng = network(), np.random.default_rng(0)
-    turns, edges = np.zeros((REPLICAS, 33, 33)), np.cumsum([0, *BLOCKS.sizes])
-    for a, b in itertools.pairwise(edges):
-        q, r = np.linalg.qr(rng.standard_normal((REPLICAS, b - a, b - a)))
-        turns[:, a:b, a:b] = q * np.sign(np.diagonal(r, 0, 1, 2))[:, None]
+    turns = stats.ortho_group.rvs(33, REPLICAS, random_state=rng)
     draws = (whole.draw(model, rng, REPLICAS, 48) for _ in range(12))
     batches = ((a @ turns, y) for a, y in draws)
     theta = whole.start(model, rng, REPLICAS)

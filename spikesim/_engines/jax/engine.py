@@ -8,6 +8,7 @@ import numpy as np
 from ..._compile import streams
 from ..._compile.jit import Kernel
 from ..._model import jax_model
+from ..._model.bases import row_count
 from ..._model.data import Finite
 from ..._model.jax_model import JaxModel, jax_settings
 from ..._model.layout import Measure
@@ -105,9 +106,9 @@ class JaxEngine(Engine):
                 k: shape((plan.steps, plan.group, *s.shape), s.dtype) for k, s in batch.items()
             }
             each, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
-            mirrors = shape((plan.group, plan.space.mirror_count, plan.length), float)
+            basis = shape((plan.group, row_count(plan.space), plan.length), float)
             loop = make_loop(program, plan, self.experiment.problem, self._trail).lower(
-                carried, Turn(each, each, each, 0), drawn, keys, mirrors if self._turned else None
+                carried, Turn(each, each, each, 0), drawn, keys, basis if self._turned else None
             )
             return first, jax.jit(small), loop.compile()
 
@@ -130,8 +131,8 @@ class JaxEngine(Engine):
         if self._plan.compresses:
             weights = space.compressed(weights)
         weights = widened(weights, self._plan.length)
-        if start.mirrors is not None:
-            weights = space.reflections(start.mirrors).applied(weights)
+        if start.basis:
+            weights = start.basis.applied(weights)
         with jax_settings():
             if isinstance(program.model, JaxModel):
                 small = self._small(words[[_PARAMS]].view(np.uint32))
@@ -164,9 +165,13 @@ class JaxEngine(Engine):
     def _store(self, state: Arrays, members: Integers, carried: list[Any]) -> None:
         for name, rows in self._as_state([np.asarray(x)[: len(members)] for x in carried]).items():
             state[name][members] = rows
-        for replica in members if self._turned else ():
-            own, mirrors = state["engine.weights"][replica], state["mirrors"][replica]
-            state["weights"][replica] = self._plan.space.reflections(mirrors).undone(own)
+        for replica in members:
+            if basis := self.bases.of(state, replica):
+                state["weights"][replica] = basis.undone(state["engine.weights"][replica])
+
+    def _basis_rows(self, state: Arrays, replica: int) -> Reals | None:
+        basis = self.bases.of(state, replica)
+        return basis.rows if basis else None
 
     def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
         members = np.array([replica])
@@ -207,7 +212,8 @@ class JaxEngine(Engine):
         slots = np.resize(members, plan.group)  # the spare slots take no steps
         carried, words = self._carried(state, slots), state["engine.words"][slots, _TRAINING]
         keys = np.ascontiguousarray(words[:, -1:]).view(np.uint32)
-        mirrors = jax.device_put(state["mirrors"][slots]) if self._turned else None
+        bases: Any = [self._basis_rows(state, replica) for replica in slots.tolist()]
+        basis = jax.device_put(np.stack(bases)) if self._turned else None
         firsts = (steps - steps[0]) % plan.period
         origins = steps - firsts
         while True:
@@ -215,9 +221,7 @@ class JaxEngine(Engine):
             turn = Turn(origins, firsts, ends, int(origins[0] % plan.period))
             drawn = self._drawn(words[:count], turn)
             before = carried
-            carried, ends, blown, trail = self._loop(
-                before, self._padded(turn), drawn, keys, mirrors
-            )
+            carried, ends, blown, trail = self._loop(before, self._padded(turn), drawn, keys, basis)
             ends, blown = np.array(ends)[:count], np.array(blown)[:count]
             done = blown | (origins + ends >= stops)
             is_last = bool(done.any())
@@ -227,7 +231,7 @@ class JaxEngine(Engine):
                 if (stopped := tracker.status[members] != LIVE).any():  # so go back to there
                     ends = np.where(stopped, tracker.steps_done[members] - origins, ends)
                     again = self._padded(turn._replace(ends=ends))
-                    carried, is_last = self._loop(before, again, drawn, keys, mirrors)[0], True
+                    carried, is_last = self._loop(before, again, drawn, keys, basis)[0], True
                     done, blown = done | stopped, blown & ~stopped
             if is_last or self.abandoned[0]:
                 break
@@ -289,9 +293,9 @@ class JaxEngine(Engine):
             for k in np.flatnonzero(slots & ~blown) if self._has_sets else ():
                 words = state["engine.words"][members[k]]
                 if self._scorer:
-                    mirrors = state["mirrors"][members[k]] if self._turned else None
+                    basis = self._basis_rows(state, members[k])
                     own = [each[k] for each in params]
-                    self._scorer.fill(rows[k], own, words[_TRAINING], words[_TESTING], mirrors)
+                    self._scorer.fill(rows[k], own, words[_TRAINING], words[_TESTING], basis)
                 else:
                     own_at = Parameters(*(each[k] for each in at))
                     measure_sets(experiment, own_at, self._sets(words), rows[k])

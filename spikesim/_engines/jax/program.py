@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._model import jax_model
+from ..._model.bases import row_count
 from ..._model.jax_model import JaxModel, as_batch, batch_shapes, explained, jax_settings
 from ..._model.problem import problem_of
 from ..._model.space import Space
@@ -232,7 +233,8 @@ def plan_of(experiment: Experiment, whole: bool) -> Plan:
     if whole:
         space = experiment.space.as_whole
         epoch = -(-(experiment.problem.distribution.set_size or 1) // program.batch)
-        values += d * (program.parameters[0].shape[0] + space.mirror_count)
+        rows = row_count(space) if experiment.coordinates == "random" else space.depth_named
+        values += d * (program.parameters[0].shape[0] + rows)
         return Plan(space, d, 0, opened, epoch, False, values, opened * d)
     space, axes = experiment.space, program.proved_update.out_axes
     pairs = zip(program.carried, axes, strict=True)

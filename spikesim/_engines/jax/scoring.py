@@ -25,13 +25,13 @@ _VALUES_AT_ONCE, _KEPT_VALUES = 2**20, 2**25
 
 def _scores(program: Program, plan: Plan, length: int, params: Any, *batches: Any) -> Any:
     """A row of the loss and the metrics for each batch."""
-    (weights, *small), (drawn, numbers, key, mirrors) = params, batches
+    (weights, *small), (drawn, numbers, key, basis) = params, batches
     scores = program.scores if plan.space.whole else program.proved_scores
     if plan.compresses:
         weights = compressed(weights[None], plan.space)[0, :, :length]
 
     def of_batch(drawn: Any, number: Any) -> Any:
-        batch = batch_arrays(program, plan.space, drawn, key, number, mirrors)
+        batch = batch_arrays(program, plan.space, drawn, key, number, basis)
         return jnp.stack(scores(weights, *small, *batch))
 
     return jax.vmap(of_batch)(drawn, numbers)
@@ -53,7 +53,7 @@ class Scorer:
         scores = functools.partial(_scores, program, plan, self._length)
         self._scores = program.compiled.setdefault(key, jax.jit(scores))
 
-    def fill(self, row: Reals, params: Any, words: Words, test_words: Words, mirrors: Any) -> None:
+    def fill(self, row: Reals, params: Any, words: Words, test_words: Words, basis: Any) -> None:
         """The losses and metrics in a replica's row. The last of the words is a JAX key."""
         arrays, key = self._experiment.layout.split(row), test_words[-1:].view(np.uint32)
         for name in "train", "test":
@@ -63,7 +63,7 @@ class Scorer:
             for drawn in self._batches(name, words if name == "train" else test_words, test_words):
                 count, size = drawn["features"].shape[:2]
                 numbers = len(sizes) + np.arange(count)
-                found.append(self._scores(params, drawn, numbers, key, mirrors))
+                found.append(self._scores(params, drawn, numbers, key, basis))
                 sizes += [size] * count
             values = np.concatenate(found)
             loss, *metrics = np.average(values, 0, sizes)

@@ -12,7 +12,7 @@ from ..._model.distribution import Distribution
 from ..._model.fields import field_covariance
 from ..._model.layout import Measure
 from ..._model.problem import Problem
-from ..._model.space import Space, widened
+from ..._model.space import Space, has_blocks, widened
 from ..tracker import LARGEST
 from .program import Plan, Program
 from .updates import Arrays
@@ -74,30 +74,27 @@ def compressed_together(arrays: Arrays, axes: Any, space: Space) -> Arrays:
     return found
 
 
-def reflected(rows: Any, mirrors: Any, space: Space) -> Any:
-    """As `Space.reflections`, or the rows themselves if there are no mirrors."""
-    if mirrors is None:
+def in_basis(rows: Any, basis: Any, space: Space, backwards: bool = False) -> Any:
+    """As a `Basis` with those rows takes them, or the rows themselves if there is none."""
+    if basis is None:
         return rows
-    sizes = np.diff(space.edges)
-    blocks = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) > 1 else None
+    if has_blocks(space):
+        return rows @ (basis if backwards else basis.T)
 
     def reflect(rows: Any, mirror: Any) -> tuple[Any, None]:
-        if blocks is None:
-            return rows - (rows * mirror).sum(-1, keepdims=True) * mirror, None
-        along = jnp.zeros((*rows.shape[:-1], len(sizes))).at[..., blocks].add(rows * mirror)
-        return rows - along[..., blocks] * mirror, None
+        return rows - (rows * mirror).sum(-1, keepdims=True) * mirror, None
 
-    return jax.lax.scan(reflect, rows, mirrors, unroll=4)[0]
+    return jax.lax.scan(reflect, rows, basis, reverse=backwards, unroll=4)[0]
 
 
 def batch_arrays(
-    program: Program, space: Space, drawn: dict[str, Any], key: Any, step: Any, mirrors: Any
+    program: Program, space: Space, drawn: dict[str, Any], key: Any, step: Any, basis: Any
 ) -> Arrays:
     """A batch as the program takes it: in its coordinates, and with the step's own key."""
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
     for half in step >> 32, step:
         key = jax.random.fold_in(key, half.astype(jnp.uint32))
-    found = drawn | {"features": reflected(drawn["features"], mirrors, space)}
+    found = drawn | {"features": in_basis(drawn["features"], basis, space)}
     return [(found | {"key": jax.random.key_data(key)})[name] for name in program.batch_shapes]
 
 
@@ -106,11 +103,11 @@ def _frame(plan: Plan) -> Any:
     return widened(np.eye(space.frame_axes) if space.frame is None else space.frame, plan.length)
 
 
-def _preconditioned(rows: Any, law: Distribution, plan: Plan, mirrors: Any) -> Any:
+def _preconditioned(rows: Any, law: Distribution, plan: Plan, basis: Any) -> Any:
     scales, corrections = law.inverse_covariance(plan.space, plan.length)
-    rows = reflected(rows, None if mirrors is None else mirrors[::-1], plan.space) * scales
+    rows = in_basis(rows, basis, plan.space, backwards=True) * scales
     rows -= rows @ _frame(plan)[: len(corrections)].T @ widened(corrections, plan.length)
-    return reflected(rows, mirrors, plan.space)
+    return in_basis(rows, basis, plan.space)
 
 
 def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
@@ -131,13 +128,13 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
     update = program.update if space.whole else program.proved_update
     left_over = (law.set_size or 0) % program.batch
 
-    def step(carried: Arrays, drawn: Any, number: Any, key: Any, mirrors: Any) -> Arrays:
-        batch = batch_arrays(program, space, drawn, key, number, mirrors)
+    def step(carried: Arrays, drawn: Any, number: Any, key: Any, basis: Any) -> Arrays:
+        batch = batch_arrays(program, space, drawn, key, number, basis)
 
         def once(_: Any, carried: Arrays) -> Arrays:
             value, slope, *others = gradient(*carried[:count], *batch)
             if rule.precondition:
-                slope = _preconditioned(slope, law, plan, mirrors)
+                slope = _preconditioned(slope, law, plan, basis)
             return list(update(*carried, value, slope, *others, number))
 
         if rule.repeats == 1:
@@ -147,23 +144,22 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
     def compress(carried: Arrays) -> Arrays:
         return compressed_together(carried, program.proved_update.out_axes, space)
 
-    def watched(weights: Any, frame: Any, mirrors: Any) -> Arrays:
+    def watched(weights: Any, frame: Any, basis: Any) -> Arrays:
         if trail is None:
             return []
         if trail == Measure.FIELD_ALIGNMENT:
             fields = field_covariance(problem, space, plan.length)
-            if mirrors is not None:
-                weights = jax.vmap(functools.partial(reflected, space=space))(
-                    weights, mirrors[:, ::-1]
-                )
+            if basis is not None:
+                undone = functools.partial(in_basis, space=space, backwards=True)
+                weights = jax.vmap(undone)(weights, basis)
             return [fields.with_goals(weights), fields.variance(weights)]
         if trail == Measure.SUBSPACE_OVERLAP:
             return [weights @ frame.mT, weights @ weights.mT]
         return [weights @ frame.mT, (weights * weights).sum(-1)]
 
-    def loop(carried: Arrays, turn: Turn, drawn: Any, keys: Any, mirrors: Any) -> Any:
+    def loop(carried: Arrays, turn: Turn, drawn: Any, keys: Any, basis: Any) -> Any:
         frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
-        frame = jax.vmap(functools.partial(reflected, space=space))(frame, mirrors)
+        frame = jax.vmap(functools.partial(in_basis, space=space))(frame, basis)
 
         def iterate(i: Any, state: Any) -> Any:
             carried, ends, blown, trails = state
@@ -171,7 +167,7 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
 
             def stepped(size: int) -> Arrays:
                 batch = {name: each[i, :, :size] for name, each in drawn.items()}
-                return jax.vmap(step)(carried, batch, turn.origins + i, keys, mirrors)
+                return jax.vmap(step)(carried, batch, turn.origins + i, keys, basis)
 
             if plan.compresses:
                 carried = jax.lax.cond(
@@ -189,13 +185,11 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
             carried = _chosen(active, new, carried)
             squares = sum((x * x).reshape(plan.group, -1).sum(1) for x in carried[:count])
             failed = active & ~(squares < LARGEST)
-            rows = zip(trails, watched(carried[0], frame, mirrors), strict=True)
+            rows = zip(trails, watched(carried[0], frame, basis), strict=True)
             trails = [each.at[i].set(row) for each, row in rows]
             return carried, jnp.where(failed, i + 1, ends), blown | failed, trails
 
-        trails = [
-            jnp.zeros((plan.steps, *row.shape)) for row in watched(carried[0], frame, mirrors)
-        ]
+        trails = [jnp.zeros((plan.steps, *row.shape)) for row in watched(carried[0], frame, basis)]
         first = carried, turn.ends, jnp.zeros(plan.group, bool), trails
         return jax.lax.fori_loop(0, turn.ends.max(), iterate, first)
 

@@ -51,7 +51,7 @@ def _reduced_memory(experiment: Experiment, replicas: int) -> Iterator[Allocatio
 
 def _dense_size(experiment: Experiment) -> float:
     vectors = experiment.problem.student.width * (1 + method_of(experiment.rule))
-    mirrors = experiment.space.mirror_count * (experiment.coordinates == "random")
+    mirrors = experiment.space.depth_named * (experiment.coordinates == "random")
     mirrors += experiment.space.frame_axes * (experiment.space.frame is not None)
     return (vectors + mirrors) * experiment.problem.d
 

@@ -70,28 +70,27 @@ def _memory(theta: Pointer, apart: int) -> Any:
 
 
 @inline
-def _reflect_in_blocks(work: Workspace, x: Pointer, backwards: bool) -> None:
-    basis = work.basis
-    for turn in range(basis.count):
-        mirror = shifted(
-            basis.mirrors, (basis.count - 1 - turn if backwards else turn) * work.neurons.pitch
-        )
-        for block in range(basis.blocks):
-            first, size = basis.edges[block], basis.edges[block + 1] - basis.edges[block]
-            part, own = shifted(x, first), shifted(mirror, first)
-            add_multiple(0.0, part, -dot(0.0, 0.0, part, own, size), own, size)
+def _rotate(axis: Lanes, work: Workspace, x: Pointer, backwards: bool) -> None:
+    basis, pitch, length = work.basis, work.neurons.pitch, work.neurons.length
+    copy(axis, basis.products, x, length)
+    clear(axis, x, 0, length)
+    if backwards:
+        for k in range(basis.count):
+            add_multiple(axis, x, basis.products[k], shifted(basis.rows, k * pitch), length)
+    else:
+        dots(work, basis.rows, pitch, basis.count, basis.products, length, x)
 
 
 @routine
 def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
-    """To the optimizer's coordinates, or back, as `Reflections` does it."""
+    """To the optimizer's coordinates, or back, as a `Basis` does it."""
     axis, basis, count = kinds(work)[1], work.basis, work.basis.count
     pitch, length = work.neurons.pitch, work.neurons.length
-    if basis.blocks > 1:
-        _reflect_in_blocks(work, x, backwards)
+    if basis.is_rotation:
+        _rotate(axis, work, x, backwards)
         return
     amounts = shifted(basis.products, count * count)
-    dots(work, basis.mirrors, pitch, count, x, length, amounts)
+    dots(work, basis.rows, pitch, count, x, length, amounts)
     for turn in range(count):
         own = count - 1 - turn if backwards else turn
         for before in range(own + 1 if backwards else 0, count if backwards else own):
@@ -99,7 +98,7 @@ def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
     for i in range(0, length, width(axis)):
         value = load(axis, x, i)
         for k in range(count):
-            value = fma(-amounts[k], load(axis, basis.mirrors, k * pitch + i), value)
+            value = fma(-amounts[k], load(axis, basis.rows, k * pitch + i), value)
         store(x, i, value)
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from ..._compile import draws, ziggurat
 from ..._compile.records import Packed
 from ..._compile.simd import WIDTH, aligned_zeros
+from ..._model.bases import row_count
 from ..._model.data import ROW_PADDING, Finite, Rows, rows_of
 from ..._model.distribution import stretch
 from ..._model.fields import field_covariance
-from ..._model.space import Space, widened
+from ..._model.space import Space, has_blocks, widened
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves
@@ -371,11 +372,10 @@ class DenseEngine(NetworkEngine):
         if table := self.experiment.problem.distribution.table:
             work.sets.train, work.sets.test = map(self._stored, rows_of(table))
         if self.experiment.coordinates == "random":
-            count, edges = self.space.mirror_count, self.space.edges
-            mirrors, scratch = (in_lanes(1, rows, self.coordinates) for rows in (count, 2))
-            work.basis = records.Basis(
-                count, len(edges) - 1, edges, mirrors, np.zeros((count + 1, count)), scratch
-            )
+            count, is_rotation = row_count(self.space), has_blocks(self.space)
+            rows, scratch = (in_lanes(1, number, self.coordinates) for number in (count, 2))
+            products = aligned_zeros(self.coordinates if is_rotation else (count + 1) * count)
+            work.basis = records.Basis(count, is_rotation, rows, products, scratch)
 
     def _stored(self, rows: Rows) -> records.Samples:
         size, labels = len(rows.padded), self.experiment.problem.distribution.encoded(rows.labels)
@@ -425,9 +425,11 @@ class DenseEngine(NetworkEngine):
             if self.pausing[0]:
                 return
             _load(arrays | {"current": work.row.values}, state, one := np.array([replica]))
-            if work.basis.count:
-                work.basis.mirrors[:, : work.neurons.d, 0] = mirrors = state["mirrors"][replica]
-                work.basis.products[:-1] = np.einsum("ki,li->kl", mirrors, mirrors)
+            if basis := self.bases.of(state, replica):
+                work.basis.rows[:, : work.neurons.d, 0] = basis.rows
+                if not work.basis.is_rotation:
+                    products = np.einsum("ki,li->kl", basis.rows, basis.rows)
+                    work.basis.products[: products.size] = products.ravel()
             if self._size:
                 packed["sets.order"] = self._orders[replica]
                 packed["sets.epoch"] = self._epochs[replica]

@@ -153,13 +153,12 @@ class Rule:
 
 @dataclass
 class Basis:
-    """The mirrors that lead to Adam's coordinates, for `reflect`."""
+    """What leads to Adam's coordinates, for `reflect`."""
 
     count: int = 0
-    blocks: int = 0  # if there are several, each has its own part of a mirror
-    edges: Indices = 0
-    mirrors: Floats = 0
-    products: Floats = 0  # of the mirrors with each other, and then with a vector
+    is_rotation: bool = False  # the rows are its matrix, and otherwise mirrors
+    rows: Floats = 0
+    products: Floats = 0  # of the mirrors with each other, and then room for a vector's
     vectors: Floats = 0  # a sample and a move, in those coordinates
 
 

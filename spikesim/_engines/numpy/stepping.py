@@ -8,11 +8,12 @@ import attrs
 import numpy as np
 
 from ..._compile import streams
+from ..._model.bases import Basis
 from ..._model.fields import field_covariance
 from ..._model.layout import Measure
 from ..._model.measures import best_cosines, subspace_overlap
 from ..._model.objective import Parameters, check_vector
-from ..._model.space import Reflections, Space
+from ..._model.space import Space
 from ..._plugins.registry import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves, size_at
@@ -34,7 +35,7 @@ class Replica:
     at: Parameters
     memories: list[dict[str, Any]]  # the optimizer's, for each neuron
     own: dict[str, dict[str, Any]]  # the state of the model, the readout, the bias and the engine
-    basis: Reflections | None  # which lead to the optimizer's coordinates
+    basis: Basis | None  # the optimizer's coordinates
 
 
 class NumPyEngine(Engine):
@@ -74,9 +75,7 @@ class NumPyEngine(Engine):
         with blame(model):
             row = part_state.as_row("model", model.initial_state(rng))
         with blame(optimizer):
-            seen = start.weights
-            if start.mirrors is not None:
-                seen = self.space.reflections(start.mirrors).applied(seen)
+            seen = start.basis.applied(start.weights) if start.basis else start.weights
             memories = [first_state(optimizer, neuron) for neuron in seen]
             row |= part_state.as_row("optimizer", _joined(memories))
         for name in self._trained:
@@ -94,7 +93,7 @@ class NumPyEngine(Engine):
             for name in ("model", "engine", *self._trained)
         }
         rng = streams.restore(streams.new_generator(), state["streams"][number])
-        basis = self.space.reflections(state["mirrors"][number]) if "mirrors" in state else None
+        basis = self.bases.of(state, number)
         return Replica(number, rng, at, memories, own, basis)
 
     def _write(self, state: Arrays, replica: Replica) -> None:
