@@ -26,7 +26,7 @@ from spikesim import (
     resume,
 )
 
-D, STEPS, RATE, REPLICAS = 10, 60, 0.03, 100
+D, STEPS, RATE, REPLICAS = 10, 250, 0.05, 64
 LAW, J = PowerLaw(3.0, 0.5), np.arange(1.0, D + 1)
 TARGET = J**-0.5 / np.linalg.norm(J**-0.5)
 
@@ -63,7 +63,7 @@ def literal_errors(basis):
     rng, count, adam = np.random.default_rng(0), 1000, OwnAdam(RATE)
     turns = stats.ortho_group.rvs(D, count, random_state=rng) if basis == "random" else np.eye(D)
     w = rng.standard_normal((count, 1, D))
-    w *= 0.01 / np.linalg.norm(w, axis=-1, keepdims=True)
+    w /= np.linalg.norm(w, axis=-1, keepdims=True)
     state, target = adam.initial_state(w), TARGET[None] @ turns
     for _ in range(STEPS):
         a = (rng.standard_normal((count, 1, D)) * J**-1.5) @ turns
@@ -80,7 +80,7 @@ def simulator(name, start, steps):
     ("name", "basis"), [*((name, "random") for name in PARTS), ("compiled", "axes")]
 )
 def test_adam_has_the_law_of_the_literal_loop(name, basis):
-    sim = simulator(name, Uniform(norm=0.01), STEPS)
+    sim = simulator(name, Uniform(), STEPS)
     if basis == "axes":
         sim = attrs.evolve(sim, model=attrs.evolve(sim.model, basis=basis))
     weights = sim.run(REPLICAS, seed=0).weights.isel(step=-1).values.reshape(REPLICAS, D)
