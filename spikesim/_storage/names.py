@@ -71,6 +71,7 @@ _LONG_NAMES = {
     "named_axes": "the blocks and the axes that the cell told apart, as JSON",
     "spectrum": "spectrum of the covariance",
     "blocks": "blocks of the spectrum",
+    "field_variance": "variance that the spectrum gives the teacher's first input",
     "clusters": "clusters",
     "classes": "the names of the classes, as JSON",
     "replica_seed": "seed of the run or cell that the replica came from",

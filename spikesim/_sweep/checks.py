@@ -19,7 +19,7 @@ from . import axes as ax
 from .axes import Address, Axes
 
 _VALUES_BESIDE_RECORDS = 30  # a replica's outcomes and state
-_OPTIONAL_SETTINGS = "basis", "spectrum", "blocks", "clusters", "classes"
+_OPTIONAL_SETTINGS = "basis", "spectrum", "blocks", "field_variance", "clusters", "classes"
 _REMEDY = "Run fewer `replicas` or cells in each file."
 
 

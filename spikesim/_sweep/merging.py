@@ -27,7 +27,7 @@ from . import axes as ax
 from .axes import Address, Axes
 
 # Coordinates that follow from others, and that an earlier format lacks.
-_DERIVED = "basis", "passage_direction", "passage_sign", "target_sign", "labelled"
+_DERIVED = "basis", "field_variance", "passage_direction", "passage_sign", "target_sign", "labelled"
 
 
 def merge(
@@ -223,6 +223,8 @@ def _settings(run: Checkpoint) -> dict[str, Any]:
     derived = ["step_size" if optimizer.get("delta") is not None else "delta", "steps"]
     found = {k: v for k, v in run.settings.items() if k not in _DERIVED}
     found["engine"] = run.notes["engine"]
+    if "spectrum" in found:  # format 3 spelt out its default, and `blocks` says as much
+        found["spectrum"] = found["spectrum"].removesuffix(",blocks_per_decade=12")
     found |= {"level": run.level} if isinstance(run.level, float) else {}
     ordered = sorted(found, key=lambda name: name in derived)
     return {name: "nan" if found[name] != found[name] else found[name] for name in ordered}

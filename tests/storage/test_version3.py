@@ -114,3 +114,9 @@ def test_a_shard_merges_with_one_of_this_version(folder):
     other = folder / "other.nc"
     sweep(paper, GRID, replicas=REPLICAS, seed=SEED, shard=(1, 2), out=other)
     assert_goes_on(load(folder / "shard.nc"), merge([folder / "shard.nc", other]))
+
+
+def test_merge_sees_the_same_large_power_law_in_a_run_of_this_version(folder):
+    """So it compares their headlines, and does not lay them along a dimension `spectrum`."""
+    with pytest.raises(SpikesimError, match="headline m1"):
+        merge([folder / "power-law.nc", RUNS["power-law"].run(3, seed=99)])
