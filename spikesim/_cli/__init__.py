@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._spec.errors import PluginError, SpikesimError, in_one_line
+from .._spec.errors import PluginError, SpikesimError, in_one_line, printable
 from .._version import __version__
 from .commands import COMMANDS
 from .flags import Parser
@@ -92,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except (SpikesimError, ValueError) as error:  # a plugin's own checks raise plain ValueErrors
         notes = [note for note in getattr(error, "__notes__", []) if "`dataset`" not in note]
-        print("spikesim: error:", in_one_line(error), *notes, file=sys.stderr)
+        print("spikesim: error:", in_one_line(error), *map(printable, notes), file=sys.stderr)
         return 2 if isinstance(error, ValueError) else 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,13 +1,12 @@
 """Each command's own flags, and what it does."""
 
 import argparse
-import contextlib
 import json
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._spec.errors import SettingError, SpikesimWarning, StorageError
+from .._spec.errors import SettingError, SpikesimWarning, StorageError, printable
 from . import flags
 
 if TYPE_CHECKING:
@@ -152,15 +151,15 @@ def _print_result(ds: Any, path: str | None) -> None:
 
     from_file = ds is None or (path and ("step" not in ds.dims or earlier_stages(ds)))
     text = summary(path if from_file else ds)  # type: ignore[arg-type]
-    print(path or "not saved (-o FILE saves it)", text, sep="\n")
+    print(printable(path or "not saved (-o FILE saves it)"), text, sep="\n")
 
 
 def _add_plot_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="FILE", help="runs to draw together, or one sweep")
     add("-o", "--out", metavar="IMAGE", help="such as a .png or .pdf (default: FILE as .png)")
-    add("--variable", metavar="NAME", help="such as overlap (default: the result's headline)")
-    add("--x", default="step", metavar="AXIS", help="step (default), time, samples or epoch")
+    add("--variable", metavar="NAME", help="such as test_loss (default: the headline)")
+    add("--x", metavar="AXIS", help="step (default), time, samples or epoch")
     add("--matrix", action="store_true", help="draw a network's final overlaps as a picture")
     add("--replica", type=int, help="whose neurons to draw (default: the first)")
     add("--log-x", action="store_true", help="a logarithmic x axis")
@@ -172,22 +171,19 @@ def _add_plot_flags(parser: argparse.ArgumentParser) -> None:
 def _plot(arguments: argparse.Namespace) -> None:
     from matplotlib.figure import Figure
 
-    from .._report.summary import expecting_whole
     from .._storage import read
     from .._storage.disk import resolve
+    from ..analysis._cells import kind_of_whole
 
     image = resolve(arguments.out or Path(arguments.paths[0]).with_suffix(".png"))
     if image.exists() and arguments.if_exists == "error":
         raise StorageError(f"{image} exists. Choose another -o, or add --if-exists overwrite.")
     figure = Figure(figsize=(6.4, 4.4), layout="constrained")
-    with contextlib.ExitStack() as stack:
-        results = {}
-        for label, path in _labelled(arguments.paths).items():
-            saved = read(resolve(path))
-            results[label] = saved.dataset
-            if not saved.has_state:  # so spikesim did not write it
-                stack.enter_context(expecting_whole(path))
-        _draw(results, figure.subplots(), arguments)
+    results = {}
+    for label, path in _labelled(arguments.paths).items():
+        results[label] = read(resolve(path)).dataset
+        kind_of_whole(results[label], path)
+    _draw(results, figure.subplots(), arguments)
     try:
         figure.savefig(image, dpi=200, format=image.suffix[1:] or "png")
     except OSError as error:
@@ -203,40 +199,52 @@ def _labelled(paths: list[str]) -> dict[str, str]:
     return by_stem if len(by_stem) == len(set(paths)) else {literal(path): path for path in paths}
 
 
+def _refuse_flags(arguments: argparse.Namespace, picture: str, *names: str) -> None:
+    """Those that this picture would ignore."""
+    for name in names:
+        if (value := getattr(arguments, name)) is not None and value is not False:
+            raise SettingError(
+                f"{picture} is drawn without --{name.replace('_', '-')}: leave it out"
+            )
+
+
 def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Namespace) -> None:
     from .. import plot
     from .._run.simulator import Simulator
 
-    first = next(iter(results.values()))
+    first, x = next(iter(results.values())), arguments.x or "step"
     if any("record" in ds.dims or "tune" in ds.attrs for ds in results.values()):
         from ..plot._sweeps import overview
 
-        if len(results) > 1 or arguments.flow or arguments.portrait:
-            raise SettingError("a sweep is drawn alone, and without --flow or --portrait")
-        overview(first, ax)
+        _refuse_flags(arguments, "a sweep", "flow", "portrait", "matrix", "replica", "x")
+        if len(results) > 1:
+            raise SettingError("a sweep is drawn alone: give one file")
+        overview(first, ax, arguments.variable)
     elif arguments.matrix or "neuron" in getattr(first.get(arguments.variable or ""), "dims", ()):
-        if len(results) > 1 or arguments.portrait or (arguments.matrix and arguments.flow):
-            raise SettingError(
-                "neurons are drawn for one file, without --portrait, and a matrix without --flow"
-            )
+        _refuse_flags(arguments, "a variable over neurons", "portrait")
+        if len(results) > 1:
+            raise SettingError("neurons are drawn for one run: give one file")
         chosen = {"variable": arguments.variable or "overlap", "replica": arguments.replica}
         if arguments.matrix:
+            _refuse_flags(arguments, "a matrix", "flow", "x", "log_x")
             plot.overlap_matrix(first, ax=ax, **chosen)
         else:
-            plot.neurons(first, x=arguments.x, ax=ax, **chosen)
+            plot.neurons(first, x=x, ax=ax, **chosen)
             if arguments.flow:
-                plot.flow(first, x=arguments.x, ax=ax, **chosen)
+                plot.flow(first, x=x, ax=ax, **chosen)
     elif arguments.portrait:
+        _refuse_flags(arguments, "a portrait", "variable", "replica", "x", "log_x")
         models = {Simulator.from_json(ds.attrs["experiment"]).model for ds in results.values()}
         if len(models) > 1:
             raise SettingError("--portrait shows one model, but these files hold several")
         model: Any = models.pop()
         plot.phase_portrait(model, results, ax=ax)
     else:
+        _refuse_flags(arguments, "the median over replicas", "replica")
         for label, ds in results.items():
-            plot.trajectories(ds, arguments.variable, x=arguments.x, label=label, ax=ax)
+            plot.trajectories(ds, arguments.variable, x=x, label=label, ax=ax)
         for ds in results.values() if arguments.flow else ():
-            plot.flow(ds, ax=ax, x=arguments.x, variable=arguments.variable)
+            plot.flow(ds, ax=ax, x=x, variable=arguments.variable)
         ax.legend()
     if arguments.log_x:
         ax.set_xscale("log")

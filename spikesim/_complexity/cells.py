@@ -16,8 +16,9 @@ from .._run.stages import stage_of
 from .._spec.errors import SettingError, in_one_line
 from .._storage.names import PASSAGES
 from .._training.observers import FirstPassage
+from ..analysis._cells import over_replicas_of
 from ..analysis._estimates import quantile
-from ..analysis._passages import is_counted, over_replicas_of, spending, with_passages
+from ..analysis._passages import is_counted, spending, with_passages
 from ..analysis._recovery import needed
 from .search import MEASURING, Outcome, Range, Search, Setting, Trial
 

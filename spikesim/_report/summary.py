@@ -1,6 +1,5 @@
 """`summary`: what `spikesim show` prints."""
 
-import contextlib
 import json
 import math
 import re
@@ -13,17 +12,28 @@ import xarray as xr
 
 from .. import analysis
 from .._spec.description import label_of
-from .._spec.errors import SettingError, SpikesimError, SpikesimWarning, without_long_lists
+from .._spec.errors import SpikesimWarning, printable, without_long_lists
 from .._storage import read
 from .._storage.disk import PathLike, resolve
 from .._storage.names import headline_of, is_present
-from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
-from ..analysis._outcomes import has_diverged, median_final, over_replicas, ranked_finals, spelt
+from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned, kind_of_whole
+from ..analysis._estimates import estimated, tail_of
+from ..analysis._outcomes import (
+    has_diverged,
+    measures,
+    median_final,
+    over_replicas,
+    ranked_finals,
+    spelt,
+)
+from ..analysis._passages import UNITS, has_labels, with_passages
+from ..analysis._recovery import needed
 from ..analysis._scaling import scales_with_d
 from ..analysis._tuning import tuned_over
 
 Row = tuple[str, str]
 Rows = Iterator[Row]
+Report = tuple[list[Row], list[str]]  # and the lines of a table below them
 
 _STAGE_KEYS = ("simulator", "source")
 _ORACLE = "the start's sign is chosen by an oracle that knows the spike, as in the paper"
@@ -54,25 +64,13 @@ def summary(result: xr.Dataset | PathLike) -> str:
     """
     in_memory = isinstance(result, xr.Dataset)
     *earlier, ds = [result] if isinstance(result, xr.Dataset) else read(resolve(result)).datasets
-    with expecting_whole("this" if in_memory else result):
-        lines = (
-            _search(ds) if is_tuned(ds) else (_sweep if "record" in ds.dims else _run)(ds, earlier)
-        )
-    return _Text("\n".join(lines))
-
-
-@contextlib.contextmanager
-def expecting_whole(name: object) -> Iterator[None]:
-    """Around a look at a result. One that a user cut up or combined may lack anything."""
-    try:
-        yield
-    except SpikesimError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise SettingError(
-            f"{name} is not one whole run or sweep, as spikesim saves them. "
-            "Open it with xarray.open_dataset, or combine results with spikesim.merge."
-        ) from error
+    kind = kind_of_whole(ds, "this" if in_memory else result)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SpikesimWarning)
+        rows, table = _search(ds) if kind == "search" else _VIEWS[kind](ds, earlier)
+    notes = dict.fromkeys(str(w.message) for w in caught if w.category is SpikesimWarning)
+    lines = _aligned(*rows, *(("note", note) for note in notes))
+    return _Text("\n".join([*lines, "", *table] if table else lines))
 
 
 def _aligned(*rows: Row) -> list[str]:
@@ -81,8 +79,9 @@ def _aligned(*rows: Row) -> list[str]:
 
 
 def _readable(text: str) -> str:
-    """A part's label has all its numbers, to 15 digits."""
-    return _LONG_DECIMAL.sub(lambda number: f"{float(number[0]):.6g}", without_long_lists(text))
+    """A part's label has all its numbers, to 15 digits. A user's may hold any character."""
+    text = printable(without_long_lists(text)).replace("\n", "\\n")
+    return _LONG_DECIMAL.sub(lambda number: f"{float(number[0]):.6g}", text)
 
 
 def _columns(rows: list[list[str]], count: int, where: str) -> list[str]:
@@ -90,10 +89,9 @@ def _columns(rows: list[list[str]], count: int, where: str) -> list[str]:
     rows = [list(map(_readable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["".join(f"  {text:>{n}}" for text, n in zip(row, widths, strict=True)) for row in rows]
-    more = count - _MOST_ROWS
-    return [line.rstrip() for line in lines] + [f"  and {more:,} more rows: see {where}"] * (
-        more > 0
-    )
+    if count > _MOST_ROWS:
+        lines.append(f"  and {count - _MOST_ROWS:,} more rows: see {where}")
+    return [line.rstrip() for line in lines]
 
 
 def _provenance(ds: xr.Dataset, engines: str) -> Rows:
@@ -116,13 +114,11 @@ def _statuses(ds: xr.Dataset) -> Row:
     return "replicas", ", ".join(f"{count:,} {name}" for name, count in counts)
 
 
-def _run(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> list[str]:
+def _run(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Report:
     """`earlier` has the Datasets of the stages before it, if they are at hand."""
-    if ds.status.ndim != 1:
-        raise ValueError("it is not one run")
     ds = ds.isel(replica=is_present(ds).values)
     rows = *_run_settings(ds), *_stages(ds, earlier), *_samples(ds), *_run_outcomes(ds)
-    return _aligned(*rows, *_run_recoveries(ds))
+    return [*rows, *_run_recoveries(ds)], []
 
 
 def earlier_stages(ds: xr.Dataset) -> list[dict[str, Any]]:
@@ -162,7 +158,9 @@ def _samples(ds: xr.Dataset) -> Rows:
 def _run_settings(ds: xr.Dataset) -> Rows:
     setting = {name: value.item() for name, value in ds.coords.items() if value.ndim == 0}
     stored = json.loads(ds.attrs["experiment"])["settings"]
-    model = [setting["activation"]] * ("labelled" not in setting) + [f"d = {setting['d']:,}"]
+    model = [f"d = {setting['d']:,}"]
+    if "activation" in stored["model"]["settings"]:
+        model.insert(0, setting["activation"])
     usual = {"noise": 0, "teacher": setting["activation"], "loss": "square", "model": "model"}
     if "width" in setting:
         model.insert(0, f"{setting.pop('model')}, width {setting['width']}")
@@ -173,6 +171,11 @@ def _run_settings(ds: xr.Dataset) -> Rows:
         if value != usual.get(name) and not (isinstance(value, float) and np.isnan(value)):
             model.append(f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}")
     yield "model", ", ".join(model)
+    if not math.isclose(variance := setting.get("field_variance", 1), 1):
+        yield (
+            "",
+            f"the teacher's input has the variance {variance:.3g}. field_variance=1 rescales it",
+        )
     if stored["model"]["settings"].get("activation", {}).get("derivative") == "finite differences":
         yield "", "the derivative is by finite differences, good to about 1e-10"
 
@@ -195,43 +198,53 @@ def _run_outcomes(ds: xr.Dataset, named: bool = False) -> Rows:
     if (pending := ds.status.values == "unfinished").any():
         slowest = ds.steps_done.values[pending].min()
         yield "", f"the slowest is at step {slowest:,}: resume to go on"
-    finals = ranked_finals(ds, headline_of(ds)).dropna("replica")
-    if finals.size:
-        low, median, high = map(_number, over_replicas(finals, [0.1, 0.5, 0.9]).values)
-        among = f" of the {finals.size:,} that have one" * (finals.size < ds.status.size)
-        name = f"{'latest' if pending.any() else 'final'} {spelt(ds, headline_of(ds))}"
-        yield name, f"{name}: " * named + f"median {median}, 10% to 90%: {low} to {high}{among}"
-    if "population_loss" in ds and "step" in ds.dims and not pending.any():
-        losses = ds.population_loss.isel(step=-1).where(~has_diverged(ds), np.inf)
-        if losses.notnull().all():
-            yield "", f"median population loss {_number(over_replicas(losses, 0.5).item())}"
-    if "test_accuracy_final" in ds and ds.test_accuracy_final.notnull().any():
-        accuracy = over_replicas(ranked_finals(ds, "test_accuracy"), 0.5).item()
-        yield "", f"median test accuracy {_number(accuracy)}"
+    for variable in measures(ds) if headline_of(ds) else ():
+        finals = ranked_finals(ds, variable).dropna("replica")
+        if finals.size:
+            low, median, high = map(_number, over_replicas(finals, [0.1, 0.5, 0.9]).values)
+            text = f"median {median}, 10% to 90%: {low} to {high}"
+            if finals.size < ds.status.size:
+                text += f" of the {finals.size:,} that have one"
+            name = f"{'latest' if pending.any() else 'final'} {spelt(ds, variable)}"
+            yield name, f"{name}: {text}" if named else text
+
+
+def _answers(ds: xr.Dataset) -> tuple[xr.Dataset, xr.DataArray, xr.DataArray]:
+    """For each cell by itself: the chance of recovery, the median passage and the labels needed."""
+    unit = (
+        "unlabelled_samples"
+        if (has_labels(ds) == 0).all() and "unlabelled_samples" in ds
+        else "samples"
+    )
+    times = needed(*with_passages(ds, unit), unit, 0.5)
+    samples = estimated(times, 0.5, tail_of(0.95), UNITS[unit]).estimate
+    return analysis.recovery_probability(ds), analysis.passage_quantile(ds).estimate, samples
 
 
 def _run_recoveries(ds: xr.Dataset) -> Rows:
     if "passed" not in ds:
         return
     yield from _watching(ds)
-    chance, median = analysis.recovery_probability(ds), analysis.passage_quantile(ds).estimate
-    touches = ds.passage_step.count("replica")
-    counts = chance.recovered, chance.undecided, chance.replicas
+    chance, median, samples = _answers(ds)
+    counts = chance.recovered, chance.undecided, chance.replicas, ds.passage_step.count("replica")
     others = [name for name in median.dims if name != "level"]  # a passage for each direction
     for index in list(np.ndindex(median.shape))[:_MOST_ROWS]:
         at = dict(zip(median.dims, index, strict=True))
-        level, recovered, undecided, begun, step, touched = (
+        level, recovered, undecided, begun, touched, step, count = (
             column.isel(at, missing_dims="ignore").item()
-            for column in (ds.level, *counts, median, touches)
+            for column in (ds.level, *counts, median, samples)
         )
         text = f"recovered by {recovered:,} of {ds.status.size:,}"
         if undecided := undecided + ds.status.size - begun:
             text += f" so far, with {undecided:,} undecided"
-        else:
-            text += f", median step {step:,.0f}" * math.isfinite(step)
-            text += f"; {touched - recovered:,} more only touched it" * int(touched > recovered)
-        where = cell_name(median, others, [at[name] for name in others])
-        yield f"level {level:g}", f"{where}: " * bool(where) + text
+        elif touched > recovered:
+            text += f"; {touched - recovered:,} more only touched it"
+        if where := cell_name(median, others, [at[name] for name in others]):
+            text = f"{where}: {text}"
+        yield f"level {level:g}", text
+        if math.isfinite(step) and begun == ds.status.size:
+            enough = f"; half need {count:,.0f} {samples.long_name}" if math.isfinite(count) else ""
+            yield "", f"median passage at step {step:,.0f}{enough}"
     if median.size > _MOST_ROWS:
         yield "", f"and {median.size - _MOST_ROWS:,} more: see spikesim.analysis"
 
@@ -239,20 +252,21 @@ def _run_recoveries(ds: xr.Dataset) -> Rows:
 def _watching(ds: xr.Dataset) -> Rows:
     words = []
     if "passage_watched" in ds and not ds.passage_of.ndim:
-        words.append(f"of {ds.passage_of.item()}, watched at the records only")
+        words.append(f"of {ds.passage_of.item()}, watched {ds.passage_watched.item()}")
     hold = ds.get("passage_hold", xr.DataArray(0))
     if hold.any() and not hold.ndim:
         words.append(f"held for {hold.item():,} steps")
-    if ((ds.status == "stopped") & ~hold.fillna(0).astype(bool)).any():
-        words.append("stopped at the first touch, which may not have lasted")
     if words:
         yield "passages", ", ".join(words)
 
 
-def _sweep(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> list[str]:
+def _sweep(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Report:
     stages = [(f"stage {number}", _statuses(stage)[1]) for number, stage in enumerate(earlier)]
     rows = *_sweep_settings(ds), *stages, *_sweep_outcomes(ds), *_watching(ds), *_exponents(ds)
-    return [*_aligned(*rows), "", *_table(ds)]
+    return list(rows), _table(ds)
+
+
+_VIEWS = {"run": _run, "sweep": _sweep}
 
 
 def _listed(values: list[Any]) -> str:
@@ -297,35 +311,27 @@ def _sweep_outcomes(ds: xr.Dataset) -> Rows:
 def _exponents(ds: xr.Dataset) -> Rows:
     if not scales_with_d(ds):
         return
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", SpikesimWarning)
-            fit = analysis.scaling_exponent(ds)
-    except SettingError as refusal:
-        yield "scaling", str(refusal)
-        return
+    fit = analysis.scaling_exponent(ds)
     dims, fitted = list(map(str, fit.estimate.dims)), np.argwhere(fit.estimate.notnull().values)
     over = " and ".join(json.loads(ds.attrs["tune"])) if is_tuned(ds) else tuned_over(ds, None)
     tuning = f"at the best {over}" if over else "without tuning"
-    needed = "samples" if is_tuned(ds) else "median samples"
     for position, index in enumerate(fitted[:_MOST_ROWS]):
         slope, low, high = (fit[k].values[tuple(index)] for k in ("estimate", "low", "high"))
-        law = f"{needed} ~ d^{slope:.2f} (95%: {low:.2f} to {high:.2f})"
+        law = f"samples needed ~ d^{slope:.2f} (95%: {low:.2f} to {high:.2f})"
         yield "" if position else "scaling", f"{law} {tuning}  {cell_name(fit, dims, index)}"
-    for warning in caught if len(fitted) else ():
-        yield "", str(warning.message)
 
 
 def _table(ds: xr.Dataset) -> list[str]:
-    final, columns = median_final(ds, headline_of(ds)), dict[str, Any]()
+    finals, columns = [median_final(ds, name) for name in measures(ds)], dict[str, Any]()
     if "passed" in ds:
-        chance, median = analysis.recovery_probability(ds), analysis.passage_quantile(ds)
+        chance, median, samples = _answers(ds)
         columns = {} if "level" in chance.dims else {"level": (ds.level, _number)}
         columns["recovered"] = _fractions(chance.recovered, chance.replicas, chance.undecided), str
-        columns["median step"] = median.estimate, _steps
-    if final.diverged.any():
-        columns["diverged"] = _fractions(final.diverged, final.replicas, 0), str
-    columns[final.estimate.long_name] = final.estimate, _number
+        columns["median passage"] = median, _steps
+        columns[f"{samples.long_name} needed"] = samples, _steps
+    if finals[0].diverged.any():
+        columns["diverged"] = _fractions(finals[0].diverged, finals[0].replicas, 0), str
+    columns |= {final.estimate.long_name: (final.estimate, _number) for final in finals}
     arrays = xr.broadcast(*(array.reset_coords(drop=True) for array, _ in columns.values()))
     dims = list(map(str, arrays[0].dims))
     rows = [[*dims, *columns]]
@@ -336,8 +342,30 @@ def _table(ds: xr.Dataset) -> list[str]:
     return _columns(rows, arrays[0].size, "spikesim.analysis")
 
 
-def _search(ds: xr.Dataset) -> list[str]:
+def _search_settings(ds: xr.Dataset) -> Rows:
+    """The parts, without the settings that are tuned or in the grid."""
+    cells = [json.loads(text)["settings"] for text in ds.experiment.values.flat if text]
+    tuned = json.loads(ds.attrs["tune"])
+    varied = (*tuned, *grid_dimensions(ds))
+    if cells and not set(tuned) <= cells[0]["optimizer"]["settings"].keys():
+        varied += "step_size", "delta"  # which `build` may work out from what is tuned
+    for title, key in ("model", "model"), ("start", "initializer"), ("optimizer", "optimizer"):
+        labels = list(dict.fromkeys(label_of(cell[key], varied) for cell in cells))
+        yield title, "; ".join(labels[:3]) + (f"; and {len(labels) - 3} more" if labels[3:] else "")
+    observers = (observer["settings"] for cell in cells for observer in cell["observers"])
+    passages = [settings for settings in observers if {"level", "hold"} <= settings.keys()]
+    levels = list(dict.fromkeys(float(np.ravel(passage["level"])[0]) for passage in passages))
+    watched = (
+        ds.watched.values.flat if "watched" in ds else (p["of"] or "the headline" for p in passages)
+    )
+    yield "level", f"{_listed(levels)}, of {' or '.join(dict.fromkeys(filter(None, watched)))}"
+    if holds := list(dict.fromkeys(passage["hold"] for passage in passages if passage["hold"])):
+        yield "", f"held for {_listed(holds)} steps"
+
+
+def _search(ds: xr.Dataset) -> Report:
     rows = [("search", f"{ds.estimate.long_name}, of {ds.sizes['replica']:,} fresh replicas")]
+    rows += _search_settings(ds)
     for name, (low, high) in json.loads(ds.attrs["tune"]).items():
         rows.append(("tuned", f"{name}, first tried from {low:g} to {high:g}"))
     rows.append(("steps spent", f"{ds.steps_spent.sum().item():,.0f}"))
@@ -357,7 +385,7 @@ def _search(ds: xr.Dataset) -> list[str]:
         for row in table.head(_MOST_ROWS).to_dict("records")
     ]
     lines = _columns([list(table), *cells], len(table), "spikesim.analysis.table")
-    return [*_aligned(*rows, *_exponents(ds)), "", *lines]
+    return [*rows, *_exponents(ds)], lines
 
 
 def _fractions(*counts: Any) -> xr.DataArray:

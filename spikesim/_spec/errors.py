@@ -9,6 +9,13 @@ from typing import Any
 
 _NUMBER = r"(?:np\.\w+\()?[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
 _LONG_LIST = re.compile(rf"(?<![\w.]){_NUMBER}(?:[\])]*+[,\s]++[\[(]*+{_NUMBER}){{12,}}+")
+# Control characters but the line feed, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """With escapes in place of what a terminal would obey. A file's labels may hold anything."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def without_long_lists(text: str) -> str:
@@ -38,7 +45,7 @@ class SettingError(SpikesimError, ValueError):
     """A value that the caller has to change."""
 
     def __init__(self, message: str = "") -> None:
-        super().__init__(without_long_lists(str(message)))  # it often quotes the value
+        super().__init__(printable(without_long_lists(str(message))))  # it often quotes the value
 
 
 class PluginError(SettingError):
@@ -66,15 +73,15 @@ def warn(message: str) -> None:
     package, frame, level = str(Path(__file__).parent.parent), sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith((package, "<attrs")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, SpikesimWarning, stacklevel=level)
+    warnings.warn(printable(message), SpikesimWarning, stacklevel=level)
 
 
 def notify(message: str) -> None:
     """Say something that is worth knowing, but no fault."""
-    logging.getLogger("spikesim").warning(f"spikesim: {message}")
+    logging.getLogger("spikesim").warning(f"spikesim: {printable(message)}")
 
 
 def in_one_line(error: BaseException) -> str:
     """Someone else's exception, in one line."""
-    text = " ".join(str(error).split())
+    text = printable(" ".join(str(error).split()))
     return text if isinstance(error, SpikesimError) else f"{type(error).__name__}: {text}"

@@ -7,11 +7,56 @@ import xarray as xr
 
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
+from .._storage.names import headline_of
 
 
 def is_tuned(ds: Any) -> bool:
     """Whether it is a result of `sample_complexity`."""
     return isinstance(ds, xr.Dataset) and {"needed", "at_least", "steps_spent"} <= set(ds)
+
+
+# What every view may take for granted, in each kind of result: its variables, and its attributes.
+_OF_REPLICAS = "status steps_done prior_samples step time samples"
+_SETTINGS = (
+    "model activation teacher d initializer optimizer step_size delta step_schedule batch steps"
+)
+_WHOLE = {
+    "run": (f"{_OF_REPLICAS} {_SETTINGS}", "experiment engine seed plugins"),
+    "sweep": (f"{_OF_REPLICAS} experiment engine error", "seed plugins"),
+    "search": ("estimate low high diverged at_edge experiment error", "tune quantile unit seed"),
+}
+
+
+def kind_of_whole(ds: xr.Dataset, name: object = "this") -> str:
+    """Whether it is a "run", a "sweep" or a "search". One that was cut up or joined is refused."""
+    kind = "search" if is_tuned(ds) else "sweep" if "record" in ds.dims else "run"
+    variables, attributes = (names.split() for names in _WHOLE[kind])
+    if "passed" in ds:
+        variables += ["passage_step", "passage_samples", "level"]
+    faults = [f"it has no {key}" for key in variables if key not in ds.variables]
+    faults += [f"it has no attribute {key}" for key in attributes if key not in ds.attrs]
+    if not faults and kind != "search":
+        cells = ds.error.dims if kind == "sweep" else ()
+        joined = set(ds.status.dims) - {*cells, "replica"}
+        faults += [f"it has the further dimension {dim}" for dim in joined]
+        if f"{headline_of(ds)}_final" not in ds and _has_values(ds):
+            faults.append("it has no final values")
+    if not faults and kind == "run":
+        faults += [
+            f"it has no dimension {dim}" for dim in ("replica", "step") if dim not in ds.dims
+        ]
+        faults += [f"it has several values of {key}" for key in _SETTINGS.split() if ds[key].ndim]
+    if faults:
+        raise SettingError(
+            f"{name} is not one whole run or sweep, as spikesim saves them: {faults[0]}. Open it "
+            "with xarray.open_dataset, or combine results with spikesim.merge."
+        )
+    return kind
+
+
+def _has_values(ds: xr.Dataset) -> bool:
+    """A stage that has not begun may have nothing but statuses."""
+    return bool((ds.steps_done > 0).any() or (ds.status == "completed").any())
 
 
 def grid_dimensions(ds: xr.Dataset) -> list[str]:
@@ -44,6 +89,12 @@ def record_steps(ds: xr.Dataset) -> tuple[xr.DataArray, str]:
     if "step" in ds.dims:
         return ds.step, "step"
     return ds.step if "record" in ds.dims else xr.DataArray([-1], dims="record"), "record"
+
+
+def over_replicas_of(cells: xr.DataArray, ds: xr.Dataset, values: Any, *more: str) -> Any:
+    """As a NumPy array over the cells, the replicas and the dimensions in `more`."""
+    sizes = {dim: ds.sizes[dim] for dim in (*cells.dims, "replica", *more)}
+    return xr.DataArray(values).variable.set_dims(sizes).values
 
 
 def as_text(value: Any, digits: int = 6) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._storage.names import better_of, is_present
+from .._storage.names import better_of, headline_of, is_present
+from ._cells import record_steps
 
 _BLOWN_UP = 1e16  # a step of order 1 is lost in the rounding of a weight this large
 _HUGE = 1e300
@@ -55,15 +56,37 @@ def spelt(ds: xr.Dataset, name: str) -> str:
 
 def ranked_finals(ds: xr.Dataset, name: str) -> xr.DataArray:
     """The final values, with an infinity on the bad side for the replicas that diverged."""
-    return _ranked(ds, name, ds[f"{name}_final"], has_diverged(ds))
+    return _ranked(ds, name, _finals(ds, name), has_diverged(ds))
+
+
+def _finals(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """An observer's are in the last records. A stopped replica's is the one after its stop."""
+    if f"{name}_final" in ds:
+        return ds[f"{name}_final"]
+    steps, along = record_steps(ds)
+    last = (((steps >= 0) & (steps <= ds.steps_done)).sum(along) - 1).clip(0)
+    held = np.minimum(last + (ds.status == "stopped"), (steps >= 0).sum(along).clip(1) - 1)
+    records = ds[name].reset_coords(drop=True).drop_vars(along, errors="ignore")
+    return records.isel({along: held}).fillna(records.isel({along: last}))
+
+
+def recorded_numbers(ds: xr.Dataset) -> list[str]:
+    """The variables that have one number for each record."""
+    dims = {*ds.status.dims, record_steps(ds)[1]}
+    return [str(name) for name, values in ds.data_vars.items() if set(values.dims) == dims]
+
+
+def measures(ds: xr.Dataset) -> list[str]:
+    """The recorded numbers that say how well a run does, with the headline first."""
+    judged = (name for name in recorded_numbers(ds) if better_of(ds, name) != "neither")
+    return list(dict.fromkeys([headline_of(ds), *judged]))
 
 
 def ranked_records(ds: xr.Dataset, name: str) -> xr.DataArray:
     """The same for a run's records. A stopped replica keeps its last value, also in older files."""
     values = ds[name].transpose("replica", "step")
-    last_record = np.maximum((ds.step <= ds.steps_done).sum("step") - 1, 0)
-    last = ds.get(f"{name}_final", values.isel(step=last_record, drop=True))
-    values = values.fillna(last.where((ds.status == "stopped") & (ds.step > ds.steps_done)))
+    is_held = (ds.status == "stopped") & (ds.step > ds.steps_done)
+    values = values.fillna(_finals(ds, name).where(is_held))
     lost = has_diverged(ds) & ((ds.step >= ds.steps_done) | _blown_up(ds))
     return _ranked(ds, name, values, lost)
 

@@ -9,8 +9,9 @@ from .._spec.arrays import Flags, Reals
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._spec.looks import LOOK_STEPS
-from ._cells import is_tuned, record_steps, setting, text
+from ._cells import is_tuned, over_replicas_of, record_steps, setting, text
 from ._outcomes import has_begun, has_diverged, is_pending
+from ._records import ends_short
 
 UNITS = {
     "steps": "steps",
@@ -62,15 +63,20 @@ class Spending(NamedTuple):
         return np.where(left < 0, -1, np.where(free, np.inf, left // np.maximum(self.rate, 1)))
 
 
+def has_labels(ds: xr.Dataset) -> xr.DataArray:
+    """For each cell: whether its steps spend labelled samples."""
+    labelled = text(ds, "labelled")
+    # Up to format 3 an autoencoder does not say so. It is the model with no teacher and this loss.
+    rebuilds = (text(ds, "loss") == "reconstruction") & (text(ds, "teacher") == "none")
+    return (labelled == "yes") | ((labelled == "") & ~rebuilds)
+
+
 def spending(ds: xr.Dataset, unit: str) -> Spending:
     if unit == "steps":
         return Spending(0, 1, np.inf)
     prior = setting(ds, f"prior_{unit}", 0)
     from_passers = ((ds[f"passage_{unit}"] - prior) / ds.passage_step).max("replica").fillna(1)
-    labelled = text(ds, "labelled")
-    # Up to format 3, an autoencoder's result said so only by the name of its loss.
-    has_labels = (labelled == "yes") | ((labelled == "") & (text(ds, "loss") != "reconstruction"))
-    rate = setting(ds, "batch", from_passers) * (has_labels == (unit == "samples"))
+    rate = setting(ds, "batch", from_passers) * (has_labels(ds) == (unit == "samples"))
     return Spending(prior, rate, setting(ds, "set_size", np.inf) - setting(ds, "reused_samples", 0))
 
 
@@ -104,13 +110,8 @@ def with_passages(
     ds = ds.sortby(list(last)) if last else ds
     cells = ds.passage_step.transpose(..., *last, "replica").count("replica")
     cells.attrs = {key: note for key, note in ds.attrs.items() if key == "approximation"}
-    return ds.reset_coords(), cells  # or each later operation would compare all the coordinates
-
-
-def over_replicas_of(cells: xr.DataArray, ds: xr.Dataset, values: Any, *more: str) -> Any:
-    """As a NumPy array over the cells, the replicas and the dimensions in `more`."""
-    sizes = {dim: ds.sizes[dim] for dim in (*cells.dims, "replica", *more)}
-    return xr.DataArray(values).variable.set_dims(sizes).values
+    # Or each later operation would compare all the coordinates.
+    return ds.drop_indexes(list(ds.xindexes)).reset_coords(), cells
 
 
 def is_counted(ds: xr.Dataset) -> xr.DataArray:
@@ -122,8 +123,8 @@ def is_counted(ds: xr.Dataset) -> xr.DataArray:
         # A sweep pads the cells that have fewer directions.
         watched = (ds[name] for name in set(text(ds, "passage_of").values.flat) if name in ds)
         starts = (v.isel(step=0, record=0, missing_dims="ignore", drop=True) for v in watched)
-        exists = sum(start.notnull() for start in starts if "direction" in start.dims) > 0
-        counted &= exists | (ds.direction == 0)
+        if exists := [start.notnull() for start in starts if "direction" in start.dims]:
+            counted &= (sum(exists) > 0) | (ds.direction == 0)
     return counted
 
 
@@ -133,7 +134,9 @@ def passages(ds: xr.Dataset, cells: xr.DataArray, unit: str) -> Times:
     step = ds.passage_step.where(~diverged)
     # In a sweep, a cell that spent no unlabelled samples has NaN for them.
     time = step if unit == "steps" else ds[f"passage_{unit}"].fillna(0).where(step.notnull())
-    unseen = _first_unseen(ds, ds.steps_done + 1.0) - setting(ds, "passage_hold", 0)
+    unseen = _first_unseen(ds, ds.steps_done + 1.0)
+    if np.any(hold := setting(ds, "passage_hold", 0)):  # a stay may have begun, and be dated back
+        unseen = unseen.where(ends_short(ds), unseen - hold)
     floor = time.fillna(spent.by(unseen.clip(0)).where(~diverged, np.inf))
     soonest = time.fillna(floor.where(is_pending(ds), np.inf))
     low = spent.by(_first_unseen(ds, step)).where(step.notnull(), floor)

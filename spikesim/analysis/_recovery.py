@@ -15,10 +15,10 @@ import xarray as xr
 from .._spec.arrays import Flags, Integers, Reals
 from .._spec.errors import warn
 from .._spec.looks import LOOK_STEPS, LOOKS_IN_A_WORD, looks_until
-from ._cells import places, setting
-from ._older import looks_from_records
+from ._cells import over_replicas_of, places, setting
 from ._outcomes import is_pending
-from ._passages import Spending, Times, over_replicas_of, passages, spending
+from ._passages import Spending, Times, passages, spending
+from ._records import looks_from_records
 
 _REPLICAS_AT_ONCE = 4096
 
@@ -52,14 +52,12 @@ class Replicas(NamedTuple):
         sure = (np.take_along_axis(words, word, 1) >> bit & 1).astype(bool) & (steps >= 0)
         unseen = steps > self.done[:, None]
         sure &= ~(unseen & self.pending[:, None])
+        sure &= ~(self.diverged[:, None] & (steps >= self.done[:, None]))
         return sure, sure | (unseen & ~self.diverged[:, None])
 
 
 def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Any, Replicas]]:
-    """The replicas of each cell that has no `hold`, and their index in the arrays of `first`.
-
-    `first` has their passages, in steps.
-    """
+    """The replicas of each cell that has no `hold`, and their index in the arrays of `first`."""
     cells = first.cells
     unheld = ~np.isnan(first.latest) & (
         over_replicas_of(cells, ds, setting(ds, "passage_hold", 0)) == 0
@@ -82,13 +80,15 @@ def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Any, Repl
                 f"{places(cells.copy(data=touched))}. They count as recovered from then on, though "
                 "they may not have stayed there. Run it again to know."
             )
-    done, end, pending, *spent = (
+    passage, done, end, pending, *spent = (
         over_replicas_of(cells, ds, values)
-        for values in (ds.steps_done, end, is_pending(ds), *spending(ds, unit))
+        for values in (ds.passage_step, ds.steps_done, end, is_pending(ds), *spending(ds, unit))
     )
-    done = np.where(over_replicas_of(cells, ds, ds.status == "stopped"), end, done)
+    done = np.where(
+        over_replicas_of(cells, ds, ds.status == "stopped") & ~first.diverged, end, done
+    )
     # A passage is void once a replica diverges, but its looks before that still count.
-    passage = np.where(first.diverged, 0, first.floor)
+    passage = np.where(first.diverged, 0, np.where(np.isnan(passage), done + 1, passage))
     likely, certain = (np.nan_to_num(w).astype(np.int64) for w in (likely, certain))
     every = Replicas(likely, certain, passage, done, end, pending, first.diverged, *spent)
     for cell in map(tuple, np.argwhere(unheld.any(-1))):
@@ -115,7 +115,7 @@ def recovered(ds: xr.Dataset, cells: xr.DataArray, unit: str, within: Reals | No
         within = np.broadcast_to(within[..., None], held.latest.shape)
         surely, possibly = held.latest <= within, held.floor <= within
     throughout, at_all = surely.copy(), possibly.copy()
-    for index, replicas in _unheld(ds, passages(ds, cells, "steps"), unit):
+    for index, replicas in _unheld(ds, held, unit):
         step = replicas.end
         if within is not None:
             last = Spending(replicas.prior, replicas.rate, replicas.most).last_step_within(
@@ -153,7 +153,7 @@ def needed(ds: xr.Dataset, cells: xr.DataArray, unit: str, q: float) -> Times:
     arrays = [
         array.copy() for array in (held.soonest, held.latest, held.floor, held.low, held.high)
     ]
-    for index, replicas in _unheld(ds, passages(ds, cells, "steps"), unit):
+    for index, replicas in _unheld(ds, held, unit):
         order = np.argsort(held.floor[index], kind="stable")
         for array, ranked in zip(arrays, _needed_in_cell(replicas, q), strict=True):
             array[(*index[:-1], index[-1][order])] = ranked

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .._spec.errors import SettingError
+from .._spec.errors import SettingError, printable
 
 FOR_TEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "$%&#_{}"}
@@ -25,6 +25,9 @@ class Estimates(pd.DataFrame):
     @property
     def _constructor(self) -> type:
         return Estimates
+
+    def __repr__(self) -> str:
+        return printable(super().__repr__())
 
     def pivot(self, *arguments: Any, **options: Any) -> Any:
         return Estimates(super().pivot(*arguments, **options))  # pandas forgets the class here

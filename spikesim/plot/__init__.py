@@ -11,7 +11,7 @@ Example:
     >>> network_run = Simulator(network, Uniform(), SGD(delta=0.5), steps=3000).run(seed=0)
     >>> def build(d, delta):
     ...     parts = Model("tanh", d), Fixed(0.1), SphericalSGD(delta=delta)
-    ...     passage = FirstPassage(0.9, stop=True, hold=d)
+    ...     passage = FirstPassage(0.9, stop=True)
     ...     return Simulator(*parts, steps=50 * d, observers=[passage])
     >>> cells = sweep(build, {"d": [20, 40, 80], "delta": [0.1, 0.5, 2.5]}, replicas=16, seed=0)
 """

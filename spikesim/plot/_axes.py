@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 from numpy.typing import NDArray
 
+from .._spec.errors import printable
 from ..analysis._table import FOR_TEX
 
 DIVERGED = "replicas diverged"
@@ -29,7 +30,7 @@ def axes(ax: Axes | None) -> Axes:
 def literal(text: object) -> str:
     """Text from a file or a name, which matplotlib is to show as it is, also through TeX."""
     escapes = FOR_TEX if matplotlib.rcParams["text.usetex"] else {ord("$"): r"\$"}
-    return str(text).translate(escapes)
+    return printable(str(text)).translate(escapes)
 
 
 def meaning(values: xr.DataArray) -> str:

@@ -12,7 +12,13 @@ from matplotlib.ticker import MaxNLocator
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError
 from .._storage.names import headline_of, is_present
-from ..analysis._outcomes import has_diverged, ignores_sign, over_replicas, ranked_records
+from ..analysis._outcomes import (
+    has_diverged,
+    ignores_sign,
+    over_replicas,
+    ranked_records,
+    recorded_numbers,
+)
 from ._axes import axes, mark_approximate, mark_diverged, meaning
 
 _CLOCKS = ("step", "time", "samples", "unlabelled_samples", "epoch")
@@ -80,10 +86,9 @@ def trajectories(
         >>> ax = plot.trajectories(run, "m1", x="time", paths=3)  # run is in `help(plot)`
     """
     ds = one_run(ds)
-    recorded = [str(name) for name, v in ds.data_vars.items() if set(v.dims) == {"replica", "step"}]
     if variable in ds.data_vars and "neuron" in ds[variable].dims:
         raise SettingError(f"{variable} has a value for each neuron: draw it with plot.neurons")
-    variable = one_of("variable", variable or headline_of(ds), *recorded)
+    variable = one_of("variable", variable or headline_of(ds), *recorded_numbers(ds))
     position = clock(ds, x)
     band = real("band", band, 0, 1)
     values, diverged = ranked_records(ds, variable), has_diverged(ds)

@@ -14,7 +14,7 @@ from .._spec.errors import SettingError, SpikesimWarning
 from .._storage.names import headline_of
 from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
 from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
-from ..analysis._outcomes import median_final
+from ..analysis._outcomes import median_final, recorded_numbers
 from ..analysis._scaling import points_of_fit, scales_with_d
 from ..theory._neuron.theorems import SampleExponent
 from ._axes import (
@@ -88,7 +88,7 @@ def passage_times(
 ) -> Axes:
     """`analysis.passage_quantile` against the dimension `x`, with its 95% interval.
 
-    Where too few replicas recovered, a triangle marks the least that the quantile can be.
+    Where too few replicas passed, a triangle marks the least that the quantile can be.
 
     Args:
         ds: A sweep with a `FirstPassage`.
@@ -154,9 +154,10 @@ def scaling(
     joined = points.assign(fitted).assign(predicted_slope=predicted.reset_coords(drop=True))
     ax = axes(ax)
     for name, curve in _curves(joined, against, label):
-        slope, low, high, prefactor = (float(curve[key]) for key in fitted)
+        slope, low, high, prefactor, is_bent = (float(curve[key]) for key in fitted)
         theory, x = float(curve.predicted_slope), curve[against].values.astype(float)
         text = "no fit" if math.isnan(slope) else f"slope {slope:.2f} [{low:.2f}, {high:.2f}]"
+        text += ", not a power law" if is_bent else ""
         text += f", predicted {theory:.3g}" if math.isfinite(theory) else ""
         style = {"linestyle": "none", "label": f"{name}: {text}" if name else text} | line
         colour = _points(ax, curve, against, **style)
@@ -209,10 +210,15 @@ def recovery_map(
     return _heat_map(found, x, y, axes(ax), **{"vmin": 0, "vmax": 1} | mesh)
 
 
-def overview(ds: xr.Dataset, ax: Axes) -> None:
-    """For `spikesim plot`: the scaling with d, else the chance of recovery, or the final value."""
+def overview(ds: xr.Dataset, ax: Axes, variable: str | None = None) -> None:
+    """For `spikesim plot`: the scaling with d, else the chance of recovery, or a final value."""
     if is_tuned(ds):
+        if variable:
+            raise SettingError("a search keeps no records, so leave out --variable")
         return _draw_tuned(ds, ax)
+    if variable:
+        one_of("variable", variable, *recorded_numbers(ds))
+        ds = ds.drop_vars("passed", errors="ignore")
     chosen = {name: 0 for name in grid_dimensions(ds) if ds.sizes[name] == 1}
     if "level" in ds.dims and "level" not in ds.status.dims:
         chosen["level"] = ds.sizes["level"] - 1
@@ -226,9 +232,9 @@ def overview(ds: xr.Dataset, ax: Axes) -> None:
     few_curves = len(free) < 2 or ds.sizes[free[1]] <= _MOST_CURVES_IN_OVERVIEW
 
     if not free:
-        trajectories(ds, ax=ax)
+        trajectories(ds, variable, ax=ax)
     elif "passed" not in ds:
-        _draw_finals(ds, free, ax)
+        _draw_finals(ds, variable or headline_of(ds), free, ax)
     elif scales_with_d(ds) and few_curves and _has_scaling(ds):
         scaling(ds, ax=ax)
     else:
@@ -255,16 +261,13 @@ def _draw_tuned(ds: xr.Dataset, ax: Axes) -> None:
 
 
 def _has_scaling(ds: xr.Dataset) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # as the plot will
-            needed = samples_to_recover(ds).estimate
-    except SettingError:  # it cannot be tuned
-        return False
+    with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # the plot gives them
+        needed = samples_to_recover(ds).estimate
     return bool(needed.notnull().any() and not needed.isin([0, np.inf]).any())
 
 
-def _draw_finals(ds: xr.Dataset, dims: list[str], ax: Axes) -> None:
-    found, x = median_final(ds, headline_of(ds)), dims[0]
+def _draw_finals(ds: xr.Dataset, variable: str, dims: list[str], ax: Axes) -> None:
+    found, x = median_final(ds, variable), dims[0]
     if len(dims) == 2 and found.sizes[dims[1]] > 4:
         _heat_map(found, x, dims[1], ax)
         return

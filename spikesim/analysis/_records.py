@@ -1,4 +1,4 @@
-"""Results up to format 3 have no looks. Their records tell the same, more coarsely."""
+"""What the records tell of who is beyond the level. Results up to format 3 have nothing else."""
 
 import json
 from typing import Any
@@ -10,8 +10,13 @@ from .._spec import looks
 from .._spec.arrays import Flags, Reals
 from .._spec.errors import SettingError
 from .._storage.names import headline_of
-from ._cells import record_steps, text
-from ._passages import over_replicas_of
+from ._cells import over_replicas_of, record_steps, text
+
+
+def ends_short(ds: xr.Dataset) -> xr.DataArray:
+    """Whether each replica is known to be short of the level at its latest step."""
+    _, last, level = _watched(ds, *record_steps(ds))
+    return last < level
 
 
 def looks_from_records(
