@@ -32,9 +32,9 @@ PROBLEMS = {
 }
 
 
-def builder(model, start, steps, hold):
+def builder(model, start, steps):
     def build(delta, **_):
-        watch = FirstPassage(0.9, stop=True, hold=hold)
+        watch = FirstPassage(0.9, stop=True)
         optimizer = SphericalSGD(delta=delta)
         return Simulator(model, start, optimizer, steps=steps, observers=[watch], record=[])
 
@@ -44,13 +44,14 @@ def builder(model, start, steps, hold):
 def medians(build, deltas, replicas):
     grid = {"delta": deltas}
     ds = sweep(build, grid, replicas=replicas, seed=1, common_seed=True, progress=False)
-    return analysis.passage_quantile(ds, unit="samples").estimate, ds.steps_done.sum().item()
+    needed = analysis.samples_to_recover(ds.rename(delta="setting")).estimate  # so none is chosen
+    return needed, ds.steps_done.sum().item()
 
 
 def main(repeats=20):
     warnings.simplefilter("ignore", SpikesimWarning)  # grids try steps that are too large
     for name, (model, start, steps, low) in PROBLEMS.items():
-        build, shorter = (builder(model, start, n, steps // 100) for n in (steps, steps // 3))
+        build, shorter = (builder(model, start, n) for n in (steps, steps // 3))
         coarse, grid_steps = medians(build, np.geomspace(low, 1e4 * low, 12), REPLICAS)
         around = coarse.idxmin().item() * 2 ** (np.arange(-16, 17) / 8)
         fine = medians(shorter, around, FINE_REPLICAS)[0]

@@ -29,7 +29,7 @@ def mostly_stopped():
     """Nine replicas in ten start beyond the level, and the rest never reach it."""
     start = attrs.evolve(PAPER, steps=0).run(REPLICAS, seed=0).m1_final
     level = float(start.quantile(0.1))
-    passage = FirstPassage(level, stop=True)
+    passage = FirstPassage(level, stop=True, hold=1)
     return attrs.evolve(PAPER, optimizer=SphericalSGD(1e-13), observers=[passage], steps=2_000_000)
 
 

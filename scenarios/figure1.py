@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 from options import OUT, QUICK
 
 from spikesim import PCA, FirstPassage, Fixed, Model, Simulator, SphericalSGD, Uniform, plot
-from spikesim.analysis import passage_quantile
+from spikesim.analysis import passage_quantile, recovery_probability
 
 d, steps, replicas = 1000, 1_500_000, 4 if QUICK else 64
 both = {"random": Uniform(), "PCA": PCA(samples=10 * d)}
@@ -37,7 +37,7 @@ for (model, starts), (top, bottom), side in zip(settings.items(), panels.T, "ab"
 
         median = passage_quantile(ds, 0.5).estimate.item()
         print(
-            f"{model.lam:>4} {model.eta:>5}  {name:<18} {ds.passed.mean().item():>9.0%} "
+            f"{model.lam:>4} {model.eta:>5}  {name:<18} {recovery_probability(ds).estimate:>9.0%} "
             f"{f'{median:,.0f}' if median <= steps else '-':>20}  "
             f"{ds.m1_final.mean().item():6.3f} ± {ds.m1_final.std(ddof=1).item():.3f}"
         )

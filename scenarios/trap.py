@@ -11,6 +11,7 @@ import matplotlib.pyplot as plt
 from options import OUT, QUICK, saved_as
 
 from spikesim import FirstPassage, Fixed, Model, Simulator, SphericalSGD, plot, sweep, theory
+from spikesim.analysis import recovery_probability
 
 # On the trap's edge the signal vanishes, so there every step size is too large.
 warnings.filterwarnings("ignore", message=".*the step size .* is too large")
@@ -51,7 +52,10 @@ for (name, size), colour in zip(sizes.items(), ["C2", "C4"], strict=True):
     low, median, high = size.quantile([0.1, 0.5, 0.9], "replica")
     middle.errorbar(size.d, median, [median - low, high - median], None, "o-", c=colour, label=name)
     print(f"The median of |m1| {name}, by d:", median.to_series().round(3).to_dict())
-print("The share that recovers\n", ends.passed.mean("replica").to_pandas().round(2).to_string())
+print(
+    "The share that recovers\n",
+    recovery_probability(ends).estimate.to_pandas().round(2).to_string(),
+)
 
 for draw in middle.axhline, right.axvline:
     draw(radius, color="black", linestyle="--", linewidth=1, label=f"trap radius, {radius:.3f}")

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -22,6 +23,12 @@ providers.is_local_module_file = lambda path: False
 def fresh_registry(monkeypatch):
     """Plugins that the test registers are forgotten after it."""
     monkeypatch.setattr(registry, "_current", None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def hearing_ctrl_c():
+    """A shell's background job ignores SIGINT, and so would each process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

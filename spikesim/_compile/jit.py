@@ -89,7 +89,8 @@ def outline(function: Callable[..., Any]) -> Any:
 @functools.cache
 def _source_digest() -> str:
     package = Path(__file__).parent.parent
-    compiled = "_compile/*.py", "_engines/**/*.py", "_training/update.py"
+    compiled = ["_compile/*.py", "_engines/*.py", "_training/update.py", "_spec/looks.py"]
+    compiled += [f"_engines/{engine}/*.py" for engine in ("neuron", "network", "diffusion")]
     sources = [path for pattern in compiled for path in sorted(package.glob(pattern))]
     text = b"".join(path.read_bytes() for path in sources)
     return hashlib.sha256(text + numba.__version__.encode()).hexdigest()[:10]

@@ -224,7 +224,7 @@ class Overlaps:
 _OVERLAPS = (
     Array("m1", "overlap with the target", better="high", measure=Measure.FIRST_OVERLAP),
     Array("m2", "overlap with the part of the spike orthogonal to the target"),
-    Array("q", "length outside the plane of target and spike", better="low"),
+    Array("q", "length outside the plane of target and spike"),
 )
 
 

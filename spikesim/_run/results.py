@@ -23,7 +23,7 @@ _VALUES_FOR_A_LEVEL = 7  # in the result and the state
 
 
 def check_size(
-    experiment: Experiment, replicas: int, records: int, values_each: float, steps: int = 0
+    experiment: Experiment, replicas: int, records: int, values_each: float, steps: int
 ) -> None:
     levels = np.size(experiment.passage.level) if experiment.passage else 0
     many = f" and {levels:,} levels" if levels > 1 else ""

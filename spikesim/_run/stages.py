@@ -101,9 +101,11 @@ def stages_of(simulator: Any) -> list[Stage]:
 def check_sizes(stages: list[Stage], replicas: int) -> None:
     last = stages[-1]
     columns = last.experiment.layout.kept_columns
-    results.check_size(last.experiment, replicas, last.most_records, columns)
+    results.check_size(last.experiment, replicas, last.most_records, columns, last.simulator.steps)
     for stage in stages:
-        results.check_size(stage.experiment, replicas, 2, stage.experiment.layout.columns)
+        results.check_size(
+            stage.experiment, replicas, 2, stage.experiment.layout.columns, stage.simulator.steps
+        )
         check_engine_memory(stage.experiment, stage.engine, replicas)
 
 

@@ -12,7 +12,7 @@ _CENSORED = (
 )
 _LONG_NAMES = {
     "replica": "replica",
-    "step": "SGD steps",
+    "step": "steps",
     "time": "time (sum of the step sizes)",
     "samples": "labelled samples",
     "level": "passage level",
@@ -87,7 +87,7 @@ _COMMENTS = {
 _BETTER_UP_TO_FORMAT_3 = {
     **dict.fromkeys(["m1", "alignment", "direction_alignment", "subspace_overlap"], "high"),
     **dict.fromkeys(["train_accuracy", "test_accuracy", "probe_accuracy"], "high"),
-    **dict.fromkeys(["q", "train_loss", "test_loss", "population_loss", "probe_loss"], "low"),
+    **dict.fromkeys(["train_loss", "test_loss", "population_loss", "probe_loss"], "low"),
 }
 
 COUNTS = (

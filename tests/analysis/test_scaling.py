@@ -83,7 +83,7 @@ def test_a_failed_cell_is_left_out_and_one_that_did_not_recover_is_not():
         assert scaling_exponent(ds).estimate.item() == pytest.approx(1.5)
     ds.status.loc[{"d": 3000}] = "completed"
     with pytest.warns(SpikesimWarning, match="no exponent is fitted for d=3000"):
-        assert scaling_exponent(ds).to_dataarray().isnull().all()
+        assert scaling_exponent(ds).drop_vars("off_power_law").to_dataarray().isnull().all()
 
 
 def test_resamples_that_do_not_recover_open_the_interval():

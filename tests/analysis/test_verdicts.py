@@ -64,9 +64,9 @@ def tuning(record=None, dimensions=(10,), **options):
 def test_tuning_passes_over_step_sizes_that_only_touch_the_level():
     ds = tuning().isel(d=0)
     touches = ds.passage_samples.fillna(np.inf).median("replica")
-    found, held = samples_to_recover(ds), samples_to_recover(tuning(hold=1000).isel(d=0))
-    assert touches.idxmin() > found.best == held.best and touches.min() < found.low
-    assert found.low <= held.high and held.low <= found.high
+    needed, share = samples_to_recover(ds), recovery_probability(ds).estimate
+    assert touches.idxmin() > needed.best and touches.min() < needed.low
+    assert share.sel(delta=touches.idxmin()) < 0.5 < share.sel(delta=needed.best)
 
 
 @pytest.mark.parametrize("options", [{"stop": True}, {"record": []}, {"record": Every(500)}])

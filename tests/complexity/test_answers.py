@@ -8,6 +8,7 @@ from multiprocessing import get_context
 import attrs
 import numpy as np
 import pytest
+import release3
 import xarray as xr
 from matplotlib.figure import Figure
 from support import large_steps, script
@@ -23,6 +24,7 @@ from spikesim import (
     PopulationLoss,
     Simulator,
     SphericalSGD,
+    SpikeOverlap,
     SpikesimWarning,
     Uniform,
     analysis,
@@ -69,13 +71,12 @@ def test_the_answer_is_that_of_a_plain_run_at_the_best_setting(saved):
     cell = saved[0].sel(d=40)
 
     def plain(factor):
-        simulator = build(factor * cell.best_delta.item(), 40, hold=cell.passage_hold.item())
-        return analysis.passage_quantile(simulator.run(256, seed=1))
+        simulator = build(factor * cell.best_delta.item(), 40)
+        return analysis.samples_to_recover(simulator.run(256, seed=1))
 
     same, slow = plain(1), plain(1 / 8)
     assert cell.low < same.high and same.low < cell.high < slow.low
     assert cell.estimate == np.sort(cell.needed)[7] and cell.solved and not cell.at_edge
-    assert 0.05 < cell.passage_hold / cell.estimate < 0.2
 
 
 def test_the_estimate_has_fresh_replicas_and_no_cell_depends_on_another(saved, sweeps):
@@ -84,12 +85,45 @@ def test_the_estimate_has_fresh_replicas_and_no_cell_depends_on_another(saved, s
     assert alone.steps_spent == sum(ds.steps_done.sum() for ds in sweeps)
     searching = {seed for ds in sweeps if ds.common_seed == "true" for seed in ds.seed.values}
     assert len(searching) == 4 and sweeps[-1].seed.item() not in searching
-    assert all((ds.passage_hold >= 10).all() and (ds.steps <= 5000).all() for ds in sweeps)
+    assert all((ds.steps <= 5000).all() for ds in sweeps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_size_at_which_the_overlap_only_wanders_is_not_chosen(seed):
+    """On a grid, with 256 replicas, the least is about 1,300 labels. A touch takes under 100."""
+
+    def wandering(delta):
+        parts = Model("hermite3", 16), Uniform(), SphericalSGD(delta=delta, repeats=2)
+        return Simulator(*parts, steps=76_800, observers=[FirstPassage(0.5)])
+
+    ds = sample_complexity(wandering, {}, tune={"delta": (1e-4, 0.1)}, seed=seed)
+    assert 500 < ds.low < ds.high < 3000 and ds.best_delta < 0.007
+
+
+def test_trapped_replicas_do_not_round_the_answer_to_the_records():
+    def trapped(delta, steps):
+        model = Model("hermite2", 10, lam=0.1, eta=1.0, teacher="relu", loss="correlation")
+        watch = [FirstPassage(0.8, of="spike_overlap", below=False), SpikeOverlap()]
+        return Simulator(model, Uniform(), SphericalSGD(delta=delta), steps=steps, observers=watch)
+
+    asked = ASKED | {"tune": {"delta": (0.02, 0.3)}, "quantile": 0.25}
+    ds = sample_complexity(trapped, {"steps": [10**4, 10**6]}, **asked)
+    assert (ds.needed == np.inf).mean() > 0.3  # those that went to −1
+    assert (ds.estimate < 500).all()
+
+
+def test_a_search_of_format_3_that_counted_short_stays_is_refused_untouched(tmp_path):
+    path = release3.unpacked(tmp_path) / "search-unfinished.nc"
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=r"Finish it with spikesim 0\.3\.0"):
+        sample_complexity(release3.generous, **release3.SEARCH, out=path, if_exists="resume")
+    assert path.read_bytes() == before
 
 
 def test_an_unsolved_cell_is_a_bound():
     ds = sample_complexity(lambda delta: build(delta, steps=30, level=0.999), {}, **ASKED)
-    assert ds.estimate == ds.high == np.inf and 27 <= ds.low <= 30
+    assert ds.estimate == ds.high == np.inf and ds.low == 30
     assert not ds.solved and ds.best_delta.isnull()
     assert analysis.table(ds).note[0] == "not reached: low is a bound"
     assert "not reached" in summary(ds)
@@ -262,7 +296,7 @@ def test_a_range_of_ints_means_whole_numbers_only_where_fractions_are_refused():
 
 def test_a_batch_is_tuned_in_labels_and_in_whole_numbers():
     ds = sample_complexity(build, {}, **ASKED | {"tune": {"delta": (0.1, 2.0), "batch": (16, 64)}})
-    assert ds.best_batch % 1 == 0 and (ds.needed % ds.best_batch == 0).all()
+    assert ds.best_batch % 1 == 0 and ds.estimate % ds.best_batch == 0
     # Here a batch saves no labels, so one of 64 would need far more of them.
     assert ds.low < sample_complexity(build, {}, **ASKED).high
 

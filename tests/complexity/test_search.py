@@ -8,7 +8,7 @@ import pytest
 from spikesim._complexity.search import MEASURING, Outcome, Search, read_ranges
 
 
-def searched(median, tune, seed=0, spread=0.3, steps=1e5, allows=lambda setting: True):
+def searched(median, tune, seed=0, spread=0.3, steps=1e5, allows=lambda setting: True, lucky=None):
     """Times are log-normal about `median(*setting)`. Gives the search, its trials and steps."""
     search = Search(read_ranges(tune).values(), allows, 100, 0.5, 64)
     running, rng, outcomes, asked, spent = search.run(), np.random.default_rng(seed), None, [], 0
@@ -20,11 +20,13 @@ def searched(median, tune, seed=0, spread=0.3, steps=1e5, allows=lambda setting:
         outcomes = []
         for trial in trials:
             times = median(*trial.setting) * rng.lognormal(0, spread, trial.replicas)
+            if lucky and lucky(*trial.setting) and trial.replicas <= 8:
+                times[:] = 50
             cap = min(trial.budget, steps)
             spent += np.minimum(times, cap).sum()
             seen = np.where(times <= cap, times, np.inf)
             cost = np.quantile(seen, 0.5, method="inverted_cdf")
-            outcomes.append(Outcome(cost, cost, (times <= cap).sum(), times.min(), cap == steps))
+            outcomes.append(Outcome(cost, (times <= cap).sum(), times.min(), cap == steps))
         asked += trials
 
 
@@ -72,6 +74,12 @@ def test_it_follows_a_ridge_in_two_settings_with_one_of_them_whole():
 )
 def test_a_best_setting_that_is_the_last_to_be_tried_is_marked(median, guess, allows):
     assert searched(median, {"x": guess}, spread=0, allows=allows)[0].at_edge
+
+
+def test_a_setting_that_only_a_few_replicas_pass_by_luck_is_given_up():
+    search, asked, _ = searched(valley, {"delta": (1e-4, 1.0)}, lucky=lambda delta: delta > 0.05)
+    assert valley(*asked[-1].setting) < 1.15 * 10_000 and not search.at_edge
+    assert any(trial.stage == 2 and trial.setting[0] > 0.05 for trial in asked)
 
 
 def test_a_batch_of_one_is_no_edge():

@@ -142,11 +142,11 @@ def test_passages_made_by_noise_alone(start, passage):
         assert stats.ks_2samp(steps[0] * 1.5, steps[1]).pvalue < 1e-3
 
 
-def test_a_replica_stops_on_the_very_step_of_its_passage():
+def test_a_replica_stops_at_a_look_once_it_has_settled():
     passage = FirstPassage(0.9, stop=True)
     ds = run(leaping(SPIKED, Fixed(0.5), 1e-11, 10**11, passage, record=Every(10**8)), 5)
-    assert (ds.status == "stopped").all() and (ds.passage_step == ds.steps_done).all()
-    assert (ds.m1_final >= 0.9).all() and (ds.m1_final < 0.9 + 1e-6).all()
+    assert (ds.status == "stopped").all() and (ds.m1_final > 0.99).all()
+    np.testing.assert_allclose(ds.steps_done / ds.passage_step, 2.05, atol=0.05)
     assert ((ds.m1 == ds.m1_final) == (ds.step >= ds.steps_done)).all()
     np.testing.assert_allclose(ds.m1_final**2 + ds.m2_final**2 + ds.q_final**2, 1, rtol=1e-14)
 

@@ -82,7 +82,10 @@ def test_threads_that_take_turns(name, monkeypatch):
         sim = small(**slow, engine="diffusion")
     closely = attrs.evolve(sim, record=Every(sim.steps // 3000))
     level = float(closely.run(150, seed=1).m1.max("step").median())
-    observers = [FirstPassage(level, stop=True), *[AverageWeights()] * (name == "pausing")]
+    watch = FirstPassage(level, stop=True, hold=1)
+    if name == "diffusion":  # it refuses a hold, so half of its replicas must have time to settle
+        watch = FirstPassage(float(closely.run(150, seed=1).m1[:, 1450].median()), stop=True)
+    observers = [watch, *[AverageWeights()] * (name == "pausing")]
     sim = attrs.evolve(sim, observers=observers)
     expected = sim.run(150, seed=1, threads=1)
     assert set(expected.status.values) == {"stopped", "completed"}
@@ -103,7 +106,7 @@ def test_replicas_that_stop_do_not_disturb_the_others(name):
     sim = attrs.evolve(EXPERIMENTS[name], record=Every(1))
     free = sim.run(70, seed=1)
     level = float(free.m1.max("step").median())
-    stopping = attrs.evolve(sim, observers=[FirstPassage(level, stop=True)]).run(70, seed=1)
+    stopping = attrs.evolve(sim, observers=[FirstPassage(level, stop=True, hold=1)]).run(70, seed=1)
     assert set(stopping.status.values) == {"stopped", "completed"}
     np.testing.assert_array_equal(
         stopping.m1, free.m1.where(free.step <= stopping.steps_done, stopping.m1_final)

@@ -24,7 +24,7 @@ from spikesim import (
 from spikesim._storage import Writer, read
 
 pytestmark = large_steps
-PASSAGE = FirstPassage([0.6, 0.4], stop=True)
+PASSAGE = FirstPassage([0.6, 0.4], stop=True, hold=1)
 BASE = small(steps=120, record=Every(10), observers=[PASSAGE, PopulationLoss()])
 EXPERIMENTS = {
     "reduced": attrs.evolve(
@@ -46,7 +46,9 @@ def test_an_interrupted_run_equals_an_uninterrupted_one(name, path, request, mon
     sim = EXPERIMENTS[name]
     free = attrs.evolve(sim, observers=[], record=Every(1)).run(5, seed=7)
     level = float(free.m1.max("step").median())
-    sim = attrs.evolve(sim, observers=[FirstPassage([level, 0.4], stop=True), *sim.observers[1:]])
+    sim = attrs.evolve(
+        sim, observers=[FirstPassage([level, 0.4], stop=True, hold=1), *sim.observers[1:]]
+    )
     expected = sim.run(5, seed=7)
     assert {"stopped", "completed"} == set(expected.status.values)
 
