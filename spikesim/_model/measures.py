@@ -73,11 +73,12 @@ def why_overlaps_mislead(problem: Problem, frozen: bool) -> str:
     if not teacher:
         has_goal = law.lam.any() or law.clusters or law.own_features
         return "" if has_goal else "there is no teacher and no spike to find"
-    linear_student = not student.is_opaque and max(student.width, teacher.rank) > 1
-    if linear_student and _has_degree(student.activation, 1):
-        return "linear neurons learn only one sum of the teacher's directions"
-    if teacher.rank > 1 and teacher.readout is not None and _has_degree(teacher.link, 1):
-        return "a linear teacher's labels show only one sum of its directions"
+    # A `JaxModel`'s loss may read each direction's field by itself, whatever the teacher's link.
+    if not student.is_opaque:
+        if max(student.width, teacher.rank) > 1 and _has_degree(student.activation, 1):
+            return "linear neurons learn only one sum of the teacher's directions"
+        if teacher.rank > 1 and teacher.readout is not None and _has_degree(teacher.link, 1):
+            return "a linear teacher's labels show only one sum of its directions"
     by_span = teacher.rank > 1 and (student.is_opaque or overlap_name(problem) != "alignment")
     if by_span and chance_subspace_overlap(student.width, teacher.rank, problem.d) >= _HALFWAY:
         return f"{student.width} random neurons at d = {problem.d} already cover the directions"

@@ -79,6 +79,7 @@ def test_the_loss_is_recorded_unasked_and_a_passage_must_name_its_variable(name)
         (Network("tanh", 10, 32, teacher=TWO), "alignment"),
         (Network("square", 34, 4, teacher=SQUARES), "subspace_overlap"),
         (Network("square", 34, 4, teacher=SQUARES, spectrum=PowerLaw(1.0)), "subspace_overlap"),
+        (JaxModel(field_size, 20, 2, teacher=Teacher("linear", 2)), "subspace_overlap"),
         (Autoencoder("tanh", 20, 2, lam=1.0), "alignment"),
         (Autoencoder("tanh", 20, 2, clusters=Clusters([[1.0], [-1.0]])), "alignment"),
         (Network("relu", 20, 2, clusters=Clusters([[1.0], [-1.0]], labels=[1, -1])), "test_loss"),
