@@ -10,7 +10,7 @@ import numpy as np
 from .._model.layout import Recording, layout_of
 from .._spec.arrays import Arrays
 from .._spec.errors import SettingError, SpikesimError
-from .._spec.migration import FORMER_DEFAULTS, is_older
+from .._spec.migration import FORMER_DEFAULTS, is_older, uses_second_axis
 from .._spec.part import Part, kind_of
 from .._spec.update_rule import moves, rule_of
 from .._storage import Checkpoint
@@ -104,12 +104,8 @@ def _has_former_directions(stored: Checkpoint) -> bool:
     is_neuron = "width" not in stored.settings
     if start["name"] == "transfer":  # whose directions come after the model's
         used *= 2
-    elif is_neuron and used == 2 and model["eta"] in (None, 1):
-        # Its second axis is spare, unless the start or another model lies on it.
-        watched = [observer["settings"].get("model") for observer in parts["observers"]]
-        others = filter(None, [start["settings"].get("source"), *watched])
-        is_used = any(o["settings"]["eta"] not in (None, 1) or o["name"] != "model" for o in others)
-        used = 2 if is_used or start["settings"].get("m2") else 1
+    elif is_neuron and used == 2 and not uses_second_axis(parts):
+        used = 1
     spectrum = model["spectrum"]
     while "spectrum" in spectrum["settings"]:
         spectrum = spectrum["settings"]["spectrum"]

@@ -34,6 +34,15 @@ def is_older(experiment: dict[str, Any]) -> bool:
     return "basis" not in experiment["settings"]["model"]["settings"]
 
 
+def uses_second_axis(parts: dict[str, Any]) -> bool:
+    """Whether a spike, the start or another model lies on that of a described `Model`."""
+    start = parts["initializer"]["settings"]
+    watched = [observer["settings"].get("model") for observer in parts["observers"]]
+    others = [model for model in (start.get("source"), *watched) if model]
+    has_spike = any(m["settings"]["eta"] not in (None, 1) for m in (parts["model"], *others))
+    return has_spike or any(model["name"] != "model" for model in others) or bool(start.get("m2"))
+
+
 def upgrade(data: Any) -> Any:
     """A description from any version, with every setting spelt out, so that two can be compared."""
     if isinstance(data, list):
