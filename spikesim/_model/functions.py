@@ -78,7 +78,9 @@ class Function:
         self._set(points=points, _takes_arrays=takes_arrays)
         self._set(_values=self._sample(), _fingerprints={"fingerprint": digest, "code": code})
         if any(isinstance(each, type) for each in copies.values()):
-            self._set(_numbers={name: text for name, text in code.items() if text[0] == "="})
+            # A number that those calls have changed is the function's own counter.
+            steady = code.items() & fingerprint({"f": f, "df": df}).items()
+            self._set(_numbers={name: text for name, text in steady if text[0] == "="})
 
     def _examine(self, label: str) -> tuple[Reals, str, bool]:
         """Refuse a faulty one. Return its points, its values' digest, and if they are coarse."""

@@ -14,7 +14,7 @@ from .._model.neuron import Model
 from .._model.problem import changed_law, space_of
 from .._plugins.registry import as_part, blame, source_of
 from .._spec.checks import checked, whole
-from .._spec.description import describe
+from .._spec.description import describe, running
 from .._spec.errors import SettingError, SpikesimError, in_one_line
 from .._spec.limits import MAX_STEPS
 from .._spec.migration import is_older
@@ -99,6 +99,10 @@ class Simulator(Part):
             )
         _check_complete(self.initializer, Initializer, "overlaps", "vector")
         _check_complete(self.optimizer, Optimizer, "update")
+        with running(self):
+            self._validate()
+
+    def _validate(self) -> None:
         parts: list[Any] = [self.initializer, self.optimizer, *self.observers]
         for part in parts:
             with blame(part):
@@ -156,7 +160,8 @@ class Simulator(Part):
         )
         from .session import execute  # brings in numba, which is slow to import
 
-        return execute(self, request)
+        with running(self):
+            return execute(self, request)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return reduced(self, protocol)

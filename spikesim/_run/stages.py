@@ -13,7 +13,7 @@ from .._engines.engine import Declaration
 from .._engines.jax import with_symmetry_settled
 from .._model.problem import blocked_law, task_of
 from .._plugins.registry import plugin_versions
-from .._spec.description import describe, differences
+from .._spec.description import describe, differences, running
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_RESULT_BYTES
 from .._spec.migration import upgrade
@@ -76,10 +76,11 @@ def stage_of(simulator: Any, frame_axes: int = 0) -> Stage:
         _in_directions_of(model, part) for part in (simulator.initializer, *simulator.observers)
     )
     parts = model, start, simulator.optimizer, tuple(observers)
-    experiment = with_symmetry_settled(Experiment(*parts, frame_axes=frame_axes))
-    if taken := RESERVED_NAMES.intersection(experiment.layout.offsets()):
-        raise SettingError(f"the result already has a variable {min(taken)!r}: rename the metric")
-    return Stage(simulator, experiment, *choose(experiment, name_of(simulator.engine)))
+    with running(simulator):
+        experiment = with_symmetry_settled(Experiment(*parts, frame_axes=frame_axes))
+        if name := min(RESERVED_NAMES.intersection(experiment.layout.offsets()), default=""):
+            raise SettingError(f"the result already has a variable {name!r}: rename the metric")
+        return Stage(simulator, experiment, *choose(experiment, name_of(simulator.engine)))
 
 
 def stages_of(simulator: Any) -> list[Stage]:

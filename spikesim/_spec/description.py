@@ -1,5 +1,6 @@
 """An experiment as JSON: written, labelled and compared."""
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -64,8 +65,58 @@ def describe(value: Any, depth: int = 0) -> Any:
     found = {"is": "opaque", "name": name, "digest": _digest(describe(_contents(value), depth + 1))}
     if hasattr(type(value), "__array__"):
         return found
-    public = (name for name in dir(type(value)) if not name.startswith("_"))
-    return found | {"code": fingerprint({name: value}, public)}
+    return found | {"code": _code_as_built(value)}
+
+
+# A part may count its calls or fill a cache, and that is no edit. So each entry of a fingerprint
+# that a run has changed, by its name and digest, leads back to the digest that the script gave it.
+_as_built: dict[tuple[str, str], str | None] = {}
+_in_use: dict[int, dict[str, str]] = {}  # the fingerprints of the code that is running, by its id
+
+
+def _code_now(thing: Any) -> dict[str, str]:
+    """The fingerprint of a part's class, or of an object in its settings."""
+    if isinstance(thing, type) and issubclass(thing, Part):
+        base = next(cls for cls in thing.__mro__ if cls.__module__.startswith("spikesim."))
+        methods = {name for name in dir(base) if name[:2] != "__"} - {"validate", "long_names"}
+        return fingerprint({registered_name(thing): thing}, methods)
+    public = (name for name in dir(type(thing)) if not name.startswith("_"))
+    return fingerprint({str(getattr(thing, "__name__", type(thing).__name__)): thing}, public)
+
+
+def _code_as_built(thing: Any) -> dict[str, str]:
+    if (code := _in_use.get(id(thing))) is not None:
+        return code
+    entries = ((name, _as_built.get((name, text), text)) for name, text in _code_now(thing).items())
+    return {name: text for name, text in entries if text is not None}
+
+
+def _users_code(value: Any) -> Iterator[Any]:
+    """The classes of the user's parts in an experiment, and the functions in their settings."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _users_code(item)
+    elif isinstance(value, Part):
+        values = list(settings(value).values())
+        if not is_built_in(value) and kind_of(value) != "simulator":
+            yield from (type(value), *filter(inspect.isfunction, values))
+        yield from _users_code(values)
+
+
+@contextlib.contextmanager
+def running(*simulators: Any) -> Iterator[None]:
+    """In this block spikesim calls these experiments' parts, so what changes is their own doing."""
+    things = {id(thing): thing for thing in _users_code(simulators) if id(thing) not in _in_use}
+    before = {key: _code_as_built(thing) for key, thing in things.items()}
+    _in_use.update(before)
+    try:
+        yield
+    finally:
+        for key, thing in things.items():
+            _in_use.pop(key, None)
+            for name, text in _code_now(thing).items():
+                if text != before[key].get(name):
+                    _as_built[name, text] = before[key].get(name)
 
 
 def _digest(data: Any) -> str:
@@ -115,10 +166,8 @@ def _describe_part(part: Any, depth: int) -> dict[str, Any]:
     if kind == "simulator" or is_built_in(part):
         return found
     private = {k: describe(v, depth) for k, v in held(part).items() if k not in own}
-    base = next(cls for cls in type(part).__mro__ if cls.__module__.startswith("spikesim."))
-    methods = {name for name in dir(base) if name[:2] != "__"} - {"validate", "long_names"}
     custom = constants(type(part)) | private
-    code = {k: v for k, v in fingerprint({name: type(part)}, methods).items() if k not in custom}
+    code = {k: v for k, v in _code_as_built(type(part)).items() if k not in custom}
     return found | {"custom": custom, "code": code}
 
 

@@ -38,7 +38,6 @@ _PYTHON = "python{}.{}".format(*sys.version_info)
 _DEEPEST = 32
 # These depend on the layout of the source, or on where its variables live.
 _IDLE = {"NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PUSH_NULL", "MAKE_CELL", "COPY_FREE_VARS"}
-_FILLING = re.compile(r"\.(add|append.*|clear|extend|insert|pop.*|put|setdefault|update|write)")
 _OPERATOR = re.compile("__(call|getitem|iter|next|len|neg|r?(add|sub|mul|matmul|truediv|pow))__")
 _CONSTRUCTORS = {"__init__", "__post_init__", "__attrs_post_init__"}
 
@@ -94,21 +93,18 @@ class _Reading(NamedTuple):
     digest: str  # of its names and constants, then the version of Python, then of its bytecode
     paths: list[Path]
     names: frozenset[str]
-    assigned: set[str]  # the `_last_name` of what it assigns to
-    filled: set[str]  # and of what it may change in place
     imports: list[str]
 
 
-def _instructions(code: CodeType, outer: set[str]) -> list[tuple[str, Any, Any]]:
-    """Each one's operation, argument and place. A local variable is "(name"."""
-    listed: list[tuple[str, Any, Any]] = []
+def _instructions(code: CodeType, outer: set[str]) -> list[tuple[str, Any]]:
+    """Each one's operation and argument. A local variable is "(name"."""
+    listed: list[tuple[str, Any]] = []
     index, nested = {}, []
     count = code.co_argcount + code.co_kwonlyargcount
-    listed += [("ARGUMENT", f"({name}", None) for name in code.co_varnames[:count]]
+    listed += [("ARGUMENT", f"({name}") for name in code.co_varnames[:count]]
     for each in dis.get_instructions(code):
         index[each.offset] = len(listed)
         name, value = each.opname.replace("METHOD", "ATTR"), each.argval
-        place = each.positions and (each.positions.lineno, each.positions.col_offset)
         if name in _IDLE:
             continue
         if each.opcode in dis.haslocal or each.opcode in dis.hasfree:
@@ -116,7 +112,7 @@ def _instructions(code: CodeType, outer: set[str]) -> list[tuple[str, Any, Any]]
             verbs = re.findall("LOAD|STORE|DELETE", name)
             for verb, one in zip(verbs, np.atleast_1d(value).tolist(), strict=False):
                 is_outer = one in outer and "DEREF" in name
-                listed.append((f"{verb}_VARIABLE", one if is_outer else f"({one}", place))
+                listed.append((f"{verb}_VARIABLE", one if is_outer else f"({one}"))
             continue
         if each.opcode in dis.hasconst or name == "LOAD_SMALL_INT":
             value = code.co_consts[each.arg or 0] if name == "KW_NAMES" else value
@@ -128,13 +124,13 @@ def _instructions(code: CodeType, outer: set[str]) -> list[tuple[str, Any, Any]]
             name, value = ("BINARY_SUBSCR", None) if each.argrepr == "[]" else (name, each.argrepr)
         elif each.opcode in dis.hasjrel:
             name = f"JUMP {name}"
-        listed.append((re.sub("(?<!IMPORT)_(GLOBAL|NAME)$", "_VARIABLE", name), value, place))
-    return [(op, index[v] if op[:5] == "JUMP " else v, at) for op, v, at in listed] + nested
+        listed.append((re.sub("(?<!IMPORT)_(GLOBAL|NAME)$", "_VARIABLE", name), value))
+    return [(op, index[v] if op[:5] == "JUMP " else v) for op, v in listed] + nested
 
 
-def _path_at(listed: list[tuple[str, Any, Any]], start: int) -> Path:
+def _path_at(listed: list[tuple[str, Any]], start: int) -> Path:
     path = [listed[start][1]]
-    rest = (listed[k][:2] for k in range(start + 1, len(listed)))
+    rest = (listed[k] for k in range(start + 1, len(listed)))
     for operation, value in rest:
         if operation in ("LOAD_ATTR", "STORE_ATTR"):
             path.append(f".{value}")
@@ -149,40 +145,24 @@ def _path_at(listed: list[tuple[str, Any, Any]], start: int) -> Path:
     return tuple(path)
 
 
-def _last_name(path: Path) -> str:
-    """`self.log` and `Mine.log` are both ".log". A key keeps the name before it."""
-    return _last_name(path[:-1]) + path[-1] if path[-1][0] == "[" else path[-1]
-
-
 @functools.lru_cache(1024)
 def _read(code: CodeType) -> _Reading:
     listed = _instructions(code, set(code.co_freevars))
-    # In `table[i] = 0`, the store and the load of `table` begin at one place.
-    stores = {at for op, _, at in listed if op in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")}
-    paths, assigned, filled, words = set(), set(), set(), set[str]()
-    for start, (operation, value, place) in enumerate(listed):
+    paths, words = set(), set[str]()
+    for start, (operation, value) in enumerate(listed):
         if operation == "LOAD_VARIABLE":
-            path = _path_at(listed, start)
-            paths.add(path)
-            if place in stores:
-                assigned.add(_last_name(path))
-            elif _FILLING.fullmatch(path[-1]):
-                filled.add(_last_name(path[:-1]))
-        elif operation == "STORE_ATTR" and code.co_name not in _CONSTRUCTORS:
-            assigned.add(f".{value}")
-        elif operation == "STORE_VARIABLE" and value[0] != "(":
-            assigned.add(value)
+            paths.add(_path_at(listed, start))
         if re.search("CONST|ATTR|BINARY_OP|COMPARE_OP|LOAD_VARIABLE|IMPORT", operation):
             words.update(_plain_words(value))
     local: dict[str, int] = {}  # by number, so that one may be renamed
     exact = [
         (op, local.setdefault(v, len(local)) if "CONST" not in op and str(v)[:1] == "(" else v)
-        for op, v, _ in listed
+        for op, v in listed
     ]
     exact = [(op, sorted(map(repr, v)) if isinstance(v, frozenset) else v) for op, v in exact]
     text = f"{digest(sorted(words))} {_PYTHON} {digest(exact)}"
-    imports = [value for operation, value, _ in listed if operation == "IMPORT_NAME"]
-    return _Reading(text, sorted(paths), frozenset(words), assigned, filled, imports)
+    imports = [value for operation, value in listed if operation == "IMPORT_NAME"]
+    return _Reading(text, sorted(paths), frozenset(words), imports)
 
 
 def _plain_words(value: Any) -> Iterator[str]:
@@ -198,20 +178,17 @@ def _plain_words(value: Any) -> Iterator[str]:
 def fingerprint(things: Mapping[str, Any], methods: Iterable[str] = ()) -> dict[str, str]:
     """A digest for each function that these things reach, and for each value that one reads.
 
-    Of a user's class it takes the given methods, and the members that any of that code names. It
-    leaves out what the code itself changes, such as a counter, a log or a cache.
+    Of a user's class it takes the given methods, and the members that any of that code names.
     """
-    assigned: set[str] = set()
-    filled: set[str] = set()
-    found = _Walk(things, methods, assigned, filled).found
-    # What is written is known only once all the code has been read.
-    return _Walk(things, methods, assigned, filled).found if assigned or filled else found
+    return _Walk(things, methods).found
 
 
 def changes(stored: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
     """Where two fingerprints differ, in words."""
     names = [name for name in stored if name in now and not _same(stored[name], now[name])]
-    for name in names or sorted(stored.keys() ^ now.keys()):
+    # The same code reads the same variables. Format 3 left out those that the code writes to.
+    added = {name for name in now.keys() - stored.keys() if name.startswith("the code of")}
+    for name in names or sorted(added | (stored.keys() - now.keys())):
         old, new = stored.get(name, ""), now.get(name, "")
         numeric = old[:1] == new[:1] == "="
         yield f"{name} was {old[1:]} and is now {new[1:]}" if numeric else f"{name} has changed"
@@ -224,19 +201,15 @@ def _same(stored: str, now: str) -> bool:
 
 
 class _Walk:
-    def __init__(
-        self, things: Mapping[str, Any], methods: Iterable[str], assigned: set, filled: set
-    ) -> None:
+    def __init__(self, things: Mapping[str, Any], methods: Iterable[str]) -> None:
         self.found: dict[str, str] = {}
-        self._names, self._assigned, self._filled = set(methods), assigned, filled
+        self._names = set(methods)
         self._seen: dict[int, Any] = {}
         self._opened: set[Any] = set()
-        self._too_deep: list[
-            tuple[str, Any]
-        ] = []  # for this stack, so they get entries of their own
-        self._waiting: list[
-            tuple[str, Any]
-        ] = []  # members of classes and modules, until code names them
+        # Values that are too deep for this stack get entries of their own.
+        self._too_deep: list[tuple[str, Any]] = []
+        # The members of classes and modules wait until code names them.
+        self._waiting: list[tuple[str, Any]] = []
         # A part's base class may be installed without being a plugin.
         parts = (thing for thing in things.values() if isinstance(thing, type) and kind_of(thing))
         classes = (cls for part in parts for cls in part.__mro__)
@@ -247,8 +220,7 @@ class _Walk:
         while due := [pair for pair in self._waiting if self._is_named(pair[0])]:
             self._waiting = [pair for pair in self._waiting if not self._is_named(pair[0])]
             for name, member in due:
-                if not self._is_written(f".{name}", member):
-                    self._enter(name, member, 0)
+                self._enter(name, member, 0)
 
     def _is_named(self, name: str) -> bool:
         if name.startswith("__"):
@@ -257,12 +229,6 @@ class _Walk:
 
     def _is_users(self, thing: Any) -> bool:
         return _home(thing) in self._own or not is_library(_home(thing))
-
-    def _is_written(self, name: str, value: Any) -> bool:
-        if name not in self._filled:
-            return name in self._assigned
-        # `update` fills a dict, but not an optimizer.
-        return not (self._is_users(type(value)) or kind_of(value) or isinstance(value, tuple))
 
     def _enter(self, name: str, value: Any, depth: int) -> None:
         if token := self._token(name, value, depth):
@@ -343,24 +309,20 @@ class _Walk:
             and not isinstance(value, SimpleNamespace | Namespace)
         ):
             return (cls.__name__,)
-        own = {k: v for k, v in held(value).items() if not self._is_written(f".{k}", v)}
-        return cls.__name__, *sorted(item for item in own.items() if item[0][:2] != "__")
+        return cls.__name__, *sorted(item for item in held(value).items() if item[0][:2] != "__")
 
     def _add_function(self, name: str, function: FunctionType, depth: int) -> None:
         code, scope = function.__code__, variables(function)
         reading = _read(code)
         self._note(f"the code of {name}", reading.digest)
         self._names |= reading.names
-        self._assigned |= {each for each in reading.assigned if each[0] != "("}
-        self._filled |= {each for each in reading.filled if each[0] != "("}
         for module in reading.imports:
             with contextlib.suppress(ImportError, ValueError):  # it is relative, or optional
                 self._add_members(importlib.import_module(module))
         last_first = code.co_varnames[: code.co_argcount][::-1]
         defaults = dict(zip(last_first, (function.__defaults__ or ())[::-1], strict=False))
         for argument, value in (defaults | (function.__kwdefaults__ or {})).items():
-            if f"({argument}" not in reading.assigned | reading.filled:
-                self._enter(argument, value, depth)
+            self._enter(argument, value, depth)
         for path in reading.paths:
             if path[0] in scope and not path[0].startswith("__"):
                 self._add_path(path, scope[path[0]], depth)
@@ -368,8 +330,6 @@ class _Walk:
     def _add_path(self, path: Path, value: Any, depth: int) -> None:
         """Only the entry that is read: `args.beta` is part of an experiment, `args.out` is not."""
         for length in range(1, len(path) + 1):
-            if self._is_written(_last_name(path[:length]), value):
-                return
             if length == len(path):
                 break
             key, is_key = path[length][1:], path[length][0] == "["

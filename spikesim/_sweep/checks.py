@@ -8,7 +8,7 @@ from .._run import results
 from .._run.observing import variable_shapes
 from .._run.simulator import Simulator
 from .._run.stages import Stage, check_sizes, stage_of
-from .._spec.description import describe, differences, label
+from .._spec.description import describe, differences, label, running
 from .._spec.errors import SettingError, in_one_line, notify
 from .._spec.limits import MAX_DENSE_BYTES, MAX_RESULT_BYTES, check_memory
 from .._spec.part import is_built_in
@@ -75,7 +75,8 @@ def check_early(simulator: Any, cells: int, replicas: int) -> None:
 
 def check(built: list[list[Stage]], cells: list[Checkpoint], replicas: int, axes: Axes) -> None:
     last = [stages[-1] for stages in built]
-    observed = _observed_sizes(last)
+    with running(*(stage.simulator for stage in last)):
+        observed = _observed_sizes(last)
     records = max(len(cell.schedule.get("step", ())) for cell in cells)
     _check_size(last, observed, records, len(cells), replicas)
     for stages in built:

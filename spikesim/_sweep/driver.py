@@ -12,6 +12,7 @@ from .._run.session import salvage, warn_if_not_replaced
 from .._run.signals import Signals
 from .._run.simulator import Simulator
 from .._spec.checks import flag
+from .._spec.description import running
 from .._spec.errors import SettingError, notify
 from .._storage import Writer
 from .._storage.disk import PathLike
@@ -77,7 +78,8 @@ def sweep(
             build, axes, request, common_seed, own, writer.take_previous() if writer else None
         )
         scheduler = Scheduler(plan, workers)
-        with Signals() as signals, contextlib.closing(workers):
+        simulators = [job.stages[-1].simulator for job in plan.jobs]
+        with Signals() as signals, contextlib.closing(workers), running(*simulators):
             _compute(plan, scheduler, writer, signals, request.progress)
     dataset = plan.result()
     if signals.received:

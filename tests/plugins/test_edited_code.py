@@ -27,6 +27,7 @@ WEIGHTS = np.array([1.0, 2.0])
 args = argparse.Namespace(floor=1e-3, out="a.nc")
 config = {"power": 2, "steps": 10}
 CALLS, LOG, CACHE, COUNTS = 0, [], {}, {"calls": 0, "gain": 1.25}
+options = {"decay": 0.375}
 
 def shorten(vector, limit=7.0):
     return vector / max(np.linalg.norm(vector) / limit, 1)
@@ -54,6 +55,8 @@ class Mine(Optimizer):
         global CALLS
         CALLS += 1
         COUNTS["calls"] += 1
+        options.setdefault("warm", True)
+        step_size *= options["decay"]
         LOG.append(step_size)
         self.sizes.append(step_size)
         if len(x) not in CACHE:
@@ -94,10 +97,14 @@ sim = Simulator(model, Start(), optimizer, steps=4, observers=[Largest()])
 '''
 
 
-def built(old="", new="", file="script.py"):
+def script_scope(old="", new="", file="script.py"):
     assert old in SCRIPT
     exec(compile(SCRIPT.replace(old, new), file, "exec"), scope := {"__name__": file[:-3]})
-    return scope["sim"]
+    return scope
+
+
+def built(*edit):
+    return script_scope(*edit)["sim"]
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +123,8 @@ def saved(tmp_path_factory):
         ("floor=1e-3", "floor=1e-2", "args.floor was 0.001"),
         ('"power": 2', '"power": 3', "config['power'] was 2"),
         ('"gain": 1.25', '"gain": 2', "COUNTS['gain'] was 1.25"),
+        ("0.375", "50", "in optimizer, options has changed"),
+        ('"calls": 0', '"calls": -5', "COUNTS['calls'] was 0"),
         ("limit, 1)", "limit, 2)", "the code of shorten"),
         ("limit=7.0", "limit=8.0", "limit was 7.0"),
         ("0.75", "0.8", "the code of cached"),
@@ -160,6 +169,68 @@ def test_counters_logs_and_caches_are_not_part_of_the_experiment(tmp_path):
     assert len(sim.optimizer.sizes) >= 4
     ds = attrs.evolve(sim, steps=8).run(out=tmp_path / "run.nc", if_exists="resume")
     assert ds.overlap_final.equals(attrs.evolve(built(), steps=8).run(seed=0).overlap_final)
+
+
+def test_a_value_that_the_script_changes_after_a_run_is_an_edit(tmp_path):
+    scope, path = script_scope(), tmp_path / "run.nc"
+    scope["sim"].run(seed=0, out=path)
+    scope["options"]["decay"] = 50
+    with pytest.raises(SpikesimError, match="options has changed"):
+        scope["sim"].run(out=path, if_exists="resume")
+
+
+COUNTING = """
+from spikesim import *
+CALLS, CACHE = 0, {}
+
+def count(value):
+    global CALLS
+    CALLS += 1
+    return CACHE.setdefault(CALLS, value)
+
+class Counting(Optimizer):
+    equivariant = True
+
+    def initial_state(self, x):
+        return count({})
+
+    def update(self, x, gradient, step_size, state):
+        return x - count(step_size) * gradient
+
+class Start(Initializer):
+    def overlaps(self, model, rng):
+        return count(0.1), 0.0
+
+class Double(Observer):
+    def observe(self, model, records):
+        return {"double": count(2) * records.m1}
+
+def build(d, steps=4):
+    return Simulator(Model("tanh", d), Start(), Counting(0.01), steps=steps, observers=[Double()])
+"""
+
+
+def test_parts_that_count_their_calls_are_swept_and_resume_in_a_fresh_script(tmp_path):
+    exec(COUNTING, first := {"__name__": "script"})
+    options = {"out": tmp_path / "sweep.nc", "seed": 0, "if_exists": "resume"}
+    first["build"](9).run(seed=0)  # so that the sweep starts with a count and a cache
+    sweep(first["build"], {"d": [5, 6]}, **options)
+    sweep(first["build"], {"d": [5, 6, 7]}, **options)
+    assert first["CALLS"] > 16
+    # Another process has no memory of these runs.
+    again = "sweep(lambda d: build(d, 8), {'d': [5, 6, 7]}, out='sweep.nc', if_exists='resume')"
+    (tmp_path / "main.py").write_text(f"{COUNTING}\nprint({again}.steps_done.min().item())")
+    assert python(tmp_path / "main.py", cwd=tmp_path).stdout.split() == ["8"]
+
+
+def test_a_description_that_left_out_what_the_code_writes_is_compared_by_the_rest():
+    now = json.loads(built().to_json())
+    old = json.loads(built().to_json())
+    for name in "CALLS", "LOG", "CACHE":
+        del old["settings"]["optimizer"]["code"][name]
+    assert not list(differences(old, now))
+    del old["settings"]["optimizer"]["code"]["the code of factor"]
+    assert list(differences(old, now))
 
 
 def test_sweeps_and_merges_refuse_too(saved, tmp_path):
