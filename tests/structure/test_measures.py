@@ -32,6 +32,7 @@ from spikesim import (
     sweep,
     theory,
 )
+from spikesim._spec.looks import looks_until
 
 pytestmark = large_steps
 BLOCKS = Spectrum([3.0, 1.0, 0.2], [1, 4, 7], [0.3, 0.3, 0.4])
@@ -158,7 +159,8 @@ def test_each_direction_has_its_own_alignment_and_passage():
     def build(levels):
         model = Network("relu", 100, 3, teacher=Teacher("relu", readout=[1.0, 0.3]))
         watch = FirstPassage([0.7, 0.6][:levels] if levels > 1 else 0.7, of="direction_alignment")
-        return Simulator(model, Uniform(), SGD(delta=0.3), steps=40_000, observers=[watch])
+        parts = model, Uniform(), SGD(delta=0.3)
+        return Simulator(*parts, steps=40_000, observers=[watch], record=looks_until(40_000))
 
     ds = build(2).run(6, seed=0)
     best = (ds.overlap / ds.norm).max("neuron")

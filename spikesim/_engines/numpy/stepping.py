@@ -231,7 +231,7 @@ class NumPyEngine(Engine):
         for k in np.flatnonzero(passing | looking | (places == last)):
             place, at = places[k], Parameters(*(x[places[k]] for x in trail))
             is_whole = (passing[k] and tracker.stop) or (looking[k] and tracker.whole_looks)
-            if not np.isnan(rows[k, 0]):
+            if np.asarray(finite)[place]:
                 if len(places) > 1 and (is_whole or place == last):
                     measure(
                         self.experiment,
