@@ -42,14 +42,14 @@ def same_law(ours, theirs):
     return (abs(gaps.mean(0)) <= 4.5 * gaps.std(0, ddof=1) / len(gaps) ** 0.5 + 1e-9).all()
 
 
-def python(*arguments, env=None, cwd=None, check=True):
+def python(*arguments, env=None, cwd=None, check=True, timeout=900):
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env=os.environ | (env or {}),
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=timeout,
     )
     assert not (check and result.returncode), result.stdout + result.stderr
     return result

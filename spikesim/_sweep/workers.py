@@ -1,14 +1,17 @@
 """An executor of any kind, as a sweep uses it. All that is special to Dask is here."""
 
+import multiprocessing
 import sys
 import tempfile
 import time
 import warnings
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing.context import BaseContext
 from pathlib import Path
 from typing import Any
 
 import attrs
+import cloudpickle
 
 from .._model.data import save_table
 from .._run.request import usable_cores
@@ -83,6 +86,9 @@ class _Processes(Workers):
         self._folder = tempfile.TemporaryDirectory(prefix="spikesim-", ignore_cleanup_errors=True)
 
     def submit(self, task: Task) -> Future[Outcome]:
+        # A fork lacks JAX's threads, and would wait for them for ever.
+        if "jax" in sys.modules and self._executor._mp_context.get_start_method() != "spawn":
+            self._replace_pool(multiprocessing.get_context("spawn"))
         pickled = task.simulator
         for name in pickled.tables.keys() - self._tables.keys():
             file = Path(self._folder.name, f"{len(self._tables)}.npz")
@@ -92,12 +98,15 @@ class _Processes(Workers):
 
     def restart(self) -> Future[None]:
         """A pool is of no more use once a worker has died. Put a like one in its place."""
-        super().close()
-        names = "mp_context", "initializer", "initargs"
-        options = {name: getattr(self._executor, f"_{name}") for name in names}
-        self._executor = ProcessPoolExecutor(self._count, **options)
-        self._own = True
+        self._replace_pool(self._executor._mp_context)
         return self._executor.submit(_itself, None)
+
+    def _replace_pool(self, context: BaseContext) -> None:
+        super().close()
+        # A fork needs no pickle, so the user's initializer may be one that only cloudpickle takes.
+        setup = cloudpickle.dumps((self._executor._initializer, self._executor._initargs))
+        self._executor = ProcessPoolExecutor(self._count, context, _initialize, (setup,))
+        self._own = True
 
     def close(self) -> None:
         super().close()
@@ -151,6 +160,12 @@ class _Cluster(Workers):
 
     def close(self) -> None:
         self._tables.clear()
+
+
+def _initialize(setup: bytes) -> None:
+    initializer, arguments = cloudpickle.loads(setup)
+    if initializer:
+        initializer(*arguments)
 
 
 def _itself(table: Any) -> Any:
