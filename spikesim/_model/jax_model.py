@@ -357,6 +357,13 @@ def _layout(model: JaxModel, recording: Recording) -> Layout:
             if name in taken or name.endswith("_final"):
                 raise SettingError(f"the result already has a variable {name!r}: rename the metric")
             arrays.append(Array(name, name.replace("_", " ")))
+    derived = {name: a.name for a in arrays for name in (f"{a.name}_final", *a.sizes)}
+    if clashes := derived.keys() & {array.name for array in arrays}:
+        name = min(clashes)
+        raise SettingError(
+            f"the result needs the name {name!r} for {derived[name]}: rename the small array or "
+            "the metric that would take it"
+        )
     return attrs.evolve(layout, arrays=tuple(arrays))
 
 

@@ -206,7 +206,8 @@ class Observing:
         """What this observer makes of the replica's weights, and its state afterwards."""
         state = self._ensemble.state
         memory = part_state.read(f"observer{position}", state, replica)
-        x = state["weights"][replica].reshape(self._ensemble.layout.weights_shape).copy()
+        name = "engine.weights" if self._ensemble.experiment.hides_basis else "weights"
+        x = state[name][replica].reshape(self._ensemble.layout.weights_shape).copy()
         answer = self._observers[position].observe_vector(self._model, x, step, memory)
         return _as_mapping(answer), memory
 

@@ -10,7 +10,7 @@ import numpy as np
 from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import counted_signs
 from .._model.problem import Problem, changed_law, has_own_frame, problem_of, space_of
-from .._model.space import Space
+from .._model.space import Space, has_blocks
 from .._spec.arrays import Reals
 from .._spec.checks import nearest_match
 from .._spec.errors import SettingError
@@ -126,6 +126,16 @@ class Experiment:
         if not self.rule.equivariant and self.problem.distribution.is_gaussian:
             return "own" if has_own_frame(self.model) else self.model.basis
         return "own" if changed_law(self.model) or not self.rule.equivariant else ""
+
+    @functools.cached_property
+    def hides_basis(self) -> bool:
+        """Whether the user gives and sees the weights in the coordinates that the loss sees.
+
+        The data of such a `JaxModel` single out no direction, so only other stages need its basis.
+        """
+        law = self.problem.distribution
+        is_isotropic = not (law.teacher or law.lam.any() or law.clusters or has_blocks(self.space))
+        return self.coordinates == "random" and self.problem.student.is_opaque and is_isotropic
 
     def why_vectors(self) -> str | None:
         """Why the start or an observer needs the weights as vectors of length d, if one does."""

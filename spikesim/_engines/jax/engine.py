@@ -17,9 +17,11 @@ from ..._model.objective import Parameters
 from ..._model.space import widened
 from ..._plugins.registry import blame
 from ..._spec.arrays import Arrays, Flags, Integers, Reals, Words
+from ..._spec.errors import SettingError
 from ..._training import drawing
 from ..._training.carrying import End
 from ..._training.experiment import Experiment
+from ..._training.initializers import needs_vectors
 from ..engine import Engine, Start, stops_within
 from ..numpy.stepping import measure, measure_sets
 from ..tracker import LARGEST, LIVE, STOPPED, Tracker, arrive
@@ -66,8 +68,7 @@ class JaxEngine(Engine):
         self._whole, self._law = whole, experiment.problem.distribution
         self._turned = experiment.coordinates == "random"
         self._sampler = Sampler(experiment.model, self._plan.space, self._plan.length)
-        self.least_work = self._plan.steps
-        self.first_work = self._plan.group * self.least_work
+        self.group = self._plan.group
         program, count = self._program, len(self._program.parameters)
         self._names = [f"param.{name}" for name in program.small]
         self._names += [f"optimizer.{k}" for k in range(len(program.carried) - count)]
@@ -81,12 +82,21 @@ class JaxEngine(Engine):
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         program, plan, first = self._program, self._plan, self.experiment.layout.first_measure
         self._trail = first if len(tracker.levels) and not self._law.table else None
+        self.least_work = min(self._steps_between_pauses(tracker), plan.steps)
+        self.first_work = plan.group * self.least_work
         nobody = np.zeros(0, int)
         _arrive_along.prepare(tracker, nobody, Turn(nobody, nobody, nobody, 0), nobody, np.eye(2))
         key = "loop", self._whole, plan.space.frame_axes, self._turned, self._trail
         if key not in program.compiled:
             program.compiled[key] = self._compiled()
         self._first, self._small, self._loop = program.compiled[key]
+
+    def _steps_between_pauses(self, tracker: Tracker) -> int:
+        """On average. A call of JAX ends wherever Python has something to measure."""
+        if len(tracker.levels) and self._law.table:
+            return 1
+        pauses = len(tracker.record_steps) + (len(tracker.look_steps) if tracker.looked.size else 0)
+        return max(int(tracker.record_steps[-1]) // pauses, 1)
 
     def _compiled(self) -> tuple[Any, Any, Any]:
         program, plan, shape = self._program, self._plan, jax.ShapeDtypeStruct
@@ -131,7 +141,10 @@ class JaxEngine(Engine):
         if self._plan.compresses:
             weights = space.compressed(weights)
         weights = widened(weights, self._plan.length)
-        if start.basis:
+        unturned, is_given = start.weights, needs_vectors(self.experiment.initializer)
+        if start.basis and self.experiment.hides_basis and is_given and not start.end:
+            unturned = start.basis.undone(weights)
+        elif start.basis:
             weights = start.basis.applied(weights)
         with jax_settings():
             if isinstance(program.model, JaxModel):
@@ -146,7 +159,7 @@ class JaxEngine(Engine):
         for k in program.keys:  # or every replica would get the same noise from its optimizer
             carried[k] ^= np.resize(words[[_OPTIMIZER]].view(np.uint32), carried[k].shape)
         row = self._as_state(carried) | {"engine.words": words}
-        return row | ({"weights": start.weights} if self._turned else {})
+        return row | ({"weights": unturned} if self._turned else {})
 
     def _as_state(self, carried: list[Any]) -> dict[str, Any]:
         weights, named = carried[0], self._plan.space.named_axes
@@ -189,7 +202,7 @@ class JaxEngine(Engine):
             while True:
                 steps = tracker.steps_done[members]
                 due = np.flatnonzero((tracker.status[members] == LIVE) & (steps < stops))
-                if not len(due) or self.abandoned[0]:
+                if not len(due) or self.pausing[0]:
                     return int((steps - before).max())
                 # Those that are behind go first, with others that are near them in the period.
                 waits = (steps[due] - steps[due].min()) % self._plan.period
@@ -209,7 +222,8 @@ class JaxEngine(Engine):
             stops = np.minimum(stops, looks)
         if len(tracker.levels) and self._law.table:  # whose headline takes all its rows
             stops = np.minimum(stops, steps + 1)
-        slots = np.resize(members, plan.group)  # the spare slots take no steps
+        # Spare slots repeat the members, since the user's code may not end on made-up numbers.
+        slots = np.resize(members, plan.group)
         carried, words = self._carried(state, slots), state["engine.words"][slots, _TRAINING]
         keys = np.ascontiguousarray(words[:, -1:]).view(np.uint32)
         bases: Any = [self._basis_rows(state, replica) for replica in slots.tolist()]
@@ -221,8 +235,14 @@ class JaxEngine(Engine):
             turn = Turn(origins, firsts, ends, int(origins[0] % plan.period))
             drawn = self._drawn(words[:count], turn)
             before = carried
-            carried, ends, blown, trail = self._loop(before, self._padded(turn), drawn, keys, basis)
-            ends, blown = np.array(ends)[:count], np.array(blown)[:count]
+            carried, *outcome, trail = self._loop(before, self._padded(turn), drawn, keys, basis)
+            ends, blown, undefined = (np.array(column)[:count] for column in outcome)
+            if undefined.any():
+                raise SettingError(
+                    f"the loss is NaN in step {(origins + ends)[undefined].min():,}, though its "
+                    "gradient is finite. Look for a label outside the range of the logits, another "
+                    "index out of range, or the logarithm of a negative number."
+                )
             done = blown | (origins + ends >= stops)
             is_last = bool(done.any())
             if self._trail is not None and len(tracker.levels):
@@ -241,8 +261,7 @@ class JaxEngine(Engine):
         self._note(tracker, state, members[done], (origins + ends)[done], blown[done])
 
     def _padded(self, turn: Turn) -> Turn:
-        spare = np.zeros(self._plan.group - len(turn.origins), int)
-        origins, firsts, ends = (np.concatenate([each, spare]) for each in turn[:3])
+        origins, firsts, ends = (np.resize(column, self._plan.group) for column in turn[:3])
         return Turn(origins, firsts, ends, turn.phase)
 
     def _drawn(self, words: Words, turn: Turn) -> Arrays:
@@ -254,7 +273,7 @@ class JaxEngine(Engine):
         for name, each in found.items():
             if each.shape[:2] != (plan.steps, plan.group):
                 found[name] = np.zeros((plan.steps, plan.group, *each.shape[2:]), each.dtype)
-                found[name][: len(each), : len(words)] = each
+                found[name][: len(each)] = each[:, np.arange(plan.group) % len(words)]
         return found
 
     def _headlines(self, inside: Reals, products: Reals) -> Reals:
@@ -288,6 +307,8 @@ class JaxEngine(Engine):
         for name, array in experiment.layout.split(rows).items():
             if name.removeprefix("param_") in small and name.startswith("param_"):
                 array[...] = small[name.removeprefix("param_")]
+            elif name == "weights" and experiment.hides_basis:
+                array[...] = params[0]
 
         def measure_losses(slots: Flags) -> None:
             for k in np.flatnonzero(slots & ~blown) if self._has_sets else ():
@@ -295,7 +316,8 @@ class JaxEngine(Engine):
                 if self._scorer:
                     basis = self._basis_rows(state, members[k])
                     own = [each[k] for each in params]
-                    self._scorer.fill(rows[k], own, words[_TRAINING], words[_TESTING], basis)
+                    seeds = words[_TRAINING], words[_TESTING]
+                    self._scorer.fill(rows[k], own, *seeds, basis, int(steps[k]))
                 else:
                     own_at = Parameters(*(each[k] for each in at))
                     measure_sets(experiment, own_at, self._sets(words), rows[k])

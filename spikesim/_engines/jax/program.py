@@ -20,9 +20,10 @@ from ..._spec.errors import SettingError
 from ..._spec.update_rule import rule_of
 from ..._training.experiment import Experiment
 from ..._training.optax import Optax
+from .optimizer_state import is_key, keys_among, lasting_types
 from .students import loss_in_jax
 from .symmetry import NotProved, Proof, check_by_number, prove, prove_start
-from .updates import Arrays, BuiltInUpdate, OptaxUpdate, is_key
+from .updates import Arrays, BuiltInUpdate, OptaxUpdate
 
 _CHECKED_LENGTH = 13
 _VECTORS = "features", "gaussians"  # of a batch
@@ -49,12 +50,13 @@ class Program:
             self.small = {name: shape(np.shape(getattr(student, name)), float) for name in names}
         self.parameters = [shape((problem.student.width, problem.d), float), *self.small.values()]
         self.batch_shapes = batch_shapes(model, self.batch, problem.d)
-        self._optimizer: Any = BuiltInUpdate(self.rule)
-        if isinstance(optimizer, Optax):
-            self._optimizer = OptaxUpdate(optimizer, self._as_tree, self._as_list)
         with explained("the loss's gradient"):
             jax.eval_shape(self.gradient, *self.parameters, *self.batch_shapes.values())
         with explained("the optimizer"):
+            self._optimizer: Any = BuiltInUpdate(self.rule)
+            if isinstance(optimizer, Optax):
+                trees = self._as_tree, self._as_list
+                self._optimizer = OptaxUpdate(optimizer, *trees, self.parameters)
             self._trace_optimizer()
         self.compiled: dict[Any, Any] = {}  # for the engines to keep their work in
 
@@ -67,19 +69,21 @@ class Program:
         return [tree["w"], *jax.tree.leaves({k: v for k, v in tree.items() if k != "w"})]
 
     def _trace_optimizer(self) -> None:
-        """Its state is kept as plain arrays, of the types that it has after a step."""
+        """Its state is kept as plain arrays, of types that last."""
         first = jax.eval_shape(self._optimizer.first_state, self.parameters)
         numbers = jax.ShapeDtypeStruct((), float), jax.ShapeDtypeStruct((), int)
         self._step_inputs = [numbers[0], *self.parameters, numbers[1]]
-        _, later = jax.eval_shape(
-            self._optimizer.apply, self.parameters, first, numbers[0], self.parameters, numbers[1]
-        )
-        self._state, self._state_tree = jax.tree.flatten(later)
-        if [leaf.shape for leaf in jax.tree.leaves(first)] != [leaf.shape for leaf in self._state]:
-            raise SettingError("the optimizer's state must keep the shapes that its `init` gives")
-        self.carried = jax.eval_shape(self.start, *self.parameters)
-        count = len(self.parameters)
-        self.keys = [count + k for k, leaf in enumerate(self._state) if is_key(leaf)]
+
+        def stepped(state: Any) -> Any:
+            params, (value, step) = self.parameters, numbers
+            return jax.eval_shape(self._optimizer.apply, params, state, value, params, step)[1]
+
+        self._state, self._state_tree = jax.tree.flatten(lasting_types(first, stepped))
+        self.carried, count = jax.eval_shape(self.start, *self.parameters), len(self.parameters)
+        # The carried arrays at which the gradient is taken.
+        self.trained = slice(count, 2 * count) if self._optimizer.trains_elsewhere else slice(count)
+        update = jax.make_jaxpr(self.update)(*self.carried, *self._step_inputs)
+        self.keys = keys_among(self.carried, update.jaxpr)
         if odd := [leaf.dtype for leaf in self.carried if leaf.dtype.kind not in "biuf"]:
             raise SettingError(f"the optimizer keeps {odd[0]} numbers, which cannot be saved")
 

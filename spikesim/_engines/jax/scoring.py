@@ -1,6 +1,8 @@
 """A `JaxModel`'s loss and metrics at the records, on fresh samples or on a set.
 
 A loss may compare the samples of a batch, so it always gets batches of the training's size.
+Fresh samples are new at each record. Short vectors could not meet the same ones again, and whole
+vectors must give the same law.
 """
 
 import functools
@@ -53,14 +55,23 @@ class Scorer:
         scores = functools.partial(_scores, program, plan, self._length)
         self._scores = program.compiled.setdefault(key, jax.jit(scores))
 
-    def fill(self, row: Reals, params: Any, words: Words, test_words: Words, basis: Any) -> None:
+    def fill(
+        self, row: Reals, params: Any, words: Words, test_words: Words, basis: Any, step: int
+    ) -> None:
         """The losses and metrics in a replica's row. The last of the words is a JAX key."""
-        arrays, key = self._experiment.layout.split(row), test_words[-1:].view(np.uint32)
+        arrays = self._experiment.layout.split(row)
         for name in "train", "test":
             if f"{name}_loss" not in arrays:
                 continue
             found, sizes = [], list[int]()
-            for drawn in self._batches(name, words if name == "train" else test_words, test_words):
+            if name == "train" or self._experiment.problem.distribution.table:
+                batches = self._batches_of_set(name, words, test_words)
+            else:
+                seed = np.random.SeedSequence(test_words.tolist(), spawn_key=[step])
+                test_words = seed.generate_state(2 * len(test_words)).view(np.uint64)
+                batches = self._drawn(name, test_words[None], test_words[None])
+            key = test_words[-1:].view(np.uint32)
+            for drawn in batches:
                 count, size = drawn["features"].shape[:2]
                 numbers = len(sizes) + np.arange(count)
                 found.append(self._scores(params, drawn, numbers, key, basis))
@@ -75,7 +86,7 @@ class Scorer:
                     error = values[:, 0].std(ddof=1) / math.sqrt(len(values))
                     arrays["test_loss_error"][...] = stdtrit(len(values) - 1, 0.995) * error
 
-    def _batches(self, name: str, words: Words, test_words: Words) -> Any:
+    def _batches_of_set(self, name: str, words: Words, test_words: Words) -> Any:
         """They are the same at every record, so as many as there is room for are kept."""
         if (key := (name, words.tobytes())) in self._kept:
             return self._kept[key]

@@ -49,10 +49,13 @@ def compressed(rows: Any, space: Space) -> Any:
         beyond, mirror, along = state
         beyond -= along[:, None] * mirror
         tail = jnp.where(levels >= j, beyond[j], 0.0)
+        # A row that is huge or not finite, which the optimizer may never use, must spoil no other.
+        tail /= jnp.abs(tail).max(0)
+        tail = jnp.where(jnp.isfinite(tail.sum(0)), tail, 0.0)
         length = jnp.sqrt((tail * tail).sum(0))
         mirror = tail + jnp.where(levels == j, jnp.copysign(length, tail[j]), 0.0)
         half_square = length * (length + jnp.abs(tail[j]))
-        factor = jnp.where(half_square > 1e-290, 1 / half_square, 0.0)
+        factor = jnp.where(half_square > 0, 1 / half_square, 0.0)
         return (beyond, mirror, (beyond * mirror).sum(1) * factor), None
 
     # Each turn applies the reflection that the one before found, so XLA can work in place.
@@ -116,7 +119,8 @@ def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
 
 
 def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | None) -> Any:
-    """It returns what is carried, each replica's end as in `Turn`, who blew up, and a trail.
+    """It returns what is carried, each replica's end as in `Turn`, who blew up, and whose loss was
+    NaN though its gradient was finite. It ends as soon as either happens. Last comes a trail.
 
     That is empty, or has two arrays for each step, from which the measure follows: the coordinates
     on the frame, and the squares or the Gram matrix. For the fields, they are the covariances with
@@ -128,18 +132,20 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
     update = program.update if space.whole else program.proved_update
     left_over = (law.set_size or 0) % program.batch
 
-    def step(carried: Arrays, drawn: Any, number: Any, key: Any, basis: Any) -> Arrays:
+    def step(carried: Arrays, drawn: Any, number: Any, key: Any, basis: Any) -> Any:
         batch = batch_arrays(program, space, drawn, key, number, basis)
 
-        def once(_: Any, carried: Arrays) -> Arrays:
-            value, slope, *others = gradient(*carried[:count], *batch)
+        def once(_: Any, state: Any) -> Any:
+            carried, undefined = state
+            value, slope, *others = gradient(*carried[program.trained], *batch)
+            undefined |= jnp.isnan(value) & jnp.isfinite(sum(x.sum() for x in (slope, *others)))
             if rule.precondition:
                 slope = _preconditioned(slope, law, plan, basis)
-            return list(update(*carried, value, slope, *others, number))
+            return list(update(*carried, value, slope, *others, number)), undefined
 
         if rule.repeats == 1:
-            return once(0, carried)
-        return jax.lax.fori_loop(0, rule.repeats, once, carried)
+            return once(0, (carried, False))
+        return jax.lax.fori_loop(0, rule.repeats, once, (carried, False))
 
     def compress(carried: Arrays) -> Arrays:
         return compressed_together(carried, program.proved_update.out_axes, space)
@@ -161,11 +167,15 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
         frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
         frame = jax.vmap(functools.partial(in_basis, space=space))(frame, basis)
 
-        def iterate(i: Any, state: Any) -> Any:
-            carried, ends, blown, trails = state
-            active, place = (turn.firsts <= i) & (i < ends), (turn.phase + i) % plan.period
+        def goes_on(state: Any) -> Any:
+            i, _, blown, undefined, _ = state
+            return (i < turn.ends.max()) & ~(blown | undefined).any()
 
-            def stepped(size: int) -> Arrays:
+        def iterate(state: Any) -> Any:
+            i, carried, *_, trails = state
+            active, place = (turn.firsts <= i) & (i < turn.ends), (turn.phase + i) % plan.period
+
+            def stepped(size: int) -> Any:
                 batch = {name: each[i, :, :size] for name, each in drawn.items()}
                 return jax.vmap(step)(carried, batch, turn.origins + i, keys, basis)
 
@@ -177,20 +187,23 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
                 )
             if left_over:
                 is_last = place == plan.period - 1
-                new = jax.lax.cond(
+                new, undefined = jax.lax.cond(
                     is_last, lambda: stepped(left_over), lambda: stepped(program.batch)
                 )
             else:
-                new = stepped(program.batch)
+                new, undefined = stepped(program.batch)
             carried = _chosen(active, new, carried)
             squares = sum((x * x).reshape(plan.group, -1).sum(1) for x in carried[:count])
-            failed = active & ~(squares < LARGEST)
+            blown = active & ~(squares < LARGEST)
             rows = zip(trails, watched(carried[0], frame, basis), strict=True)
             trails = [each.at[i].set(row) for each, row in rows]
-            return carried, jnp.where(failed, i + 1, ends), blown | failed, trails
+            return i + 1, carried, blown, undefined & active & ~blown, trails
 
         trails = [jnp.zeros((plan.steps, *row.shape)) for row in watched(carried[0], frame, basis)]
-        first = carried, turn.ends, jnp.zeros(plan.group, bool), trails
-        return jax.lax.fori_loop(0, turn.ends.max(), iterate, first)
+        nobody = jnp.zeros(plan.group, bool)
+        i, carried, *outcome = jax.lax.while_loop(
+            goes_on, iterate, (0, carried, nobody, nobody, trails)
+        )
+        return carried, jnp.clip(i, turn.firsts, turn.ends), *outcome
 
     return jax.jit(loop, compiler_options={} if space.whole else _FOR_SMALL_ARRAYS)

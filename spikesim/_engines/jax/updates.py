@@ -39,6 +39,8 @@ def _size_at(pieces: Pieces, step: Any) -> Any:
 
 
 class BuiltInUpdate:
+    trains_elsewhere = False
+
     def __init__(self, rule: UpdateRule) -> None:
         self._rule = rule
 
@@ -69,16 +71,48 @@ class BuiltInUpdate:
 
 
 class OptaxUpdate:
-    def __init__(self, optimizer: Any, as_tree: Callable[..., Any], as_list: Callable[..., Any]):
+    """A schedule-free optimizer takes its gradients at one point, and is judged at another.
+
+    The parameters are then the second, since they are what a run measures and hands on. The first
+    is the beginning of the state. See Defazio and others, "The Road Less Scheduled",
+    arXiv:2405.15682.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any,
+        as_tree: Callable[..., Any],
+        as_list: Callable[..., Any],
+        parameters: Arrays,
+    ) -> None:
         """The two functions lead from a list of parameters to the user's dict, and back."""
         self._transformation = optax.with_extra_args_support(optimizer.transformation)
         self._spherical, self._as_tree, self._as_list = optimizer.spherical, as_tree, as_list
+        state = jax.eval_shape(self._transformation.init, as_tree(parameters))
+        self.trains_elsewhere = bool(_schedule_free_states(state))
 
     def first_state(self, params: Arrays) -> Any:
-        return self._transformation.init(self._as_tree(params))
+        return params if self.trains_elsewhere else [], self._transformation.init(
+            self._as_tree(params)
+        )
 
     def apply(
         self, params: Arrays, state: Any, value: Any, gradients: Arrays, step: Any
+    ) -> tuple[Arrays, Any]:
+        elsewhere, state = state
+        params, state = self._stepped(elsewhere or params, state, value, gradients)
+        if not self.trains_elsewhere:
+            return params, ([], state)
+        judged = self._as_tree(params)
+        for averaging in _schedule_free_states(state):
+            judged = _evaluation_point(averaging, judged)
+        return self._on_sphere(self._as_list(judged)), (params, state)
+
+    def _on_sphere(self, params: Arrays) -> Arrays:
+        return [_unit(params[0]), *params[1:]] if self._spherical else params
+
+    def _stepped(
+        self, params: Arrays, state: Any, value: Any, gradients: Arrays
     ) -> tuple[Arrays, Any]:
         if self._spherical:
             gradients = [gradients[0] - _along(gradients[0], params[0]) * params[0], *gradients[1:]]
@@ -93,9 +127,36 @@ class OptaxUpdate:
                 f"`value`, which are all that Optax gives it ({in_one_line(error)}). Put what else "
                 "it needs into a JaxModel's loss."
             ) from error
-        weights, *small = self._as_list(optax.apply_updates(tree, changes))
-        return [_unit(weights) if self._spherical else weights, *small], state
+        jax.tree.map_with_path(_check_shape, tree, changes)
+        return self._on_sphere(self._as_list(optax.apply_updates(tree, changes))), state
 
 
-def is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def _check_shape(path: Any, parameter: Any, change: Any) -> None:
+    """optax would broadcast it without a word."""
+    if change is not None and jnp.shape(change) != parameter.shape:
+        raise SettingError(
+            f"the optimizer's update of params{jax.tree_util.keystr(path)} has the shape "
+            f"{jnp.shape(change)}, and not {parameter.shape}. Optax gives it the batch's mean "
+            "gradient, so one that wants a gradient for each sample, as dpsgd does, cannot run."
+        )
+
+
+def _schedule_free_states(state: Any) -> list[Any]:
+    def is_one(node: Any) -> bool:
+        return isinstance(node, optax.contrib.ScheduleFreeState)
+
+    return list(filter(is_one, jax.tree.leaves(state, is_one)))
+
+
+def _evaluation_point(state: Any, params: Any) -> Any:
+    """Under a mask, the state is of some of the parameters alone."""
+
+    def judged(parameter: Any, z: Any) -> Any:
+        if is_masked(z):
+            return parameter
+        return optax.contrib.schedule_free_eval_params(state._replace(z=z), parameter)
+
+    def is_masked(node: Any) -> bool:
+        return isinstance(node, optax.MaskedNode)
+
+    return jax.tree.map(lambda z, leaf: judged(leaf, z), state.z, params, is_leaf=is_masked)
