@@ -1,6 +1,8 @@
 """What is proved agrees with the literal program, and what is not symmetric is refused."""
 
+import contextlib
 import inspect
+import itertools
 from functools import partial
 
 import jax
@@ -138,6 +140,24 @@ def custom_and_spectral(w, x, a):
     return jnp.linalg.eigh(w @ w.T)[0][-1]
 
 
+def float_power(w, x, a):
+    return jnp.sum((w - x) ** 2.0) + jnp.tanh(jnp.power(w, 2.0).mean())
+
+
+def flattened(w, x, a):
+    return jnp.tanh(jnp.vdot(w, a @ x)) + jnp.linalg.norm(w.ravel() - 2 * x.ravel())
+
+
+def solved(w, x, a):
+    gram = w @ w.T + jnp.eye(N)
+    rows = jnp.linalg.solve(gram + a / 9, w) + jax.scipy.linalg.solve(gram, x, assume_a="pos")
+    return jnp.sum(jnp.tanh(rows @ x.T))
+
+
+def frozen(w, x, a):
+    return three_layers(lax.stop_gradient(w), x, a)
+
+
 def mask(shape):
     return jax.random.bernoulli(jax.random.key(0), 0.7, shape)
 
@@ -156,7 +176,7 @@ def loss_arguments(d):
 
 AXES = [1, 1, None]
 LOSSES = [three_layers, scaled, cosine, attention, dropout, two_views, adapter, sharpness_aware]
-LOSSES += [autoencoder, rows, recurrent, custom_and_spectral]
+LOSSES += [autoencoder, rows, recurrent, custom_and_spectral, float_power, flattened, solved]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -164,6 +184,27 @@ def test_a_symmetric_loss_is_proved_and_replayed(loss):
     function = with_gradient(loss)
     assert prove(function, loss_arguments(10**15), AXES).out_axes == [None, 1, None]
     assert_literal(function, prove(function, loss_arguments(N), AXES), loss_arguments(N), N)
+
+
+@pytest.mark.parametrize("d", [7, TRILLION])
+def test_the_slope_of_frozen_weights_is_a_vector(d):
+    assert prove(with_gradient(frozen), loss_arguments(d), AXES).out_axes == [None, 1, None]
+
+
+def test_a_guarded_norm_counts_the_true_d():
+    def norms(w):
+        return [jnp.linalg.norm(jnp.where(jnp.sum(w * w, 1, keepdims=True) > 0, w, 1.0), axis=1)]
+
+    proof = prove(norms, [floats(2, TRILLION)], [1])
+    np.testing.assert_allclose(proof(np.array([[3.0, 4.0], [0.0, 0.0]]))[0], [5, 10**6])
+
+
+@pytest.mark.parametrize("factor", [1.0, np.inf, np.nan])
+def test_a_vector_is_finite_if_its_short_form_is(factor):
+    def function(w, x, a):
+        return [jnp.isfinite(w.at[1].set(factor * x[0])).all(1)]
+
+    assert_literal(function, prove(function, loss_arguments(7), AXES), loss_arguments(7), 7)
 
 
 def layer_norm(w, x, a):
@@ -243,6 +284,36 @@ TRAPS = {
     )[0],
     "one bad branch": lambda w, x, a: lax.cond(a[0, 0] > 0, lambda: w, lambda: jnp.ones_like(w)),
     "bad condition": lambda w, x, a: lax.while_loop(lambda s: s.max() > 1, lambda s: s / 2, w),
+    "cube": lambda w, x, a: jnp.sum(w**3.0),
+    "almost a square": lambda w, x, a: jnp.sum(w ** (jnp.asarray(2.0) + 1e-9)),
+    "unknown exponent": lambda w, x, a: jnp.sum(w ** a[0, 0]),
+    "vector as exponent": lambda w, x, a: jnp.sum(2.0**w),
+    "square at first only": lambda w, x, a: twice(
+        lambda s: (s[0] + jnp.sum(w ** s[1]), s[1] + 1), (0.0, 2.0)
+    )[0],
+    "flattened and kept": lambda w, x, a: w.ravel(),
+    "flattened and summed": lambda w, x, a: w.ravel().sum(),
+    "flattened and cut": lambda w, x, a: jnp.sum(w.ravel()[1:] ** 2),
+    "vdot with a transpose": lambda w, x, a: jnp.vdot(w, x.T),
+    "vdot with a small array": lambda w, x, a: jnp.vdot(w, a),
+    "vdot with ones": lambda w, x, a: jnp.vdot(w, jnp.ones(N * N)),
+    "vdot of other shapes": lambda w, x, a: jnp.vdot(w[:2], x[:2].T),
+    "rounded vdot": lambda w, x, a: jnp.vdot(w, x, precision="BF16_BF16_F32"),
+    "flattened outer product": lambda w, x, a: jnp.sum(jnp.tensordot(w.ravel(), x.ravel(), 0)),
+    "solved along the features": lambda w, x, a: jnp.linalg.solve(a, w.T),
+    "solved by the weights": lambda w, x, a: lax.linalg.triangular_solve(w, x, left_side=True),
+    "solved from the right": lambda w, x, a: lax.linalg.triangular_solve(a, w),
+    "guard against a vector": lambda w, x, a: jnp.sum(jnp.where(a[0, 0] > 0, w, 1.0) * x),
+    "guard by feature": lambda w, x, a: jnp.sum(jnp.where(a[0] > 0, w, 1.0) ** 2),
+    "guard by entry": lambda w, x, a: jnp.sum(jnp.where(w > 0, w, 1.0) ** 2),
+    "guard summed": lambda w, x, a: jnp.sum(jnp.where(a[0, 0] > 0, w, 1.0)),
+    "two guards": lambda w, x, a: jnp.sum(
+        jnp.where(a[0, 0] > 0, w, 1.0) * jnp.where(a[0, 1] > 0, w, 1.0)
+    ),
+    "finite entries counted": lambda w, x, a: jnp.isfinite(w).sum(),
+    "any entry finite": lambda w, x, a: jnp.isfinite(w).any(),
+    "finite by feature": lambda w, x, a: jnp.isfinite(w).all(0),
+    "finite entries kept": lambda w, x, a: jnp.where(jnp.isfinite(w), w, 0.0),
     "callback": lambda w, x, a: jax.pure_callback(np.tanh, floats(N, N), w),
 }
 
@@ -347,6 +418,11 @@ SYMMETRIC_OPTIMIZERS = {
     "schedule": optax.sgd(optax.warmup_cosine_decay_schedule(0.1, 0.3, 1, 5)),
     "Nesterov": optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.1, 0.9, nesterov=True)),
     "global clip": optax.chain(optax.clip_by_global_norm(0.1), optax.sgd(0.1)),
+    "LARS": optax.lars(0.1, trust_coefficient=0.5),
+    "only if finite": optax.apply_if_finite(optax.sgd(0.1, 0.9), 3),
+    "SAM": optax.contrib.sam(
+        optax.sgd(0.1), optax.chain(optax.contrib.normalize(), optax.sgd(0.05))
+    ),
     "Muon": optax.contrib.muon(0.1),
     "Adam on small arrays": optax.multi_transform(
         {"w": optax.sgd(0.1, 0.9), "a": optax.adam(0.1)}, {"w": "w", "a": "a"}
@@ -374,9 +450,6 @@ def test_muon_passes_the_check_by_number_at_a_trillion():
 
 
 def test_the_momentum_of_frozen_weights_is_short():
-    def frozen(w, x, a):
-        return three_layers(lax.stop_gradient(w), x, a)
-
     proof = training(optax.sgd(0.1, 0.9), TRILLION, frozen)[2]
     assert proof.in_axes == [None, 1, None, 1, 1]
 
@@ -453,6 +526,20 @@ OPERATIONS = [
     lambda p, q: lax.scan(lambda s, row: (s + row, s), p[0], q, reverse=True)[1],
     lambda p, q: jax.grad(lambda r: jnp.sum(jnp.tanh(r @ q.T)))(p),
 ]
+IDIOMS = [
+    lambda p, q: lax.stop_gradient(p),
+    lambda p, q: p**2.0,
+    lambda p, q: p**3.0,
+    lambda p, q: p * jnp.tanh(jnp.vdot(p, q)),
+    lambda p, q: (p.ravel() - 2 * q.ravel()).reshape(N, N),
+    lambda p, q: jnp.linalg.solve(jnp.tanh(p @ p.T) + 9 * jnp.eye(N), q),
+    lambda p, q: lax.linalg.triangular_solve(jnp.tanh(p) + 9 * jnp.eye(N), q),
+    lambda p, q: p / optax.safe_norm(q, 1.0, axis=1, keepdims=True),
+    lambda p, q: p * jnp.sum(jnp.where(jnp.sum(p * p, 1, keepdims=True) > 0.77, q, 1.0) ** 2, 1),
+    lambda p, q: p * jnp.sum(jnp.where(jnp.sum(p * p) > 3.21, q, p) ** 2, 1, keepdims=True),
+    lambda p, q: jnp.where(jnp.isfinite(q).all(1, keepdims=True), p, -p),
+]
+OPERATIONS += IDIOMS
 recent = st.integers(0, 5)
 lines = st.tuples(st.integers(0, len(OPERATIONS) - 1), recent, recent)
 
@@ -466,6 +553,21 @@ def program_of(lines):
         return [arrays[-1], *(jnp.sum(array * array) for array in arrays[4:])]
 
     return function
+
+
+@pytest.mark.parametrize("idiom", IDIOMS)
+def test_an_idiom_that_is_proved_on_any_operands_agrees_with_the_literal_one(idiom):
+    operation, proved = OPERATIONS.index(idiom), []
+    for i, j in itertools.product((0, 2, 3), (1, 2, 3)):
+        with contextlib.suppress(NotProved):
+            prove(program_of([(operation, i, j)]), loss_arguments(N), AXES)
+            proved.append(program_of([(operation, i, j)]))
+
+    def function(*arrays):
+        return [result for program in proved for result in program(*arrays)]
+
+    assert proved
+    assert_literal(function, prove(function, loss_arguments(N), AXES), loss_arguments(N), N)
 
 
 def test_random_programs_that_are_proved_agree_with_the_literal_ones():

@@ -6,6 +6,7 @@ at an array's numbers, or recognise the feature axis by its size, which a width 
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ class Kind(NamedTuple):
     degree: int = SCALAR
     # Zero, unless it is NaN from 0 × inf. It may stand for a vector or for a product.
     zero: bool = False
+    number: float | None = None  # every entry, if the program's text settles it
 
     def stored_shape(self, length: int) -> Shape:
         return tuple(
@@ -117,7 +119,7 @@ def join(*kinds: Kind) -> Kind:
     return Kind(kinds[0].shape, varying, axis, degree, zero)
 
 
-def _true_shape(eqn: JaxprEqn, result: int = 0) -> Shape:
+def true_shape(eqn: JaxprEqn, result: int = 0) -> Shape:
     return eqn.outvars[result].aval.shape  # type: ignore[attr-defined]
 
 
@@ -125,7 +127,7 @@ def _gives_floats(eqn: JaxprEqn) -> bool:
     return jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating)  # type: ignore[attr-defined]
 
 
-def _bind(eqn: JaxprEqn, arrays: Sequence[Any], **changes: Any) -> list[Any]:
+def bind(eqn: JaxprEqn, arrays: Sequence[Any], **changes: Any) -> list[Any]:
     with eqn.ctx.manager:
         results = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(eqn.params | changes))
     return results if eqn.primitive.multiple_results else [results]
@@ -135,10 +137,10 @@ def on_small_arrays(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
     """Any primitive at all may act on arrays that have no feature axis."""
     if any(value.kind.axis is not None for value in values):
         raise Refusal("is not known to commute with rotations of the features")
-    shapes = [_true_shape(eqn, i) for i in range(len(eqn.outvars))]
+    shapes = [true_shape(eqn, i) for i in range(len(eqn.outvars))]
     for shape in shapes:
         refuse_huge(shape)
-    results = _bind(eqn, [stretch(value, value.kind.shape) for value in values])
+    results = bind(eqn, [stretch(value, value.kind.shape) for value in values])
     return [stored(result, shape) for result, shape in zip(results, shapes, strict=True)]
 
 
@@ -148,11 +150,13 @@ _LINEAR = {"add", "add_any", "sub", "neg", "copy", "stop_gradient", "real", "con
 _NONLINEAR = {"abs", "sign", "sqrt", "rsqrt", "exp", "log", "tanh", "pow", "max", "min"}
 _LOGICAL = {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"}
 _ALGEBRAIC = {"mul", "div", "square", "integer_pow", "select_n", "convert_element_type"}
+ENTRYWISE = _LINEAR | _NONLINEAR | _LOGICAL | _ALGEBRAIC
+_FOLDED = {"add": operator.add, "sub": operator.sub, "convert_element_type": float}
 
 
 def _degree_and_zero(eqn: JaxprEqn, kinds: list[Kind]) -> tuple[int, bool]:
     name = eqn.primitive.name
-    power = 2 if name == "square" else eqn.params["y"] if name == "integer_pow" else None
+    power = {"square": 2, "integer_pow": eqn.params.get("y"), "pow": kinds[-1].number}.get(name)
     if name in _LINEAR:
         return degree_of_sum(kinds), all(kind.zero for kind in kinds)
     if name == "select_n" and kinds[0].axis is None:
@@ -160,7 +164,7 @@ def _degree_and_zero(eqn: JaxprEqn, kinds: list[Kind]) -> tuple[int, bool]:
     if name == "mul":
         return degree_of_product(kinds), any(kind.zero for kind in kinds)
     if power in (1, 2):
-        return degree_of_product(kinds * power), kinds[0].zero
+        return degree_of_product(kinds[:1] * int(power)), kinds[0].zero
     # Among integers, 0 / 0 is -1. And NaN becomes True.
     if name == "convert_element_type" or (name == "div" and kinds[1].axis is None):
         return kinds[0].degree, kinds[0].zero and _gives_floats(eqn)
@@ -170,14 +174,19 @@ def _degree_and_zero(eqn: JaxprEqn, kinds: list[Kind]) -> tuple[int, bool]:
 
 
 def _entrywise(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
-    kinds, shape = [value.kind for value in values], _true_shape(eqn)
+    kinds, shape = [value.kind for value in values], true_shape(eqn)
     axis = shared_axis(kinds)
     if any(kind.axis is not None and kind.shape[kind.axis] != shape[kind.axis] for kind in kinds):
         raise Refusal("mixes the feature axis with another axis")  # broadcasting, at d = 1
     degree, zero = _degree_and_zero(eqn, kinds)
     common = np.broadcast_shapes(*(value.array.shape for value in values))
     arrays = [jnp.broadcast_to(v.array, common) if v.kind.shape else v.array for v in values]
-    return [stored(_bind(eqn, arrays)[0], shape, axis, degree, zero)]
+    array, kind = stored(bind(eqn, arrays)[0], shape, axis, degree, zero)
+    # The slope of w**2.0 has the exponent 2.0 - 1.0.
+    numbers, fold = [kind.number for kind in kinds], _FOLDED.get(eqn.primitive.name)
+    if fold and None not in numbers and array.dtype == np.float64:
+        kind = kind._replace(number=fold(*numbers))  # type: ignore[operator]
+    return [Value(array, kind)]
 
 
 # Sums and contractions
@@ -201,9 +210,9 @@ def _reduce_sum(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
     if kind.axis in summed:
         _refuse_sum_of_entries(kind.degree, kind.zero)
     count = math.prod(kind.shape[i] for i in summed if i not in kind.varying)
-    total = _repeated(_bind(eqn, [array])[0], count)
+    total = _repeated(bind(eqn, [array])[0], count)
     axis = kept.index(kind.axis) if kind.axis in kept else None
-    return [stored(total, _true_shape(eqn), axis, kind.degree, kind.zero)]
+    return [stored(total, true_shape(eqn), axis, kind.degree, kind.zero)]
 
 
 def _dot_general(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
@@ -240,15 +249,26 @@ def _dot_general(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
             shapes[0][i] = shapes[1][j]
         elif (i, j) in summed:
             count *= kinds[0].shape[i]
-    total = _repeated(_bind(eqn, list(map(stretch, values, shapes)))[0], count)
-    return [stored(total, _true_shape(eqn), axis, degree, zero)]
+    total = _repeated(bind(eqn, list(map(stretch, values, shapes)))[0], count)
+    return [stored(total, true_shape(eqn), axis, degree, zero)]
+
+
+def _triangular_solve(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
+    """It solves for each column by itself, or for each row if the matrix is on the right."""
+    matrix, right = values
+    free = len(right.kind.shape) - (1 if eqn.params["left_side"] else 2)
+    if matrix.kind.axis is not None or right.kind.axis not in (free, None):
+        return on_small_arrays(eqn, values)
+    shape = [right.array.shape[i] if i == free else n for i, n in enumerate(right.kind.shape)]
+    (solved,) = bind(eqn, [stretch(matrix, matrix.kind.shape), stretch(right, shape)])
+    return [stored(solved, true_shape(eqn), right.kind.axis, right.kind.degree, right.kind.zero)]
 
 
 # Rearrangements
 
 
 def _broadcast_in_dim(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
-    ((array, kind),), shape = values, _true_shape(eqn)
+    ((array, kind),), shape = values, true_shape(eqn)
     places = eqn.params["broadcast_dimensions"]
     axis = None if kind.axis is None else places[kind.axis]
     if kind.axis is not None and kind.shape[kind.axis] != shape[places[kind.axis]]:
@@ -267,7 +287,7 @@ class Lane(NamedTuple):
 
 
 def _lanes(eqn: JaxprEqn, shapes: list[Shape]) -> list[Lane]:
-    name, params, shape, result = eqn.primitive.name, eqn.params, shapes[0], _true_shape(eqn)
+    name, params, shape, result = eqn.primitive.name, eqn.params, shapes[0], true_shape(eqn)
     axes = range(len(shape))
 
     def lanes(pairs: Any, operands: int = 1) -> list[Lane]:
@@ -351,10 +371,10 @@ def _rearrange(
         if sizes:
             new_sizes[lane.result if sizes == "new_sizes" else lane.operands[0]] = size
     changes = {sizes: tuple(new_sizes)} if sizes else {}
-    results = _bind(eqn, list(map(stretch, values, shapes)), **changes)
+    results = bind(eqn, list(map(stretch, values, shapes)), **changes)
     axis_after = None if feature_lane is None else feature_lane.result
     return [
-        stored(result, _true_shape(eqn, i), axis_after, degree, zero)
+        stored(result, true_shape(eqn, i), axis_after, degree, zero)
         for i, result in enumerate(results)
     ]
 
@@ -374,11 +394,12 @@ def _scatter(eqn: JaxprEqn, values: list[Value]) -> list[Value]:
 
 
 RULES: dict[str, Callable[[JaxprEqn, list[Value]], list[Value]]] = {
-    **dict.fromkeys(_LINEAR | _NONLINEAR | _LOGICAL | _ALGEBRAIC, _entrywise),
+    **dict.fromkeys(ENTRYWISE, _entrywise),
     **dict.fromkeys(["transpose", "squeeze", "stack", "unstack", "concatenate"], _rearrange),
     **dict.fromkeys(["split", "cumsum", "rev", "pad", "tile"], _rearrange),
     "reduce_sum": _reduce_sum,
     "dot_general": _dot_general,
+    "triangular_solve": _triangular_solve,
     "broadcast_in_dim": _broadcast_in_dim,
     "reshape": partial(_rearrange, sizes="new_sizes"),
     "slice": partial(_rearrange, sizes="limit_indices"),

@@ -20,6 +20,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from spikesim._engines.jax.idioms import Pending, put_off, resumed
 from spikesim._engines.jax.rules import (
     HUGE,
     PRODUCT,
@@ -98,7 +99,10 @@ def _constant(array: Any, aval: Any) -> Value:
     if isinstance(array, jax.core.Tracer) or not jnp.issubdtype(aval.dtype, jnp.number):
         return stored(jnp.asarray(array), aval.shape)
     array = np.asarray(array, aval.dtype)
-    return stored(array, aval.shape, zero=array.size == 1 and not array.any())
+    value = stored(array, aval.shape, zero=array.size == 1 and not array.any())
+    if array.size == 1 and array.dtype.kind in "iuf" and np.isfinite(array).all():
+        return Value(array, value.kind._replace(number=float(array.item())))
+    return value
 
 
 def _values(arrays: Sequence[Any], kinds: Sequence[Kind]) -> list[Value]:
@@ -111,6 +115,18 @@ class _Interpreter:
     path: tuple[JaxprEqn, ...] = ()  # the equations that we are inside
 
     def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
+        results = self.inline(program, arguments)
+        for result in results:
+            if isinstance(result, Pending):
+                raise result.refusal
+        return results
+
+    def call(self, function: Callable[..., Any], *values: Value) -> Value:
+        shapes = [jax.ShapeDtypeStruct(kind.shape, array.dtype) for array, kind in values]
+        return self.run(jax.make_jaxpr(function)(*shapes), values)[0]
+
+    def inline(self, program: Any, arguments: Sequence[Any]) -> list[Any]:
+        """As `run`, but an idiom may begin before the program or end after it."""
         closed = program if isinstance(program, ClosedJaxpr) else ClosedJaxpr(program, ())
         jaxpr = closed.jaxpr
         known = dict(zip(jaxpr.invars, arguments, strict=True))
@@ -122,17 +138,26 @@ class _Interpreter:
 
         for eqn in jaxpr.eqns:
             inner = _Interpreter(self.length, (*self.path, eqn))
-            try:
-                results = inner.apply(eqn, [read(atom) for atom in eqn.invars])
-            except Refusal as refusal:
-                raise _not_proved(inner.path, refusal) from None
+            results = inner.step(eqn, [read(atom) for atom in eqn.invars])
             known.update(zip(eqn.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
+    def step(self, eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
+        if (name := eqn.primitive.name) in _CALLS:
+            return self.inline(eqn.params[_CALLS[name]], operands)
+        if any(isinstance(operand, Pending) for operand in operands):
+            return [resumed(eqn, operands, self)]
+        try:
+            return self.apply(eqn, operands)
+        except Refusal as refusal:
+            return [put_off(eqn, operands, _not_proved(self.path, refusal))]
+
     def apply(self, eqn: JaxprEqn, values: list[Value]) -> list[Value]:
         name = eqn.primitive.name
-        if name in _CALLS:
-            return self.run(eqn.params[_CALLS[name]], values)
+        if name == "custom_linear_solve":  # its other programs serve only to differentiate it
+            counts = eqn.params["const_lengths"]
+            constants = values[counts.matvec + counts.vecmat :][: counts.solve]
+            return self.run(eqn.params["jaxprs"].solve, constants + values[sum(counts) :])
         if name == "scan":
             return self.scan(eqn.params, values)
         if name == "cond":
@@ -387,7 +412,9 @@ def prove(
         kinds[:carried] = [_unknown(kind.shape, _axis_of(kind, found)) for kind in found[:carried]]
     kinds, results = _settle(program, kinds, carried)
     for i, kind in enumerate(results):
-        if kind.axis is None and np.prod(kind.shape, dtype=float) > HUGE:
+        # Zeros that could be no small argument's slope are that of frozen weights.
+        fits_small = any(other.shape == kind.shape and other.axis is None for other in kinds)
+        if kind.axis is None and (np.prod(kind.shape, dtype=float) > HUGE or not fits_small):
             results[i] = _unknown(kind.shape, _axis_of(kind, kinds))
         if results[i].axis is None:
             try:
