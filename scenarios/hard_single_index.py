@@ -12,6 +12,7 @@ from options import OUT, QUICK, saved_as
 from spikesim import FirstPassage, Fixed, JaxModel, Optax, Simulator, analysis, sample_complexity
 
 D, BATCH = 32 if QUICK else 128, 8
+AXES = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=0)  # w is width × d
 
 
 def plain(params, batch):
@@ -35,7 +36,11 @@ METHODS = {
         4 * D**-1.5,
     ),
     "smoothing": (smoothed, optax.sgd, 1.3 * D**-1.5),
-    "Muon": (plain, optax.contrib.muon, 0.4 / D),
+    "Muon": (
+        plain,
+        lambda size: optax.contrib.muon(size, muon_weight_dimension_numbers=AXES),
+        0.4 / D**0.5,
+    ),
     "normalised momentum": (
         plain,
         lambda size: optax.chain(
