@@ -1,4 +1,7 @@
-"""The JAX engine through `Simulator.run`, against a user's own loops on whole vectors."""
+"""The JAX engine through `Simulator.run`, against a user's own loops on whole vectors.
+
+`python -m benchmarks.jax_engine` times the sweep over learning rates alone.
+"""
 
 import time
 
@@ -7,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from spikesim import JaxModel, Optax, Simulator, Teacher, Uniform
+from spikesim import JaxModel, Optax, Simulator, Teacher, Uniform, sweep
+from spikesim._engines.jax import sharing
 from spikesim._model.jax_model import Batch
 
 from .timing import Task, compare, duration, one_core
@@ -79,6 +83,29 @@ def numpy_loop(layers, steps):
     return Task(run, steps)
 
 
+def rates(count, steps):
+    """A sweep whose cells each build their model, with nothing traced, proved or compiled yet."""
+
+    def run():
+        jax.clear_caches()
+        sharing._slot.cache_clear()
+        grid = {"rate": SIZE * np.geomspace(1, 10, count)}
+        sweep(
+            lambda rate: simulator(3, optax.sgd(rate), 1, steps),
+            grid,
+            replicas=8,
+            seed=0,
+            progress=False,
+        )
+
+    return Task(run)
+
+
+def compare_rates(count=16, steps=1000, rounds=3):
+    what = f"{count} learning rates: time against one (must 3, goal 1.5)"
+    compare(what, rates(count, steps), rates(1, steps), rounds)
+
+
 def main():
     sgd, muon, adam = optax.sgd(SIZE), optax.contrib.muon(SIZE), optax.adam(SIZE)
     with one_core():
@@ -100,3 +127,9 @@ def main():
         compare(
             "Adam, dense: time against JAX", ours(2, adam, 1, 200), jax_loop(2, adam, 1, 200), 5
         )
+        compare_rates()
+
+
+if __name__ == "__main__":
+    with one_core():
+        compare_rates()

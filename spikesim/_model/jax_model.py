@@ -6,7 +6,7 @@ import importlib.util
 import itertools
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import attrs
 import numpy as np
@@ -14,15 +14,19 @@ import numpy as np
 from .._spec.checks import checked, whole
 from .._spec.description import label
 from .._spec.errors import SettingError, SpikesimError, in_one_line
-from .._spec.fingerprint import is_library, snapshot
+from .._spec.fingerprint import digest, is_library
 from .._spec.limits import MAX_BATCH, MAX_D, MAX_SMALL_VALUES, MAX_WIDTH
 from .._spec.part import built_in
 from .data import Table
+from .jax_binding import STAND_IN_BATCHES, STAND_IN_D, Bound
 from .layout import Array, Layout, Recording, coordinates_of, layout_of
 from .network import Layer
 from .objective import Objective, Student
 from .problem import LabelledModel, Problem, changed_law, problem_of
 from .teacher import StudentNoise, as_noise, as_teacher, noise_std
+
+if TYPE_CHECKING:
+    from .jax_trace import Trace
 
 Shapes = dict[str, Any]  # of JAX's `ShapeDtypeStruct`
 
@@ -88,7 +92,7 @@ def _function(name: str, value: Any) -> Callable[..., Any]:
     if not callable(value):
         raise SettingError(f"{name} must be a function of (params, batch), not {value!r}")
     with jax_settings():
-        return snapshot(value)
+        return Bound.of(name, value)
 
 
 def _params(name: str, value: Any) -> Any:
@@ -181,6 +185,7 @@ class JaxModel(Layer, LabelledModel):
             raise SettingError(f"{reason}, which it would never use: transform `batch` in the loss")
         with jax_settings():
             small_shapes(self)
+            confirm_functions(self)
 
     def _assemble(self) -> Problem:
         if self.clusters and self.clusters.labels and self.teacher:
@@ -274,6 +279,48 @@ def as_batch(arrays: Mapping[str, Any]) -> Batch:
     key = arrays.get("key")
     key = None if key is None else jax.random.wrap_key_data(key, impl="threefry2x32")
     return Batch(**{**arrays, "key": key})
+
+
+def trace_of_params(model: JaxModel) -> "Trace":
+    """From a key's data to the first small arrays."""
+    import jax
+
+    from .jax_trace import Trace
+
+    def small(key: Any) -> list[Any]:
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        return jax.tree.leaves(first_small_arrays(model, key))
+
+    return Trace(small, [np.zeros(2, np.uint32)])
+
+
+def confirm_functions(model: JaxModel) -> None:
+    """Trace each on stand-ins, and refuse one that no longer gives the trace that it first gave."""
+    import jax
+
+    from .jax_trace import Trace
+
+    small = small_shapes(model)
+    if isinstance(model.params, Bound):
+        text = digest(list(small), trace_of_params(model).digest)
+        model.params.digest = model.params.first_traces.confirm("a key", text)
+
+    def confirm(bound: Bound, function: Callable[..., Any], size: int, d: int) -> str:
+        batch = batch_shapes(model, size, d)
+        shapes = [jax.ShapeDtypeStruct((model.width, d), float), *small.values(), *batch.values()]
+
+        def flat(weights: Any, *arrays: Any) -> list[Any]:
+            drawn = as_batch(dict(zip(batch, arrays[len(small) :], strict=True)))
+            return jax.tree.leaves(function(as_params(model, weights, arrays[: len(small)]), drawn))
+
+        trace, arguments = Trace.if_possible(flat, shapes), (list(small), list(batch), shapes)
+        return bound.first_traces.confirm(arguments, trace.digest) if trace else ""
+
+    pairs: list[Any] = [(model.loss, jax.value_and_grad(model.loss)), (model.metrics,) * 2]
+    for bound, function in pairs:
+        if bound:
+            sizes = itertools.product(STAND_IN_BATCHES, (STAND_IN_D, model.d))
+            bound.digest = next(filter(None, (confirm(bound, function, *s) for s in sizes)), "")
 
 
 def _traced(model: JaxModel, function: Any, size: int, d: int, small: Shapes) -> Any:

@@ -64,9 +64,10 @@ def _why_law_retired(stored: Checkpoint) -> str:
         return ""
     if _has_former_basis(stored):
         return _FORMER_BASIS
-    model = json.loads(stored.notes["experiment"], object_hook=with_basis_as_run)["settings"][
-        "model"
-    ]
+    parts = json.loads(stored.notes["experiment"], object_hook=with_basis_as_run)["settings"]
+    model = parts["model"]
+    if "gaussians" in model["settings"] or parts["optimizer"]["name"] == "optax":
+        return "it saved no trace of its JAX code, so an edit to that code could not be noticed"
     is_placed = _defines(model, "frame", "target", "transverse", "spike")
     if _defines(model, "features") and model["settings"]["basis"] == "random" and not is_placed:
         return "the directions were the first axes of its model's own features"

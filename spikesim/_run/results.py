@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._engines.jax import add_traces
 from .._model.layout import coordinates_of
 from .._spec.arrays import Arrays, Integers
-from .._spec.description import label
+from .._spec.description import describe, label, label_of
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
 from .._spec.looks import word_count
 from .._spec.update_rule import elapsed_time
@@ -48,11 +49,13 @@ def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
     given = optimizer.step_size if optimizer.delta is None else optimizer.delta
     first = np.nan if given is None else experiment.rule.sizes[0][1]  # Optax has none
     schedule = "optax's" if given is None else label(given)
+    described = describe(optimizer)
+    add_traces({"optimizer": described}, model, optimizer)
     return (
         coordinates_of(model)
         | {
             "initializer": label(experiment.initializer),
-            "optimizer": label(optimizer, ("step_size", "delta", "batch")),
+            "optimizer": label_of(described, ("step_size", "delta", "batch")),
             "step_size": first,
             "delta": optimizer.delta if isinstance(optimizer.delta, float) else first * model.d,
             "step_schedule": "constant" if isinstance(given, float) else schedule,

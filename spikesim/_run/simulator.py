@@ -8,6 +8,7 @@ import attrs
 
 from .._engines.choice import as_engine
 from .._engines.diffusion import Diffusion
+from .._engines.jax import add_traces
 from .._model.jax_model import JaxModel
 from .._model.network import Autoencoder, Network
 from .._model.neuron import Model
@@ -195,6 +196,14 @@ class Simulator(Part):
                 f"this is not an experiment's JSON ({in_one_line(error)})"
             ) from error
         return with_former_defaults(simulator) if is_older(data) else simulator
+
+
+@describe.register
+def _describe(simulator: Simulator, depth: int = 0) -> Any:
+    """JAX's code can be traced only once the model and the optimizer have met."""
+    data = describe.dispatch(object)(simulator, depth)
+    add_traces(data["settings"], simulator.model, simulator.optimizer)
+    return data
 
 
 def _check_complete(part: Part, base: type, *methods: str) -> None:

@@ -15,9 +15,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .fingerprint import changes, digest, fingerprint
+from .fingerprint import captured, changes, digest, fingerprint
 from .migration import optional_settings
-from .notation import spell
+from .notation import spell, spell_value
 from .part import (
     BUILT_IN_CLASSES,
     Part,
@@ -144,7 +144,7 @@ def _contents(value: Any) -> Any:
     if inspect.ismethod(value):
         return value.__self__
     if inspect.isfunction(value):
-        return value.__defaults__, inspect.getclosurevars(value).nonlocals
+        return value.__defaults__, captured(value)
     # The rest of a module, class or logger is the process's state, and no setting.
     return None if isinstance(value, type | ModuleType | logging.Logger) else held(value)
 
@@ -189,7 +189,9 @@ def label_of(data: Any, leave_out: tuple[str, ...] = ()) -> Any:
     if "params" in data:
         return spell(data["name"], data["params"])
     if "settings" not in data:
-        return f"{data.get('name', data['is'])}#{_digest(data)[:6]}"
+        text = f"{data.get('name', data['is'])}#{_digest(data)[:6]}"
+        injected = (f"{k}={spell_value(v)}" for k, v in data.get("hyperparameters", {}).items())
+        return f"{text}({listed})" if (listed := ",".join(injected)) else text
     values = data["settings"]
     if data["is"] == "simulator":
         keys = "model", "initializer", "optimizer", "steps"

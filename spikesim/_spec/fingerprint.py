@@ -74,14 +74,19 @@ def _home(thing: Any) -> str:
     return thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
 
 
-def variables(function: FunctionType) -> dict[str, Any]:
-    """The globals and captured variables that a function reads, with their values now."""
-    scope = function.__globals__
-    found = {p[0]: scope[p[0]] for p in _read(function.__code__).paths if p[0] in scope}
+def captured(function: FunctionType) -> dict[str, Any]:
+    """The variables of enclosing functions that a function reads, with their values now."""
+    values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # it is not yet assigned
-            found[name] = cell.cell_contents
-    return found
+        with contextlib.suppress(ValueError):  # it is not assigned
+            values[name] = cell.cell_contents
+    return values
+
+
+def variables(function: FunctionType) -> dict[str, Any]:
+    """Those, and the globals that it reads."""
+    scope, paths = function.__globals__, _read(function.__code__).paths
+    return {path[0]: scope[path[0]] for path in paths if path[0] in scope} | captured(function)
 
 
 def names_in(function: FunctionType) -> frozenset[str]:
@@ -287,7 +292,7 @@ class _Walk:
             self._add_members(*value.__mro__)
             return None if self._is_users(value) else (value.__name__,)
         if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:
-            return value.__qualname__, value.__defaults__, inspect.getclosurevars(value).nonlocals
+            return value.__qualname__, value.__defaults__, captured(value)
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if isinstance(value, functools.partial | functools.partialmethod):
@@ -381,7 +386,9 @@ def _members(owner: Any) -> dict[str, Any]:
     return found | {field.name: field.default for field in fields if not field.init}
 
 
-def rebound(function: FunctionType, change: Callable[[Any], Any], copies: dict) -> FunctionType:
+def rebound(
+    function: FunctionType, change: Callable[[Any], Any], copies: dict, with_globals: bool = True
+) -> FunctionType:
     """A copy of a function that reads `change(value)` for each of its variables and defaults.
 
     It goes into `copies` first, since it may call itself.
@@ -390,12 +397,13 @@ def rebound(function: FunctionType, change: Callable[[Any], Any], copies: dict) 
     reads_any = not names_in(function).isdisjoint(("globals", "eval"))
     kept = scope if reads_any else scope.keys() & {"__name__", "__package__", "__builtins__"}
     cells = {name: CellType() for name in code.co_freevars}
-    copy = FunctionType(code, {k: scope[k] for k in kept}, None, None, tuple(cells.values()))
+    scope = {k: scope[k] for k in kept} if with_globals else scope
+    copy = FunctionType(code, scope, None, None, tuple(cells.values()))
     copies[id(function)] = copy
     for name, value in variables(function).items():
         if name in cells:
             cells[name].cell_contents = change(value)
-        else:
+        elif with_globals:
             copy.__globals__[name] = change(value)
     copy.__defaults__ = tuple(map(change, function.__defaults__ or ())) or None
     copy.__kwdefaults__ = {k: change(v) for k, v in (function.__kwdefaults__ or {}).items()} or None
@@ -416,6 +424,12 @@ def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ())
     if isinstance(value, FunctionType) and not is_library(_home(value)):
         tails = [path[1:] for path in _read(value.__code__).paths]
         return rebound(value, lambda each: snapshot(each, copies, tails), copies)
+    if isinstance(value, FunctionType) and value.__closure__ and not is_public(value):
+        return rebound(value, lambda held: snapshot(held, copies), copies, with_globals=False)
+    if _is_jax_wrapper(value) and hasattr(value, "fun"):  # a custom derivative may call itself
+        wrapper = copies[id(value)] = object.__new__(type(value))
+        vars(wrapper).update({name: snapshot(held, copies) for name, held in vars(value).items()})
+        return wrapper
     if isinstance(value, ModuleType) and not is_library(_home(value)):
         module, paths = ModuleType(f"copy of {value.__name__}"), list(paths)
         for name in {path[0][1:] for path in paths if path} & vars(value).keys():
@@ -431,10 +445,22 @@ def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ())
             copy.flags.writeable = False
         return copy
     copies[id(value)] = value
-    if not _is_atom(value):
+    if _is_jax_wrapper(value) or not _is_atom(value):
         with contextlib.suppress(Exception):
             copies[id(value)] = _deep_copy(value, copies)
     return copies[id(value)]
+
+
+def is_public(thing: Any) -> bool:
+    """Whether a library has it by name. If not, as with `jax.grad(f)`, it may hold user's code."""
+    module, name = (str(getattr(thing, key, "")) for key in ("__module__", "__qualname__"))
+    is_named = getattr(sys.modules.get(module), name, None) is thing
+    return module.startswith("spikesim.") or (is_named and is_library(module))
+
+
+def _is_jax_wrapper(value: Any) -> bool:
+    is_jax = _home(type(value)).partition(".")[0] in ("jax", "jaxlib")
+    return is_jax and _wrapped(value) is not None and not is_public(value)
 
 
 def _is_large(value: Any) -> bool:

@@ -17,6 +17,7 @@ from .._spec.limits import MAX_CELLS
 from .._spec.notation import spell_value
 from .._storage.datasets import without_rounding
 from .._storage.names import why_unsavable
+from .._training.optax import Optax
 
 Axis = dict[str, Any]  # values by their keys
 Axes = dict[str, Axis]
@@ -36,6 +37,8 @@ def key_of(value: Any) -> str:
         return str(int(value)) if value % 1 == 0 else repr(value)
     if isinstance(value, Mapping):
         return f"{{{','.join(f'{key_of(k)}:{key_of(v)}' for k, v in value.items())}}}"
+    if isinstance(value, tuple) and type(value).__module__.startswith("optax."):
+        return str(label(Optax(value), ("batch", "spherical")))
     if isinstance(value, list | tuple | np.ndarray):
         return spell_value([key_of(item) for item in value])
     return str(label(value))

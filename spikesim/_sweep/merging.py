@@ -221,6 +221,9 @@ def _settings(run: Checkpoint) -> dict[str, Any]:
     """What may tell runs apart. Of settings that vary together, the first names the dimension."""
     optimizer = json.loads(run.notes["experiment"])["settings"]["optimizer"]["settings"]
     derived = ["step_size" if optimizer.get("delta") is not None else "delta", "steps"]
+    derived += (
+        ["model", "loss"] if "#" in run.settings.get("loss", "") else []
+    )  # traces have shapes
     found = {k: v for k, v in run.settings.items() if k not in _DERIVED}
     found["engine"] = run.notes["engine"]
     if "spectrum" in found:  # format 3 spelt out its default, and `blocks` says as much

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
+import numpy as np
 
-from .._model.jax_model import require_jax
+from .._model.jax_binding import STAND_IN_D, FirstTraces
+from .._model.jax_model import jax_settings, require_jax
 from .._model.problem import problem_of
 from .._spec.checks import checked, flag, whole
 from .._spec.description import describe
 from .._spec.errors import SettingError
-from .._spec.fingerprint import digest, fingerprint
+from .._spec.fingerprint import captured, digest, snapshot
 from .._spec.limits import MAX_BATCH
 from .._spec.part import built_in, overridden
 from .._spec.update_rule import FROZEN, UpdateRule, rule_of
@@ -24,7 +26,8 @@ def _transformation(name: str, value: Any) -> Any:
         raise SettingError(
             f"{name} must be an optax optimizer, such as optax.adam(1e-3), not {value!r}"
         )
-    return value
+    with jax_settings():
+        return snapshot(value)
 
 
 def _absent() -> Any:
@@ -41,6 +44,7 @@ class Optax(Optimizer):
     the batch's loss as `value`.
 
     The step size is hidden inside it, so a result's `step_size` is NaN and its `time` counts steps.
+    Build it with `optax.inject_hyperparams` to have the learning rate in the result's `optimizer`.
 
     Args:
         transformation: The optax optimizer, such as `optax.adam(1e-3)`.
@@ -60,6 +64,10 @@ class Optax(Optimizer):
     transformation: Any = checked(_transformation)
     batch: int = checked(whole, 1, MAX_BATCH, default=1)
     spherical: bool = checked(flag, default=False, kw_only=True)
+    _first_traces: FirstTraces = attrs.field(
+        factory=lambda: FirstTraces("Optax's `transformation`"), init=False, repr=False, eq=False
+    )
+    _digest: str = attrs.field(default="", init=False, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         if replaced := overridden(self, Optax):
@@ -67,6 +75,59 @@ class Optax(Optimizer):
                 f"{type(self).__name__}.{replaced[0]} would never be used: put the update in the "
                 "transformation"
             )
+        object.__setattr__(self, "_digest", confirm_transformation(self))
+
+
+def confirm_transformation(optimizer: Optax) -> str:
+    """Trace a step on stand-ins for a model's parameters. The digest, if it accepts those."""
+    import jax
+    import optax
+
+    from .._model.jax_trace import Trace
+
+    transformation = optax.with_extra_args_support(optimizer.transformation)
+
+    def step(value: Any, *arrays: Any) -> list[Any]:
+        params, slopes = (dict(zip(("w", "small"), arrays[k::2], strict=False)) for k in (0, 1))
+        first = transformation.init(params)
+        return jax.tree.leaves((first, transformation.update(slopes, first, params, value=value)))
+
+    with jax_settings():
+        value, w, small = (jax.ShapeDtypeStruct(s, float) for s in ((), (2, STAND_IN_D), (2,)))
+        for arguments in [value, w, w, small, small], [value, w, w]:
+            if trace := Trace.if_possible(step, arguments):
+                return optimizer._first_traces.confirm("stand-ins", trace.digest)
+    return ""
+
+
+def hyperparameters(optimizer: Optax, params: Any) -> dict[str, Any]:
+    """Those that `optax.inject_hyperparams` keeps in the state, for parameters of these shapes."""
+    import jax
+
+    from .._model.jax_trace import Trace
+
+    shapes, tree = jax.tree.flatten(params)
+    is_scheduled: dict[str, bool] = {}
+
+    def injected(state: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
+        for path, node in jax.tree.leaves_with_path(state, lambda x: hasattr(x, "hyperparams")):
+            groups = outer + tuple(step.key for step in path if hasattr(step, "key"))
+            for key, value in getattr(node, "hyperparams", {}).items():
+                name = ".".join(map(str, (*groups, key)))
+                if name in is_scheduled:  # an earlier link of a chain has one too
+                    name += f"_{sum(other.startswith(name) for other in is_scheduled) + 1}"
+                is_scheduled[name] = key in getattr(node, "hyperparams_states", ())
+                yield value
+            yield from injected(getattr(node, "inner_state", ()), groups)
+
+    def first_values(*arrays: Any) -> list[Any]:
+        return list(injected(optimizer.transformation.init(jax.tree.unflatten(tree, arrays))))
+
+    values = [value.tolist() for value in Trace(first_values, shapes).without_arguments()]
+    return {
+        name: f"schedule from {np.mean(value):.6g}" if is_scheduled[name] else value
+        for name, value in zip(is_scheduled, values, strict=True)
+    }
 
 
 @rule_of.register
@@ -82,21 +143,30 @@ def _rule(optimizer: Optax, model: Any) -> UpdateRule:
 
 @describe.register
 def _describe(optimizer: Optax, depth: int = 0) -> Any:
-    """An optax optimizer is closures within closures, far deeper than other settings."""
-    code = fingerprint({"transformation": optimizer.transformation})
-    values = sorted(text for name, text in code.items() if not name.startswith("the code of"))
-    name = "+".join(dict.fromkeys(_pieces(optimizer.transformation, set()))) or "transformation"
-    own = {"is": "opaque", "name": name, "digest": digest(values), "code": code}
-    settings = {"transformation": own, "batch": optimizer.batch, "spherical": optimizer.spherical}
+    """Without a model. Its numbers tell it from one that differs only on parameters it names."""
+    pieces = list(_pieces(optimizer.transformation, set()))
+    name = "+".join(dict.fromkeys(p for p in pieces if isinstance(p, str))) or "transformation"
+    numbers = [float(piece) for piece in pieces if not isinstance(piece, str)]
+    opaque = {"is": "opaque", "name": name, "digest": digest(optimizer._digest, numbers)}
+    settings = {
+        "transformation": opaque,
+        "batch": optimizer.batch,
+        "spherical": optimizer.spherical,
+    }
     return {"is": "optimizer", "name": "optax", "settings": settings}
 
 
-def _pieces(value: Any, seen: set[Any]) -> Iterator[str]:
-    """The names of the innermost transformations, such as scale_by_adam and scale."""
-    if isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _pieces(each, seen)
-    elif inspect.isfunction(value) and value.__name__.startswith("update") and value not in seen:
+def _pieces(value: Any, seen: set[Any]) -> Iterator[str | float]:
+    """The names of the innermost transformations, such as scale_by_adam, and optax's numbers."""
+    if isinstance(value, int | float):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _pieces(item, seen)
+    elif inspect.isfunction(value) and value not in seen:
         seen.add(value)
-        inner = list(_pieces(inspect.getclosurevars(value).nonlocals, seen))
-        yield from inner or [value.__qualname__.partition(".")[0]]
+        inner = list(_pieces(captured(value), seen))
+        is_optax = str(value.__module__).startswith("optax.")
+        yield from (piece for piece in inner if is_optax or isinstance(piece, str))
+        if value.__name__.startswith("update") and not any(isinstance(p, str) for p in inner):
+            yield value.__qualname__.partition(".")[0]

@@ -25,7 +25,10 @@ RETIRED = {
     "spectrum-rank-2": r"spikesim 0\.3\.0 began it, and the fields .* were correlated",
     "small-power-law": r"spikesim 0\.3\.0 began it, when .* blocks_per_decade=12",
     "table-probe": "give ridge=0.0",
-}
+} | dict.fromkeys(
+    ["jax-reduced", "jax-dense", "jax-sgd", "optax-network"],
+    r"no trace of its JAX code.*Finish it with spikesim 0\.3\.0",
+)
 
 
 @pytest.fixture
@@ -101,6 +104,13 @@ def test_a_run_on_a_spectrum_starts_where_one_of_format_3_ended(name, parent, fo
     path = folder / f"{parent}.nc"
     ds = attrs.evolve(RUNS[name], initializer=FromRun(path), steps=0).run(8)
     np.testing.assert_allclose(ds.m1_final, load(path).m1_final)
+
+
+def test_a_jax_run_starts_where_one_of_format_3_ended(folder):
+    path = folder / "jax-reduced.nc"
+    ds = attrs.evolve(RUNS["jax-reduced"], initializer=FromRun(path), steps=0).run(8)
+    for name in "overlap_final", "param_head_final":
+        np.testing.assert_allclose(ds[name], load(path)[name], atol=1e-12)
 
 
 def test_an_unfinished_sweep_finishes(folder):

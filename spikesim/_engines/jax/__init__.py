@@ -20,6 +20,16 @@ def is_traced(experiment: Experiment) -> bool:
     return isinstance(experiment.model, JaxModel) or isinstance(experiment.optimizer, Optax)
 
 
+def add_traces(described: dict[str, Any], model: Any, optimizer: Any) -> None:
+    """Complete the descriptions under "model" and "optimizer" with what tracing the two tells."""
+    if isinstance(model, JaxModel) or isinstance(optimizer, Optax):
+        from .program import program_for
+
+        for (part, setting), entries in program_for(model, optimizer).identity.items():
+            if part in described:
+                described[part]["settings"][setting] |= entries
+
+
 def with_symmetry_settled(experiment: Experiment) -> Experiment:
     """The experiment, knowing whether its traced code tells coordinates apart."""
     if not is_traced(experiment):

@@ -28,7 +28,7 @@ from ..tracker import LARGEST, LIVE, STOPPED, Tracker, arrive
 from .program import plan_of, program_of
 from .sampling import SEED_WORDS, Sampler
 from .scoring import Scorer
-from .stepping import Turn, make_loop
+from .stepping import Turn, compiled_loop
 
 # A replica's words: seeds and a JAX key for training, the same for testing, and two for its start.
 _EACH = 2 * SEED_WORDS + 1
@@ -80,16 +80,14 @@ class JaxEngine(Engine):
         )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
-        program, plan, first = self._program, self._plan, self.experiment.layout.first_measure
+        plan, first = self._plan, self.experiment.layout.first_measure
         self._trail = first if len(tracker.levels) and not self._law.table else None
         self.least_work = min(self._steps_between_pauses(tracker), plan.steps)
         self.first_work = plan.group * self.least_work
         nobody = np.zeros(0, int)
         _arrive_along.prepare(tracker, nobody, Turn(nobody, nobody, nobody, 0), nobody, np.eye(2))
-        key = "loop", self._whole, plan.space.frame_axes, self._turned, self._trail
-        if key not in program.compiled:
-            program.compiled[key] = self._compiled()
-        self._first, self._small, self._loop = program.compiled[key]
+        with jax_settings():
+            self._compile()
 
     def _steps_between_pauses(self, tracker: Tracker) -> int:
         """On average. A call of JAX ends wherever Python has something to measure."""
@@ -98,18 +96,14 @@ class JaxEngine(Engine):
         pauses = len(tracker.record_steps) + (len(tracker.look_steps) if tracker.looked.size else 0)
         return max(int(tracker.record_steps[-1]) // pauses, 1)
 
-    def _compiled(self) -> tuple[Any, Any, Any]:
-        program, plan, shape = self._program, self._plan, jax.ShapeDtypeStruct
+    def _compile(self) -> None:
+        program, plan, whole, shape = self._program, self._plan, self._whole, jax.ShapeDtypeStruct
+        weights = shape((program.parameters[0].shape[0], plan.length), float)
+        params = [weights, *program.small.values()]
 
-        def small(key: Any) -> Any:
-            key = jax.random.wrap_key_data(key, impl="threefry2x32")
-            return jax.tree.leaves(jax_model.first_small_arrays(program.model, key))
-
-        with jax_settings():
-            start = jax.jit(program.start if self._whole else program.proved_update.first)
-            weights = shape((program.parameters[0].shape[0], plan.length), float)
-            first = start.lower(weights, *program.small.values()).compile()
-            carried = [shape((plan.group, *each.shape), each.dtype) for each in first.out_info]
+        def arguments_of_loop() -> list[Any]:
+            first = jax.eval_shape(program.function("start", whole), *params)
+            carried = [shape((plan.group, *each.shape), each.dtype) for each in first]
             batch = jax_model.batch_shapes(program.model, program.batch, plan.length)
             batch.pop("key", None)
             drawn = {
@@ -117,10 +111,27 @@ class JaxEngine(Engine):
             }
             each, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
             basis = shape((plan.group, row_count(plan.space), plan.length), float)
-            loop = make_loop(program, plan, self.experiment.problem, self._trail).lower(
-                carried, Turn(each, each, each, 0), drawn, keys, basis if self._turned else None
-            )
-            return first, jax.jit(small), loop.compile()
+            return [
+                carried,
+                Turn(each, each, each, 0),
+                drawn,
+                keys,
+                basis if self._turned else None,
+            ]
+
+        self._first = program.compiled(
+            ("start", plan.length),
+            lambda given: given.function("start", whole),
+            whole,
+            ["start", "update"],
+            lambda: params,
+        )
+        self._small = program.compiled(
+            "small", lambda given: given.function("small", True), True, ["small"]
+        )
+        self._loop = compiled_loop(
+            program, plan, self.experiment.problem, self._trail, self._turned, arguments_of_loop
+        )
 
     def own_samples(self, words: Words) -> drawing.Samples | None:
         model, data = self.experiment.model, self._law.data
@@ -277,7 +288,7 @@ class JaxEngine(Engine):
         return found
 
     def _headlines(self, inside: Reals, products: Reals) -> Reals:
-        """From the two arrays of `make_loop`'s trail."""
+        """From the two arrays of the loop's trail."""
         law = self._law
         if self._trail == Measure.SUBSPACE_OVERLAP:
             return np.array(subspace_overlap(inside[..., : law.rank], products), order="C")

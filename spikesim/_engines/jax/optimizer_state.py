@@ -7,14 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
+from ..._model.jax_trace import is_key
 from ..._spec.errors import SettingError
 from .updates import Arrays
 
 _DRAWS = "random_bits", "random_gamma"  # the primitives that turn a key into numbers
-
-
-def is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def lasting_types(first: Any, stepped: Callable[[Any], Any]) -> Any:

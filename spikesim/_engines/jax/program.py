@@ -1,11 +1,13 @@
 """A model and an optimizer as functions on flat lists of arrays, and what is proved of them."""
 
+import copy
 import functools
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+import attrs
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,19 +15,22 @@ import numpy as np
 from ..._model import jax_model
 from ..._model.bases import row_count
 from ..._model.jax_model import JaxModel, as_batch, batch_shapes, explained, jax_settings
+from ..._model.jax_trace import Trace, is_key
 from ..._model.problem import problem_of
 from ..._model.space import Space
 from ..._spec.description import describe
 from ..._spec.errors import SettingError
+from ..._spec.fingerprint import digest
 from ..._spec.update_rule import rule_of
 from ..._training.experiment import Experiment
-from ..._training.optax import Optax
-from .optimizer_state import is_key, keys_among, lasting_types
+from ..._training.optax import Optax, confirm_transformation, hyperparameters
+from .optimizer_state import keys_among, lasting_types
+from .sharing import Replay, proved, shared
 from .students import loss_in_jax
-from .symmetry import NotProved, Proof, check_by_number, prove, prove_start
+from .symmetry import NotProved
 from .updates import Arrays, BuiltInUpdate, OptaxUpdate
 
-_CHECKED_LENGTH = 13
+_ON_BATCHES = "gradient", "scores"
 _VECTORS = "features", "gaussians"  # of a batch
 _LARGEST_GROUP, _GROUP_VALUES = 64, 2**16  # a group's step should fit in the processor's cache
 _DRAWN_VALUES, _MOST_STEPS = 2**18, 256  # in one call of JAX
@@ -34,6 +39,8 @@ _DRAWN_VALUES, _MOST_STEPS = 2**18, 256  # in one call of JAX
 class Program:
     """The parameters are the weights and then the small arrays. What is *carried* from step to step
     is those, and then the optimizer's state.
+
+    The user's code is traced here and never called again. Its traces are what runs.
     """
 
     def __init__(self, model: Any, optimizer: Any) -> None:
@@ -41,6 +48,10 @@ class Program:
         self.rule = rule_of(optimizer, model)
         self.batch = min(self.rule.batch, problem.distribution.set_size or self.rule.batch)
         self.metrics: list[str] = []
+        self._traces: dict[tuple[str, int], Trace] = {}  # by name and size of batch
+        self._proofs: dict[str, Replay] = {}
+        # What to add to the description of a part's setting.
+        self.identity: dict[tuple[str, str], dict[str, Any]] = {}
         if isinstance(model, JaxModel):
             self.metrics = jax_model.metric_names(model, self.batch)
             self.small, self._loss = jax_model.small_shapes(model), model.loss
@@ -51,14 +62,55 @@ class Program:
         self.parameters = [shape((problem.student.width, problem.d), float), *self.small.values()]
         self.batch_shapes = batch_shapes(model, self.batch, problem.d)
         with explained("the loss's gradient"):
-            jax.eval_shape(self.gradient, *self.parameters, *self.batch_shapes.values())
+            self._trace_model()
         with explained("the optimizer"):
             self._optimizer: Any = BuiltInUpdate(self.rule)
             if isinstance(optimizer, Optax):
                 trees = self._as_tree, self._as_list
                 self._optimizer = OptaxUpdate(optimizer, *trees, self.parameters)
             self._trace_optimizer()
-        self.compiled: dict[Any, Any] = {}  # for the engines to keep their work in
+            if isinstance(optimizer, Optax):
+                self._identify_optimizer(optimizer)
+        if isinstance(model, JaxModel):
+            self._identify_model()
+        self._constants = {key: trace.constants for key, trace in self._traces.items()}
+
+    def _trace_model(self) -> None:
+        """A set's last batch may be smaller than the others."""
+        law, is_own = problem_of(self.model).distribution, isinstance(self.model, JaxModel)
+        trained = {self.batch, (law.set_size or 0) % self.batch}
+        sets = law.table_sets.values() if law.table else ()
+        scored = trained | {len(features) % self.batch for features, _ in sets}
+        for size in sorted(scored - {0}):
+            batch = batch_shapes(self.model, size, problem_of(self.model).d)
+            arguments = [*self.parameters, *batch.values()]
+            if size in trained:
+                self._traces["gradient", size] = Trace(self._gradient, arguments)
+            if is_own:
+                self._traces["scores", size] = Trace(self._scores, arguments)
+        if is_own:
+            self._traces["small", 0] = jax_model.trace_of_params(self.model)
+
+    def _digest(self, *names: str) -> str:
+        return digest(*(trace.digest for (name, _), trace in self._traces.items() if name in names))
+
+    def _identify_model(self) -> None:
+        jax_model.confirm_functions(self.model)
+        measured = "metrics" if self.model.metrics else "loss"
+        for setting, name in ("loss", "gradient"), (measured, "scores"):
+            shapes = name, self._as_tree(self.parameters), self.batch_shapes, list(self._traces)
+            text = getattr(self.model, setting).first_traces.confirm(shapes, self._digest(name))
+            code = self.identity.setdefault(("model", setting), {"code": {}})["code"]
+            code["the gradient" if name == "gradient" else "the value"] = text
+
+    def _identify_optimizer(self, optimizer: Optax) -> None:
+        confirm_transformation(optimizer)
+        params = self._as_tree(self.parameters)
+        text = optimizer._first_traces.confirm(params, self._digest("start", "update"))
+        self.identity["optimizer", "transformation"] = {
+            "hyperparameters": hyperparameters(optimizer, params),
+            "code": {"the update": text},
+        }
 
     def _as_tree(self, params: Sequence[Any]) -> dict[str, Any]:
         if isinstance(self.model, JaxModel):
@@ -79,11 +131,13 @@ class Program:
             return jax.eval_shape(self._optimizer.apply, params, state, value, params, step)[1]
 
         self._state, self._state_tree = jax.tree.flatten(lasting_types(first, stepped))
-        self.carried, count = jax.eval_shape(self.start, *self.parameters), len(self.parameters)
+        start = self._traces["start", 0] = Trace(self._start, self.parameters)
+        self.carried, count = start.results, len(self.parameters)
         # The carried arrays at which the gradient is taken.
         self.trained = slice(count, 2 * count) if self._optimizer.trains_elsewhere else slice(count)
-        update = jax.make_jaxpr(self.update)(*self.carried, *self._step_inputs)
-        self.keys = keys_among(self.carried, update.jaxpr)
+        update = Trace(self._update, [*self.carried, *self._step_inputs])
+        self._traces["update", 0] = update
+        self.keys = keys_among(self.carried, update.program.jaxpr)
         if odd := [leaf.dtype for leaf in self.carried if leaf.dtype.kind not in "biuf"]:
             raise SettingError(f"the optimizer keeps {odd[0]} numbers, which cannot be saved")
 
@@ -95,24 +149,24 @@ class Program:
         count = len(self.parameters)
         return arrays[:count], as_batch(dict(zip(self.batch_shapes, arrays[count:], strict=True)))
 
-    def gradient(self, *arrays: Any) -> Arrays:
+    def _gradient(self, *arrays: Any) -> Arrays:
         """From the parameters and a batch, to the loss and its slope in each parameter."""
         params, batch = self._split(arrays)
         value, slopes = jax.value_and_grad(lambda p: self._loss(self._as_tree(p), batch))(params)
         return [jnp.asarray(value, float), *slopes]
 
-    def scores(self, *arrays: Any) -> Arrays:
+    def _scores(self, *arrays: Any) -> Arrays:
         """From the same, to the loss and each metric."""
         params, batch = self._split(arrays)
         found = self.model.metrics(self._as_tree(params), batch) if self.metrics else {}
         values = self._loss(self._as_tree(params), batch), *(found[name] for name in self.metrics)
         return [jnp.asarray(value, float) for value in values]
 
-    def start(self, *params: Any) -> Arrays:
+    def _start(self, *params: Any) -> Arrays:
         """From the parameters to what is carried."""
         return [*params, *self._plain(self._optimizer.first_state(list(params)))]
 
-    def update(self, *arrays: Any) -> Arrays:
+    def _update(self, *arrays: Any) -> Arrays:
         """From what is carried, what `gradient` gave and the step's number, to what is carried."""
         count, carried = len(self.parameters), len(self.carried)
         leaves = [
@@ -124,56 +178,99 @@ class Program:
         params, state = self._optimizer.apply(list(arrays[:count]), state, value, slopes, step)
         return [*params, *self._plain(state)]
 
-    @property
-    def _axes(self) -> list[int | None]:
-        return [1, *[None] * len(self.small)]
+    def function(self, name: str, whole: bool) -> Callable[..., Arrays]:
+        """The traced "gradient", "scores", "start", "update" or "small", on these vectors."""
+        if not whole:
+            replay = self._replay("update" if name == "start" else name)
+            return replay.first if name == "start" else replay.__call__
 
-    def _proved_on_batches(self, function: Callable[..., Arrays]) -> Proof:
-        axes = [s.ndim - 1 if name in _VECTORS else None for name, s in self.batch_shapes.items()]
-        return prove(function, [*self.parameters, *self.batch_shapes.values()], self._axes + axes)
+        def run(*arrays: Any) -> Arrays:
+            key = name, len(arrays[len(self.parameters)]) if name in _ON_BATCHES else 0
+            return self._traces[key](*arrays, *self._constants[key])
+
+        return run
+
+    def compiled(
+        self,
+        key: Hashable,
+        make: Callable[["Program"], Callable[..., Any]],
+        whole: bool,
+        names: Sequence[str],
+        examples: Callable[[], Sequence[Any]] | None = None,
+        **options: Any,
+    ) -> Callable[..., Any]:
+        """`make(self)` under `jax.jit`, and compiled at once if there are examples of arguments.
+
+        Programs of one form share it, so `key` must stand for all that `make` reads besides the
+        functions of these names.
+        """
+
+        def with_constants(constants: Any, *arguments: Any) -> Any:
+            program = copy.copy(self)
+            program._constants = constants
+            return make(program)(*arguments)
+
+        def build() -> Any:
+            function = jax.jit(with_constants, compiler_options=options)
+            return function.lower(constants, *examples()).compile() if examples else function
+
+        used = [place for place in self._traces if place[0] in names]
+        constants = {place: self._on_device[place] for place in used}
+        # A proof for particular constants has them built in.
+        proofs = [self._proof(name) for name in names if not whole and name != "start"]
+        fixed = tuple(proof.is_general or proof.proof for proof in proofs)
+        forms = tuple((place, self._traces[place].form) for place in used)
+        key = key, whole, forms, fixed, tuple(self.batch_shapes), len(self.parameters)
+        return functools.partial(shared(key, build), constants)
 
     @functools.cached_property
-    @jax_settings()
-    def proved_gradient(self) -> Proof:
-        proof = self._proved_on_batches(self.gradient)
-        if list(proof.out_axes) != [None, *self._axes]:
+    def _on_device(self) -> Any:
+        return jax.device_put(self._constants)
+
+    def _replay(self, name: str) -> Replay:
+        if name in _ON_BATCHES:
+            return self._proof(name).given(self._constants[name, self.batch])
+        return self._proof(name).given(self._constants[name, 0], self._constants["start", 0])
+
+    def _proof(self, name: str) -> Replay:
+        if name not in self._proofs:
+            with jax_settings():
+                self._proofs[name] = self._proved(name)
+        return self._proofs[name]
+
+    def _proved(self, name: str) -> Replay:
+        own = [1, *[None] * len(self.small)]
+        if name == "update":
+            axes = [*[None] * len(self.carried), None, *own, None]
+            return proved(self._traces[name, 0], axes, self._traces["start", 0], own)
+        axes = [s.ndim - 1 if key in _VECTORS else None for key, s in self.batch_shapes.items()]
+        proof = proved(self._traces[name, self.batch], own + axes)
+        if name == "gradient" and proof.out_axes != [None, *own]:
             raise NotProved("a gradient in w that is no combination of w and the samples")
         return proof
 
-    @functools.cached_property
-    @jax_settings()
-    def proved_update(self) -> Proof:
-        start = prove_start(self.start, self.parameters, self._axes)
-        axes = [*[None] * len(self.carried), None, *self._axes, None]
-        arguments = [*self.carried, *self._step_inputs]
-        return prove(self.update, arguments, axes, len(self.carried), initial=start)
-
-    @functools.cached_property
-    @jax_settings()
-    def proved_scores(self) -> Proof:
-        return self._proved_on_batches(self.scores)
+    @property
+    def carried_axes(self) -> list[int | None]:
+        """The feature axis of each, if training commutes with rotations."""
+        return self._proof("update").out_axes
 
     @functools.cached_property
     def asymmetry(self) -> str:
         """Why training may notice a rotation of the features, or nothing if it cannot."""
         if self.rule.adam:
             return "Adam depends on the coordinates"
-        return _why_not("the loss", lambda: self.proved_gradient) or _why_not(
-            "the optimizer", lambda: self.proved_update
-        )
+        return self._why_not("the loss", "gradient") or self._why_not("the optimizer", "update")
 
     @functools.cached_property
     def asymmetry_of_scores(self) -> str:
-        return _why_not("a metric", lambda: self.proved_scores) if self.metrics else ""
+        return self._why_not("a metric", "scores") if self.metrics else ""
 
-
-def _why_not(what: str, proof: Callable[[], Proof]) -> str:
-    try:
-        with jax_settings():
-            check_by_number(proof(), _CHECKED_LENGTH)
-    except NotProved as error:
-        return f"{what} may depend on the coordinates: {error}"
-    return ""
+    def _why_not(self, what: str, name: str) -> str:
+        try:
+            self._proof(name)
+        except NotProved as error:
+            return f"{what} may depend on the coordinates: {error}"
+        return ""
 
 
 class _Same:
@@ -189,15 +286,19 @@ class _Same:
         return self._key == other._key
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(64)
 def _program(model: _Same, optimizer: _Same) -> Program:
     with jax_settings():
         return Program(model.part, optimizer.part)
 
 
+def program_for(model: Any, optimizer: Any) -> Program:
+    return _program(_Same(model), _Same(optimizer))
+
+
 @functools.lru_cache(4)  # each run makes its experiments anew, so edited code is still noticed
 def program_of(experiment: Experiment) -> Program:
-    return _program(_Same(experiment.model), _Same(experiment.optimizer))
+    return program_for(experiment.model, experiment.optimizer)
 
 
 def rows_opened(experiment: Experiment) -> int:
@@ -220,6 +321,11 @@ class Plan(NamedTuple):
     step_values: int  # that a replica draws for a step
 
     @property
+    def key(self) -> Hashable:
+        """The same for plans that are alike."""
+        return digest(*(x for item in attrs.astuple(self.space) for x in (item, ","))), *self[1:]
+
+    @property
     def group(self) -> int:
         """Replicas that JAX advances together."""
         fitting = _GROUP_VALUES // (self.state_values + self.step_values)
@@ -240,7 +346,7 @@ def plan_of(experiment: Experiment, whole: bool) -> Plan:
         rows = row_count(space) if experiment.coordinates == "random" else space.depth_named
         values += d * (program.parameters[0].shape[0] + rows)
         return Plan(space, d, 0, opened, epoch, False, values, opened * d)
-    space, axes = experiment.space, program.proved_update.out_axes
+    space, axes = experiment.space, program.carried_axes
     pairs = zip(program.carried, axes, strict=True)
     held = sum(leaf.size // d for leaf, axis in pairs if axis is not None)
     length, period = space.budget(held, opened).capacity, 1

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import stdtrit
 
+from ..._model.jax_model import jax_settings
 from ..._spec.arrays import Arrays, Reals, Words
 from ..._training.experiment import Experiment
 from .program import Plan, Program
@@ -28,7 +29,7 @@ _VALUES_AT_ONCE, _KEPT_VALUES = 2**20, 2**25
 def _scores(program: Program, plan: Plan, length: int, params: Any, *batches: Any) -> Any:
     """A row of the loss and the metrics for each batch."""
     (weights, *small), (drawn, numbers, key, basis) = params, batches
-    scores = program.scores if plan.space.whole else program.proved_scores
+    scores = program.function("scores", plan.space.whole)
     if plan.compresses:
         weights = compressed(weights[None], plan.space)[0, :, :length]
 
@@ -51,9 +52,14 @@ class Scorer:
         self._sampler = Sampler(experiment.model, plan.space, self._length)
         self._kept: dict[Any, list[Arrays]] = {}
         self._room = _KEPT_VALUES
-        key = "scores", plan.space.whole, plan.space.frame_axes
-        scores = functools.partial(_scores, program, plan, self._length)
-        self._scores = program.compiled.setdefault(key, jax.jit(scores))
+        length = self._length
+        with jax_settings():
+            self._scores = program.compiled(
+                ("scores", plan.key, length),
+                lambda given: functools.partial(_scores, given, plan, length),
+                plan.space.whole,
+                ["scores"],
+            )
 
     def fill(
         self, row: Reals, params: Any, words: Words, test_words: Words, basis: Any, step: int

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from ..._model.fields import field_covariance
 from ..._model.layout import Measure
 from ..._model.problem import Problem
 from ..._model.space import Space, has_blocks, widened
+from ..._spec.fingerprint import digest
 from ..tracker import LARGEST
 from .program import Plan, Program
 from .updates import Arrays
@@ -118,7 +120,7 @@ def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
     return [jnp.where(active.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
 
 
-def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | None) -> Any:
+def _make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | None) -> Any:
     """It returns what is carried, each replica's end as in `Turn`, who blew up, and whose loss was
     NaN though its gradient was finite. It ends as soon as either happens. Last comes a trail.
 
@@ -128,8 +130,7 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
     """
     law = problem.distribution
     space, count, rule = plan.space, len(program.parameters), program.rule
-    gradient = program.gradient if space.whole else program.proved_gradient
-    update = program.update if space.whole else program.proved_update
+    gradient, update = (program.function(name, space.whole) for name in ("gradient", "update"))
     left_over = (law.set_size or 0) % program.batch
 
     def step(carried: Arrays, drawn: Any, number: Any, key: Any, basis: Any) -> Any:
@@ -148,7 +149,7 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
         return jax.lax.fori_loop(0, rule.repeats, once, (carried, False))
 
     def compress(carried: Arrays) -> Arrays:
-        return compressed_together(carried, program.proved_update.out_axes, space)
+        return compressed_together(carried, program.carried_axes, space)
 
     def watched(weights: Any, frame: Any, basis: Any) -> Arrays:
         if trail is None:
@@ -206,4 +207,30 @@ def make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | N
         )
         return carried, jnp.clip(i, turn.firsts, turn.ends), *outcome
 
-    return jax.jit(loop, compiler_options={} if space.whole else _FOR_SMALL_ARRAYS)
+    return loop
+
+
+def compiled_loop(
+    program: Program,
+    plan: Plan,
+    problem: Problem,
+    trail: Measure | None,
+    is_turned: bool,
+    examples: Callable[[], Sequence[Any]],
+) -> Any:
+    """`_make_loop`'s. Its key must hold whatever that reads of the problem and the rule."""
+    law, rule, space = problem.distribution, program.rule, plan.space
+    arrays: list[Any] = []
+    if rule.precondition:
+        arrays += law.inverse_covariance(space, plan.length)
+    if trail == Measure.FIELD_ALIGNMENT:
+        arrays += field_covariance(problem, space, plan.length)
+    settings = rule.precondition, rule.repeats, program.trained.start, trail, is_turned
+    return program.compiled(
+        ("loop", plan.key, settings, digest(*arrays)),
+        lambda given: _make_loop(given, plan, problem, trail),
+        space.whole,
+        ("gradient", "start", "update"),
+        examples,
+        **({} if space.whole else _FOR_SMALL_ARRAYS),
+    )

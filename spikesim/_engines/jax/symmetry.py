@@ -37,6 +37,8 @@ from spikesim._engines.jax.rules import (
     stored,
     stretch,
 )
+from spikesim._model import jax_trace
+from spikesim._model.jax_trace import CALLS
 
 __all__ = ["Axis", "NotProved", "Proof", "check_by_number", "prove", "prove_start"]
 
@@ -44,14 +46,6 @@ Body = Callable[[list[Value]], list[Value]]
 
 # No rule depends on the length of the short vectors, so the proof may use any.
 _ANY_LENGTH = 2
-# Primitives that only call a program, and the parameter that holds it.
-_CALLS = {
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
 
 
 class NotProved(Exception):
@@ -66,7 +60,7 @@ def _frames(eqn: JaxprEqn, nested: bool) -> list[Any]:
 
     def inside(frame: Any) -> bool:
         # JAX traces a nested program once, so frames beyond it may be those of an earlier call.
-        return frame.file_name != __file__ and not (
+        return frame.file_name not in (__file__, jax_trace.__file__) and not (
             nested and frame.function_name.startswith("trace_to_jaxpr")
         )
 
@@ -143,8 +137,8 @@ class _Interpreter:
         return [read(atom) for atom in jaxpr.outvars]
 
     def step(self, eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
-        if (name := eqn.primitive.name) in _CALLS:
-            return self.inline(eqn.params[_CALLS[name]], operands)
+        if (name := eqn.primitive.name) in CALLS:
+            return self.inline(eqn.params[CALLS[name]], operands)
         if any(isinstance(operand, Pending) for operand in operands):
             return [resumed(eqn, operands, self)]
         try:
@@ -463,8 +457,13 @@ def _agree(got: Any, expected: Any) -> bool:
     return bool(np.all(np.abs(got[finite] - expected[finite]) <= 1e-6 * scale + 1e-10))
 
 
-def check_by_number(proof: Proof, length: int) -> None:
-    """Run the proof's program on random vectors, and on copies that are padded and then rotated."""
+def check_by_number(
+    proof: Proof, length: int, constants: Sequence[Any] = (), start_constants: Sequence[Any] = ()
+) -> None:
+    """Run the proof's program on random vectors, and on copies that are padded and then rotated.
+
+    The constants are the last arguments of the proof, and of its `initial` one.
+    """
     rng = np.random.default_rng(0)
     rotation, _ = np.linalg.qr(rng.standard_normal((length + 3, length + 3)))
 
@@ -486,6 +485,8 @@ def check_by_number(proof: Proof, length: int) -> None:
 
     arrays = _examples(proof, length, rng)
     start = _examples(proof.initial, length, rng) if proof.initial else []
+    arrays[len(arrays) - len(constants) :] = constants
+    start[len(start) - len(start_constants) :] = start_constants
     start_axes = proof.initial.in_axes if proof.initial else []
     with np.errstate(all="ignore"):
         expected = turned(run(arrays, start), proof.out_axes)
