@@ -46,7 +46,7 @@ def test_bits_depend_neither_on_the_other_replicas_nor_on_pauses(tmp_path):
     "changes",
     [
         {"observers": [ss.FirstPassage(0.3, stop=True, hold=2), ss.TestLoss()]},
-        {"optimizer": ADAM, "observers": [ss.Weights(), ss.FirstPassage(0.3, stop=True)]},
+        {"optimizer": ADAM, "observers": [ss.Weights(), ss.FirstPassage(0.3, stop=True, hold=1)]},
         {
             "model": deep(data=ss.Finite(7)),
             "optimizer": ss.SGD(0.1, batch=3),

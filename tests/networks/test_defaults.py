@@ -86,7 +86,9 @@ def test_an_optimizer_of_coordinates_meets_a_spread_target_unless_told_otherwise
 def test_adam_is_quicker_on_a_spread_target_than_on_a_sparse_one():
     def median_steps(**basis):
         parts = Model("tanh", 400, **basis), Uniform(), Adam(1e-3, batch=400)
-        sim = Simulator(*parts, steps=200, observers=[FirstPassage(0.8, stop=True)], record=[])
+        sim = Simulator(
+            *parts, steps=200, observers=[FirstPassage(0.8, stop=True, hold=1)], record=[]
+        )
         return sim.run(8, seed=0).passage_step.median().item()
 
     assert median_steps() == pytest.approx(81, rel=0.1)
@@ -252,7 +254,7 @@ def test_the_subspace_overlap_is_the_cosine_of_the_largest_principal_angle(engin
 
 def test_a_plain_median_is_right_after_replicas_have_stopped():
     parts = Model("tanh", 20), Fixed(0.1), SphericalSGD(delta=0.1)
-    watch = [FirstPassage(0.9, stop=True), PopulationLoss()]
+    watch = [FirstPassage(0.9, stop=True, hold=1), PopulationLoss()]
     ds = Simulator(*parts, steps=3000, observers=watch).run(20, seed=0, out="stopped.nc")
     assert (ds.status == "stopped").all()
     np.testing.assert_array_equal(ds.m1.isel(step=-1), ds.m1_final)

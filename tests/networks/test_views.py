@@ -31,7 +31,7 @@ def test_a_line_for_each_neuron_and_a_colour_for_each_direction():
 
 
 def test_the_matrix_is_of_the_step_at_which_the_replica_ended():
-    ds = network(observers=[Gram(), FirstPassage(0.4, stop=True)], record=[]).run(1, seed=0)
+    ds = network(observers=[Gram(), FirstPassage(0.4, stop=True, hold=1)], record=[]).run(1, seed=0)
     assert ds.status == "stopped" and ds.steps_done > 0
     ax = plot.overlap_matrix(ds)
     np.testing.assert_array_equal(ax.images[0].get_array(), ds.overlap_final[0])

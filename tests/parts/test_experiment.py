@@ -33,7 +33,9 @@ EXPERIMENTS = [
     small(optimizer=SphericalSGD(Piecewise({0: 1, 10**17: 2}), batch=4), steps=10**17 + 1),
     small(optimizer=SphericalSGD(delta=PowerDecay(1, 5, 0.5)), engine=Diffusion(0.01)),
     small(initializer=Transfer(2, 0.5, small(model=Model("relu", 20))), record=[3, 4]),
-    small(observers=[FirstPassage([0.9, 0.1], stop=True), SpikeOverlap()], record=LogSpaced(5)),
+    small(
+        observers=[FirstPassage([0.9, 0.1], stop=True, hold=1), SpikeOverlap()], record=LogSpaced(5)
+    ),
 ]
 
 
@@ -85,7 +87,7 @@ def test_polynomials():
 @large_steps
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 def test_from_run_starts_where_each_replica_ended(engine, tmp_path):
-    first = small(engine=engine, observers=[FirstPassage(0.8, stop=True)], steps=500)
+    first = small(engine=engine, observers=[FirstPassage(0.8, stop=True, hold=1)], steps=500)
     parent = first.run(4, seed=1, out=tmp_path / "parent.nc")
     for result in parent, tmp_path / "parent.nc":
         child = small(engine=engine, initializer=FromRun(result)).run(3, seed=1)

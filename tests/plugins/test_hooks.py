@@ -46,7 +46,9 @@ class Diary:
 
 def test_every_event_in_the_documented_order(tmp_path):
     diary = Diary()
-    sim = small(steps=300_000, record=Every(10_000), observers=[FirstPassage(0.999, stop=True)])
+    sim = small(
+        steps=300_000, record=Every(10_000), observers=[FirstPassage(0.999, stop=True, hold=1)]
+    )
     ds = sim.run(6, seed=5, out=tmp_path / "run.nc", hooks=[diary])
 
     order = " ".join(entry[0] for entry in diary.entries)
@@ -78,7 +80,7 @@ def test_a_true_result_stops_the_run_and_every_listener_still_hears(event, tmp_p
 
 
 def test_the_end_of_one_replica_can_stop_the_rest():
-    sim = small(steps=10**9, record=[], observers=[FirstPassage(0.9996, stop=True)])
+    sim = small(steps=10**9, record=[], observers=[FirstPassage(0.9996, stop=True, hold=1)])
     ds = sim.run(64, seed=0, hooks=[Diary("replica")])
     assert set(ds.status.values) == {"stopped", "unfinished"}
 

@@ -34,7 +34,9 @@ def test_a_summary_gives_the_observed_loss_and_counts_the_diverged_as_the_worst(
 
 
 def test_stopped_replicas_are_held_at_their_final_value():
-    ds = small(steps=400, observers=[FirstPassage(0.8, stop=True), SpikeOverlap()]).run(21, seed=0)
+    ds = small(steps=400, observers=[FirstPassage(0.8, stop=True, hold=1), SpikeOverlap()]).run(
+        21, seed=0
+    )
     assert (ds.status == "stopped").all() and (ds.steps_done < 400).all()
     ax = drawn(ds, band=1)
     assert ax.lines[0].get_ydata()[-1] == np.median(ds.m1_final)

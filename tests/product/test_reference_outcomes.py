@@ -40,7 +40,7 @@ Z = stats.norm.isf(1e-3 / 2 / 30)  # thirty comparisons
 
 
 def run(setting, start, replicas, size=1e-7):
-    model, passage = Model("hermite3", 1000, *setting), FirstPassage(0.9, stop=True)
+    model, passage = Model("hermite3", 1000, *setting), FirstPassage(0.9, stop=True, hold=1)
     sim = Simulator(model, start, SphericalSGD(size), steps=1.5e6, observers=[passage], record=[])
     return sim.run(replicas, seed=0)
 

@@ -51,7 +51,7 @@ def test_ncdump(saved, path):
 
 def test_the_recipes_in_the_comments_work(path):
     level = float(small().run(21, seed=1).m1.max("step").quantile(0.3))
-    ds = small(observers=[FirstPassage(level, stop=True)]).run(21, seed=1)
+    ds = small(observers=[FirstPassage(level, stop=True, hold=1)]).run(21, seed=1)
     assert 10 < ds.passed.sum() < 21
     median = eval(ds.passage_step.comment.partition("use ")[2].partition(", once")[0])
     assert median == np.sort(ds.passage_step)[10] > ds.passage_step.median()

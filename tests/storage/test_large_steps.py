@@ -40,7 +40,7 @@ STEPS = {
     ),
     "plugin": network(optimizer=Heavy(0.02, batch=10**5), steps=4, engine="dense"),
     "after a passage": network(
-        optimizer=SGD(1.0, batch=30_000), steps=9, observers=[FirstPassage(0.2, stop=True)]
+        optimizer=SGD(1.0, batch=30_000), steps=9, observers=[FirstPassage(0.2, stop=True, hold=1)]
     ),
 }
 

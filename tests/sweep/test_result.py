@@ -57,7 +57,7 @@ def test_the_layout_and_each_cell_is_a_plain_run(tmp_path):
 UNLIKE = {
     "bare": small(steps=0),
     "levels": small(observers=[FirstPassage([0.6, 0.4]), SpikeOverlap()], record=Every(7)),
-    "level": small(observers=[FirstPassage(0.5, stop=True)], engine="dense"),
+    "level": small(observers=[FirstPassage(0.5, stop=True, hold=1)], engine="dense"),
     "vectors": small(optimizer=Adam(0.01), observers=[AverageWeights()], record=[3], steps=30),
     "shorter": small(model=Model("tanh", 5), observers=[AverageWeights()], record=[], steps=9),
     "labels": small(initializer=PCA(100, "labels", 7), optimizer=SphericalSGD(0.01, batch=3)),

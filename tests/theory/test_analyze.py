@@ -32,7 +32,9 @@ def test_the_paper_s_settings_fit_one_screen(analyze):
     pattern = r"size 1e-07: all recover, in about ([\d,]+) .*? steps; all within the 1,500,000"
     (printed,) = re.findall(pattern, " ".join(text.split()))
     parts = Model("hermite3", 1000, 1.0, 0.45), PCA(10_000), SphericalSGD(1e-7)
-    sim = Simulator(*parts, steps=10**6, observers=[FirstPassage(0.9, stop=True)], record=[])
+    sim = Simulator(
+        *parts, steps=10**6, observers=[FirstPassage(0.9, stop=True, hold=1)], record=[]
+    )
     steps = sim.run(64, seed=0).passage_step.values
     error = 1.25 * steps.std() / 8  # of their median; and two digits are printed
     assert abs(int(printed.replace(",", "")) - np.median(steps)) < 3 * error + 5000
@@ -105,7 +107,7 @@ def test_bad_flags_get_one_line(capsys, flags, message):
 def passages(model, start, advice, batch=1, factor=1):
     """Each replica's steps to recover, over the predicted steps; infinite beyond three times."""
     optimizer = SphericalSGD(factor * advice["step_size"], batch=batch)
-    observers = [FirstPassage(0.9, stop=True, absolute=True)]
+    observers = [FirstPassage(0.9, stop=True, hold=1, absolute=True)]
     simulator = Simulator(model, start, optimizer, steps=3 * advice["steps"], observers=observers)
     return simulator.run(32, 0, threads=1).passage_step.fillna(np.inf).values / advice["steps"]
 

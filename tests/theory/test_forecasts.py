@@ -29,7 +29,7 @@ def forecast(*question, **options):
 
 
 def passages(model, start, step_size, steps, replicas=64):
-    watch = FirstPassage(0.9, stop=True, absolute=True)
+    watch = FirstPassage(0.9, stop=True, hold=1, absolute=True)
     sim = Simulator(
         model, start, SphericalSGD(step_size), steps=steps, observers=[watch], record=[]
     )

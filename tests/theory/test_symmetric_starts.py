@@ -120,7 +120,7 @@ def test_a_start_without_a_symmetry_is_not_drawn():
 
 def test_one_neuron_leaves_the_origin_when_runs_do():
     model, start, optimizer = Model("hermite2", D), Fixed(0.0), SphericalSGD(delta=0.02)
-    observers = [FirstPassage(0.9, absolute=True, stop=True)]
+    observers = [FirstPassage(0.9, absolute=True, stop=True, hold=1)]
     ds = Simulator(model, start, optimizer, steps=10**6, observers=observers).run(200, seed=0)
     low, high = np.quantile(ds.passage_step * 0.02 / D, [0.1, 0.9])
     print(

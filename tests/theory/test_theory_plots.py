@@ -31,7 +31,7 @@ def lines(ax):
 
 
 def test_the_portrait_shows_theory_and_paths():
-    observers = [FirstPassage(0.4, stop=True)]
+    observers = [FirstPassage(0.4, stop=True, hold=1)]
     parts = PAPER, Fixed(0.25, -0.75), SphericalSGD(1e-7)
     ds = Simulator(*parts, steps=10**6, observers=observers).run(2, 0)
     ax = phase_portrait(PAPER, {"$m_0$ [a]": ds})
