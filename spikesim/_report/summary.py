@@ -275,6 +275,10 @@ def _listed(values: list[Any]) -> str:
     return ", ".join(shown)
 
 
+def _first_three(title: str, labels: list[str]) -> Rows:
+    yield title, "; ".join(labels[:3]) + (f"; and {len(labels) - 3} more" if labels[3:] else "")
+
+
 def _sweep_settings(ds: xr.Dataset) -> Rows:
     dims = grid_dimensions(ds)
     yield "sweep", f"{ds.error.size:,} cells of {ds.sizes.get('replica', 1):,} replicas"
@@ -286,6 +290,9 @@ def _sweep_settings(ds: xr.Dataset) -> Rows:
         values = set(map(as_text, ds[name].values[built].tolist()))
         shared += [f"{name} = {values.pop()}"] if len(values) == 1 and values != {"nan"} else []
     yield "in all", ", ".join(shared) or "no setting is the same"
+    optimizers = list(dict.fromkeys(ds.optimizer.values[built])) if "optimizer" in ds.coords else []
+    if "optimizer" not in dims and any(name.startswith("optax:") for name in optimizers):
+        yield from _first_three("optimizer", optimizers)  # which hold the learning rates
     starts = (json.loads(text)["settings"]["initializer"] for text in ds.experiment.values[built])
     if any(start["settings"].get("sign") == "spike" for start in starts):
         yield "", _ORACLE
@@ -351,7 +358,7 @@ def _search_settings(ds: xr.Dataset) -> Rows:
         varied += "step_size", "delta"  # which `build` may work out from what is tuned
     for title, key in ("model", "model"), ("start", "initializer"), ("optimizer", "optimizer"):
         labels = list(dict.fromkeys(label_of(cell[key], varied) for cell in cells))
-        yield title, "; ".join(labels[:3]) + (f"; and {len(labels) - 3} more" if labels[3:] else "")
+        yield from _first_three(title, labels)
     observers = (observer["settings"] for cell in cells for observer in cell["observers"])
     passages = [settings for settings in observers if {"level", "hold"} <= settings.keys()]
     levels = list(dict.fromkeys(float(np.ravel(passage["level"])[0]) for passage in passages))

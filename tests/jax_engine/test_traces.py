@@ -193,6 +193,8 @@ def test_injected_hyperparameters_are_in_the_file_and_the_summary(tmp_path):
     assert stored["hyperparameters"] == {"learning_rate": 0.0125, "momentum": "schedule from 0.9"}
     assert "learning_rate=0.0125" in ds.optimizer.item()
     assert "learning_rate=0.0125" in str(ss.summary(ds))
+    swept = ss.sweep(lambda rate: simulator(rate / 10), {"rate": [1, 2]}, seed=0)
+    assert "learning_rate=0.2," in str(ss.summary(swept))
     assert "learning_rate was 0.0125 and is now 0.5" in changes(simulator(0.0125), simulator(0.5))
 
 
