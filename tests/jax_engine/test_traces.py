@@ -295,6 +295,18 @@ def test_a_proof_that_needs_a_constants_value_is_not_shared(penalty, symmetric, 
     assert list(map(engine, [symmetric, other, symmetric])) == ["reduced", "dense", "reduced"]
 
 
+@slow
+def test_a_loop_that_holds_the_covariance_is_not_shared_with_another_law():
+    """With a spike on the target, a preconditioned step is on average the same at any strength."""
+
+    def run(lam):
+        sim = linear(optimizer=ss.SGD(0.5, batch=2000, precondition=True), steps=1, lam=lam, eta=1)
+        return attrs.evolve(sim, engine="dense").run(seed=0).overlap_final.item()
+
+    # It lands on the target, but for noise of about √(2/2000) times the distance.
+    np.testing.assert_allclose([run(1.0), run(9.0)], 1, atol=0.2)
+
+
 def test_what_is_shared_is_bounded():
     made = []
     for key in *range(sharing.MOST_KEPT + 1), sharing.MOST_KEPT, 0:
