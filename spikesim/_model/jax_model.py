@@ -15,8 +15,9 @@ from .._spec.checks import checked, whole
 from .._spec.description import label
 from .._spec.errors import SettingError, SpikesimError, in_one_line
 from .._spec.fingerprint import digest, is_library
-from .._spec.limits import MAX_BATCH, MAX_D, MAX_SMALL_VALUES, MAX_WIDTH
+from .._spec.limits import MAX_BATCH, MAX_D, MAX_WIDTH
 from .._spec.part import built_in
+from . import small_arrays
 from .data import Table
 from .jax_binding import STAND_IN_BATCHES, STAND_IN_D, Bound
 from .layout import Array, Layout, Recording, coordinates_of, layout_of
@@ -52,11 +53,30 @@ def require_jax(user: str) -> None:
 
 @contextlib.contextmanager
 def jax_settings() -> Iterator[None]:
-    """float64 on the CPU, for this thread and this block alone."""
+    """float64 on the CPU, for this thread and this block alone.
+
+    The engine's own code broadcasts, compiles and lets replicas diverge, whatever a script forbids.
+    """
     import jax
 
-    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        yield
+    with (
+        jax.enable_x64(True),
+        jax.default_device(jax.devices("cpu")[0]),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.transfer_guard("allow"),
+        jax.disable_jit(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+    ):
+        try:
+            yield
+        except jax.errors.JaxRuntimeError as error:
+            # A callback's error comes after its whole traceback.
+            cause = str(error).strip().splitlines()[-1][:400]
+            if "CpuCallback" in str(error):
+                cause = f"a callback failed with {cause}. JAX runs callbacks in float32"
+            raise SpikesimError(f"JAX could not run the model or the optimizer: {cause}") from error
 
 
 @contextlib.contextmanager
@@ -96,24 +116,17 @@ def _function(name: str, value: Any) -> Callable[..., Any]:
 
 
 def _params(name: str, value: Any) -> Any:
-    if callable(value):
+    require_jax("JaxModel")
+    if small_arrays.is_function(value):
         return _function(name, value)
-    if not isinstance(value, Mapping):
-        raise SettingError(
-            f"{name} must be a dict of arrays, or a function of a JAX key that returns one, not "
-            f"a {type(value).__name__}"
-        )
-    return _copied(value)
+    with jax_settings(), explained(name):
+        tree = small_arrays.copied(value)
 
+    def given(key: Any) -> Any:
+        return tree
 
-def _copied(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _copied(each) for key, each in value.items()}
-    if isinstance(value, list | tuple) and any(np.ndim(e) and hasattr(e, "shape") for e in value):
-        return list(map(_copied, value))
-    if isinstance(value, list | tuple) and any(isinstance(each, Mapping) for each in value):
-        return list(map(_copied, value))
-    return np.array(value)
+    # A tree with classes of its own is known by its trace, as a function is.
+    return tree if small_arrays.is_plain(tree) else _function(name, given)
 
 
 @attrs.frozen(eq=False)
@@ -144,7 +157,8 @@ class JaxModel(Layer, LabelledModel):
             matrix that the initializer starts.
         d: The dimension of the features. With a `Table` it is the number of columns.
         width: The number of rows of `params["w"]`.
-        params: The other, small arrays: a dict, or a function of a JAX key that returns one.
+        params: The other, small arrays: any pytree, or a function of a JAX key that returns one.
+            The loss gets a dict's entries beside `w`, and any other tree as `params["small"]`.
         teacher: A `Teacher`, or its link alone. With no teacher and no labelled clusters, the
             samples have no labels and count as unlabelled.
         lam: As for a `Network`.
@@ -210,40 +224,16 @@ class JaxModel(Layer, LabelledModel):
 
 
 def first_small_arrays(model: JaxModel, key: Any) -> Any:
-    """One replica's, as the user's tree."""
-    import jax
-
-    given = model.params(key) if callable(model.params) else model.params or {}
-    if not isinstance(given, Mapping):
-        raise SettingError(f"params must return a dict of arrays, not a {type(given).__name__}")
-    if "w" in given:
-        raise SettingError("the initializer starts params['w']: leave it out of `params`")
-    if any(map(jax.numpy.iscomplexobj, jax.tree.leaves(given))):
-        raise SettingError("params must be real: give the real and imaginary parts as two arrays")
-    return jax.tree.map(lambda each: jax.numpy.asarray(each, float), dict(given))
+    """One replica's, as the entries that the loss gets beside `w`."""
+    return small_arrays.beside_w(model.params(key) if callable(model.params) else model.params)
 
 
 def small_shapes(model: JaxModel) -> Shapes:
-    """By name, in JAX's order. The keys of nested dicts are joined by underscores."""
-    import jax
-
+    """By name, in JAX's order."""
     with jax_settings():
-        leaves = jax.tree.leaves_with_path(model._small_tree)
-    found = {jax.tree_util.keystr(path, simple=True, separator="_"): leaf for path, leaf in leaves}
-    for name, leaf in found.items():
-        if not f"param_{name}".isidentifier() or len(found) < len(leaves):
-            raise SettingError(
-                f"params needs distinct names of letters, digits and _, but has {', '.join(found)}"
-            )
-        if not 0 < leaf.size <= MAX_SMALL_VALUES:
-            raise SettingError(
-                f"params[{name!r}] has the shape {leaf.shape}, and a small array holds 1 to "
-                f"{MAX_SMALL_VALUES:,} numbers. {_ONLY_W}"
-            )
-    return found
-
-
-_ONLY_W = "Only params['w'] may have a feature axis: raise `width`, and take its rows instead."
+        shapes = small_arrays.named(model._small_tree)
+    small_arrays.check_sizes(shapes)
+    return shapes
 
 
 def as_params(model: JaxModel, weights: Any, small: Any) -> dict[str, Any]:
@@ -382,7 +372,8 @@ def _refuse_other_feature_axes(model: JaxModel, size: int, small: Shapes) -> Non
     if axes and not works_with([]):
         for grown in itertools.chain(([axis] for axis in axes), [axes]):
             if works_with(grown):
-                raise SettingError(f"params[{grown[0][0]!r}] has a feature axis. {_ONLY_W}")
+                name = grown[0][0]
+                raise SettingError(f"params[{name!r}] has a feature axis. {small_arrays.ONLY_W}")
 
 
 @layout_of.register

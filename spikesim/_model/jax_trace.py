@@ -19,6 +19,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from .._spec.errors import SettingError
 from .._spec.fingerprint import digest, fingerprint
 
 # Primitives that only call a program, and the parameter that holds it.
@@ -150,6 +151,11 @@ class _Reader:
 
     def _operation(self, eqn: JaxprEqn, operands: list[Operand]) -> _Operation:
         name, params = eqn.primitive.name, dict(eqn.params)
+        if name == "pure_callback" and params["vmap_method"] is None:
+            raise SettingError(
+                "replicas run together under jax.vmap, so jax.pure_callback needs a `vmap_method`. "
+                "Give it vmap_method='sequential'."
+            )
         programs = []
         if name == "scan":
             programs = [params.pop("jaxpr")]

@@ -26,8 +26,30 @@ def _transformation(name: str, value: Any) -> Any:
         raise SettingError(
             f"{name} must be an optax optimizer, such as optax.adam(1e-3), not {value!r}"
         )
+    import optax
+
+    copies: dict[int, Any] = {}
     with jax_settings():
-        return snapshot(value)
+        value = snapshot(value, copies)
+    # MultiSteps sums in float32 by default, and rounding each feature would break the symmetry.
+    for copy in (copy for key, copy in copies.items() if abs(key) != id(copy)):
+        if isinstance(copy, optax.MultiSteps) and vars(copy).get("_accumulator_dtype") == "float32":
+            copy._accumulator_dtype = np.dtype(float)
+    return value
+
+
+def update_of(transformation: Any, slopes: Any, state: Any, params: Any, value: Any) -> Any:
+    """optax's update, with the loss as `value` unless it takes no such argument."""
+    import optax
+
+    transformation = optax.with_extra_args_support(transformation)
+    try:
+        return transformation.update(slopes, state, params, value=value)
+    except TypeError as error:
+        # SAM claims to accept any. Inside a chain, only this error shows that it does not.
+        if "unexpected keyword argument 'value'" not in str(error):
+            raise
+    return transformation.update(slopes, state, params)
 
 
 def _absent() -> Any:
@@ -81,16 +103,15 @@ class Optax(Optimizer):
 def confirm_transformation(optimizer: Optax) -> str:
     """Trace a step on stand-ins for a model's parameters. The digest, if it accepts those."""
     import jax
-    import optax
 
     from .._model.jax_trace import Trace
 
-    transformation = optax.with_extra_args_support(optimizer.transformation)
+    transformation = optimizer.transformation
 
     def step(value: Any, *arrays: Any) -> list[Any]:
         params, slopes = (dict(zip(("w", "small"), arrays[k::2], strict=False)) for k in (0, 1))
         first = transformation.init(params)
-        return jax.tree.leaves((first, transformation.update(slopes, first, params, value=value)))
+        return jax.tree.leaves((first, update_of(transformation, slopes, first, params, value)))
 
     with jax_settings():
         value, w, small = (jax.ShapeDtypeStruct(s, float) for s in ((), (2, STAND_IN_D), (2,)))

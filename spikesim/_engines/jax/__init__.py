@@ -90,6 +90,8 @@ def _memory(experiment: Experiment, replicas: int, whole: bool) -> Iterator[Allo
     plan, d = plan_of(experiment, whole), experiment.problem.d
     vectors = f"whole vectors at d = {d:,}" if whole else "short vectors"
     settings = "`d`, " * whole + "`width`"
+    if getattr(experiment.model, "params", None) is not None:
+        settings += ", the sizes in `params`"
     values = (replicas + 4 * plan.group) * plan.state_values
     yield Allocation(f"{replicas:,} replica(s) on {vectors}", values, f"{settings} or `replicas`")
     yield Allocation(f"a batch on {vectors}", 3 * plan.group * plan.step_values, "`d` or `batch`")

@@ -488,9 +488,13 @@ def check_by_number(
     arrays[len(arrays) - len(constants) :] = constants
     start[len(start) - len(start_constants) :] = start_constants
     start_axes = proof.initial.in_axes if proof.initial else []
-    with np.errstate(all="ignore"):
-        expected = turned(run(arrays, start), proof.out_axes)
-    results = run(turned(arrays, proof.in_axes), turned(start, start_axes))
+    try:
+        with np.errstate(all="ignore"):
+            expected = turned(jax.block_until_ready(run(arrays, start)), proof.out_axes)
+        results = run(turned(arrays, proof.in_axes), turned(start, start_axes))
+        jax.block_until_ready(results)
+    except jax.errors.JaxRuntimeError as error:  # a callback may accept only real samples
+        raise NotProved("it fails on random numbers, so the proof cannot be checked") from error
     for i, (result, wanted) in enumerate(zip(results, expected, strict=True)):
         if not _agree(result, wanted):
             raise _bad_result(proof.program, i, "gave other numbers when the features were rotated")

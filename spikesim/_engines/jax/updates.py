@@ -12,6 +12,7 @@ from ..._spec.errors import SettingError, in_one_line
 from ..._spec.fingerprint import rebound
 from ..._spec.update_rule import Pieces, UpdateRule, moves
 from ..._training import update
+from ..._training.optax import update_of
 from ..._training.optimizers import first_memory, method_of
 
 Arrays = list[Any]
@@ -86,7 +87,7 @@ class OptaxUpdate:
         parameters: Arrays,
     ) -> None:
         """The two functions lead from a list of parameters to the user's dict, and back."""
-        self._transformation = optax.with_extra_args_support(optimizer.transformation)
+        self._transformation = optimizer.transformation
         self._spherical, self._as_tree, self._as_list = optimizer.spherical, as_tree, as_list
         state = jax.eval_shape(self._transformation.init, as_tree(parameters))
         self.trains_elsewhere = bool(_schedule_free_states(state))
@@ -118,7 +119,7 @@ class OptaxUpdate:
             gradients = [gradients[0] - _along(gradients[0], params[0]) * params[0], *gradients[1:]]
         tree, slopes = self._as_tree(params), self._as_tree(gradients)
         try:
-            changes, state = self._transformation.update(slopes, state, tree, value=value)
+            changes, state = update_of(self._transformation, slopes, state, tree, value)
         except (TypeError, ValueError) as error:
             if not any(word in str(error) for word in ("required keyword", "required pos", "_fn")):
                 raise
