@@ -37,7 +37,9 @@ def follow_manual(folder, url):
     options = {"env": environment(folder, url) | {"MPLBACKEND": "Agg"}, "cwd": folder}
     python = folder / "bin/python"
     for script, page in ("readme.py", "README.md"), ("own_model.py", "docs/jax.md"):
-        (folder / script).write_text("\n".join(blocks(page, "python")), "utf-8")
+        # The extra does not bring Flax. The test suite runs that example.
+        code = [block for block in blocks(page, "python") if "import flax" not in block]
+        (folder / script).write_text("\n".join(code), "utf-8")
     run(python, "readme.py", **options)
     run("sh", "-ec", blocks("README.md", "console")[0], **options)
     run(python, "-m", "pip", "install", "--quiet", f"spikesim[jax] @ {url}")

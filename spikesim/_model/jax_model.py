@@ -71,12 +71,13 @@ def jax_settings() -> Iterator[None]:
     ):
         try:
             yield
-        except jax.errors.JaxRuntimeError as error:
-            # A callback's error comes after its whole traceback.
-            cause = str(error).strip().splitlines()[-1][:400]
-            if "CpuCallback" in str(error):
-                cause = f"a callback failed with {cause}. JAX runs callbacks in float32"
-            raise SpikesimError(f"JAX could not run the model or the optimizer: {cause}") from error
+        except (jax.errors.JaxRuntimeError, SpikesimError) as error:
+            cause = error.__cause__ if isinstance(error, SpikesimError) else error
+            if not isinstance(cause, jax.errors.JaxRuntimeError):
+                raise
+            # A callback's own error comes after its whole traceback.
+            last_line = str(cause).strip().splitlines()[-1][:400]
+            raise SpikesimError(f"the model or the optimizer failed in JAX: {last_line}") from cause
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from jax_models import deep, deep_loss
+from support import script
 
 import spikesim as ss
 
@@ -189,15 +190,30 @@ def calling_back(function, **options):
 
 
 def test_a_callback_runs_or_says_what_is_wrong():
-    def failing(x):
-        raise ValueError("out of range")
-
     working = calling_back(lambda x: np.float32(np.cos(x)), vmap_method="sequential")
     assert working.run(seed=0).status == "completed"
     with pytest.raises(ss.SpikesimError, match="vmap_method='sequential'"):
         calling_back(np.cos)
-    with pytest.raises(ss.SpikesimError, match="a callback failed with ValueError: out of range"):
-        calling_back(failing, vmap_method="sequential").run(seed=0)
+
+
+@pytest.mark.slow
+def test_a_callbacks_own_error_is_named():
+    """In a process of its own, since JAX raises the error again on leaving."""
+    code = """
+        import jax, spikesim as ss
+
+        def loss(params, batch):
+            like = jax.ShapeDtypeStruct((), "float32")
+            c = jax.pure_callback(lambda x: 1 // 0, like, batch.labels, vmap_method="sequential")
+            return c * (params["w"] ** 2).sum()
+
+        model = ss.JaxModel(loss, 5, teacher="tanh")
+        try:
+            ss.Simulator(model, ss.Uniform(), ss.SGD(0.1), steps=2).run(seed=0)
+        except ss.SpikesimError as error:
+            print(error)
+    """
+    assert "failed in JAX: ZeroDivisionError" in script(code).stdout
 
 
 def test_a_scripts_strict_settings_leave_the_engine_alone():
