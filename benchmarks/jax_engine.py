@@ -30,6 +30,12 @@ def small_arrays(layers):
     return {"head": np.ones(WIDTH) / WIDTH} | ({"mix": np.eye(WIDTH)} if layers == 3 else {})
 
 
+def muon_axes(params):
+    """The inputs of w are on its second axis. Adam moves the head."""
+    axes = optax.contrib.MuonDimensionNumbers
+    return {name: {"w": axes(1, 0), "mix": axes(0, 1)}.get(name) for name in params}
+
+
 def simulator(layers, transformation, batch, steps, d=D):
     model = JaxModel(loss, d, WIDTH, params=small_arrays(layers), teacher=Teacher("tanh", 2))
     return Simulator(model, Uniform(), Optax(transformation, batch), steps=steps, record=[])
@@ -107,7 +113,8 @@ def compare_rates(count=16, steps=1000, rounds=3):
 
 
 def main():
-    sgd, muon, adam = optax.sgd(SIZE), optax.contrib.muon(SIZE), optax.adam(SIZE)
+    sgd, adam = optax.sgd(SIZE), optax.adam(SIZE)
+    muon = optax.contrib.muon(SIZE, muon_weight_dimension_numbers=muon_axes)
     with one_core():
         for name, settings in {"SGD": (3, sgd, 1, 1), "Muon": (3, muon, 16, 1)}.items():
             began = time.perf_counter()

@@ -46,6 +46,7 @@ class Engine(abc.ABC):
         self.experiment = experiment
         self.bases = Bases(experiment.model.d)
         self.threads = 1  # that will call `advance`. It is set before `prepare`
+        self.first_replica = 0  # the number of the state's first row. So is this
         # Flags that another thread may set. `advance` may then return after the step in hand, or
         # at once and with any state.
         self.pausing, self.abandoned = np.zeros((2, 1), np.int64)

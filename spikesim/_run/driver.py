@@ -152,7 +152,7 @@ class Driver:
 
 def _prepared(stage: Stage, ensemble: Ensemble, threads: int) -> Engine:
     engine = stage.engine.build(stage.experiment, stage.simulator.engine)
-    engine.threads = threads
+    engine.threads, engine.first_replica = threads, ensemble.numbers.start
     engine.prepare(ensemble.tracker, len(ensemble.numbers))
     if engine.approximation:
         ensemble.notes["approximation"] = engine.approximation

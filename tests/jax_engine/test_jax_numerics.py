@@ -1,11 +1,14 @@
 """Optimizers and losses that a careless engine would get wrong without a word, or hang on."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import attrs
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import xarray as xr
 from jax_models import simulator, smallest_p
 from optax.contrib import schedule_free_eval_params as eval_params
 from scipy import stats
@@ -74,9 +77,9 @@ def test_a_schedule_is_right_before_and_beyond_two_to_the_31(wrap):
     transformation = wrap(lambda t: falling(t) * halved(t))
     program = program_of(stage_of(on(SLOPE, transformation)).experiment)
     with jax_settings():
-        update, w = jax.jit(program.update), np.ones((1, 3))
+        update, w = jax.jit(program.function("update", True)), np.ones((1, 3))
         for first in 0, 2**31 - 2:
-            carried = program.start(w, np.zeros(()))
+            carried = program.function("start", True)(w, np.zeros(()))
             for k, before in enumerate(update(*carried, 0.0, 0 * w, -1.0, 0)):
                 if before.dtype == np.int64 and before == 1:  # a count of the steps
                     carried[k] += first
@@ -179,19 +182,11 @@ def test_the_test_loss_has_one_law_over_time_on_both_engines():
     assert dense.std() == pytest.approx(2.25 * (4 / 1024) ** 0.5, rel=0.25)
 
 
-def by_optax(logits, labels):
-    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-
-
-def by_indexing(logits, labels):
-    return -jax.nn.log_softmax(logits)[jnp.arange(len(labels)), labels]
-
-
 @slow
-@pytest.mark.parametrize("cross_entropy", [by_optax])
-def test_a_label_beyond_the_logits_is_refused(cross_entropy):
+def test_a_label_beyond_the_logits_is_refused():
     def loss(params, batch):
-        return cross_entropy(batch.features @ params["w"].T, batch.labels.astype(int)).mean()
+        logits, labels = batch.features @ params["w"].T, batch.labels.astype(int)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
     classes = ss.Clusters([[1.0], [-1.0]], labels=[1, 2])
     with pytest.raises(ss.SpikesimError, match="label outside the range of the logits"):
@@ -252,3 +247,26 @@ def test_replicas_stay_in_one_group_however_slow_the_machine(monkeypatch):
     monkeypatch.setattr(pacing, "SLICE_SECONDS", 1e-9)
     simulator(steps=300, record=ss.Every(1)).run(64, seed=0)
     assert sizes == [64] * 300
+
+
+@slow
+def test_bits_do_not_depend_on_where_in_its_group_xla_finds_a_replica(tmp_path, monkeypatch):
+    def loss(params, batch):
+        return jnp.mean((jnp.tanh(batch.features @ params["w"][0]) - batch.labels) ** 2)
+
+    def drawn(self, *arguments):
+        """Which slots round otherwise depends on the compiler, so here all do."""
+        batch = original(self, *arguments)
+        return batch | {"labels": batch["labels"] * (1 + 1e-14 * np.arange(64)[:, None])}
+
+    original, path = JaxEngine._drawn, tmp_path / "run.nc"
+    monkeypatch.setattr(JaxEngine, "_drawn", drawn)
+    sim = on(ss.JaxModel(loss, 100, teacher="tanh"), optax.sgd(0.01), steps=100, observers=[])
+    whole = sim.run(70, seed=0)
+    sim.run(20, seed=0, out=path)
+    xr.testing.assert_equal(sim.run(70, seed=0, out=path, if_exists="resume"), whole)
+    swept = [
+        ss.sweep(lambda k: sim, {"k": [0]}, replicas=70, seed=0, executor=ThreadPoolExecutor(count))
+        for count in (1, 3)
+    ]
+    xr.testing.assert_equal(*swept)

@@ -187,7 +187,7 @@ class JaxEngine(Engine):
         return [weights, *(state[name][members] for name in self._names)]
 
     def _store(self, state: Arrays, members: Integers, carried: list[Any]) -> None:
-        for name, rows in self._as_state([np.asarray(x)[: len(members)] for x in carried]).items():
+        for name, rows in self._as_state(carried).items():
             state[name][members] = rows
         for replica in members:
             if basis := self.bases.of(state, replica):
@@ -218,14 +218,19 @@ class JaxEngine(Engine):
                 # Those that are behind go first, with others that are near them in the period.
                 waits = (steps[due] - steps[due].min()) % self._plan.period
                 due = due[waits < self._plan.steps]
-                due = due[np.argsort(steps[due], kind="stable")][: self._plan.group]
+                due = due[np.argsort(steps[due], kind="stable")]
+                due = due[np.sort(np.unique(self._slots(members[due]), return_index=True)[1])]
                 self._advance_group(tracker, state, members[due], stops[due])
+
+    def _slots(self, members: Integers) -> Integers:
+        """A replica keeps its place in a group, since XLA may round the last places differently."""
+        return (self.first_replica + members) % self._plan.group
 
     def _advance_group(
         self, tracker: Tracker, state: Arrays, members: Integers, stops: Integers
     ) -> None:
         """Take each member up to its stop or its next record, unless one of them ends before."""
-        plan, count, steps = self._plan, len(members), tracker.steps_done[members]
+        plan, slots, steps = self._plan, self._slots(members), tracker.steps_done[members]
         records = tracker.record_steps[np.searchsorted(tracker.record_steps, steps, "right")]
         stops = np.minimum(stops, records)
         if tracker.looked.size:
@@ -233,21 +238,25 @@ class JaxEngine(Engine):
             stops = np.minimum(stops, looks)
         if len(tracker.levels) and self._law.table:  # whose headline takes all its rows
             stops = np.minimum(stops, steps + 1)
-        # Spare slots repeat the members, since the user's code may not end on made-up numbers.
-        slots = np.resize(members, plan.group)
-        carried, words = self._carried(state, slots), state["engine.words"][slots, _TRAINING]
+        # Spare slots copy the first member, since the user's code may not end on made-up numbers.
+        occupants = np.zeros(plan.group, int)
+        occupants[slots] = np.arange(len(members))
+        group = members[occupants]
+        carried, words = self._carried(state, group), state["engine.words"][group, _TRAINING]
         keys = np.ascontiguousarray(words[:, -1:]).view(np.uint32)
-        bases: Any = [self._basis_rows(state, replica) for replica in slots.tolist()]
+        bases: Any = [self._basis_rows(state, replica) for replica in group.tolist()]
         basis = jax.device_put(np.stack(bases)) if self._turned else None
         firsts = (steps - steps[0]) % plan.period
         origins = steps - firsts
         while True:
             ends = np.minimum(stops - origins, plan.steps)
             turn = Turn(origins, firsts, ends, int(origins[0] % plan.period))
-            drawn = self._drawn(words[:count], turn)
+            drawn = self._drawn(words[slots], turn, occupants)
             before = carried
-            carried, *outcome, trail = self._loop(before, self._padded(turn), drawn, keys, basis)
-            ends, blown, undefined = (np.array(column)[:count] for column in outcome)
+            carried, *outcome, trail = self._loop(
+                before, self._padded(turn, slots), drawn, keys, basis
+            )
+            ends, blown, undefined = (np.array(column)[slots] for column in outcome)
             if undefined.any():
                 raise SettingError(
                     f"the loss is NaN in step {(origins + ends)[undefined].min():,}, though its "
@@ -257,34 +266,40 @@ class JaxEngine(Engine):
             done = blown | (origins + ends >= stops)
             is_last = bool(done.any())
             if self._trail is not None and len(tracker.levels):
-                headlines = self._headlines(*(np.asarray(x)[: ends.max(), :count] for x in trail))
+                headlines = self._headlines(
+                    *(np.asarray(x)[: ends.max()].take(slots, 1) for x in trail)
+                )
                 _arrive_along(tracker, members, turn, ends - done, headlines)
                 if (stopped := tracker.status[members] != LIVE).any():  # so go back to there
                     ends = np.where(stopped, tracker.steps_done[members] - origins, ends)
-                    again = self._padded(turn._replace(ends=ends))
+                    again = self._padded(turn._replace(ends=ends), slots)
                     carried, is_last = self._loop(before, again, drawn, keys, basis)[0], True
                     done, blown = done | stopped, blown & ~stopped
             if is_last or self.abandoned[0]:
                 break
             origins, firsts = origins + plan.steps, 0 * firsts
-        self._store(state, members, carried)
+        self._store(state, members, [np.asarray(x)[slots] for x in carried])
         tracker.steps_done[members] = origins + ends
         self._note(tracker, state, members[done], (origins + ends)[done], blown[done])
 
-    def _padded(self, turn: Turn) -> Turn:
-        origins, firsts, ends = (np.resize(column, self._plan.group) for column in turn[:3])
+    def _padded(self, turn: Turn, slots: Integers) -> Turn:
+        """Spare slots take no steps."""
+        columns = np.zeros((3, self._plan.group), int)
+        columns[:, slots] = turn[:3]
+        origins, firsts, ends = columns
         return Turn(origins, firsts, ends, turn.phase)
 
-    def _drawn(self, words: Words, turn: Turn) -> Arrays:
+    def _drawn(self, words: Words, turn: Turn, occupants: Integers) -> Arrays:
         plan, iterations = self._plan, np.arange(turn.ends.max())[:, None]
         levels = plan.held + (turn.phase + iterations) % plan.period * plan.opened
         steps = np.maximum(turn.origins + iterations, 0)
         drawn = self._sampler.batches(words, steps, levels, self._program.batch)
         found = {name: each for name, each in drawn.items() if name in self._program.batch_shapes}
+        is_in_order = np.array_equal(occupants, np.arange(plan.group))
         for name, each in found.items():
-            if each.shape[:2] != (plan.steps, plan.group):
+            if len(each) < plan.steps or not is_in_order:
                 found[name] = np.zeros((plan.steps, plan.group, *each.shape[2:]), each.dtype)
-                found[name][: len(each)] = each[:, np.arange(plan.group) % len(words)]
+                found[name][: len(each)] = each[:, occupants]
         return found
 
     def _headlines(self, inside: Reals, products: Reals) -> Reals:
