@@ -83,7 +83,7 @@ def test_a_passage_is_at_the_first_step_beyond_the_level(changes):
     passed, first = beyond.any("step"), beyond.argmax("step")
     assert passed.sum() > 3
     np.testing.assert_array_equal(ds.passage_step, first.where(passed))
-    at_end = full[full.headline].isel(step=first.where(passed, 200))
+    at_end = full[full.headline].isel(step=ds.steps_done)
     np.testing.assert_array_equal(ds[f"{full.headline}_final"], at_end)
 
 
