@@ -151,7 +151,8 @@ class _Reader:
 
     def _operation(self, eqn: JaxprEqn, operands: list[Operand]) -> _Operation:
         name, params = eqn.primitive.name, dict(eqn.params)
-        if name == "pure_callback" and params["vmap_method"] is None:
+        varies = not all(isinstance(operand, _Constant) for operand in operands)
+        if name == "pure_callback" and varies and params["vmap_method"] is None:
             raise SettingError(
                 "replicas run together under jax.vmap, so jax.pure_callback needs a `vmap_method`. "
                 "Give it vmap_method='sequential'."
