@@ -96,7 +96,11 @@ def test_an_edit_that_only_the_runs_own_batch_meets_is_another_experiment():
         lambda c: linear(params=lambda key: {"a": c * jax.random.normal(key)}),
         lambda c: linear(metrics=lambda p, b: {"scaled": c * square(p, b)}),
         lambda c: linear(lambda p, b: square(p, b) * jax.random.normal(jax.random.key(int(c)))),
-        lambda c: linear(lambda p, b: square(p, b) * jax.pure_callback(lambda: c, jnp.zeros(()))),
+        lambda c: linear(
+            lambda p, b: (
+                square(p, b) * jax.pure_callback(lambda: c, jnp.zeros(()), vmap_method="sequential")
+            )
+        ),
         lambda c: linear(optimizer=ss.Optax(optax.sgd(optax.exponential_decay(0.1, 5, 1 / c)))),
         lambda c: linear(optimizer=ss.Optax(optax.multi_transform({0: optax.sgd(c)}, {"w": 0}))),
     ],
