@@ -15,6 +15,7 @@ from .._run.simulator import Simulator
 from .._run.stages import stage_of
 from .._spec.errors import SettingError, in_one_line
 from .._storage.names import PASSAGES
+from .._sweep.checks import check_built
 from .._training.observers import FirstPassage
 from ..analysis._cells import over_replicas_of
 from ..analysis._estimates import quantile
@@ -56,7 +57,8 @@ class Cell:
         except Exception as error:
             self.fail(error)
             return
-        _check(self.example, name)
+        check_built(self.example, name)
+        _check_passage(self.example, name)
         experiment = stage_of(self.example).experiment
         assert experiment.passage
         self.watched = experiment.passage.of or experiment.layout.first
@@ -85,7 +87,9 @@ class Cell:
         ends = ((own.at(0), own.at(own.points)) for own in self._ranges.values())
         corners = list(itertools.product(*ends))
         self._corner = next(filter(self._allows, corners), corners[0])
-        return self.build(self._corner)
+        return (
+            self._built[self._corner] if self._corner in self._built else self.build(self._corner)
+        )
 
     def _takes_fraction(self, name: str) -> bool:
         """A range of (1, 10) for a step size is not meant to be one of whole numbers."""
@@ -161,13 +165,8 @@ def _passage_of(simulator: Simulator) -> FirstPassage | None:
     return next((each for each in simulator.observers if isinstance(each, FirstPassage)), None)
 
 
-def _check(simulator: Any, name: str) -> None:
-    where = f"for {name} " * bool(name)
-    if not isinstance(simulator, Simulator):
-        raise SettingError(
-            f"build must return a Simulator, but {where}it returned {type(simulator).__name__}. "
-            "Return the Simulator itself, without running it."
-        )
+def _check_passage(simulator: Simulator, name: str) -> None:
+    where = f"for {name} " if name else ""
     if not (passage := _passage_of(simulator)):
         raise SettingError(
             f"{where}nothing says when the task is learnt: add the observer FirstPassage(level)"

@@ -4,12 +4,11 @@ import contextlib
 import functools
 import hashlib
 import json
-import logging
 import math
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +28,9 @@ from .._storage.datasets import as_result
 from .._storage.disk import PathLike
 from .._storage.names import attributes
 from .._sweep import axes as ax
-from .._sweep import sweep
+from .._sweep.checks import check_build
+from .._sweep.driver import run_sweep
+from .._sweep.reports import Audience
 from .._training.observers import FirstPassage
 from ..analysis._cells import places
 from ..analysis._estimates import agreed, lower_limit, quantile_bounds, tail_of, upper_limit
@@ -105,10 +106,7 @@ def sample_complexity(
         >>> ds.estimate.dims, ds.best_delta.dims, ds.solved.values
         (('d',), ('d',), array([ True,  True]))
     """
-    if not callable(build):
-        raise SettingError(
-            f"build must be a function that returns a Simulator, not {type(build).__name__}"
-        )
+    check_build(build)
     axes = {} if isinstance(grid, Mapping) and not grid else ax.read_axes(grid)
     ranges, q = read_ranges(tune), real("quantile", quantile, 0.001, 0.999)
     _check_names(axes, ranges)
@@ -169,6 +167,7 @@ class _Study:
         self._experiments = {name: describe(example) for name, example in examples.items()}
         self._seed = fresh_seed() if request.seed is None else request.seed
         self._log: dict[str, Entry] = {}
+        self._audience = Audience(request.out, sees_cells=False)
         if saved:
             self._resume(saved)
 
@@ -210,21 +209,20 @@ class _Study:
 
     def compute(self, executor: Any, writer: Writer | None) -> None:
         wanted, due = self._request.progress, time.monotonic() + LOG_SECONDS
-        with _own_notices(self._request.out):
-            while True:
-                for cell in self._cells:
-                    cell.catch_up(self._log)
-                if writer:
-                    log = {"experiments": self._experiments, "trials": self._log}
-                    writer.write_search(self.result(), log)
-                if not (waiting := [cell for cell in self._cells if cell.waiting]):
-                    break
-                # Cells that are ahead wait, so that their next stage is one sweep with the others'.
-                stage = min(cell.waiting[0].stage for cell in waiting)
-                if wanted or (wanted is None and time.monotonic() > due):
-                    self._report(stage)
-                    due = time.monotonic() + LOG_SECONDS
-                self._run([c for c in waiting if c.waiting[0].stage == stage], executor, writer)
+        while True:
+            for cell in self._cells:
+                cell.catch_up(self._log)
+            if writer:
+                log = {"experiments": self._experiments, "trials": self._log}
+                writer.write_search(self.result(), log)
+            if not (waiting := [cell for cell in self._cells if cell.waiting]):
+                break
+            # Cells that are ahead wait, so that their next stage is one sweep with the others'.
+            stage = min(cell.waiting[0].stage for cell in waiting)
+            if wanted or (wanted is None and time.monotonic() > due):
+                self._report(stage)
+                due = time.monotonic() + LOG_SECONDS
+            self._run([c for c in waiting if c.waiting[0].stage == stage], executor, writer)
         if writer:
             writer.discard_rounds()
 
@@ -254,18 +252,16 @@ class _Study:
             cell, own = keyed[labels[trial]]
             return cut_to(cell.build(own.setting), own)
 
+        request = Request(
+            replicas=replicas,
+            seed=seed,
+            out=writer.round_path(name) if writer else None,
+            if_exists="resume",
+            progress=False if self._request.progress is False else None,
+        )
+        axes = ax.read_axes({"trial": list(labels)})
         with warnings.catch_warnings(action="ignore", category=SpikesimWarning):  # of bad settings
-            ds = sweep(
-                build,
-                {"trial": list(labels)},
-                replicas=replicas,
-                seed=seed,
-                out=writer.round_path(name) if writer else None,
-                if_exists="resume",
-                executor=executor,
-                common_seed=stage < MEASURING,
-                progress=False if self._request.progress is False else None,
-            )
+            ds = run_sweep(build, axes, request, executor, stage < MEASURING, self._audience)
         errors = dict(zip(keys, ds.error.values.tolist(), strict=True))
         for key, error in errors.items():
             if error:
@@ -330,31 +326,6 @@ class _Study:
         if answer := next(rough, None):
             notes["approximation"] = answer["approximation"]
         return as_result(xr.Dataset(data, coords, notes))
-
-
-@contextlib.contextmanager
-def _own_notices(path: Any) -> Iterator[None]:
-    """Every round is a sweep, which would repeat its notices and name its own file."""
-    seen = set()
-
-    def keep(record: logging.LogRecord) -> bool:
-        text = record.getMessage()
-        if text.startswith("spikesim: interrupted") and path:
-            record.msg = (
-                f"spikesim: interrupted, and saved in {path}. "
-                "To go on, run it with if_exists='resume'."
-            )
-        elif text.startswith("spikesim: first in the cell trial="):
-            record.msg = f"spikesim: {text.partition(', ')[2]}"
-        is_new = record.msg not in seen
-        seen.add(record.msg)
-        return is_new
-
-    logging.getLogger("spikesim").addFilter(keep)
-    try:
-        yield
-    finally:
-        logging.getLogger("spikesim").removeFilter(keep)
 
 
 def _warn_of_gaps(result: xr.Dataset) -> None:

@@ -175,7 +175,7 @@ def without_parent(experiment: str) -> str:
 def common_past(one: Checkpoint, other: Checkpoint) -> str:
     """Why two runs of one experiment are not independent replicas of it, if they are not."""
     if not (recorded(one) and recorded(other)):
-        hidden = (_continues_a_run(run) and not recorded(run) for run in (one, other))
+        hidden = (continues_a_run(run) and not recorded(run) for run in (one, other))
         return "only their files say which run FromRun started from" * any(hidden)
     for ours, theirs in zip(_generations(one), _generations(other), strict=False):
         if shared := set(ours.split()) & set(theirs.split()):
@@ -184,7 +184,7 @@ def common_past(one: Checkpoint, other: Checkpoint) -> str:
     return changed and f"the runs that they start from differ, where {changed}"
 
 
-def _continues_a_run(run: Checkpoint) -> bool:
+def continues_a_run(run: Checkpoint) -> bool:
     """Whether it has results, and a first stage that starts with `FromRun`."""
     start, earlier = {}, json.loads(run.notes.get("experiment") or "{}")
     while isinstance(earlier, dict) and earlier.get("is") == "simulator":

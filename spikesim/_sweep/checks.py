@@ -23,6 +23,24 @@ _OPTIONAL_SETTINGS = "basis", "spectrum", "blocks", "field_variance", "clusters"
 _REMEDY = "Run fewer `replicas` or cells in each file."
 
 
+def check_build(build: object) -> None:
+    if not callable(build):
+        raise SettingError(
+            "build must be a function that takes the grid's names and returns a Simulator, "
+            f"not {type(build).__name__}"
+        )
+
+
+def check_built(simulator: object, cell: str) -> None:
+    """`build` returned this for the cell of that name. A search without a grid has no name."""
+    if not isinstance(simulator, Simulator):
+        where = f"for {cell} " if cell else ""
+        raise SettingError(
+            f"build must return a Simulator, but {where}it returned {type(simulator).__name__}. "
+            "Return the Simulator itself, without running it."
+        )
+
+
 def build_all(
     build: Callable[..., Simulator], axes: Axes, check: Callable[[Simulator], None]
 ) -> tuple[dict[Address, Simulator], dict[Address, str]]:
@@ -33,11 +51,7 @@ def build_all(
         except Exception as error:
             errors[address] = error
             continue
-        if not isinstance(simulator, Simulator):
-            raise SettingError(
-                f"build must return a Simulator, but for {ax.spelt(axes, address)} it returned "
-                f"{type(simulator).__name__}. Return the Simulator itself, without running it."
-            )
+        check_built(simulator, ax.spelt(axes, address))
         check(simulator)
         simulators[address], as_built[address] = simulator, describe(simulator)
     _check_captured_variables(axes, simulators, as_built)

@@ -12,12 +12,12 @@ from .._run.session import salvage, warn_if_not_replaced
 from .._run.signals import Signals
 from .._run.simulator import Simulator
 from .._spec.checks import flag
-from .._spec.description import running
-from .._spec.errors import SettingError, notify
 from .._storage import Writer
 from .._storage.disk import PathLike
-from .axes import as_shard, read_axes
+from .axes import Axes, Shard, as_shard, read_axes
+from .checks import check_build
 from .plan import Plan
+from .reports import Audience, Reports
 from .scheduler import Scheduler
 from .workers import workers_of
 
@@ -64,34 +64,41 @@ def sweep(
         >>> dict(ds.m1.sizes)
         {'d': 3, 'delta': 2, 'replica': 4, 'record': 101}
     """
-    if not callable(build):
-        raise SettingError(
-            "build must be a function that takes the grid's names and returns a Simulator, "
-            f"not {type(build).__name__}"
-        )
+    check_build(build)
     axes, common_seed = read_axes(grid), flag("common_seed", common_seed)
     request = Request(replicas=replicas, seed=seed, out=out, if_exists=if_exists, progress=progress)  # type: ignore[arg-type]
-    own, path = None if shard is None else as_shard(shard), request.out
-    with Writer(path, request.if_exists) if path else contextlib.nullcontext() as writer:
+    share = None if shard is None else as_shard(shard)
+    return run_sweep(build, axes, request, executor, common_seed, Audience(request.out), share)
+
+
+def run_sweep(
+    build: Callable[..., Simulator],
+    axes: Axes,
+    request: Request,
+    executor: Any,
+    common_seed: bool,
+    audience: Audience,
+    shard: Shard | None = None,
+) -> xr.Dataset:
+    """`sweep`, once its arguments are checked."""
+    with (
+        Writer(request.out, request.if_exists)
+        if request.out
+        else contextlib.nullcontext() as writer
+    ):
         workers = workers_of(executor)
-        plan = Plan(
-            build, axes, request, common_seed, own, writer.take_previous() if writer else None
-        )
-        scheduler = Scheduler(plan, workers)
-        simulators = [job.stages[-1].simulator for job in plan.jobs]
-        with Signals() as signals, contextlib.closing(workers), running(*simulators):
+        saved = writer.take_previous() if writer else None
+        plan = Plan(build, axes, request, common_seed, shard, saved)
+        scheduler = Scheduler(plan, workers, Reports(plan, audience))
+        with Signals() as signals, contextlib.closing(workers):
             _compute(plan, scheduler, writer, signals, request.progress)
     dataset = plan.result()
     if signals.received:
-        notify(
-            f"interrupted, and saved in {path}. To go on, run it with if_exists='resume'."
-            if path
-            else "interrupted. With out=, a sweep is saved as it goes and can be resumed."
-        )
+        scheduler.reports.tell_of_interruption()
         if signals.ends_process:
             workers.abandon()
         signals.pass_on(dataset)
-    scheduler.reports.give()
+    scheduler.reports.give_warnings()
     warn_if_not_replaced(writer)
     return dataset
 

@@ -29,6 +29,8 @@ from .axes import Address, Axes
 # Coordinates that follow from others, and that an earlier format lacks.
 _DERIVED = "basis", "field_variance", "passage_direction", "passage_sign", "target_sign", "labelled"
 
+Place = frozenset[tuple[str, Any]]  # a sweep's cell by its address, or a run by its settings
+
 
 def merge(
     results: Iterable[PathLike | xr.Dataset],
@@ -106,8 +108,10 @@ class _Collection:
     def __init__(self) -> None:
         self.has_state = True
         self._axes: Axes | None = None  # of sweeps
-        self._cells: dict[Any, dict[str, Checkpoint]] = {}  # by place, and then by seed
-        self._names: dict[tuple[Any, str], str] = {}
+        self._cells: dict[Place, dict[str, Checkpoint]] = {}  # by place, and then by seed
+        self._names: dict[tuple[Place, str], str] = {}  # of the result that each came from
+        self._seeds: dict[tuple[Place, str], str] = {}  # for each single seed, its key in `_cells`
+        self._children: dict[Place, list[Place]] = {}  # of FromRun, by their other settings
         self._attributes: list[dict[str, Any]] = []
         self._parents: dict[tuple[str, str], dict[str, Any]] = {}  # by a sweep's seed and the path
         self._replicas = 0
@@ -137,33 +141,48 @@ class _Collection:
                         "sweep did. Run all its shards from the same parent."
                     )
 
-    def _place_of(self, run: Checkpoint) -> Any:
+    def _place_of(self, run: Checkpoint) -> Place:
         """Its settings. The path of a parent is none, if the parents are of one experiment."""
-        for place, held in self._cells.items():
-            alike = (parents.have_like_parents(other, run) for other in held.values())
-            if all(alike) and not _difference(next(iter(held.values())), run):
-                return place
-        return frozenset(_settings(run).items())
+        settings = _settings(run)
+        place = frozenset(settings.items())
+        if not parents.recorded(run):
+            return place
+        siblings = self._children.setdefault(
+            frozenset((settings | {"initializer": ""}).items()), []
+        )
+        for other_place in siblings:
+            others = self._cells[other_place].values()
+            if all(parents.have_like_parents(other, run) for other in others) and not _difference(
+                next(iter(others)), run
+            ):
+                return other_place
+        siblings.append(place)
+        return place
 
-    def _add_cell(self, name: str, place: Any, cell: Checkpoint, may_overlap: bool) -> None:
+    def _add_cell(self, name: str, place: Place, cell: Checkpoint, may_overlap: bool) -> None:
         held, seed = self._cells.setdefault(place, {}), cell.notes.get("seed", "")
-        for other_seed, other in held.items():
-            earlier = self._names[place, other_seed]
-            if found := _difference(other, cell):
+        # Those that are held agree with each other, so one of them can stand for all.
+        first = next((key for key, other in held.items() if other.notes.get("experiment")), None)
+        if first is not None and (reason := _difference(held[first], cell)):
+            raise SettingError(
+                f"{name} cannot be joined with {self._names[place, first].rstrip(',')}: {reason}. "
+                "Run them alike, or merge them apart."
+            )
+        for word in seed.split():  # a merged result has several seeds
+            other = self._seeds.setdefault((place, word), seed)
+            if other in held and not (
+                other == seed and (may_overlap or not _overlap(held[other], cell))
+            ):
                 raise SettingError(
-                    f"{name} cannot be joined with {earlier.rstrip(',')}: {found}. Run them alike, "
-                    "or merge them apart."
+                    f"{name} has the seed {word}, as {self._names[place, other]} has, so their "
+                    "replicas are the same. Leave one out, and give each job its own seed or shard."
                 )
-            twice = set(seed.split()) & set(other_seed.split())
-            if twice and not (seed == other_seed and (may_overlap or not _overlap(other, cell))):
+        for other in held if parents.continues_a_run(cell) else ():
+            if seed != other and (shared := parents.common_past(held[other], cell)):
                 raise SettingError(
-                    f"{name} has the seed {min(twice)}, as {earlier} has, so their replicas are "
-                    "the same. Leave one out, and give each job its own seed or shard."
-                )
-            if seed != other_seed and (shared := parents.common_past(other, cell)):
-                raise SettingError(
-                    f"{name} cannot be pooled with {earlier.rstrip(',')}: {shared}. Start each "
-                    "from a run with its own seed, or give one parent more replicas."
+                    f"{name} cannot be pooled with {self._names[place, other].rstrip(',')}: "
+                    f"{shared}. Start each from a run with its own seed, or give one parent more "
+                    "replicas."
                 )
         self._names.setdefault((place, seed), name)
         if seed not in held:

@@ -1,7 +1,6 @@
-"""Keep the workers supplied with tasks, take in what comes back, and tell the user."""
+"""Supply the workers with tasks, take in what comes back, and outlive a worker's death."""
 
 import queue
-import re
 import uuid
 from collections import deque
 from collections.abc import Callable
@@ -10,18 +9,18 @@ from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
 import numpy as np
 
 from .._run import parents
-from .._spec.errors import SettingError, SpikesimError, in_one_line, notify, warn
+from .._spec.errors import SettingError, SpikesimError, in_one_line, notify
 from .._storage import Checkpoint
 from .._storage.datasets import variables_of
 from .._version import __version__
 from .plan import Job, Plan, mark_failed
+from .reports import Reports
 from .tasks import Outcome, Pickled, Task, abandoned, pickled
 from .workers import Workers
 
 TASK_SECONDS = 0.4
 _SECONDS_PER_WORKER = 0.05  # many workers take longer tasks, or this process could not keep up
 _POLL_SECONDS = 0.05
-_NUMBER = re.compile(r"\d[\d,.]*(e[-+]?\d+)?")
 _SAME_VERSION = (
     f"Install spikesim {__version__} on every worker, and on a Dask cluster's scheduler too. Then "
     "resume the sweep."
@@ -42,8 +41,8 @@ class Scheduler:
     is lost when it is tried alone fails its cell.
     """
 
-    def __init__(self, plan: Plan, workers: Workers) -> None:
-        self._plan, self._workers, self.reports = plan, workers, Reports(plan)
+    def __init__(self, plan: Plan, workers: Workers, reports: Reports) -> None:
+        self._plan, self._workers, self.reports = plan, workers, reports
         self._name = uuid.uuid4().hex
         self._waiting = deque((job, r) for job in plan.jobs for r in job.blocks())
         self._running: dict[Future[Outcome], Share] = {}
@@ -225,42 +224,3 @@ def _pickle(job: Job) -> Pickled:
             f"its Simulator cannot be sent to a worker ({in_one_line(error)}). Keep open files and "
             "locks out of its parts, or leave out `executor`."
         ) from error
-
-
-class Reports:
-    """What a sweep has to tell its user: each thing once, however many cells it concerns."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._cells: dict[str, dict[int, str]] = {}  # by the wording, which cells said what
-        self._passed_on: set[str] = set()
-
-    def pass_on(self, job: Job, notices: list[str]) -> None:
-        """At once, since they explain why the sweep is slow."""
-        for notice in notices:
-            if notice not in self._passed_on:
-                self._passed_on.add(notice)
-                notify(f"first in the cell {job.name}, {notice}")
-
-    def note(self, job: Job, numbers: range, messages: list[str]) -> None:
-        whole = len(numbers) == self._plan.replicas
-        where = job.name if whole else f"{job.name} (replicas {numbers[0]} to {numbers[-1]})"
-        for message in messages:
-            alike = self._cells.setdefault(_NUMBER.sub("#", message), {})
-            alike.setdefault(job.index, f"{where}: {message}")
-
-    def give(self) -> None:
-        plan = self._plan
-        failed = plan.unbuilt | {
-            job.name: job.cell.notes["error"] for job in plan.jobs if job.failed
-        }
-        total = len(plan.jobs) + len(plan.unbuilt)
-        if failed:
-            name, error = next(iter(failed.items()))
-            warn(
-                f"{len(failed):,} of {total:,} cells failed, first {name}: {error.rstrip('.')}. "
-                "The others are kept, `error` holds each reason, and if_exists='resume' tries "
-                "them again."
-            )
-        for cells in self._cells.values():
-            warn(f"in {len(cells):,} of {total:,} cells, first {cells[min(cells)]}")

@@ -36,6 +36,7 @@ from spikesim import (
 )
 from spikesim._cli import main
 from spikesim._complexity import driver
+from spikesim._sweep.driver import run_sweep
 
 ASKED = {"tune": {"delta": (0.02, 1.0)}, "replicas": 16, "seed": 0}
 GRID = {"d": [20, 40, 80]}
@@ -59,10 +60,10 @@ def sweeps(monkeypatch):
     found = []
 
     def watched(*arguments, **options):
-        found.append(sweep(*arguments, **options))
+        found.append(run_sweep(*arguments, **options))
         return found[-1]
 
-    monkeypatch.setattr(driver, "sweep", watched)
+    monkeypatch.setattr(driver, "run_sweep", watched)
     return found
 
 

@@ -17,7 +17,8 @@ from .workspace import Samples, Workspace, routine
 
 
 @routine
-def take_step(work: Workspace) -> None:
+def dense_step(work: Workspace) -> None:
+    """One step. It leaves the parameters' sum of squares in `size`."""
     batch, chunk, place = work.rule.batch, work.chunk.size, 0
     if work.sets.train.size:
         epoch, within = divmod(work.clock.step, -(-work.sets.train.size // batch))

@@ -283,7 +283,7 @@ class ReducedEngine(NetworkEngine):
             reduced.draw_gaussian,
             reduced.compress,
             reduced.draw_chunk,
-            reduced.take_step,
+            reduced.reduced_step,
         ]
         self.routines += [reduced.compress_blocks] * (len(self.space.spare) > 1)
         self.routines += [reduced.add_unseen_gradient] * (not self._short.keeps_samples)
@@ -360,7 +360,7 @@ class DenseEngine(NetworkEngine):
         self.space = experiment.space.as_whole
         self.coordinates = problem.d + -problem.d % ROW_PADDING
         self.chunk_size = CHUNK if self._size else min(CHUNK, rule.batch)
-        self.routines += [dense.draw_fresh, dense.take_step]
+        self.routines += [dense.draw_fresh, dense.dense_step]
         self.routines += [dense.take_from_set, dense.shuffle, dense.measure_set] * (self._size > 0)
         self.routines += [descent.reflect] * (experiment.coordinates == "random")
         per_sample = problem.student.width * problem.d + (30_000 if self.calls_python else 50)

@@ -18,7 +18,9 @@ from ..tracker import (
     next_record,
     oriented,
 )
+from .dense import dense_step
 from .measuring import measure, watch_headline
+from .reduced import reduced_step
 from .vectors import copy_words
 from .workspace import SIZES_AT_ONCE, Workspace, kinds, routine
 
@@ -27,16 +29,14 @@ _workspace_at = record_at(Workspace)
 
 
 @routine
-def take_step(work: Workspace) -> None:
-    """Each engine has its own. It leaves the parameters' sum of squares in `size`."""
-
-
-@routine
 def run_until(work: Workspace, pause: int, watching: bool) -> None:
     """Take steps until that one, or until a replica diverges or is beyond its entry in `levels`."""
     like, work.clock.pause = kinds(work)[0], pause
     while work.clock.step < pause:
-        take_step(work)
+        if work.axes.held:  # only short vectors have that record filled
+            reduced_step(work)
+        else:
+            dense_step(work)
         work.clock.step += 1
         if not every(load(like, work.neurons.size, 0) < LARGEST):
             break

@@ -16,16 +16,12 @@ from ..._compile.simd import (
 )
 from ..._model.layout import Measure
 from ..._model.measures import DEPENDENT
+from .dense import measure_set
 from .structure import in_frame, measure_blocks
 from .vectors import add_multiple, along_spike, clear, copy, dot, dots
 from .workspace import Workspace, kinds, routine
 
 _BISECTIONS = 40
-
-
-@routine
-def measure_set(work: Workspace, held_out: bool) -> None:
-    """Only the dense engine has sets, and this routine."""
 
 
 @inline

@@ -104,7 +104,7 @@ def _descend_with_next_sample(like: Lanes, work: Workspace) -> None:
 
 
 @routine
-def take_step(work: Workspace) -> None:
+def reduced_step(work: Workspace) -> None:
     like = kinds(work)[0]
     axes, lanes, batch, chunk = work.axes, width(like), work.rule.batch, work.chunk.size
     wanted = (batch if axes.keeps_samples else work.neurons.width) * axes.stride

@@ -237,7 +237,7 @@ class Row:
 
 @dataclass
 class Axes:
-    """Of short vectors, for the reduced engine's `take_step`."""
+    """Of short vectors, for `reduced_step`."""
 
     held: int = 0
     used: int = 0
@@ -265,7 +265,7 @@ class Samples:
 
 @dataclass
 class Sets:
-    """For the dense engine's `take_step`."""
+    """For `dense_step`."""
 
     train: Samples
     test: Samples
@@ -276,7 +276,8 @@ class Sets:
 
 _ROUTINES = """
     dots normals forward backward accumulate descend reflect descend_and_look_ahead
-    alignment field_alignment subspace_overlap measure measure_set run_until take_step
+    alignment field_alignment subspace_overlap measure measure_set run_until
+    reduced_step dense_step
     draw_gaussian compress draw_chunk add_unseen_gradient draw_fresh take_from_set shuffle
     shape_sample precondition measure_blocks compress_blocks class_losses class_factors
 """.split()  # noqa: SIM905
