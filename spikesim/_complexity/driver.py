@@ -22,6 +22,7 @@ from .._run.stages import stage_of, stages_of
 from .._spec.checks import real
 from .._spec.description import describe, differences
 from .._spec.errors import SettingError, SpikesimError, SpikesimWarning, notify, warn
+from .._spec.migration import upgraded
 from .._storage import Saved, Writer
 from .._storage.checkpoint import versions
 from .._storage.datasets import as_result
@@ -186,6 +187,7 @@ class _Study:
         found = [f"{k} was {old[k]} and is now {now}" for k, now in asked.items() if old[k] != now]
         names = {cell.name for cell in self._cells}
         for name, then in stored["experiments"].items():
+            then = upgraded(then)
             if name not in names:
                 found.append(f"the grid no longer has the cell {name}")
             elif now := self._experiments.setdefault(name, then):

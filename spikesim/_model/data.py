@@ -44,6 +44,14 @@ class Finite:
     samples: int = checked(whole, 1, MAX_SET_SIZE)
 
 
+@built_in("blind_split")
+@attrs.frozen
+class BlindSplit:
+    """A migrated `test` of format 2, which held out this share of the rows whatever their class."""
+
+    share: float
+
+
 class Rows(NamedTuple):
     padded: Reals
     d: int
@@ -76,11 +84,6 @@ class Contents(NamedTuple):
     @property
     def test(self) -> Rows:
         return self.rows.taken(slice(self.trained, self.trained + self.held))
-
-    @property
-    def is_old(self) -> bool:
-        """Whether it is as files of format 2 have it: split blindly, with no row left out."""
-        return "standardise" not in self.settings
 
     @property
     def classes(self) -> columns.Names | None:
@@ -151,6 +154,10 @@ class Table:
             rows = Rows(np.vstack([rows.padded, given.padded]), rows.d, both)
             held = np.arange(len(rows.padded)) >= count
             train = np.pad(~seen, (0, len(given.padded)))
+        elif isinstance(test, BlindSplit):
+            settings["test"] = describe(test)
+            held = np.isin(np.arange(count), _random_order(count)[: round(test.share * count)])
+            train = ~held
         else:
             settings["test"] = real("test", test, 0, 1)
             held = _share_of(rows, settings["test"], bool(_names_in(settings["labels"])))
@@ -367,27 +374,6 @@ def cached(table: Table, key: Any, compute: Callable[[], Any]) -> Any:
     if key not in table._cache:
         table._cache[key] = compute()
     return table._cache[key]
-
-
-def as_stored(table: Table, description: dict[str, Any]) -> Table:
-    """The table with the split that it has in a result of this description."""
-    contents, settings = table._contents, dict(table._contents.settings)
-    if "standardise" in description["settings"] or settings.pop("standardise", True):
-        return table
-    count, test = len(contents.places), settings["test"]
-    settings["labels"] = _as_numbers(settings["labels"])
-    if isinstance(test, list):
-        settings["test"] = [test[0], _as_numbers(test[1])]
-        held = contents.places >= settings["features"]["shape"][0]
-    else:
-        held = np.isin(contents.places, _random_order(count)[: round(test * count)])
-    old = contents._replace(settings=settings)
-    return cached(table, "old", lambda: table_from(old.divided(~held, held)))
-
-
-def _as_numbers(labels: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Format 2 took booleans for the numbers 0 and 1."""
-    return labels and {key: value for key, value in labels.items() if key != "classes"}
 
 
 def save_table(table: Table, file: Path) -> Path:

@@ -108,12 +108,10 @@ class Recording(NamedTuple):
 
     on_sphere: bool
     wanted: Mapping[str, bool]  # the optional arrays that are needed, and whether to keep each
-    older_format: bool = False  # the run began in format 1 or 2, and keeps its headline
     space: Space | None = None  # if "block_gram" is wanted
     batch: int = 0  # if the optimizer is known
     frozen: bool = False  # the neurons never move
     watched: str = ""  # the variable that a `FirstPassage` names
-    former_headline: bool = False  # the run began in format 3 or before, and keeps its columns
     loss_name: str = "test_loss"  # of the variable that holds the model's loss on fresh data
 
 

@@ -107,7 +107,7 @@ def with_field_alignment(
     first, since only the first array is watched at every step.
     """
     law, first = problem.distribution, arrays[0]
-    if not (law.blocks and law.is_gaussian) or recording.former_headline:
+    if not (law.blocks and law.is_gaussian):
         return arrays, first.name
     meaning = "alignment of the fields"
     fields = Array("field_alignment", meaning, better="high", measure=Measure.FIELD_ALIGNMENT)

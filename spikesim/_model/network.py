@@ -393,10 +393,10 @@ def _judged_by_loss(layout: Layout, model: Layer, recording: Recording) -> Layou
     problem = problem_of(model)
     law = problem.distribution
     # Nothing computes the loss on fresh data of a subclass's own law.
-    has_loss = not changed_law(model) or recording.former_headline
+    has_loss = not changed_law(model)
     if law.classes or law.cluster_labels is not None:
         return attrs.evolve(layout, headline="test_loss") if has_loss else layout
-    if recording.former_headline or not (reason := why_overlaps_mislead(problem, recording.frozen)):
+    if not (reason := why_overlaps_mislead(problem, recording.frozen)):
         return layout
     headline = recording.loss_name if has_loss else layout.headline
     return attrs.evolve(layout, headline=headline, why_loss=reason)
@@ -415,7 +415,7 @@ def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
     arrays = [
         Array("alignment", f"alignment with the {goals}", better="high", measure=Measure.ALIGNMENT)
     ]
-    if labelled and not recording.older_format:
+    if labelled:
         each = {"direction": distribution.rank}
         arrays.append(
             Array("direction_alignment", "alignment with the direction", each, better="high")

@@ -76,9 +76,9 @@ class Objective:
         """Of each sample's loss, in its outputs."""
         return self.loss.derivative(outputs, labels)
 
-    def right(self, outputs: Reals, labels: Any, credit_for_zero: float = 0.5) -> Reals:
+    def right(self, outputs: Reals, labels: Any) -> Reals:
         """1 for each sample whose class is named, 0 for a mistake, and a share of 1 for a tie."""
-        return np.heaviside(np.nan_to_num(outputs * labels, nan=-1), credit_for_zero)
+        return np.heaviside(np.nan_to_num(outputs * labels, nan=-1), 0.5)
 
     def mean_loss(self, at: Parameters, features: Reals, labels: Any) -> float:
         return float(np.mean(self.losses(self.outputs(at, features), features, labels)))
@@ -139,7 +139,7 @@ class Classification(Objective):
         slopes = self.loss.df if self.loss.couples_outputs else self.loss.derivative
         return slopes(outputs, self.targets(labels))
 
-    def right(self, outputs: Reals, labels: Any, credit_for_zero: float = 0.5) -> Reals:
+    def right(self, outputs: Reals, labels: Any) -> Reals:
         best = outputs == outputs.max(-1, keepdims=True)
         return (best & (self.targets(labels) == 1)).sum(-1) / np.maximum(best.sum(-1), 1)
 

@@ -13,13 +13,14 @@ from .._spec.checks import checked, nested_numbers, one_of, parts_of_one, real, 
 from .._spec.errors import SettingError
 from .._spec.fingerprint import digest
 from .._spec.limits import MAX_BLOCKS, MAX_D, MAX_DENSE_BYTES, check_memory
-from .._spec.migration import FINE_END_BELOW_D, USUAL_BLOCKS_PER_DECADE
 from .._spec.notation import value_from
 from .._spec.part import built_in
 from .space import widened
 
 _SUMMED = 256  # terms of a power law that are added one by one
 _LITERAL_UP_TO = 1000  # the d of a power law that needs no blocks
+_FINE_END_BELOW = 10**6  # the d from which a run hardly reaches the last coordinates
+_BLOCKS_PER_DECADE = 12
 _SIGNED_UP_TO = 4096  # coordinates of a power law. Beyond them, a block's signs cancel
 _NOTHING_LEFT = 1e-9  # of a vector's length, once it is made orthogonal to others
 
@@ -267,8 +268,8 @@ class PowerLaw:
             )
         if self.blocks_per_decade is None or d <= _LITERAL_UP_TO:
             return np.arange(d + 1)
-        edges = _geometric_edges(d, USUAL_BLOCKS_PER_DECADE)
-        if d >= FINE_END_BELOW_D:
+        edges = _geometric_edges(d, _BLOCKS_PER_DECADE)
+        if d >= _FINE_END_BELOW:
             return edges
         # Late in a run the loss falls at the rate of the least variances, so those must be right.
         from_end = np.round(d * np.geomspace(0.002, 0.7, 40)).astype(np.int64)

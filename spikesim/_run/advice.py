@@ -27,8 +27,7 @@ def before_training(ensemble: Ensemble, started: Integers) -> list[str]:
     if flat or not experiment.layout.single_neuron:
         return flat or []
     arrays = experiment.layout.split(starts)
-    overlaps = np.column_stack([arrays[name] for name in ("m1", "m2", "q")])
-    return cautions(experiment.model, experiment.optimizer, ensemble.steps, overlaps)
+    return cautions(experiment.model, experiment.optimizer, ensemble.steps, arrays)
 
 
 def _without_slope(model: Any) -> list[str]:

@@ -55,9 +55,7 @@ class Driver:
     ) -> None:
         """Both checkpoints begin at the first of these replicas. Unneeded stages may be missing."""
         saved = checkpoint.stages
-        self._stages = [
-            s.going_on(own) for s, own in zip(stages[-len(saved) :], saved, strict=True)
-        ]
+        self._stages = stages[-len(saved) :]
         self._parent = parent
         self.final_warnings: list[str] = []  # to give once the work is safe, since they may raise
         self.ensembles = [

@@ -77,7 +77,7 @@ class Ensemble:
         begun = np.flatnonzero(checkpoint.state["started"])
         for name, saved in checkpoint.state.items():
             if len(begun):
-                # A file of format 1 may lack the last columns.
+                # A run that has gained steps has more looks than it saved.
                 block = begun, *map(slice, saved.shape[1:])
                 self._rows_like(name, saved[0])[block] = saved[begun]
         built_in = self.layout.split(self.tracker.records)
@@ -87,6 +87,9 @@ class Ensemble:
                     built_in[name][: len(values)] = values
                 elif len(begun):  # otherwise it is only a placeholder
                     self.observable(name, values.shape[2:], variable)[: len(values)] = values
+        for name, latest in self.layout.split(self.tracker.current).items():
+            if (finals := checkpoint.values.get(f"{name}_final")) is not None:
+                latest[begun] = finals[begun]  # a migrated state has only these
         # Only a start can be left unobserved where some columns are not kept.
         self.tracker.recent[:, 0] = self.tracker.current[:, self.layout.kept_columns :]
         if self.tracker.looked.size:
@@ -156,8 +159,6 @@ class Ensemble:
             records = self.recorded(watch.of)
             last_values = np.nan * last_values if records is None else records[:, -1]
         first, beyond = passages.outcomes(watch, self.state, self.steps, last_values)
-        if self.experiment.older_format:
-            first = np.where(self.tracker.status[:, None] == DIVERGED, self.tracker.passage, first)
         # The tracker has the levels sorted, and the result has them as they were given.
         ranks = np.argsort(np.argsort(watch.direction * np.atleast_1d(watch.level)))
         levels = ranks if isinstance(self._level, list) else 0
@@ -192,8 +193,7 @@ class Ensemble:
     def just_stopped(self) -> Integers:
         """Those whose later records are yet to be filled."""
         stopped = np.flatnonzero(self.tracker.status == STOPPED)
-        unfilled = stopped[np.isnan(self.tracker.records[stopped, -1, 0])]
-        return unfilled[:0] if self.experiment.older_format else unfilled
+        return stopped[np.isnan(self.tracker.records[stopped, -1]).all(-1)]
 
     def records_reached(self) -> Integers:
         return self._reached(self.record_steps)

@@ -16,7 +16,7 @@ from .._training.carrying import End, space_note
 from .._training.earlier import FromRun
 from .._training.held_out import table_notes
 from .._training.starts import draw_start
-from . import migration, parents
+from . import parents
 from .costs import PriorCosts
 from .ensemble import Ensemble
 from .stages import Stage
@@ -75,7 +75,7 @@ class Starts:
             notes = notes | {"class_names": names}
         parts = json.loads(notes.get("experiment") or "{}").get("settings", {})
         model = parts.get("model", {}).get("settings", {})
-        return model, notes, migration.coordinates_of(self._earlier)
+        return model, notes, notes.get("training_basis", "")
 
     def _end_of(self, replica: int, earlier: Checkpoint) -> End:
         finals = {

@@ -16,13 +16,15 @@ import numpy as np
 from .._spec.arrays import Words
 from .._spec.description import Unsaved, differences, digest
 from .._spec.errors import SettingError, SpikesimError
-from .._spec.migration import upgrade
+from .._spec.migration import FORMAT_VERSION, upgraded
 from .._storage import Checkpoint, read
 from .._storage.datasets import checkpoint_of, without_padding
 from .._storage.disk import resolve
+from .._storage.migration import migrated_run, why_basis_retired, why_directions_retired
+from .._training.carrying import directions_key
 from .._training.earlier import FromRun, is_whole_run
+from .._training.experiment import Experiment
 from .._training.held_out import check_unseen, table_notes
-from .migration import check_parent_not_retired
 from .stages import Stage
 
 
@@ -67,9 +69,8 @@ def read_parent(stages: list[Stage]) -> Checkpoint:
             "Select one cell with .sel, and keep the replica dimension."
         )
     parent = checkpoint_of(without_padding(dataset.drop_dims(["step", "record"], errors="ignore")))
+    parent = migrated_run(parent, dataset.attrs.get("format_version", FORMAT_VERSION))
     parent.notes |= table_notes(None, parent.notes)  # before its own parent's note is replaced
-    if version := dataset.attrs.get("format_version"):
-        parent.notes.setdefault("begun_in_format", str(version))
     run = saved.grid.cells[0] if saved and saved.has_state else parent
     identity: dict[str, Any] = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}
     identity |= {"ancestors": seeds} if (seeds := _generations(run)) else {}
@@ -100,7 +101,7 @@ def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, cou
             f"FromRun: the earlier run has d = {parent.settings['d']}, and this one {d}"
         )
     if count:
-        check_parent_not_retired(parent, stages[0].experiment)
+        _check_not_retired(parent, stages[0].experiment)
         check_unseen([stage.experiment.model for stage in stages], parent.notes)
     if held < count:
         raise SettingError(
@@ -109,6 +110,20 @@ def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, cou
         )
     if not parent.ended(range(count)).all():
         raise SettingError("FromRun: the earlier run is not finished. Resume it first.")
+
+
+def _check_not_retired(parent: Checkpoint, experiment: Experiment) -> None:
+    """Its weights carry over, unless they would meet other directions or other coordinates."""
+    reason = (
+        why_directions_retired(parent) if directions_key(experiment.problem.distribution) else ""
+    )
+    if experiment.coordinates == "random":
+        reason = reason or why_basis_retired(parent)
+    if reason:
+        raise SettingError(
+            f"FromRun: spikesim 0.3.0 made the earlier run, and {reason}. Go on with spikesim "
+            "0.3.0, or make the earlier run afresh."
+        )
 
 
 def recorded(child: Checkpoint) -> dict[str, Any]:
@@ -152,7 +167,7 @@ def changed_settings(*experiments: str) -> str:
     stored = (
         json.loads(text, parse_float=lambda x: float(f"{float(x):.12g}")) for text in experiments
     )
-    one, other = (upgrade(each)["settings"] | {"engine": None} for each in stored)
+    one, other = (upgraded(each)["settings"] | {"engine": None} for each in stored)
     return "; ".join(differences(one, other))
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from .._model.activation import Activation
-from .._model.data import Table, as_stored
 from .._model.losses import BuiltInLoss
 from .._plugins.registry import build, registry
 from .._spec.description import built_in_class, describe, differences
@@ -41,7 +40,7 @@ def rebuild(data: Any, simulator_class: type) -> Any:
         cls = simulator_class if kind == "simulator" else built_in_class(kind, data["name"])
         if cls is None:
             raise KeyError(data["name"])
-        built = as_stored(Table(**values), data) if cls is Table else cls(**values)
+        built = cls(**values)
         if kind == "value" and (changed := list(differences(data, describe(built), data["name"]))):
             raise SettingError(f"{'; '.join(changed)}. Restore the files that it was run with.")
         return built

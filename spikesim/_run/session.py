@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -16,7 +15,7 @@ from .._spec.part import is_built_in
 from .._storage import Checkpoint, Grid, Saved, Writer, to_dataset
 from .._storage.checkpoint import versions
 from .._storage.datasets import run_dataset
-from . import advice, migration, parents, stages
+from . import advice, parents, resuming, stages
 from .driver import Driver, Supervisor
 from .ensemble import Ensemble, Index
 from .events import Events, Run
@@ -36,32 +35,6 @@ def execute(simulator: Any, request: Request) -> xr.Dataset:
         signals.pass_on(dataset)
     warn_if_not_replaced(writer)
     return dataset
-
-
-def check_resumable(path: Path, saved: Saved) -> None:
-    if "record" in saved.dataset.dims:
-        raise SettingError(
-            f"{path} holds a sweep. To resume it, call sweep again with if_exists='resume'."
-        )
-    check_can_go_on(path, saved, "start from this one with FromRun")
-
-
-def check_can_go_on(path: Path | None, saved: Saved, alternative: str) -> None:
-    if "tune" in saved.dataset.attrs:
-        raise SettingError(
-            f"{path} holds a search. To resume it, call sample_complexity again with "
-            "if_exists='resume'."
-        )
-    if "merged" in saved.dataset.attrs:
-        raise SettingError(
-            f"{path} cannot be resumed: it was merged from results with their own seeds. "
-            "Resume those, and merge them again."
-        )
-    if not saved.has_state:
-        raise SettingError(
-            f"{path} cannot be resumed: another program saved it, or it was merged from Datasets, "
-            f"without the engine's state. Resume the original, or {alternative}."
-        )
 
 
 def salvage(
@@ -96,16 +69,15 @@ def _plan(
     seed = fresh_seed() if request.seed is None else request.seed
     if saved:
         assert request.out
-        check_resumable(request.out, saved)
+        resuming.check_is_run(request.out, saved)
         stored = saved.grid.cells[0]
-        migration.check_not_retired(stored, f"resume {request.out}")
-        simulator, seed = stages.on_stored_engine(simulator, stored), int(stored.notes["seed"])
+        simulator, seed = resuming.spelt_as_stored(simulator, stored), int(stored.notes["seed"])
     listed = stages.stages_of(simulator)
     stages.check_sizes(listed, request.replicas)
     new = stages.first_checkpoint(listed, seed, request.replicas)
     if not saved:
         return listed, new
-    found = stages.changes(stored, new)
+    found = resuming.changes(stored, new)
     if request.seed not in (None, seed):
         found.append(f"seed was {seed} and is now {request.seed}")
     if request.replicas < saved.grid.replicas:
@@ -115,7 +87,7 @@ def _plan(
             f"cannot resume {request.out}, which holds a different experiment: {'; '.join(found)}. "
             "Only steps and replicas may grow. Restore the rest, or save to another path."
         )
-    return listed, stages.continued(listed[-1], stored, new)
+    return listed, resuming.continued(listed, stored, new, str(request.out))
 
 
 class _Session(Supervisor):

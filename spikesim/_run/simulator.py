@@ -18,7 +18,7 @@ from .._spec.checks import checked, whole
 from .._spec.description import describe, running
 from .._spec.errors import SettingError, SpikesimError, in_one_line
 from .._spec.limits import MAX_STEPS
-from .._spec.migration import is_older
+from .._spec.migration import upgraded
 from .._spec.part import Part
 from .._storage import read
 from .._storage.disk import PathLike, resolve
@@ -29,10 +29,10 @@ from .._training.observers import FirstPassage, Observer
 from .._training.optax import Optax
 from .._training.optimizers import Optimizer
 from .._training.schedules import Every, LogSpaced, as_schedule
-from .migration import check_not_retired, with_former_defaults
 from .pickling import reduced
 from .rebuilding import rebuild
 from .request import Request
+from .resuming import check_is_run
 from .stages import stages_of
 
 if TYPE_CHECKING:
@@ -186,16 +186,16 @@ class Simulator(Part):
             20
         """
         try:
-            simulator = rebuild(data := json.loads(text), cls)
+            simulator = rebuild(upgraded(json.loads(text)), cls)
             if not isinstance(simulator, cls):
                 raise TypeError("it describes no simulator")
         except SpikesimError:
             raise
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise SettingError(
                 f"this is not an experiment's JSON ({in_one_line(error)})"
             ) from error
-        return with_former_defaults(simulator) if is_older(data) else simulator
+        return simulator
 
 
 @describe.register
@@ -246,13 +246,10 @@ def resume(
         >>> resume("run.nc", steps=300, replicas=3).steps_done.values
         array([300, 300, 300])
     """
-    from .session import check_resumable
-
     path = resolve(path)
     saved = read(path)
-    check_resumable(path, saved)
-    check_not_retired(saved.grid.cells[0], f"resume {path}")
-    simulator = Simulator.from_json(saved.dataset.attrs["experiment"])
+    check_is_run(path, saved)
+    simulator = Simulator.from_json(saved.grid.cells[0].notes["experiment"])
     count = saved.dataset.sizes["replica"] if replicas is None else replicas
     del saved  # the run reads it again under the lock
     return attrs.evolve(simulator, steps=simulator.steps if steps is None else steps).run(

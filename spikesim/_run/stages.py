@@ -4,19 +4,16 @@ import json
 from typing import Any, NamedTuple
 
 import attrs
-import numpy as np
 
 from .._compile import streams
 from .._engines.choice import check_engine_memory, choose, name_of
-from .._engines.diffusion import Diffusion
 from .._engines.engine import Declaration
 from .._engines.jax import with_symmetry_settled
 from .._model.problem import blocked_law, task_of
 from .._plugins.registry import plugin_versions
-from .._spec.description import describe, differences, running
+from .._spec.description import describe, running
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_RESULT_BYTES
-from .._spec.migration import upgrade
 from .._storage import Checkpoint
 from .._storage.names import RESERVED_NAMES
 from .._training.carrying import with_directions_of
@@ -26,7 +23,7 @@ from .._training.held_out import without_held_out
 from .._training.initializers import PCA
 from .._training.population import OnFreshData
 from .._training.schedules import Every, Schedule, most_records, record_steps
-from . import migration, results
+from . import results
 
 # A loss costs about width³ operations. Beyond this width, 500 of them take longer than most runs.
 _WIDE, _WIDE_INTERVALS = 100, 20
@@ -50,15 +47,6 @@ class Stage(NamedTuple):
     @property
     def most_records(self) -> int:
         return most_records(self.record, self.simulator.steps)
-
-    def going_on(self, stored: Checkpoint) -> "Stage":
-        """With the measures that a stored run began with."""
-        if not stored.has_former_headline:
-            return self
-        former = {"observers": self.simulator.observers, "former_headline": True}
-        if stored.is_older:
-            former |= {"older_format": True, "frame_axes": 0}
-        return self._replace(experiment=attrs.evolve(self.experiment, **former))
 
 
 def _in_directions_of(model: Any, part: Any) -> Any:
@@ -144,55 +132,3 @@ def _earlier_checkpoint(stages: list[Stage], later_seed: int, copies: int) -> Ch
     if 8 * copies * stage.most_records * stage.experiment.layout.kept_columns > MAX_RESULT_BYTES:
         stage = stage._replace(simulator=attrs.evolve(stage.simulator, record=()))
     return first_checkpoint([*stages[:-1], stage], int(high) << 64 | int(low), copies)
-
-
-def on_stored_engine(simulator: Any, stored: Checkpoint) -> Any:
-    """The simulator with the stored defaults and `engine`, if its own allows the one that ran."""
-    simulator = migration.as_stored(simulator, stored)
-    if simulator.engine not in ("auto", stored.notes["engine"]):
-        return simulator
-    setting = json.loads(stored.notes["experiment"])["settings"]["engine"]
-    if isinstance(setting, dict):
-        setting = Diffusion(**setting["settings"])
-    return simulator if setting == simulator.engine else attrs.evolve(simulator, engine=setting)
-
-
-def changes(stored: Checkpoint, new: Checkpoint) -> list[str]:
-    """What keeps the new experiment from going on where the stored one is. Its steps may grow."""
-    hook = migration.with_basis_as_run if stored.first_format == 3 else None
-    then = upgrade(json.loads(stored.notes["experiment"], object_hook=hook))["settings"]
-    now = upgrade(json.loads(new.notes["experiment"]))["settings"]
-    if now["steps"] > then["steps"]:
-        now["steps"], now["record"] = then["steps"], then["record"]
-    changed = list(differences(then, now))
-    return changed and changed + migration.former_blocks(stored, new)
-
-
-def continued(stage: Stage, stored: Checkpoint, new: Checkpoint) -> Checkpoint:
-    """The stored replicas in the new experiment: their records, and its later ones."""
-    stored = migration.upgraded(stored)
-    old, steps = stored.schedule["step"], new.schedule["step"]
-    later = steps[steps > old[-1]]
-    values = dict(stored.values)
-    for name, rows in stored.values.items() if len(later) else ():
-        if stored.variables[name].recorded:
-            blank = np.full((len(rows), len(later), *rows.shape[2:]), np.nan)
-            values[name] = np.concatenate([rows, blank], axis=1)
-        elif name == "status":
-            values[name] = np.where(rows == "completed", "unfinished", rows)
-    plugins = json.loads(stored.notes["plugins"]) | json.loads(new.notes["plugins"])
-    notes = stored.notes | new.notes | {"plugins": json.dumps(plugins)}
-    if stored.has_former_headline:
-        stage = stage.going_on(stored)
-        notes["headline"] = stage.experiment.layout.headline
-        new = attrs.evolve(new, settings=results.settings(stage.experiment, stage.simulator.steps))
-    held = {name: stored.variables[name] for name in values}
-    return attrs.evolve(
-        new,
-        notes=notes,
-        schedule=results.schedule(stage.experiment, np.append(old, later), stored.state),
-        variables=held | results.variables(stage.experiment),
-        values=values,
-        state=stored.state,
-        earlier=stored.earlier or new.earlier,
-    )

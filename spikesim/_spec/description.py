@@ -16,7 +16,7 @@ import attrs
 import numpy as np
 
 from .fingerprint import captured, changes, digest, fingerprint
-from .migration import optional_settings
+from .migration import ADDED_LATER, FORMAT_VERSION
 from .notation import spell, spell_value
 from .part import (
     BUILT_IN_CLASSES,
@@ -30,6 +30,18 @@ from .part import (
     settings,
 )
 
+# Left out, these depend on the task. So two spellings of one of them may mean the same.
+FOLLOW_THE_TASK = (
+    "basis",
+    "readout_std",
+    "blocks_per_decade",
+    "readout_step_size",
+    "bias_step_size",
+    "of",
+    "absolute",
+    "below",
+    "ridge",
+)
 _DEEPEST = 16
 _LISTED_UP_TO = 10_000  # a larger array is stored as a digest
 
@@ -149,21 +161,15 @@ def _contents(value: Any) -> Any:
     return None if isinstance(value, type | ModuleType | logging.Logger) else held(value)
 
 
-@functools.singledispatch
-def settled(observer: Any, model: Any) -> Any:
-    """The observer as a run stores it: with what is left out as this model decides it."""
-    return observer
-
-
 def _describe_part(part: Any, depth: int) -> dict[str, Any]:
     kind = kind_of(part) or "value"
     name = "simulator" if kind == "simulator" else registered_name(type(part))
     depth = 0 if kind == "simulator" else depth + 1  # stages may be chained to any depth
     own = settings(part)
-    if kind == "simulator":
-        own["observers"] = [settled(observer, part.model) for observer in part.observers]
     found = {"is": kind, "name": name, "settings": {k: describe(own[k], depth) for k in own}}
-    if kind == "simulator" or is_built_in(part):
+    if kind == "simulator":
+        return found | {"format": FORMAT_VERSION}
+    if is_built_in(part):
         return found
     private = {k: describe(v, depth) for k, v in held(part).items() if k not in own}
     custom = constants(type(part)) | private
@@ -199,7 +205,7 @@ def label_of(data: Any, leave_out: tuple[str, ...] = ()) -> Any:
         return f"({' '.join(str(label_of(item)) for item in inner)})"
     if values.get("sign") != "labels":
         leave_out += ("sign_samples",)
-    usual = optional_settings(data) | {"basis": "random", "blocks_per_decade": "auto"}
+    usual = ADDED_LATER.get(data["is"], {}) | {"basis": "random", "blocks_per_decade": "auto"}
     leave_out += tuple(k for k, v in usual.items() if values.get(k) == v)
     kept = {k: label_of(v) for k, v in values.items() if v is not None and k not in leave_out}
     return spell(data["name"], kept)
@@ -217,14 +223,17 @@ def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
                     yield from (f"in {where}, {each}" for each in changes(stored[key], now[key]))
             elif key in ("path", "column") and stored.get("is") == "data":
                 continue  # a table may move
+            elif key == "settings" and "is" in stored:
+                added = ADDED_LATER.get(stored["is"], {})
+                yield from differences(added | stored[key], added | now[key], inner)
             else:
                 yield from differences(stored.get(key), now.get(key), inner)
     elif isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
         for index, pair in enumerate(zip(stored, now, strict=True)):
             yield from differences(*pair, f"{where}[{index}]")
-    elif now is None and isinstance(stored, float):
-        setting = where.rpartition(".")[2]
-        yield f"{where} was {stored} and is now left out (give {setting}={stored})"
+    elif stored != now and (setting := where.rpartition(".")[2]) in FOLLOW_THE_TASK:
+        then, today = ("left out" if value is None else _brief(value) for value in (stored, now))
+        yield f"{where} was {then} and is now {today} (give {setting}={label_of(stored)!r})"
     elif stored != now and json.dumps(stored) != json.dumps(now):  # NaN equals itself as text
         then, today = _brief(stored), _brief(now)
         yield f"{where} was {then} and is now {'another of that name' if then == today else today}"

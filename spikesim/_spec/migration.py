@@ -1,81 +1,78 @@
-"""What the experiments stored in earlier formats meant by the settings that they leave out."""
+"""An experiment's JSON from an earlier format, with the settings that it ran with spelt out."""
 
 from typing import Any
 
-# From this d on, a power law's blocks_per_decade="auto" is format 3's default.
-FINE_END_BELOW_D, USUAL_BLOCKS_PER_DECADE = 10**6, 12
+FORMAT_VERSION = 4
+RELEASES = {1: "0.1.0", 2: "0.2.0", 3: "0.3.0"}  # by the format that each wrote
 
-# By kind: the defaults that now follow the task, as they were.
-FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "model": {"basis": "axes", "readout_std": 0.0},
+Description = dict[str, Any]  # of a part: what it `is`, its `name` and its `settings`
+
+# By kind: settings that were added later, with the value that does what was done without them.
+ADDED_LATER: dict[str, dict[str, Any]] = {
+    "model": {"spectrum": None, "clusters": None, "outputs": None},
+    "value": {"field_variance": None},
+    "initializer": {"norm": 1.0, "components": 1, "source": None},
+    "optimizer": {"weight_decay": 0.0, "momentum": 0.0, "repeats": 1, "precondition": False}
+    | {"readout_step_size": 0.0, "bias_step_size": 0.0},
+    "observer": {"of": None, "hold": 0, "model": None, "name": None},
+}
+# Formats 1 and 2 may lack these, and today's default means something else.
+_UP_TO_FORMAT_2: dict[str, dict[str, Any]] = {
+    "model": {"basis": "axes"},
     "optimizer": {"readout_step_size": 0.0, "bias_step_size": 0.0},
-    "observer": {"absolute": False, "below": False},
 }
-_ANY_STEP = {"weight_decay": 0.0} | FORMER_DEFAULTS["optimizer"]
-_HEAVY_BALL = _ANY_STEP | {"momentum": 0.0, "repeats": 1, "precondition": False}
-_LAYER = {"basis": "axes", "spectrum": None, "clusters": None}
-# By kind, and then by the name of a built-in part.
-_IF_MISSING: dict[str, dict[str, dict[str, Any]]] = {
-    "model": {
-        "model": {"basis": "axes", "spectrum": None},
-        "autoencoder": _LAYER,
-        "network": _LAYER | {"outputs": None},
-    },
-    "value": {"power_law": {"field_variance": None}},
-    "initializer": {"uniform": {"norm": 1.0}, "pca": {"components": 1, "source": None}},
-    "optimizer": {"sgd": _HEAVY_BALL, "spherical_sgd": _HEAVY_BALL, "adam": _ANY_STEP},
-    "observer": {"first_passage": {"of": None, "hold": 0}}
-    | {name: {"model": None, "name": None} for name in ("population_loss", "test_loss")},
+# Formats 1 to 3 do not say which values of a variable are the good ones.
+BETTER_UP_TO_FORMAT_3 = {
+    **dict.fromkeys(["m1", "alignment", "direction_alignment", "subspace_overlap"], "high"),
+    **dict.fromkeys(["train_accuracy", "test_accuracy", "probe_accuracy"], "high"),
+    **dict.fromkeys(["train_loss", "test_loss", "population_loss", "probe_loss"], "low"),
 }
 
 
-def is_older(experiment: dict[str, Any]) -> bool:
-    """Whether a simulator's description was written in format 1 or 2."""
-    return "basis" not in experiment["settings"]["model"]["settings"]
+def format_of(experiment: Description) -> int:
+    """Formats 1 and 2 both count as 2. Neither says which it is."""
+    has_basis = "basis" in experiment["settings"]["model"]["settings"]
+    return experiment.get("format", 3 if has_basis else 2)
 
 
-def uses_second_axis(parts: dict[str, Any]) -> bool:
-    """Whether a spike, the start or another model lies on that of a described `Model`."""
-    start = parts["initializer"]["settings"]
-    watched = [observer["settings"].get("model") for observer in parts["observers"]]
-    others = [model for model in (start.get("source"), *watched) if model]
-    has_spike = any(m["settings"]["eta"] not in (None, 1) for m in (parts["model"], *others))
-    return has_spike or any(model["name"] != "model" for model in others) or bool(start.get("m2"))
+def upgraded(experiment: Description) -> Description:
+    """A simulator's description in today's format. It means what it meant when it was written."""
+    version = format_of(experiment)
+
+    def upgrade(data: Any) -> Any:
+        if isinstance(data, list):
+            return list(map(upgrade, data))
+        if not isinstance(data, dict) or "settings" not in data:
+            return data
+        settings = {name: upgrade(value) for name, value in data["settings"].items()}
+        part = data | {"settings": settings}
+        if data["is"] == "simulator":
+            part["format"] = FORMAT_VERSION
+        elif version == 3 and data["is"] == "model" and _ran_on_the_axes(data):
+            settings["basis"] = "axes"
+        elif version < 3 and (data["is"], data["name"]) == ("value", "table"):
+            _spell_out_table(settings)
+        elif version < 3:
+            for name, value in _UP_TO_FORMAT_2.get(data["is"], {}).items():
+                settings.setdefault(name, value)
+        return part
+
+    return experiment if version >= FORMAT_VERSION else upgrade(experiment)
 
 
-def upgrade(data: Any) -> Any:
-    """A description from any version, with every setting spelt out, so that two can be compared."""
-    if isinstance(data, list):
-        return list(map(upgrade, data))
-    if not isinstance(data, dict) or "settings" not in data:
-        return data
-    own = {key: upgrade(value) for key, value in data["settings"].items()}
-    if data["is"] == "model" and own.get("spectrum") and own.get("d", 0) >= FINE_END_BELOW_D:
-        law = own["spectrum"]["settings"]
-        if law.get("blocks_per_decade") == "auto":
-            law["blocks_per_decade"] = USUAL_BLOCKS_PER_DECADE
-    return data | {"settings": optional_settings(data) | own}
+def defines(model: Description, *members: str) -> bool:
+    """Whether a described subclass has code of its own for any of these."""
+    return any(f"the code of {name}" in model.get("code", ()) for name in members)
 
 
-def with_former_meaning(data: Any) -> Any:
-    """A description in which each default that follows the task is what it once was."""
-    if isinstance(data, list):
-        return list(map(with_former_meaning, data))
-    if not isinstance(data, dict) or "settings" not in data:
-        return data
-    former = FORMER_DEFAULTS.get(data["is"], {})
-    own = {
-        key: former[key]
-        if key in former and value in (None, "random")
-        else with_former_meaning(value)
-        for key, value in data["settings"].items()
-    }
-    return data | {"settings": own}
+def _ran_on_the_axes(model: Description) -> bool:
+    """Format 3 noted the basis "random" for these subclasses, and did not use it."""
+    keeps_axes = defines(model, "labels") or model["settings"].get("spectrum")
+    return defines(model, "sample") or bool(defines(model, "features") and keeps_axes)
 
 
-def optional_settings(data: dict[str, Any]) -> dict[str, Any]:
-    """Those that a part's description may lack. A user's part may extend any of its kind."""
-    by_name = _IF_MISSING.get(data["is"], {})
-    if "custom" in data:
-        return {key: value for settings in by_name.values() for key, value in settings.items()}
-    return by_name.get(data["name"], {})
+def _spell_out_table(settings: dict[str, Any]) -> None:
+    """Format 2 held out a share of the rows without a look at their classes."""
+    if isinstance(share := settings["test"], float) and share:
+        settings["test"] = {"is": "value", "name": "blind_split", "settings": {"share": share}}
+    settings["standardise"] = False

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._spec.arrays import Arrays, Flags
+from .._spec.migration import FORMAT_VERSION
 from .._version import __version__
-
-FORMAT_VERSION = 4
 
 
 class Variable(NamedTuple):
@@ -66,16 +65,6 @@ class Checkpoint:
     def first_format(self) -> int:
         """The format in which it began. A sweep's Dataset lists those of all its cells."""
         return min(map(int, self.notes.get("begun_in_format", str(FORMAT_VERSION)).split()))
-
-    @property
-    def is_older(self) -> bool:
-        """Whether it began in format 1 or 2, whose defaults and measures it keeps."""
-        return self.first_format < 3
-
-    @property
-    def has_former_headline(self) -> bool:
-        """Whether it began in format 3 or before. It keeps the headline that its records have."""
-        return self.first_format < 4
 
     @property
     def holds_work(self) -> bool:
@@ -138,13 +127,6 @@ class Grid:
         earlier = (cell.stages[:-1] for cell in self.cells)
         cells = [own[stage] if stage < len(own) else Checkpoint() for own in earlier]
         return attrs.evolve(self, cells=cells)
-
-    def saved_in(self, version: int) -> "Grid":
-        """Note an older format in each stage, since resuming and merging write today's."""
-        for stage in (stage for cell in self.cells for stage in cell.stages):
-            if version < FORMAT_VERSION and stage.notes.get("experiment"):
-                stage.notes.setdefault("begun_in_format", str(version))
-        return self
 
 
 def blank(name: str, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import Any
 
+from .._spec.migration import BETTER_UP_TO_FORMAT_3
+
 _AFTER_END = "A stopped replica keeps its last value. A diverged one is NaN, which reductions skip."
 _CENSORED = (
     "NaN where the level was not reached, and xarray's reductions skip NaN. To count those "
@@ -83,12 +85,6 @@ _COMMENTS = {
     "delta": "d times the first step size",
     "samples": "distinct labels, with prior_samples (the largest, where replicas differ in it)",
 }
-# Those formats do not declare it. These were the built-in variables that have a better side.
-_BETTER_UP_TO_FORMAT_3 = {
-    **dict.fromkeys(["m1", "alignment", "direction_alignment", "subspace_overlap"], "high"),
-    **dict.fromkeys(["train_accuracy", "test_accuracy", "probe_accuracy"], "high"),
-    **dict.fromkeys(["train_loss", "test_loss", "population_loss", "probe_loss"], "low"),
-}
 
 COUNTS = (
     "steps_done",
@@ -140,7 +136,7 @@ def better_of(ds: Any, name: str) -> str:
     """Which values of a variable are the good ones: "high", "low" or "neither"."""
     variables = (ds[key] for key in (name, f"{name}_final") if key in ds)
     declared = (values.attrs["better"] for values in variables if "better" in values.attrs)
-    return next(declared, _BETTER_UP_TO_FORMAT_3.get(name, "neither"))
+    return next(declared, BETTER_UP_TO_FORMAT_3.get(name, "neither"))
 
 
 def is_present(ds: Any) -> Any:

@@ -18,11 +18,13 @@ import xarray as xr
 from .._spec.arrays import Arrays, Reals
 from .._spec.checks import real_array, whole
 from .._spec.errors import ResultMissingError, SettingError, StorageError, in_one_line, warn
+from .._spec.migration import FORMAT_VERSION
 from .._version import __version__
 from . import contents, netcdf, version1
-from .checkpoint import FORMAT_VERSION, Grid
+from .checkpoint import Grid
 from .datasets import as_result, padded_with_nan, to_dataset
 from .disk import PathLike, increment_path, resolve
+from .migration import migrated
 
 _ATTEMPTS = 5
 _STALE_SECONDS = 0.05
@@ -54,10 +56,14 @@ class Saved:
 
     @functools.cached_property
     def grid(self) -> Grid:
+        """In today's format, to go on from."""
+        return migrated(self._stored_grid, self.version)
+
+    @functools.cached_property
+    def _stored_grid(self) -> Grid:
         if self.version == 1:
-            return version1.from_file(self.dataset, self._private).saved_in(1)
-        grid = contents.assemble(self.datasets, *contents.unpack(self._private))
-        return grid.saved_in(self.version)
+            return version1.from_file(self.dataset, self._private)
+        return contents.assemble(self.datasets, *contents.unpack(self._private))
 
     def replaced_variables(self) -> set[str]:
         listed = self.version == 2 and self.has_state
@@ -67,7 +73,7 @@ class Saved:
         """The variables and groups that another program has added or annotated."""
         if not self._edited:
             return []
-        own, found = to_dataset(self.grid).variables, self._edited.datasets[-1].variables
+        own, found = to_dataset(self._stored_grid).variables, self._edited.datasets[-1].variables
         added = (k for k, v in found.items() if k not in own or set(v.attrs) - set(own[k].attrs))
         return [*map(str, added), *self._edited.other_groups]
 
@@ -77,8 +83,8 @@ class Saved:
                 version1.apply_to_run(self.dataset, self._private, increment)
             return
         apply = version1.apply_to_sweep if self.version == 1 else contents.apply_increment
-        if sum(apply(self.grid, increment) is None for increment in increments):
-            self.datasets = list(map(to_dataset, contents.stage_grids(self.grid)))
+        if sum(apply(self._stored_grid, increment) is None for increment in increments):
+            self.datasets = list(map(to_dataset, contents.stage_grids(self._stored_grid)))
 
 
 def load(path: PathLike, stage: int | None = None) -> xr.Dataset:

@@ -12,16 +12,16 @@ import attrs
 import numpy as np
 import xarray as xr
 
-from .._model.losses import loss_of
-from .._run import migration, parents
+from .._run import parents, resuming
+from .._run.simulator import Simulator
 from .._spec.checks import one_of
 from .._spec.errors import SettingError, warn
 from .._spec.limits import MAX_RESULT_BYTES, check_memory
-from .._spec.migration import with_former_meaning
 from .._storage import Checkpoint, Grid, Variable, Writer, read, to_dataset
 from .._storage.checkpoint import versions
 from .._storage.datasets import grid_of
 from .._storage.disk import PathLike, resolve
+from .._storage.migration import migrated, why_retired
 from .._storage.names import attributes
 from . import axes as ax
 from .axes import Address, Axes
@@ -89,9 +89,7 @@ def _opened(result: PathLike | xr.Dataset, number: int) -> tuple[str, Grid, bool
     if isinstance(result, xr.Dataset):
         name, dataset = f"results[{number}]", result
     elif (saved := read(resolve(result), only_grid=True)).has_state:
-        version = {"format_version": saved.version}
-        grid = attrs.evolve(saved.grid, attributes=saved.grid.attributes | version)
-        return os.fspath(result), grid, True
+        return os.fspath(result), saved.grid, True
     else:
         name, dataset = os.fspath(result), saved.dataset
     dims = dataset["status"].dims if "status" in dataset else ()
@@ -99,7 +97,7 @@ def _opened(result: PathLike | xr.Dataset, number: int) -> tuple[str, Grid, bool
     is_sweep = len(dims) > 1 and dims[-1] == "replica" and "record" in dataset.dims
     if not (is_run or is_sweep) or not {"seed", "format_version"} <= set(dataset.attrs):
         raise SettingError(f"{name} is not one whole run or sweep: give merge the originals")
-    return name, grid_of(dataset).saved_in(dataset.attrs["format_version"]), False
+    return name, migrated(grid_of(dataset), dataset.attrs["format_version"]), False
 
 
 class _Collection:
@@ -200,15 +198,15 @@ class _Collection:
         if self._axes is None:
             raise SettingError("there is nothing to merge: check the pattern of the file names")
         every = [cell for held in self._cells.values() for cell in held.values()]
-        if reason := changed_measure(every) or migration.changed_headline(every):
-            raise SettingError(f"{reason}. Run the older results again, or merge them apart.")
-        self.has_state &= len({own["format_version"] for own in self._attributes}) == 1
-        formats = {cell.notes.get("begun_in_format") for cell in every if cell.values}
+        _check_alignments(every)
+        resuming.check_headlines(every)
+        formats = {cell.first_format for cell in every if cell.values}
         for cell in every:
             if not self.has_state:
                 cell.state, cell.earlier = {}, None
-            if len(formats) > 1:
-                _make_comparable(cell, "1" in formats)
+            if len(formats) > 1 and 1 in formats:  # which did not count these, so 0 would be wrong
+                cell.values, cell.variables = _labelled(cell.values), _labelled(cell.variables)
+                cell.schedule = _labelled(cell.schedule)
         _check_dimensions(every)
         roots = self._attributes if self._axes else [cell.notes for cell in every]
         seeds = " ".join(dict.fromkeys(s for own in roots for s in own["seed"].split()))
@@ -257,40 +255,26 @@ def _difference(first: Checkpoint, second: Checkpoint) -> str:
         return ""  # `build` failed
     if (engine := first.notes["engine"]) != second.notes["engine"]:
         return f"engine was {engine} and is now {second.notes['engine']}"
-    if len(meanings := {migration.why_retired(cell) for cell in (first, second)}) > 1:
+    if len(meanings := {why_retired(cell) for cell in (first, second)}) > 1:
         return f"an earlier version began one of them, and {max(meanings)}"
-    if reason := migration.changed_headline([first, second]):
-        return reason
     pairs = zip(first.stages[::-1], second.stages[::-1], strict=False)
     same = all(np.array_equal(a.schedule["step"], b.schedule["step"]) for a, b in pairs)
     texts = [cell.notes["experiment"] for cell in (first, second)]
     if parents.have_like_parents(first, second):
         texts = list(map(parents.without_parent, texts))
-    if first.is_older != second.is_older and _defaults_as_formerly(
-        second if first.is_older else first
-    ):
-        texts = [json.dumps(with_former_meaning(json.loads(text))) for text in texts]
     changed = parents.changed_settings(*texts) if texts[0] != texts[1] else ""
+    if changed and (_resolve_alike(first, second) or _resolve_alike(second, first)):
+        changed = ""
     return changed or ("" if same else "they recorded different steps")
 
 
-def _defaults_as_formerly(cell: Checkpoint) -> bool:
-    """Whether none of the defaults that follow the task has changed this experiment."""
-    changed = {"random", "fall", "ignored"}
-    names = "basis", "passage_direction", "passage_sign"
-    return all(
-        changed.isdisjoint(map(stage.settings.get, names))
-        and "trained_on" not in stage.notes
-        and not _needs_signs(stage)
-        for stage in cell.stages
-    )
-
-
-def _needs_signs(stage: Checkpoint) -> bool:
-    """Only a built-in loss can, and only that is stored as its name."""
-    model = json.loads(stage.notes.get("experiment") or "{}").get("settings", {}).get("model", {})
-    loss = model.get("settings", {}).get("loss")
-    return isinstance(loss, str) and loss_of(loss).needs_signs
+def _resolve_alike(first: Checkpoint, second: Checkpoint) -> bool:
+    """Whether their settings differ only in spelling. That takes parts that can be rebuilt."""
+    try:
+        simulator = resuming.spelt_as_stored(Simulator.from_json(second.notes["experiment"]), first)
+    except SettingError:
+        return False
+    return not parents.changed_settings(first.notes["experiment"], simulator.to_json())
 
 
 def _progress(cell: Checkpoint, replicas: int) -> list[tuple[Any, ...]]:
@@ -352,24 +336,13 @@ def _check_dimensions(cells: list[Checkpoint]) -> None:
             )
 
 
-def changed_measure(cells: list[Checkpoint]) -> str:
-    """Why these cells' variables of one name would mean two things, if they would."""
-    aligned = [cell for cell in cells if "alignment" in cell.variables]
-    signed = (cell.settings.get("target_sign") == "counts" for cell in aligned if not cell.is_older)
-    clash = any(cell.is_older for cell in aligned) and any(signed)
-    return "alignment ignored a neuron's sign in formats 1 and 2, and counts it now" * clash
-
-
-def _make_comparable(cell: Checkpoint, with_format_1: bool) -> None:
-    """For a merge of results from several formats."""
-    if with_format_1:  # which did not count these, and 0 would be wrong
-        cell.values, cell.variables = _labelled(cell.values), _labelled(cell.variables)
-        cell.schedule = _labelled(cell.schedule)
-    for name, records in cell.values.items() if cell.is_older else ():
-        if (final := cell.values.get(f"{name}_final")) is not None:  # was NaN after a stop
-            later = cell.schedule["step"] > cell.values["steps_done"][:, None]
-            rows, columns = np.nonzero(later & (cell.values["status"] == "stopped")[:, None])
-            records[rows, columns] = final[rows]
+def _check_alignments(cells: list[Checkpoint]) -> None:
+    unsigned = any(map(resuming.has_unsigned_alignment, cells))
+    if unsigned and any("direction_alignment" in cell.values for cell in cells):
+        raise SettingError(
+            "alignment ignored a neuron's sign in spikesim 0.2.0, and counts it now. Resume the "
+            "older results, which converts them, or merge them apart."
+        )
 
 
 def _labelled(held: dict[str, Any]) -> dict[str, Any]:

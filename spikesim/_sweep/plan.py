@@ -12,13 +12,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from .._run import migration, parents, results, stages
+from .._run import parents, resuming, stages
 from .._run.request import Request, fresh_seed
-from .._run.session import check_can_go_on
 from .._run.simulator import Simulator
 from .._run.stages import Stage
 from .._spec.arrays import Reals
-from .._spec.description import differences
 from .._spec.errors import SettingError
 from .._storage import Checkpoint, Grid, Saved, Variable, to_dataset
 from .._storage.checkpoint import blank, versions
@@ -26,7 +24,6 @@ from .._storage.names import attributes
 from . import axes as ax
 from . import checks
 from .axes import Address, Axes, Shard, cell_seed
-from .merging import changed_measure
 
 _VALUES_IN_A_TASK = 10**6  # so that a task is quick to send and to take in
 
@@ -132,7 +129,7 @@ class Plan:
 
         cells = [held.get(address, Checkpoint()).resized(rows) for address in index]
         built = {
-            address: stages.stages_of(_on_stored_engine(simulator, cells[index[address]]))
+            address: stages.stages_of(_spelt_as_stored(simulator, cells[index[address]]))
             for address, simulator in simulators.items()
         }
         checks.check(list(built.values()), cells, rows, axes)
@@ -141,20 +138,14 @@ class Plan:
             name, k = ax.spelt(axes, address), index[address]
             own_seed = cells[k].notes.get("seed", seed if common_seed else cell_seed(seed, address))
             new = stages.first_checkpoint(own, int(own_seed), rows * len(cells))
-            cells[k] = self._continued(own[-1], cells[k], new, name)
+            cells[k] = self._continued(own, cells[k], new, name)
             share = (shard or Shard(0, 1)).share(turns[k], len(turns), self.replicas)
             self.jobs.append(Job(name, k, own, cells[k], share))
             self.jobs[-1].clear_failure()
         self._parents: dict[Any, Checkpoint] = {}
         self._check_parents(cells)
+        resuming.check_headlines(cells)
         _check_settings(axes, dict(zip(built, self.jobs, strict=True)))
-        if any(cell.is_older for cell in cells) and not all(job.cell.is_older for job in self.jobs):
-            self._check_newer_cells(list(simulators.values()), cells)
-        if reason := migration.changed_headline(cells):
-            raise SettingError(
-                f"cannot add cells to {self._path}: {reason}. Finish it on its own grid, or save "
-                "to another path."
-            )
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
             if not (cell := cells[index[address]]).ended(range(self.replicas)).all():
@@ -169,31 +160,19 @@ class Plan:
         self.grid = Grid(cells, rows, self._coordinates(all_axes), attributes)
 
     def _continued(
-        self, stage: Stage, stored: Checkpoint, new: Checkpoint, name: str
+        self, built: list[Stage], stored: Checkpoint, new: Checkpoint, name: str
     ) -> Checkpoint:
         """The stored cell if it has results, which must then be of the same experiment."""
-        if not _is_settled(stored):
+        if not stored.has_begun:
             return new
+        where = f"the cell {name} of {self._path}"
         if stored.holds_work:
-            migration.check_not_retired(stored, f"resume the cell {name} of {self._path}")
-        if not (found := stages.changes(stored, new)):
-            return stages.continued(stage, stored, new)
+            resuming.check_not_retired(stored, where)
+        if not (changed := resuming.changes(stored, new)):
+            return resuming.continued(built, stored, new, where)
         if not stored.holds_work:
             return new  # nothing is lost, and the change may be the cure for its failure
-        raise _refusal(self._path, f"in the cell {name}, {'; '.join(found)}")
-
-    def _check_newer_cells(self, as_built: list[Simulator], cells: list[Checkpoint]) -> None:
-        """They take today's defaults and measures, so those must be what the older cells have."""
-        found = [changed_measure(cells)]
-        for simulator, job in zip(as_built, self.jobs, strict=True):
-            if job.cell.is_older:
-                now = results.settings(stages.stage_of(simulator).experiment, simulator.steps)
-                found += differences(job.cell.settings, now)
-        if reason := "; ".join(dict.fromkeys(filter(None, found))):
-            raise SettingError(
-                f"cannot add cells to {self._path}, which an older spikesim began with other "
-                f"defaults: {reason}. Finish it on its own grid, or save to another path."
-            )
+        raise _refusal(self._path, f"in the cell {name}, {'; '.join(changed)}")
 
     def parent_of(self, job: Job) -> Checkpoint:
         """The run that the cell starts from. Each is read once, and serves the whole sweep."""
@@ -230,14 +209,8 @@ class Plan:
         return to_dataset(attrs.evolve(self.grid, cells=cells, replicas=self.replicas, axes=axes))
 
 
-def _is_settled(cell: Checkpoint) -> bool:
-    """Whether the file decides its engine, its defaults and its headline."""
-    keeps_headline = cell.has_former_headline and not migration.why_retired(cell)
-    return cell.has_begun or cell.is_older or keeps_headline
-
-
-def _on_stored_engine(simulator: Simulator, stored: Checkpoint) -> Simulator:
-    return stages.on_stored_engine(simulator, stored) if _is_settled(stored) else simulator
+def _spelt_as_stored(simulator: Simulator, stored: Checkpoint) -> Simulator:
+    return resuming.spelt_as_stored(simulator, stored) if stored.has_begun else simulator
 
 
 def _resumable(
@@ -246,7 +219,7 @@ def _resumable(
     path, attributes = request.out, saved.dataset.attrs
     if "record" not in saved.dataset.dims and "tune" not in attributes:
         raise SettingError(f"{path} holds a single run, not a sweep. Save to another path.")
-    check_can_go_on(path, saved, "save to another path")
+    resuming.check_has_state(path, saved, "save to another path")
     if shard and attributes.get("shard") != str(shard):
         held = f"the shard {attributes['shard']}" if "shard" in attributes else "a whole sweep"
         raise SettingError(f"{path} holds {held}, not the shard {shard}. Give each its own file.")
@@ -278,7 +251,7 @@ def _check_settings(axes: Axes, jobs: dict[Address, Job]) -> None:
     for address, job in jobs.items():
         for name, value in ax.arguments(axes, address).items():
             setting = job.cell.level if name == "level" else job.cell.settings.get(name)
-            if _disagree(value, setting) and not job.cell.is_older:
+            if _disagree(value, setting) and job.cell.first_format > 2:  # which allowed it
                 raise SettingError(
                     f"the grid name {name!r} is also a setting, but build gives the cell "
                     f"{job.name} {name}={setting:g}, which the result could not show. Rename it, "

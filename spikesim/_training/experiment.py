@@ -19,7 +19,7 @@ from .._spec.update_rule import UpdateRule, moves, rule_of
 from .initializers import Initializer, needs_vectors, start_norm
 from .observers import FirstPassage, Gram, Observer, Watch, arrays_wanted, reads_vectors, watch_of
 from .optimizers import Optimizer
-from .population import OnFreshData, PopulationLoss, TestLoss
+from .population import OnFreshData, PopulationLoss, Probe, TestLoss
 
 
 def frame_needed(model: Any, observers: Sequence[Observer]) -> int:
@@ -46,8 +46,6 @@ class Experiment:
     initializer: Initializer
     optimizer: Optimizer
     observers: Sequence[Observer] = ()
-    older_format: bool = False  # it goes on from format 1 or 2, and keeps the measures of that
-    former_headline: bool = False  # it goes on from format 3 or before, and keeps its headline
     frame_axes: int = 0  # that other stages need it to keep apart
     asymmetry: str = ""  # why code that JAX traced may notice a rotation, once that is known
 
@@ -65,10 +63,8 @@ class Experiment:
         return Recording(
             self.rule.spherical,
             {},
-            self.older_format,
             frozen=not moves(self.rule.sizes),
             watched=next(named, ""),
-            former_headline=self.former_headline,
             loss_name=_own_loss(self.model, self.observers).loss_name,
         )
 
@@ -110,15 +106,31 @@ class Experiment:
         if self.layout.single_neuron:
             return np.ones((1, 1))
         rule = self.rule
-        signs = counted_signs(
+        return counted_signs(
             problem_of(self.model), moves(rule.readout_sizes), moves(rule.bias_sizes)
         )
-        return 0 * signs if self.older_format else signs
 
     @property
-    def credit_for_zero(self) -> float:
-        """An output of 0 names no class, and is right as often as a coin."""
-        return 0.0 if self.older_format else 0.5
+    def resolved(self) -> tuple[object, ...]:
+        """What the settings that follow the task have become here."""
+        student, blocks, watch = (
+            self.problem.student,
+            self.problem.distribution.blocks,
+            self.passage,
+        )
+        left_out = None if self.problem.distribution.table else 0.0
+        return (
+            self.rule,
+            (student.readout, student.readout_std),
+            (self.coordinates, has_own_frame(self.model)),
+            blocks and blocks.sizes.tolist(),
+            watch and (watch.of or self.layout.first, watch.absolute, watch.below),
+            [
+                left_out if o.ridge is None else o.ridge
+                for o in self.observers
+                if isinstance(o, Probe)
+            ],
+        )
 
     @property
     def coordinates(self) -> str:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from .._model import matching
 from .._model.columns import order_of
-from .._model.data import Table, as_stored, cached, contents_of, table_from
+from .._model.data import Table, cached, contents_of, table_from
 from .._spec.arrays import Reals, Words
-from .._spec.description import describe, differences, digest
+from .._spec.description import digest
 from .._spec.errors import SettingError
 
 NOTE = "trained_on"
@@ -46,9 +46,6 @@ def _without(table: Table, later: list[Table]) -> Table | None:
     own = contents_of(table)
     rows, seen = own.train.features, np.zeros(own.trained, bool)
     for other in (contents_of(other) for other in later if other != table):
-        if own.is_old:
-            seen |= np.isin(matching.row_hashes(rows), matching.row_hashes(other.test.features))
-            continue
         order = order_of(other.names, own.names, _BOTH)
         if other.held:
             test, train = other.test.features[:, order], other.train.features[:, order]
@@ -63,21 +60,6 @@ def _without(table: Table, later: list[Table]) -> Table | None:
     beyond = np.arange(len(own.places)) - own.trained
     unseen = np.pad(~seen, (0, len(beyond) - len(seen)))
     return table_from(own.divided(unseen, (beyond >= 0) & (beyond < own.held)))
-
-
-def with_stored_tables(simulator: Any, description: dict[str, Any]) -> Any:
-    """The simulator with each stage's table split as in the result of this description."""
-    model, start = (description["settings"][name] for name in ("model", "initializer"))
-    changed = {}
-    for table, stored in zip(_tables([simulator.model]), _described_tables(model), strict=False):
-        if (old := as_stored(table, stored)) is not table:
-            changed["model"] = attrs.evolve(simulator.model, data=old)
-    for name, stored in start["settings"].items():
-        stage = getattr(simulator.initializer, name, None)
-        is_stage = isinstance(stage, type(simulator)) and any(_described_tables(stored))
-        if is_stage and (old := with_stored_tables(stage, stored)) is not stage:
-            changed["initializer"] = attrs.evolve(simulator.initializer, **{name: old})
-    return attrs.evolve(simulator, **changed) if changed else simulator
 
 
 def _described_tables(data: Any) -> Iterator[dict[str, Any]]:
@@ -120,7 +102,7 @@ def _own_note(table: Table) -> dict[str, Any]:
         "labels": _packed(_label_marks(table)[distinct[:_HASHED_ROWS]]),
         "columns": columns.tolist(),
         "sample": _packed(np.nan_to_num(sample).ravel()),
-        "unseen": None if own.is_old else _digest_of_set(own.test.features),
+        "unseen": _digest_of_set(own.test.features),
     }
     return {
         "names": own.names,
@@ -169,7 +151,7 @@ def _unpacked(text: str, dtype: str) -> NDArray[Any]:
 
 def check_unseen(models: Sequence[Any], parent: Mapping[str, str]) -> None:
     """Refuse stages that hold out rows on which the run with these notes may have trained."""
-    for table in (table for table in _tables(models) if not contents_of(table).is_old):
+    for table in _tables(models):
         for sketch in _read_note(parent)["tables"]:
             if reason := cached(table, digest(sketch), lambda: _why_seen(table, sketch)):  # noqa: B023
                 raise SettingError(
@@ -185,9 +167,7 @@ def _why_seen(table: Table, sketch: dict[str, Any]) -> str | None:
     if not own.held:
         return None
     if "settings" in sketch:
-        old = as_stored(table, sketch)
-        same = old == table and not any(differences(sketch, describe(old)))
-        return None if same else "does not say which rows it trained on"
+        return "does not say which rows it trained on"
     test = own.test.features[:, order]
     if _digest_of_set(test) == sketch["unseen"]:
         return None
@@ -212,8 +192,9 @@ def in_columns_of(model: Any, earlier: Mapping[str, str], weights: Reals) -> tup
     On this table's order and standardisation, they then respond to each row as they did before.
     """
     note, tables = _read_note(earlier), _tables([model])
-    if not tables or "moments" not in note or (own := contents_of(tables[0])).is_old:
+    if not tables or "moments" not in note:
         return weights, 0.0
+    own = contents_of(tables[0])
     order = order_of(note["names"], own.names, _BOTH)
     weights, scaled = weights[:, order], (note["standardised"], own.settings["standardise"])
     if not any(scaled):

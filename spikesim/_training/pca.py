@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .._model.data import contents_of
 from .._model.problem import problem_of
 from .._spec.arrays import Flags, Reals
 from .._spec.errors import SettingError
@@ -149,10 +148,8 @@ def top_components(
 
 def _mean_is_unknown(model: Any) -> bool:
     """That of the built-in Gaussian features is 0, and the paper does not estimate it."""
-    if table := problem_of(model).distribution.table:
-        return not contents_of(table).is_old
     distribution = problem_of(model).distribution
-    return distribution.own_features or bool(distribution.clusters)
+    return bool(distribution.table or distribution.own_features or distribution.clusters)
 
 
 def _top_eigenvectors(

@@ -1,6 +1,5 @@
 """Observers of the loss on fresh data, which theory gives from the overlaps."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -14,7 +13,6 @@ from .._model.layout import Better
 from .._model.problem import problem_of
 from .._plugins.registry import as_part
 from .._spec.checks import checked, real
-from .._spec.description import settled
 from .._spec.errors import SettingError
 from .._spec.part import built_in
 from ..theory._any_model import is_papers_setting
@@ -241,14 +239,6 @@ class Probe(OnFreshData):
         if _table_of(model):
             return self._named(probe_on_rows(problem, overlaps.weights, overlaps.bias, self.ridge))
         return self._named(probe_scores(problem, self._states(model, overlaps), self.ridge or 0.0))
-
-
-@settled.register
-def _with_its_ridge(probe: Probe, model: Any) -> Probe:
-    if probe.ridge is None and not _table_of(model):
-        probe = copy.copy(probe)  # a subclass's constructor may take anything
-        object.__setattr__(probe, "ridge", 0.0)
-    return probe
 
 
 @arrays_wanted.register

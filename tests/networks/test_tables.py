@@ -261,13 +261,12 @@ def old_experiment():
     return of(Table(ROWS, SIGNS, test=0.2), Pretrained(first))
 
 
-def test_an_unfinished_run_of_format_2_goes_on_with_its_own_split(tmp_path):
-    path = shutil.copy(OLD / "table-unfinished.nc", tmp_path)
-    assert (load(path).status == "unfinished").all()
-    ds, saved = old_experiment().run(1, out=path, if_exists="resume"), load(OLD / "table.nc")
-    assert ds.training_set == saved.training_set != str(old_experiment().model.data)
-    assert load(path, stage=0).training_set == load(OLD / "table.nc", stage=0).training_set
-    np.testing.assert_allclose(ds.test_loss, saved.test_loss, atol=1e-9)
+def test_a_script_that_would_split_a_table_of_format_2_otherwise_is_refused_untouched(tmp_path):
+    path = Path(shutil.copy(OLD / "table-unfinished.nc", tmp_path))
+    before = path.read_bytes()
+    with pytest.raises(SpikesimError, match=r"test was blind_split.*spikesim 0\.2\.0 began it"):
+        old_experiment().run(1, out=path, if_exists="resume")
+    assert path.read_bytes() == before
 
 
 def test_a_description_of_format_2_is_rebuilt_with_its_own_split(tmp_path):

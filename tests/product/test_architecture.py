@@ -39,6 +39,9 @@ def test_only_the_top_imports_its_own_modules_by_a_string():
 @pytest.mark.parametrize("layer", ["_storage", "_sweep", "_run", "analysis"])
 def test_a_layer_knows_a_model_only_by_its_layout(layer):
     inside = [name for name in SOURCES if name.split(".")[1:2] == [layer]]
+    inside = [
+        name for name in inside if not name.endswith("migration")
+    ]  # old formats did name them
     arrays = re.compile(r"\bm[12](_final)?\b|\bq_final|m₁|OVERLAPS")
     code = {name: re.sub(r">>> .*", "", SOURCES[name]) for name in inside}  # examples may name them
     assert inside and not [name for name in inside if arrays.search(code[name])]

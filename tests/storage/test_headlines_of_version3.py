@@ -1,16 +1,15 @@
-"""A run that began in format 3 keeps its headline, and is never mixed with today's."""
+"""A run of format 3 goes on under its own headline, and is never mixed with today's."""
 
 import json
 
-import attrs
 import pytest
 import release3
-from release3 import REPLICAS, SEED
+from release3 import SEED
 
-from spikesim import FirstPassage, SpikesimError, load, merge, resume
-from spikesim._run.migration import why_retired
+from spikesim import FirstPassage, Simulator, SpikesimError, load, merge, resume
 from spikesim._spec.description import describe
 from spikesim._storage import read
+from spikesim._storage.migration import migrated_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::spikesim.SpikesimWarning")
 RUNS = release3.runs()
@@ -23,39 +22,27 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("name", CHANGED)
-def test_it_finishes_with_the_variables_that_it_began_with(name, folder):
-    before = load(path := folder / f"{name}-unfinished.nc")
-    ds = resume(path)
+@pytest.mark.parametrize("file", ["{}.nc", "{}-unfinished.nc"])
+def test_it_goes_on_under_a_headline_that_every_replica_has(name, file, folder):
+    before = load(path := folder / file.format(name))
+    ds = resume(path, replicas=before.sizes["replica"] + 1)
     assert ds.attrs["headline"] == before.attrs["headline"]
-    assert set(ds.data_vars) == set(before.data_vars)
     assert ds[ds.attrs["headline"]].notnull().all()
 
 
-def with_passage(path, passage):
-    """The stored run, as if it had this observer too."""
-    stored = read(path).grid.cells[0]
-    experiment = json.loads(stored.notes["experiment"])
-    experiment["settings"]["observers"].append(describe(passage))
-    notes = stored.notes | {"experiment": json.dumps(experiment)}
-    return attrs.evolve(stored, notes=notes, level=passage.level)
-
-
 @pytest.mark.parametrize("name", CHANGED)
-def test_a_passage_whose_default_variable_has_changed_is_retired(name, folder):
-    path = folder / f"{name}-unfinished.nc"
-    headline = load(path).attrs["headline"]
-    assert f"watches {headline}" in why_retired(with_passage(path, FirstPassage(0.5)))
-    assert not why_retired(with_passage(path, FirstPassage(0.5, of=headline)))
-
-
-@pytest.mark.parametrize("name", ["adam", "classes", "table", "jax-sgd"])
-def test_a_passage_of_any_other_task_goes_on(name, folder):
-    assert not why_retired(with_passage(folder / f"{name}-unfinished.nc", FirstPassage(0.5)))
+def test_a_passage_keeps_the_variable_that_it_watched_by_default(name, folder):
+    stored = read(path := folder / f"{name}-unfinished.nc").grid.cells[0]
+    experiment = json.loads(load(path).attrs["experiment"])
+    experiment["settings"]["observers"].append(describe(FirstPassage(0.5)))
+    stored.notes["experiment"] = json.dumps(experiment)
+    rebuilt = Simulator.from_json(migrated_run(stored, 3).notes["experiment"])
+    assert rebuilt.observers[-1].of == load(path).attrs["headline"]
 
 
 @pytest.mark.parametrize("name", ["spectrum", "frozen"])
 @pytest.mark.parametrize("slower", [1, 5], ids=["pooled", "as cells"])
 def test_old_and_new_headlines_are_not_merged(name, slower, folder):
-    new = release3.runs(slower)[name].run(REPLICAS, seed=SEED + 1)
+    new = release3.runs(slower)[name].run(8, seed=SEED + 1)
     with pytest.raises(SpikesimError, match="have the headline"):
         merge([folder / f"{name}.nc", new])

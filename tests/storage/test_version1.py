@@ -9,6 +9,7 @@ import math
 import shutil
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 import xarray as xr
@@ -29,7 +30,6 @@ from spikesim import (
     resume,
     sweep,
 )
-from spikesim._run.migration import with_former_defaults
 
 FOLDER = Path(__file__).parent / "version1"
 GRID = {"d": [20, 40], "engine": ["reduced", "dense"]}
@@ -80,7 +80,8 @@ def test_a_finished_file_opens_whole(name):
 @pytest.mark.parametrize("name", RUNS)
 def test_the_stored_experiment_is_rebuilt(name):
     rebuilt = Simulator.from_json(load(FOLDER / f"{name}.nc").attrs["experiment"])
-    assert rebuilt == with_former_defaults(RUNS[name]) and rebuilt.model.basis == "axes"
+    assert rebuilt.model == attrs.evolve(RUNS[name].model, basis="axes")
+    xr.testing.assert_equal(rebuilt.run(seed=0).m1, RUNS[name].run(seed=0).m1)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -42,7 +42,6 @@ from spikesim import (
     resume,
     sweep,
 )
-from spikesim._run.migration import with_former_defaults
 
 pytestmark = large_steps
 FOLDER = Path(__file__).parent / "version2"
@@ -134,4 +133,6 @@ def test_an_unfinished_file_opens_with_its_increments_and_resumes(name, tmp_path
 def test_an_earlier_stage_is_in_the_file():
     stage = load(FOLDER / "reduced.nc", stage=0)
     xr.testing.assert_identical(stage, xr.load_dataset(FOLDER / "reduced.nc", group="stage_0"))
-    assert Simulator.from_json(stage.experiment) == with_former_defaults(ENCODER)
+    rebuilt = Simulator.from_json(stage.experiment)
+    assert rebuilt.model == attrs.evolve(ENCODER.model, basis="axes")
+    assert rebuilt.optimizer == SGD(0.005, readout_step_size=0.0, bias_step_size=0.0)

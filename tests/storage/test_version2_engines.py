@@ -140,15 +140,18 @@ def folder(tmp_path, fresh_registry):
 
 def ends_of(ds):
     """For each replica, the numbers whose law is compared."""
-    names = "m1", "m2", "overlap", "norm", "alignment"
-    finals = [ds[f"{name}_final"] for name in names if f"{name}_final" in ds] + [ds.steps_done]
+    names = "m1", "m2", "overlap", "norm"
+    finals = [ds[f"{name}_final"] for name in names if f"{name}_final" in ds]
+    if "alignment_final" in ds:  # as format 2 measured it, without the neurons' signs
+        finals.append(abs(ds.overlap_final / ds.norm_final).max("neuron").min("direction"))
+    finals.append(ds.steps_done)
     return np.hstack([v.transpose("replica", ...).values.reshape(REPLICAS, -1) for v in finals])
 
 
 def assert_goes_on(before, after, ends):
     assert after.status.isin(["completed", "stopped"]).all()
     for name, old in before.data_vars.items():
-        if {"step", "record"} & set(old.dims):
+        if {"step", "record"} & set(old.dims) and name != "alignment":
             np.testing.assert_array_equal(after[name].where(old.notnull()), old)
     assert same_law(ends_of(after), ends)
 
@@ -163,13 +166,41 @@ def test_a_file_opens_whole(name, folder):
         xr.testing.assert_identical(load(folder / f"{name}.nc", stage=0), first)
 
 
+def on_the_axes(simulator):
+    return attrs.evolve(simulator, model=attrs.evolve(simulator.model, basis="axes"))
+
+
+# The scripts whose defaults have changed: what the refusal asks for, and the script that does it.
+RESPELT = {
+    "adam-neuron": ("give basis='axes'", on_the_axes(RUNS["adam-neuron"])),
+    "adam-network": ("give basis='axes'", on_the_axes(RUNS["adam-network"])),
+    "classifier": (
+        "give readout_std=0.0.*give readout_step_size=0.0.*give bias_step_size=0.0",
+        attrs.evolve(
+            RUNS["classifier"],
+            model=attrs.evolve(RUNS["classifier"].model, readout_std=0.0),
+            optimizer=SGD(0.1, readout_step_size=0.0, bias_step_size=0.0),
+        ),
+    ),
+}
+SCRIPTS = RUNS | {name: script for name, (_, script) in RESPELT.items()}
+
+
+@pytest.mark.parametrize("name", RESPELT)
+def test_a_script_whose_defaults_have_changed_is_told_what_to_give(name, folder):
+    before = (path := folder / f"{name}-unfinished.nc").read_bytes()
+    with pytest.raises(spikesim.SpikesimError, match=RESPELT[name][0] + r".*spikesim 0\.2\.0"):
+        RUNS[name].run(REPLICAS, out=path, if_exists="resume")
+    assert path.read_bytes() == before
+
+
 @pytest.mark.parametrize("by", ["path", "script"])
 @pytest.mark.parametrize("name", RUNS)
 def test_an_unfinished_run_finishes_with_its_law(name, by, folder):
     path, ends = folder / f"{name}-unfinished.nc", np.load(folder / "ends.npz")
     before = load(path)
     assert (before.status == "unfinished").any()
-    ds = resume(path) if by == "path" else RUNS[name].run(REPLICAS, out=path, if_exists="resume")
+    ds = resume(path) if by == "path" else SCRIPTS[name].run(REPLICAS, out=path, if_exists="resume")
     assert_goes_on(before, ds, ends[name])
     assert not same_law(ends_of(ds), ends[f"{name}, with a fifth of the step size"])
 
@@ -178,7 +209,8 @@ def test_an_unfinished_sweep_finishes_with_its_seeds_and_its_law(folder):
     path = folder / "sweep-unfinished.nc"
     before = load(path)
     assert (before.steps_done > 0).all("replica").values.tolist() == [True, True, False]
-    ds = sweep(adam, ADAM_GRID, replicas=REPLICAS, out=path, if_exists="resume")
+    options = {"replicas": REPLICAS, "out": path, "if_exists": "resume"}
+    ds = sweep(lambda d: on_the_axes(adam(d)), ADAM_GRID, **options)
     assert_goes_on(before, ds, np.load(folder / "ends.npz")["sweep"])
     assert (ds.seed == before.seed).all()
 
@@ -211,11 +243,13 @@ def test_a_classifier_keeps_its_frozen_readout(folder):
     assert (ds.readout == 0.5).all() and (ds.bias == 0).all()
 
 
-def test_alignment_stays_unsigned(folder):
+def test_a_resumed_run_has_todays_alignment_in_all_its_records(folder):
+    """Format 2 counted a relu neuron that points away from its direction as aligned."""
+    assert load(folder / "opposite-unfinished.nc").alignment.min() > 0.8
     ds = resume(folder / "opposite-unfinished.nc")
     cosines = ds.overlap / ds.norm
     assert (cosines.isel(step=-1).min("neuron") < -0.8).all()
-    np.testing.assert_allclose(ds.alignment, abs(cosines).max("neuron").min("direction"))
+    np.testing.assert_allclose(ds.alignment, cosines.max("neuron").min("direction"))
 
 
 def test_replicas_that_had_stopped_stay_where_they_were(folder):

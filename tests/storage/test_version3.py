@@ -23,7 +23,7 @@ OTHERS += ["table-sweep", "table-child", "table-staged"]
 RETIRED = {
     "spectrum-adam": r"spikesim 0\.3\.0 began it, and its random basis",
     "spectrum-rank-2": r"spikesim 0\.3\.0 began it, and the fields .* were correlated",
-    "small-power-law": r"spikesim 0\.3\.0 began it, when .* blocks_per_decade=12",
+    "small-power-law": "give blocks_per_decade=12",
     "table-probe": "give ridge=0.0",
 } | dict.fromkeys(
     ["jax-reduced", "jax-dense", "jax-sgd", "optax-network"],
@@ -128,5 +128,5 @@ def test_a_shard_merges_with_one_of_this_version(folder):
 
 def test_merge_sees_the_same_large_power_law_in_a_run_of_this_version(folder):
     """So it compares their headlines, and does not lay them along a dimension `spectrum`."""
-    with pytest.raises(SpikesimError, match="headline m1"):
+    with pytest.raises(SpikesimError, match="have the headline field_alignment"):
         merge([folder / "power-law.nc", RUNS["power-law"].run(3, seed=99)])

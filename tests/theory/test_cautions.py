@@ -23,7 +23,7 @@ from spikesim.theory._neuron.step_size import cautions
 def said(model, start, optimizer, steps=1_500_000, replicas=20, seed=0):
     rng = np.random.default_rng(seed)
     overlaps = np.array([start.overlaps(model, rng) for _ in range(replicas)])
-    return cautions(model, optimizer, steps, overlaps)
+    return cautions(model, optimizer, steps, {"m1": overlaps[:, 0], "m2": overlaps[:, 1]})
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,6 @@ def test_polynomials_need_no_scipy():
         from spikesim import Model, SphericalSGD
         from spikesim.theory._neuron.step_size import cautions
         parts = Model("hermite4", 100, 1, 0.5), SphericalSGD(1)
-        print(len(cautions(*parts, 10, np.array([[0, 0, 1.0]]))), "scipy" in sys.modules)
+        print(len(cautions(*parts, 10, {'m1': [0.0], 'm2': [0.0]})), "scipy" in sys.modules)
     """)
     assert result.stdout.split() == ["1", "False"]

@@ -74,7 +74,7 @@ def measure_set(work: Workspace, held_out: bool) -> None:
             elif work.chunk.labelled:
                 loss += work.chunk.losses[number]
                 margin = work.chunk.outputs[number] * work.chunk.labels[number]
-                right += work.row.credit_for_zero if margin == 0 else 1.0 * (margin > 0)
+                right += 0.5 if margin == 0 else 1.0 * (margin > 0)  # 0 names no class
             else:
                 error = sample(work, work.chunk.size + number)
                 add_multiple(wide(0.0), error, -1.0, sample(work, number), work.neurons.length)

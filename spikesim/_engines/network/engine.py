@@ -221,7 +221,6 @@ class NetworkEngine(CompiledEngine):
             int(layout.first_measure),
             columns,
             0 if experiment.problem.distribution.table else experiment.signs,
-            experiment.credit_for_zero,
             span=in_lanes(lanes, spanned, self.coordinates),
             cosines=in_lanes(lanes, 2, bool(spanned) * experiment.problem.distribution.rank**2),
             fields=self._fields(lanes) if columns.field_alignment >= 0 else records.Fields(),

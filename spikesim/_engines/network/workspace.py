@@ -229,7 +229,6 @@ class Row:
     first_measure: int
     columns: Columns
     signs: Floats  # that count for the alignment
-    credit_for_zero: float
     span: Floats  # an orthonormal basis of the neurons'
     cosines: Floats  # two matrices, over the directions
     fields: Fields

@@ -312,5 +312,5 @@ def measure_sets(
             loss = objective.losses(outputs, features, labels).mean()
             arrays[f"{name}_loss"][...] = np.inf if np.isnan(loss) else loss
             if f"{name}_accuracy" in arrays:
-                right = objective.right(outputs, labels, experiment.credit_for_zero)
+                right = objective.right(outputs, labels)
                 arrays[f"{name}_accuracy"][...] = right.mean()

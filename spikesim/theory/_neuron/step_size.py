@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._model.neuron import Model
 from ..._model.teacher import StudentNoise
-from ..._spec.arrays import Reals
+from ..._spec.arrays import Arrays, Reals
 from ..._spec.checks import whole
 from ..._spec.limits import MAX_BATCH
 from ..._spec.update_rule import size_at
@@ -162,11 +162,12 @@ def noise_reach(model: Model, point: Point, size: float, batch: int, times: Real
     return np.sqrt(variance / first * -np.expm1(-relaxations) * (1 + np.log1p(relaxations)))
 
 
-def cautions(model: Any, optimizer: Any, steps: int, overlaps: Reals) -> list[str]:
-    """What a run should warn of, given the starts (m₁, m₂, q) that it drew. It never raises."""
+def cautions(model: Any, optimizer: Any, steps: int, drawn: Arrays) -> list[str]:
+    """What a run should warn of, given m1 and m2 of the starts that it drew. It never raises."""
     # Whatever theory cannot treat may still be simulated, so any failure here means silence.
     with contextlib.suppress(Exception), np.errstate(all="ignore"):
-        starts = overlaps[np.isfinite(overlaps).all(1), :2]
+        starts = np.column_stack([drawn["m1"], drawn["m2"]])
+        starts = starts[np.isfinite(starts).all(1)]
         if steps and len(starts):
             return _swamped_signal(model, optimizer, steps, starts)
     return []
