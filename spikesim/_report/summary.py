@@ -161,7 +161,11 @@ def _run_settings(ds: xr.Dataset) -> Rows:
     model = [f"d = {setting['d']:,}"]
     if "activation" in stored["model"]["settings"]:
         model.insert(0, setting["activation"])
-    usual = {"noise": 0, "teacher": setting["activation"], "loss": "square", "model": "model"}
+    usual = {"noise": 0, "teacher": setting["activation"], "model": "model"}
+    if (
+        stored["model"]["settings"].get("loss", "square") == "square"
+    ):  # a user's Loss is a dict
+        usual["loss"] = "square"
     if "width" in setting:
         model.insert(0, f"{setting.pop('model')}, width {setting['width']}")
     if setting["teacher"] in ("none", setting.get("training_set")):

@@ -106,7 +106,7 @@ def passage_times(
     x, ax = _along("x", x, found), axes(ax)
     for name, curve in _curves(found, x, label):
         _points(ax, curve, x, label=name, **line)
-    ax.set_yscale("symlog" if (found.estimate == 0).any() else "log")
+    _set_count_scale(ax, found.estimate)
     return _finished(ax, found, x)
 
 
@@ -166,7 +166,8 @@ def scaling(
         if math.isfinite(theory) and len(seen):
             through = curve.estimate.values[seen[-1]] * (x / x[seen[-1]]) ** theory
             ax.plot(x, through, color=colour, linewidth=1, linestyle="--")
-    _finished(ax, points, against).set(xscale="log", yscale="log")
+    _set_count_scale(ax, points.estimate)
+    _finished(ax, points, against).set_xscale("log")
     thin_labels(ax)
     legend_clear_of_data(ax, *_legend_entries(ax))
     return ax
@@ -256,7 +257,7 @@ def _draw_tuned(ds: xr.Dataset, ax: Axes) -> None:
     x = _along("x", None, points)
     for name, curve in _curves(points, x, None):
         _points(ax, curve, x, label=name)
-    ax.set_yscale("symlog" if (points.estimate == 0).any() else "log")
+    _set_count_scale(ax, points.estimate)
     _finished(ax, points, x)
 
 
@@ -360,7 +361,20 @@ def _explain(ax: Axes, text: str) -> None:
         ax.plot([], [], _KEYS[text], color="grey", markerfacecolor="none", label=text)
 
 
+def _set_count_scale(ax: Axes, counts: xr.DataArray) -> None:
+    """Logarithmic, with room for a count of 0."""
+    if (counts == 0).any():
+        ax.set_yscale("symlog")
+        return
+    if not ax.dataLim.y1 > 0:  # no count is known yet, and the default limits include 0
+        ax.set_ylim(1, 10, auto=None)
+    ax.set_yscale("log")
+
+
 def _finished(ax: Axes, found: xr.Dataset, x: str) -> Axes:
+    at = positions(found[x])
+    ax.update_datalim(np.column_stack([at, at]), updatey=False)  # so that unknown cells leave gaps
+    ax.autoscale_view()
     set_axis(ax, "x", found[x])
     ax.set_ylabel(meaning(found.estimate))
     mark_approximate(ax, found)

@@ -65,7 +65,8 @@ def test_tuning_passes_over_step_sizes_that_only_touch_the_level():
     ds = tuning().isel(d=0)
     touches = ds.passage_samples.fillna(np.inf).median("replica")
     needed, share = samples_to_recover(ds), recovery_probability(ds).estimate
-    assert touches.idxmin() > needed.best and touches.min() < needed.low
+    assert touches.idxmin() > needed.best and touches.min() < needed.estimate
+    assert samples_to_recover(ds.sel(delta=touches.idxmin())).low > needed.high
     assert share.sel(delta=touches.idxmin()) < 0.5 < share.sel(delta=needed.best)
 
 

@@ -9,6 +9,7 @@ from support import large_steps, small
 
 from spikesim import (
     FirstPassage,
+    Loss,
     Model,
     SphericalSGD,
     SpikesimError,
@@ -110,10 +111,28 @@ def test_show_tells_of_each_cell():
     assert "replicas 15 failed, 15 stopped" in lines
     assert "failed d=10, name=$broken$: ValueError: no [such] name" in lines
     cell = ds.sel(d=20, name="a")
-    expected = f"20 a 0.6 5 of 5 {cell.passage_step.median():,.0f} {cell.m1_final.median():.4g}"
-    assert expected in lines
-    assert "20 $broken$ - - - -" in lines
-    assert any(line.startswith("scaling median samples ~ d^") for line in lines)
+    passage = f"{cell.passage_step.median():,.0f}"  # which is held, so it is the labels needed too
+    assert f"20 a 0.6 5 of 5 {passage} {passage} {cell.m1_final.median():.4g}" in lines
+    assert "20 $broken$ - - - - -" in lines
+    assert any(line.startswith("scaling samples needed ~ d^") for line in lines)
+
+
+@pytest.mark.parametrize("draw", [plot.scaling, plot.passage_times, plot.recovery_curve])
+@pytest.mark.parametrize("status", ["unfinished", "completed"])
+@pytest.mark.filterwarnings("ignore::spikesim.SpikesimWarning")
+def test_a_sweep_with_nothing_positive_to_draw_still_spans_its_grid(draw, status, ax):
+    ds = result(np.full((3, 8), 0 if status == "completed" else 99), 10, d=[10, 100, 1000])
+    ds.status[:] = status
+    low, high = draw(ds, ax=ax).get_xlim()
+    assert 0 < low <= 10 and high >= 1000
+
+
+def test_only_the_built_in_square_loss_goes_without_saying():
+    def model_line(loss):
+        return summary(small(model=Model("tanh", 20, loss=loss), steps=0).run(1, 0)).split("\n")[0]
+
+    assert "loss" not in model_line("square")
+    assert "loss = square" in model_line(Loss("square", lambda f, y: (f - y) ** 4))
 
 
 @large_steps

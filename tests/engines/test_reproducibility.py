@@ -25,6 +25,7 @@ from spikesim import (
     Uniform,
 )
 from spikesim._run import observing, pacing
+from spikesim._spec.looks import LOOK_STEPS
 
 pytestmark = large_steps
 SWISH = Activation("swish", lambda x: x / (1 + math.exp(-x)))
@@ -78,13 +79,15 @@ def test_how_the_work_is_sliced(name, request):
 def test_threads_that_take_turns(name, monkeypatch):
     sim = attrs.evolve(EXPERIMENTS.get(name, EXPERIMENTS["dense"]), steps=3000, record=Every(500))
     if name == "diffusion":
-        slow = {"model": Model("tanh", 10**4), "optimizer": SphericalSGD(1e-6), "steps": 10**6}
+        slow = {"model": Model("tanh", 10**4), "optimizer": SphericalSGD(1e-6), "steps": 1_001_000}
         sim = small(**slow, engine="diffusion")
-    closely = attrs.evolve(sim, record=Every(sim.steps // 3000))
-    level = float(closely.run(150, seed=1).m1.max("step").median())
-    watch = FirstPassage(level, stop=True, hold=1)
-    if name == "diffusion":  # it refuses a hold, so half of its replicas must have time to settle
-        watch = FirstPassage(float(closely.run(150, seed=1).m1[:, 1450].median()), stop=True)
+        # It refuses a hold. The half that are beyond the level at this look have time to settle.
+        look = int(LOOK_STEPS[sim.steps > 2 * LOOK_STEPS.astype(float)].max())
+        m1 = attrs.evolve(sim, record=[look]).run(150, seed=1).m1.sel(step=look)
+        watch = FirstPassage(float(m1.median()), stop=True)
+    else:
+        m1 = attrs.evolve(sim, record=Every(1)).run(150, seed=1).m1
+        watch = FirstPassage(float(m1.max("step").median()), stop=True, hold=1)
     observers = [watch, *[AverageWeights()] * (name == "pausing")]
     sim = attrs.evolve(sim, observers=observers)
     expected = sim.run(150, seed=1, threads=1)

@@ -34,6 +34,7 @@ from spikesim import (
     analysis,
     load,
 )
+from spikesim._spec.looks import looks_until
 from spikesim.testing import assert_same_law
 
 pytestmark = [large_steps, pytest.mark.usefixtures("in_tmp_path")]
@@ -205,8 +206,8 @@ def test_replicas_that_blow_up_have_not_recovered(stop):
 def test_a_loss_is_watched_for_a_fall():
     watch = [PopulationLoss(), FirstPassage(0.01, of="population_loss")]
     sim = Simulator(Network("tanh", 20), Fixed(0.1), SGD(delta=0.2), steps=3000, observers=watch)
-    ds = sim.run(4, seed=0)
-    first_below = ds.step[(ds.population_loss <= 0.01).argmax("step")]
+    ds, at_looks = sim.run(4, seed=0), attrs.evolve(sim, record=looks_until(3000)).run(4, seed=0)
+    first_below = at_looks.step[(at_looks.population_loss <= 0.01).argmax("step")]
     assert (ds.passage_step > 0).all() and (ds.passage_step == first_below).all()
 
 

@@ -170,7 +170,7 @@ def test_a_table_from_flags(cli):
         "run --activation tanh --data table:features=x.npy,labels=y.npy,test=0.2 --loss hinge "
         "--optimizer adam --step-size 0.05 --batch 8 --steps 50 --observer test_loss -o run.nc"
     )
-    assert "40 labelled, 10 epochs of 40" in shown and "test accuracy" in shown
+    assert "40 labelled, 10 epochs of 40" in shown and "final test_accuracy" in shown
     assert "20 epochs" in cli("resume run.nc --steps 100")
 
 

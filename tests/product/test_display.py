@@ -24,7 +24,7 @@ def drawn(ds, *arguments, **options):
 
 def test_a_summary_gives_the_observed_loss_and_counts_the_diverged_as_the_worst():
     def shown():
-        return float(re.search(r"median population loss (\S+)", str(summary(ds)))[1])
+        return float(re.search(r"final population_loss +median (\S+),", str(summary(ds)))[1])
 
     ds = small(observers=[PopulationLoss()]).run(3, seed=0)
     losses = ds.population_loss[:, -1].values
