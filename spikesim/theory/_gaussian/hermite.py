@@ -28,7 +28,9 @@ from .quadrature import (
 
 _ZERO = 1e-10  # of the root mean square: smaller coefficients are within the quadrature's error
 _MOST_TERMS = 100
-GRIDS = 191, 128  # the second checks the first. In no simple ratio, or a period could fool both
+# The nodes of a grid, and of a second that checks it. In a simple ratio, the two could both miss
+# the same periodic error.
+GRIDS = 191, 128
 _KINK_STD = 8.0  # kinks are looked for as far out as a field of this deviation goes
 
 
@@ -53,10 +55,10 @@ def hermite_coefficients(
         array([1., 0., 1., 0.])
     """
     degree = whole("degree", degree, 0, _MOST_TERMS)
-    found = orthonormal_coefficients(as_activation("activation", activation), degree)
+    coefficients = orthonormal_coefficients(as_activation("activation", activation), degree)
     if flag("normalize", normalize):
-        return found
-    return found / [math.sqrt(math.factorial(k)) for k in range(degree + 1)]
+        return coefficients
+    return coefficients / [math.sqrt(math.factorial(k)) for k in range(degree + 1)]
 
 
 def information_exponent(activation: Activation | str) -> int:
@@ -137,18 +139,20 @@ def _is_even(activation: Activation) -> bool:
 
 def orthonormal_coefficients(activation: Activation, degree: int, std: float = 1.0) -> Reals:
     """E[f(std·g)·Heₖ(g)]/√k! for k up to `degree`. Those that cannot be told from zero are 0."""
-    found = np.zeros(degree + 1)
+    coefficients = np.zeros(degree + 1)
     if activation.coefficients:
         scaled = tuple(term * std**power for power, term in enumerate(activation.coefficients))
         for k, mean in enumerate(mean_derivatives(scaled)[: degree + 1]):
-            found[k] = mean / math.sqrt(math.factorial(k))
-        return found + 0.0
+            coefficients[k] = mean / math.sqrt(math.factorial(k))
+        return coefficients + 0.0
     x, weights = _rule(activation, std)
     values = evaluate(activation, std * x)
     if not np.isfinite(values).all():
         raise NoAnswerError(f"activation {str(activation)!r} grows too fast to integrate")
-    found[:] = [term.sum() for term in _times_basis(weights * values, x, degree)]
-    return np.where(np.abs(found) > _ZERO * math.sqrt((weights * values**2).sum()), found, 0.0)
+    coefficients[:] = [term.sum() for term in _times_basis(weights * values, x, degree)]
+    return np.where(
+        np.abs(coefficients) > _ZERO * math.sqrt((weights * values**2).sum()), coefficients, 0.0
+    )
 
 
 def _rule(activation: Activation, std: float) -> tuple[Reals, Reals]:
@@ -193,7 +197,7 @@ class Expansion(NamedTuple):
 
 
 class Expander:
-    """Building one raises `NoAnswerError` if the function is too rough, or grows too fast."""
+    """Expands a function in Hermite series. One too rough or too steep raises `NoAnswerError`."""
 
     def __init__(self, activation: Activation) -> None:
         self.activation, self.kinks = activation, None
@@ -222,14 +226,16 @@ class Expander:
             values = f(mean + std * x)
             square = (values * values * basis[:, 0]).sum(-1)
             return Expansion(values @ basis, square, 0 * square)
-        found = []
+        estimates = []
         for nodes in GRIDS:
             x, basis = _trapezoid_rule(nodes, degree)
             values = f(mean + std * x)
             squares = values * values * basis[:, 0]
-            found.append((values @ basis, squares.sum(-1), squares[..., 0] + squares[..., -1]))
-        (fine, square, ends), (coarse, other, _) = found
-        error = (np.abs(square - other) + GRIDS[0] * ends) / np.sqrt(np.maximum(square, 1e-300))
+            estimates.append((values @ basis, squares.sum(-1), squares[..., 0] + squares[..., -1]))
+        (fine, square, ends), (coarse, coarse_square, _) = estimates
+        error = (np.abs(square - coarse_square) + GRIDS[0] * ends) / np.sqrt(
+            np.maximum(square, 1e-300)
+        )
         return Expansion(fine, square, error + np.sqrt(((fine - coarse) ** 2).sum(-1)))
 
 
@@ -242,8 +248,8 @@ def _times_basis(factor: Reals, x: Reals, degree: int) -> Iterator[Reals]:
 
 
 @functools.cache
-def _exact_rule(own_degree: int, degree: int) -> tuple[Reals, Reals]:
-    x, weights = gauss_hermite(own_degree + max(own_degree, degree))
+def _exact_rule(function_degree: int, degree: int) -> tuple[Reals, Reals]:
+    x, weights = gauss_hermite(function_degree + max(function_degree, degree))
     return x, np.stack([*_times_basis(weights, x, degree)], -1)
 
 

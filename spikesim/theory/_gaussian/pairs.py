@@ -2,11 +2,16 @@
 
 Two steps (erf, sign) or two hinges have closed forms. Any other pair has Mehler's series
 Σ aₙbₙρⁿ in the Hermite coefficients and the correlation, which ends if either is a polynomial.
+
+The closed forms extend to fields with a mean those of Saad and Solla, "On-line learning in soft
+committee machines" (doi:10.1103/PhysRevE.52.4225), and of Cho and Saul, "Kernel Methods for Deep
+Learning" (NeurIPS 2009).
 """
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,10 +39,10 @@ class Units:
 class Slopes(NamedTuple):
     """f′ is the slope that SGD uses, which sees no jump. Further derivatives are meant weakly."""
 
-    value: Any  # E f(u)g(v)
-    slope: Any  # E f′(u)g(v)
-    curvature: Any  # E f″(u)g(v)
-    both: Any  # E f′(u)g′(v)
+    value: Reals  # E f(u)g(v)
+    slope: Reals  # E f′(u)g(v)
+    curvature: Reals  # E f″(u)g(v)
+    both: Reals  # E f′(u)g′(v)
 
 
 def has_closed_form(f: Expander, g: Expander) -> bool:
@@ -91,12 +96,12 @@ def pair_slopes(f: Units, g: Units, covariance: Reals, degree: int) -> Slopes:
 
 
 def _last_term(f: Units, g: Units, degree: int) -> tuple[int, bool]:
-    """Its degree, and whether the series ends there by itself."""
+    """The degree at which to stop, and whether all later terms are exactly 0."""
     last = min(f.function.degree, g.function.degree)
     return (degree, False) if last == math.inf else (int(last), True)
 
 
-def _closed_form(f: Units, g: Units) -> Any:
+def _closed_form(f: Units, g: Units) -> Callable[..., Slopes] | None:
     kinds = {f.function.kind, g.function.kind}
     return _two_steps if kinds <= STEPS.keys() else _two_hinges if kinds == {"hinge"} else None
 
@@ -114,7 +119,10 @@ def _sine(rho: Reals) -> Reals:
 
 
 def _both_positive(h: Reals, k: Reals, rho: Reals) -> Reals:
-    """The chance for unit normals of means h and k: by Owen's formula, or Sheppard's at 0."""
+    """The chance that two normals of variance 1, means h and k and correlation ρ are both positive.
+
+    See Owen, "Tables for Computing Bivariate Normal Probabilities" (doi:10.1214/aoms/1177728074).
+    """
     from scipy.special import ndtr, owens_t  # slow to import
 
     chance = 0.25 + np.arcsin(rho) / (2 * math.pi)

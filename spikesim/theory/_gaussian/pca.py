@@ -1,4 +1,10 @@
-"""The limits of PCA on n samples in d dimensions, as both grow with γ = d/n fixed."""
+"""The limits of PCA on n samples in d dimensions, as both grow with γ = d/n fixed.
+
+The threshold is that of Baik, Ben Arous and Péché, "Phase transition of the largest eigenvalue for
+non-null complex sample covariance matrices" (arXiv:math/0403022). For the overlap, see
+Benaych-Georges and Nadakuditi, "The eigenvalues and eigenvectors of finite, low rank perturbations
+of large random matrices" (arXiv:0910.2120).
+"""
 
 import math
 from typing import Any

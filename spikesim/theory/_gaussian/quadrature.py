@@ -66,7 +66,7 @@ def even_cuts(reach: float, width: float) -> Reals:
     return np.linspace(-reach, reach, math.ceil(2 * reach / width) + 1)
 
 
-def identity(function: Any) -> str:
+def identity(function: object) -> str:
     """A cache key that changes when the function does."""
     return json.dumps(describe(function), sort_keys=True)
 
@@ -81,9 +81,9 @@ def _kept(key: Hashable) -> list[Any]:
 
 def remembered(key: Hashable, compute: Callable[[], Value]) -> Value:
     """`compute()`, or what it gave for this key before. The function itself is not kept."""
-    if not (found := _kept(key)):
-        found.append(compute())
-    return found[0]
+    if not (slot := _kept(key)):
+        slot.append(compute())
+    return slot[0]
 
 
 class Profile(NamedTuple):
@@ -128,8 +128,8 @@ def _profile(activation: Activation, std: float, factors: int) -> Profile:
     for power in sorted({1, 2, factors}):
         weighted = (values * bell ** (1 / power)) ** power
         spectrum = np.abs(np.fft.rfft(weighted))
-        heard = np.flatnonzero(spectrum > 1e-13 * np.abs(weighted).sum())
-        bandwidth = max(bandwidth, (heard.max(initial=0) + 2) * math.pi / reach)
+        frequencies = np.flatnonzero(spectrum > 1e-13 * np.abs(weighted).sum())
+        bandwidth = max(bandwidth, (frequencies.max(initial=0) + 2) * math.pi / reach)
     step = 2 * math.pi / bandwidth
     size = math.sqrt(np.square(values * np.sqrt(bell)).sum() / bell.sum())
     return Profile(reach, step if 2 * reach / step < _MOST_NODES else None, size)
@@ -197,10 +197,10 @@ def _edges(activation: Activation, std: float, shape: Profile) -> Reals:
         first, last = evaluate(activation, np.array([low + quarter, high - quarter]))
         return 1e-10 < quarter < 1e-5 and abs(last - first) > 100 * quarter * shape.size
 
-    found: list[float] = []
+    cuts: list[float] = []
     left, end = float(grid[0]), float(grid[-1])
     while not resolved(left, end):
-        if len(found) == _MOST_EDGES or (len(found) > 1 and singular(*found[-2:])):
+        if len(cuts) == _MOST_EDGES or (len(cuts) > 1 and singular(*cuts[-2:])):
             raise NoAnswerError(
                 f"activation {str(activation)!r} is too rough to integrate: it has an infinite "
                 f"slope, rounding noise, or more than {_MOST_EDGES} kinks and wiggles "
@@ -211,8 +211,8 @@ def _edges(activation: Activation, std: float, shape: Profile) -> Reals:
             middle = (good + bad) / 2
             good, bad = (middle, bad) if resolved(left, middle) else (good, middle)
         left = bad + 1e-14 * max(1, abs(bad))  # just past a jump, so the next panel is free of it
-        found.append(left)
-    return np.array(found)
+        cuts.append(left)
+    return np.array(cuts)
 
 
 def left_slope(activation: Activation) -> float | None:

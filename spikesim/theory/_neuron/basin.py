@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from ..._model.neuron import Model
-from ..._spec.arrays import Flags, Reals
+from ..._spec.arrays import Flags, Integers, Reals
 from ..._spec.limits import MAX_STEPS
 from ..._spec.update_rule import FROZEN, Pieces, elapsed_time, size_at
 from .._answers import NoAnswerError
@@ -21,9 +21,6 @@ _MOST_ROUNDS = 2000
 _CHUNK = 2**13
 _MOST_PASSAGE_ROUNDS = 5000
 _GAMMA = 1 / (2 + math.sqrt(2))
-
-
-_Indices = NDArray[np.int_]
 
 
 def in_basin(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
@@ -53,47 +50,47 @@ def basin_of(landscape: Landscape, m1: Reals, m2: Reals) -> Flags:
     return destinations(landscape, m1, m2) >= 0
 
 
-def destinations(landscape: Landscape, m1: Reals, m2: Reals) -> _Indices:
+def destinations(landscape: Landscape, m1: Reals, m2: Reals) -> Integers:
     """Which optimum each point flows to, counted from the largest m₁ down, or −1 for none."""
     rests = fixed_points_of(landscape)
     if landscape.law.one_dimensional:
         return _between_rests(rests, m1)
-    found = np.empty(len(m1), int)
+    ends = np.empty(len(m1), int)
     for first in range(0, len(m1), _CHUNK):
-        some = slice(first, first + _CHUNK)
-        found[some] = _follow(landscape, rests, m1[some], m2[some])
-    return found
+        chunk = slice(first, first + _CHUNK)
+        ends[chunk] = _follow(landscape, rests, m1[chunk], m2[chunk])
+    return ends
 
 
-def _between_rests(rests: list[FixedPoint], m1: Reals) -> _Indices:
+def _between_rests(rests: list[FixedPoint], m1: Reals) -> Integers:
     """In one dimension a minimum attracts everything up to the next fixed points."""
     places = np.array([rest.m1 for rest in rests])
-    found = np.full(len(m1), -1)
+    ends = np.full(len(m1), -1)
     for index, best in enumerate(rest.m1 for rest in rests if rest.optimal):
         low, high = places[places < best].max(initial=-2), places[places > best].min(initial=2)
-        found[(low < m1) & (m1 < high)] = index
-    return found
+        ends[(low < m1) & (m1 < high)] = index
+    return ends
 
 
-def _follow(landscape: Landscape, rests: list[FixedPoint], m1: Reals, m2: Reals) -> _Indices:
+def _follow(landscape: Landscape, rests: list[FixedPoint], m1: Reals, m2: Reals) -> Integers:
     """Integrate all points side by side, each until its destination is known."""
     optima = np.array([(rest.m1, rest.m2) for rest in rests if rest.optimal])
     # The loss only falls, so below that of every other fixed point an optimum is certain.
     lowest_other = min(rest.loss for rest in rests if not rest.optimal)
     certain = lowest_other - max(1e-6 * (lowest_other - rests[0].loss), landscape.resolution)
     slow_line, paths = _SlowLine(landscape), _Paths(landscape, m1, m2)
-    found, members = np.full(len(m1), -1), np.arange(len(m1))
+    ends, members = np.full(len(m1), -1), np.arange(len(m1))
     for _ in range(_MOST_ROUNDS):
         state = paths.state
         lost = slow_line.slide(state) | _at_rest(rests, state) | paths.stalled
         won = landscape.loss(landscape.at(state[0], state[1], state[2] ** 2)) < certain
         distances = np.square(state[:2] - optima[:, :, None]).sum(1)
-        if len(optima) > 1:  # which of them is certain only near it
+        if len(optima) > 1:  # the loss cannot say which optimum, so wait until one is near
             won &= distances.min(0) < distances.max(0) / 100
-        found[members[won]] = distances.argmin(0)[won]
+        ends[members[won]] = distances.argmin(0)[won]
         members = members[~(won | lost)]
         if not len(members):
-            return found
+            return ends
         paths.keep(~(won | lost))
         paths.advance(3)
     raise NoAnswerError(
@@ -104,12 +101,12 @@ def _follow(landscape: Landscape, rests: list[FixedPoint], m1: Reals, m2: Reals)
 
 def _at_rest(rests: list[FixedPoint], state: Reals) -> Flags:
     """At a stable point, or so close to any other that the start was on the basin's edge."""
-    found = np.zeros(state.shape[1], bool)
+    resting = np.zeros(state.shape[1], bool)
     for rest in rests:
         if not rest.optimal:
             distance = np.hypot(state[0] - rest.m1, state[1] - rest.m2)
-            found |= distance < (_ARRIVED if rest.stability == "stable" else 1e-8)
-    return found
+            resting |= distance < (_ARRIVED if rest.stability == "stable" else 1e-8)
+    return resting
 
 
 def passage_times(
@@ -133,13 +130,13 @@ def passage_times(
     origin_rests = landscape.origin_rests
     reached = np.abs if landscape.law.sign_blind else np.positive
 
-    found = np.where(reached(starts[0]) >= levels, 0, math.inf)
-    members = np.flatnonzero(found)
+    times = np.where(reached(starts[0]) >= levels, 0, math.inf)
+    members = np.flatnonzero(times)
     tolerance = 5e-4 if len(levels) > 1 else 1e-5  # drawn starts scatter far more than that
     paths = _Paths(landscape, inside[0, members], inside[1, members], tolerance, chance)
     for _ in range(_MOST_PASSAGE_ROUNDS):
         if not len(members):
-            return found[places.ravel()]
+            return times[places.ravel()]
         began, before = paths.time, reached(paths.state[0])
         piece = np.searchsorted(begins, began, "right") - 1
         paths.strength = strengths[piece]
@@ -148,7 +145,7 @@ def passage_times(
         after = reached(paths.state[0])
         won = after >= levels[members]
         part = (levels[members] - before)[won] / (after - before)[won]
-        found[members[won]] = began[won] + part * (paths.time - began)[won]
+        times[members[won]] = began[won] + part * (paths.time - began)[won]
         erased = origin_rests & (np.hypot(*paths.state[:2]) < chance / 100) & (after < before)
         going = ~(won | erased | paths.stalled | (paths.time > patience))
         members = members[going]
@@ -158,7 +155,7 @@ def passage_times(
 
 
 def _staircase(sizes: Pieces, per_size: float) -> tuple[Reals, Reals]:
-    """The times at which the drift's strength changes, and its values. A decay goes in tenths."""
+    """When the drift's strength changes, and to what. A smooth decay becomes steps of 10%."""
     steps = {start for start, _, _ in sizes}
     for start, _, power in sizes:
         growth = np.arange(100) * 0.1 / power if power else np.empty(0)
@@ -225,7 +222,8 @@ class _Paths:
     """Many paths side by side, each with its own step size, on unit vectors (m₁, m₂, q).
 
     A spike makes the flow stiff, and SciPy's stiff solvers take one path at a time. This is
-    Shampine and Reichelt's Rosenbrock pair of orders 2 and 3.
+    the Rosenbrock pair of orders 2 and 3 from Shampine and Reichelt, "The MATLAB ODE Suite"
+    (doi:10.1137/S1064827594276424).
 
     The `tolerance` of one step is relative to the distance from the origin and, for m₁, to
     |m₁| + `floor` if that is less. `strength` is the drift's δ/2b for each path.

@@ -7,7 +7,7 @@ the gradient is radial.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -17,6 +17,7 @@ from ..._spec.arrays import Reals
 from .._answers import NoAnswerError
 from .._gaussian.hermite import orthonormal_coefficients
 from .landscape import Landscape, landscape_of
+from .law import Values
 
 _NOT_ISOLATED = "the flow rests on a whole curve, so its fixed points cannot be listed"
 
@@ -69,15 +70,15 @@ def fixed_points(model: Model) -> list[FixedPoint]:
 
 def fixed_points_of(landscape: Landscape) -> list[FixedPoint]:
     if landscape.law.one_dimensional:
-        found = list(_on_axis(landscape))
+        candidates = list(_on_axis(landscape))
     else:
-        found = [*_on_rim(landscape), *_on_slow_line(landscape), *_elsewhere(landscape)]
-    places = np.array([point[:2] for point in found]).T
+        candidates = [*_on_rim(landscape), *_on_slow_line(landscape), *_elsewhere(landscape)]
+    places = np.array([point[:2] for point in candidates]).T
     losses = landscape.loss(landscape.at(*places))
-    tie = losses.min() + max(landscape.resolution, 1e-13 * np.ptp(losses))
+    tie = float(losses.min()) + max(landscape.resolution, 1e-13 * float(np.ptp(losses)))
     points = [
         FixedPoint(m1 + 0.0, m2 + 0.0, _stability(signs), float(loss), bool(loss <= tie))
-        for (m1, m2, signs), loss in zip(found, losses, strict=True)
+        for (m1, m2, signs), loss in zip(candidates, losses, strict=True)
     ]
     return sorted(points, key=lambda point: (max(point.loss, tie), -point.m1))
 
@@ -92,8 +93,8 @@ def _tendency(zero: _Zero) -> float:
     return (zero.after - zero.before) / 2
 
 
-def _sign(value: Any, resolution: float) -> float:
-    return float(np.sign(value) * (abs(value) > resolution))
+def _sign(value: Values, resolution: float) -> float:
+    return float(np.sign(value) * (np.abs(value) > resolution))
 
 
 def _on_axis(landscape: Landscape) -> Iterator[_Candidate]:
@@ -121,12 +122,12 @@ def _on_rim(landscape: Landscape) -> Iterator[_Candidate]:
     law = landscape.law
     grid = np.concatenate([axis + clustered(300) / 2 for axis in range(-1, 5)])
     grid = grid[np.abs(grid - np.round(grid)) > 1e-6]
-    at_target = np.hypot(*landscape.gradient(landscape.at(1.0, 0.0))) + 1e-300
+    at_target = float(np.hypot(*landscape.gradient(landscape.at(1.0, 0.0)))) + 1e-300
     resolution = max(landscape.resolution * (1 + law.lam), 1e-14 * at_target * (law.eta1 > 0))
-    found = _zeros(turning, grid, resolution, (0.0, 1.0, 2.0, 3.0))
-    if found is None:
+    zeros = _zeros(turning, grid, resolution, (0.0, 1.0, 2.0, 3.0))
+    if zeros is None:
         raise NoAnswerError(_NOT_ISOLATED)
-    for zero in found:
+    for zero in zeros:
         if -0.4321 <= zero.place < 3.5679:  # one turn, cut where no symmetry puts a zero
             m1, m2 = (float(part) for part in place(np.array(zero.place)))
             inside = math.sqrt(1 - 1e-6)
@@ -137,13 +138,13 @@ def _on_rim(landscape: Landscape) -> Iterator[_Candidate]:
 def _on_slow_line(landscape: Landscape) -> Iterator[_Candidate]:
     law = landscape.law
 
-    def slopes(radius: Any) -> tuple[Any, Any]:
+    def slopes(radius: Values) -> tuple[Reals, Reals]:
         return landscape.slopes(landscape.at(law.eta2 * radius, -law.eta1 * radius))
 
-    found = _zeros(lambda radius: -slopes(radius)[1], clustered(), landscape.resolution, (0.0,))
-    if found is None:
+    zeros = _zeros(lambda radius: -slopes(radius)[1], clustered(), landscape.resolution, (0.0,))
+    if zeros is None:
         raise NoAnswerError(_NOT_ISOLATED)
-    for zero in found:
+    for zero in zeros:
         across = _sign(-slopes(zero.place)[0], landscape.resolution)
         yield law.eta2 * zero.place, -law.eta1 * zero.place, (_tendency(zero), across)
 
@@ -205,14 +206,14 @@ def trap_radius(model: Model) -> float:
             f"a trap radius is defined for eta = 1, not eta = {model.eta:g}, where the fate of a "
             "start depends on m2 too: use theory.in_basin"
         )
-    found = _axis_zeros(landscape)
-    if _Zero(0.0, 1.0, -1.0) not in found:
+    zeros = _axis_zeros(landscape)
+    if _Zero(0.0, 1.0, -1.0) not in zeros:
         need = "lam > 0" if model.lam == 0 else "condition (1): see theory.moment_condition"
         raise NoAnswerError(
             f"there is no trap: m1 = 0 does not attract the flow from both sides. "
             f"Theorem 3.5 needs {need}."
         )
-    return min((abs(zero.place) for zero in found if zero.place), default=1.0)
+    return min((abs(zero.place) for zero in zeros if zero.place), default=1.0)
 
 
 @attrs.frozen(eq=False)
@@ -268,15 +269,15 @@ def linearization(model: Model) -> Linearization:
 
 def _axis_zeros(landscape: Landscape) -> list[_Zero]:
     """The zeros of dm₁/dt in (−1, 1), for a loss that depends on m₁ alone."""
-    found = _zeros(
+    zeros = _zeros(
         lambda m1: -landscape.gradient(landscape.at(m1, 0 * m1))[0],
         clustered(),
         landscape.resolution * (1 + landscape.law.lam),
         (0.0,),
     )
-    if found is None:
+    if zeros is None:
         raise NoAnswerError("the population loss is flat: this student sees nothing of the teacher")
-    return found
+    return zeros
 
 
 def clustered(count: int = 600) -> Reals:
@@ -292,7 +293,7 @@ def clustered(count: int = 600) -> Reals:
 
 
 def _zeros(
-    function: Callable[[Reals], Any], grid: Reals, resolution: float, special: tuple[float, ...]
+    function: Callable[[Reals], Reals], grid: Reals, resolution: float, special: tuple[float, ...]
 ) -> list[_Zero] | None:
     """The sign changes on the grid, and those `special` places where it only touches zero.
 
@@ -303,16 +304,16 @@ def _zeros(
     if not signed.any():
         return None
     grid, signs = grid[signed], np.sign(values[signed])
-    found = {}
+    zero_in_gap = {}
     for place in special:
         gap = int(np.searchsorted(grid, place)) - 1
         if 0 <= gap < len(grid) - 1 and abs(function(np.array([place]))[0]) <= resolution:
-            found[gap] = place
-    gaps = np.array([gap for gap in np.flatnonzero(np.diff(signs)) if gap not in found], int)
+            zero_in_gap[gap] = place
+    gaps = np.array([gap for gap in np.flatnonzero(np.diff(signs)) if gap not in zero_in_gap], int)
     low, high = grid[gaps], grid[gaps + 1]
     for _ in range(52 if len(gaps) else 0):
         middle = (low + high) / 2
         same = np.sign(function(middle)) == signs[gaps]
         low, high = np.where(same, middle, low), np.where(same, high, middle)
-    found |= dict(zip(gaps.tolist(), ((low + high) / 2).tolist(), strict=True))
-    return [_Zero(found[gap], signs[gap], signs[gap + 1]) for gap in sorted(found)]
+    zero_in_gap |= dict(zip(gaps.tolist(), ((low + high) / 2).tolist(), strict=True))
+    return [_Zero(zero_in_gap[gap], signs[gap], signs[gap + 1]) for gap in sorted(zero_in_gap)]

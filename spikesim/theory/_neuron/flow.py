@@ -1,11 +1,13 @@
 """The population flow from one start, and the point that stands for an initializer's starts.
 
-Renormalising after a finite step adds the drift −(δ/2b)·E[(∂ℓ/∂u)²]·m.
+Renormalising after a finite step adds the drift −(δ/2b)·E[(∂ℓ/∂u)²]·m. See Ben Arous, Gheissari and
+Jagannath, "High-dimensional limit theorems for SGD: Effective dynamics and critical scaling"
+(arXiv:2206.04030).
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +18,17 @@ from ..._plugins.registry import as_part
 from ..._spec.arrays import Reals
 from ..._spec.checks import real
 from ..._spec.errors import SettingError, warn
-from ..._spec.part import kind_of
+from ..._spec.part import Part, kind_of
 from ..._spec.update_rule import Pieces, elapsed_time, rule_of
 from .._answers import FLOW_KINDS, NoAnswerError, checked_level
 from .._gaussian.hermite import sign_blind
 from .._state import as_initializer, draw_starts, limit_of
 from .landscape import Landscape, landscape_of
 from .law import Points
+
+if TYPE_CHECKING:
+    import xarray
+    from scipy.integrate import OdeSolver
 
 _MOST_STEPS = 50_000
 _DRAWS = 256  # a share of them has a standard error of 3% at most
@@ -35,7 +41,7 @@ Strengths = list[tuple[float, Callable[[float], float]]]
 
 
 def flow_velocity(
-    model: Model, m1: ArrayLike, m2: ArrayLike = 0.0, optimizer: Any = None
+    model: Model, m1: ArrayLike, m2: ArrayLike = 0.0, optimizer: Part | None = None
 ) -> tuple[Any, Any]:
     """(dm₁/dt, dm₂/dt) of `flow`. With an optimizer, it has the drift of the first step size.
 
@@ -62,7 +68,9 @@ def flow_velocity(
     return points.shaped(v1), points.shaped(v2)
 
 
-def recovery_time(model: Model, start: Any, optimizer: Any = None, *, level: float = 0.9) -> float:
+def recovery_time(
+    model: Model, start: object, optimizer: Part | None = None, *, level: float = 0.9
+) -> float:
     """The time at which `flow` first has m₁ ≥ level, or infinity if it never does.
 
     Where the loss cannot tell v₀ from −v₀, as for an even activation, |m₁| counts.
@@ -85,7 +93,9 @@ def recovery_time(model: Model, start: Any, optimizer: Any = None, *, level: flo
     return Path(landscape, point, drift_strengths(model, optimizer), 1e-9).passage(level)
 
 
-def flow_dataset(model: Model, start: Any, times: Reals, optimizer: Any) -> Any:
+def flow_dataset(
+    model: Model, start: object, times: Reals, optimizer: Part | None
+) -> "xarray.Dataset":
     import xarray  # slow to import
 
     landscape, strengths = landscape_of(model), drift_strengths(model, optimizer)
@@ -166,7 +176,7 @@ class Path:
 
         return rates
 
-    def steps(self, end: float) -> Any:
+    def steps(self, end: float) -> Iterator["OdeSolver"]:
         """Yield the solver after each of its steps, until the time `end` or a final rest."""
         from scipy.integrate import LSODA  # slow to import; a spike makes the flow stiff
 
@@ -196,14 +206,16 @@ class Path:
 
     def at(self, times: Reals) -> Reals:
         """(m₁, m₂) at sorted times."""
-        found = np.repeat(np.array(self.start)[:, None], len(times), 1)
+        overlaps = np.repeat(np.array(self.start)[:, None], len(times), 1)
         done = int(np.searchsorted(times, 0, "right"))
         for solver in self.steps(times.max(initial=0)):
             reached = int(np.searchsorted(times, solver.t, "right"))
             if reached > done:
-                found[:, done:reached] = _on_sphere(solver.dense_output()(times[done:reached]))[:2]
+                overlaps[:, done:reached] = _on_sphere(solver.dense_output()(times[done:reached]))[
+                    :2
+                ]
                 done = reached
-        return found
+        return overlaps
 
     def passage(self, level: float, horizon: float = math.inf) -> float:
         """When m₁ (|m₁| if f is even) first reaches the level, or infinity."""
@@ -211,7 +223,7 @@ class Path:
 
         absolute = self.landscape.law.sign_blind
 
-        def excess(state: Any) -> float:
+        def excess(state: Reals) -> float:
             m1 = _on_sphere(state)[0]
             return (abs(m1) if absolute else m1) - level
 
@@ -246,7 +258,9 @@ def _on_sphere(state: Any) -> tuple[Any, Any, Any]:
     return m1 / square**0.5, m2 / square**0.5, q2 / square
 
 
-def _from_rest(rates: Callable[[float, Reals], list[float]], solver: Any, floor: float) -> Any:
+def _from_rest(
+    rates: Callable[[float, Reals], list[float]], solver: "OdeSolver", floor: float
+) -> "OdeSolver":
     """At rest, LSODA cannot tell that the flow is stiff, and crawls. This solver takes over."""
     from scipy.integrate import BDF
     from scipy.optimize import approx_fprime
@@ -257,7 +271,7 @@ def _from_rest(rates: Callable[[float, Reals], list[float]], solver: Any, floor:
     return BDF(rates, solver.t, solver.y, solver.t_bound, rtol=1e-9, atol=floor, jac=jacobian)
 
 
-def as_start(start: Any) -> Any:
+def as_start(start: object) -> Any:
     """An initializer if the start is or names one, and otherwise (m₁, m₂)."""
     if isinstance(start, str) or kind_of(start):
         return as_part("start", start, "initializer")
@@ -272,7 +286,7 @@ def as_start(start: Any) -> Any:
     return float(point.m1[0]), float(point.m2[0])
 
 
-def typical_overlaps(model: Model, start: Any, noisy: bool = False) -> Point:
+def typical_overlaps(model: Model, start: object, noisy: bool = False) -> Point:
     """One point that stands for the start. With `noisy`, given overlaps are a run's too."""
     if isinstance(start := as_start(start), tuple):
         if not (noisy and _held_at_zero(model, start)):
@@ -295,11 +309,12 @@ def typical_overlaps(model: Model, start: Any, noisy: bool = False) -> Point:
     return point
 
 
-def typical_start(model: Model, start: Any, drawn: Reals) -> Point:
+def typical_start(model: Model, start: object, drawn: Reals) -> Point:
     """The limit, or a typical draw where that is 0. If the real draws differ, their median."""
     m1, m2 = limit_point(model, start) or _typical_by_chance(model)
     opposed = np.array([m1, m2]) @ drawn < 0
-    if opposed.mean() > 0.5 + 2 / math.sqrt(_DRAWS):  # no coin does that: labels chose the sign
+    # If more are opposed than a coin would give, the labels have chosen the other sign.
+    if opposed.mean() > 0.5 + 2 / math.sqrt(_DRAWS):
         m1, m2, opposed = -m1, -m2, ~opposed
     low, high = np.quantile(np.abs(drawn[0]), [0.2, 0.8])
     if low - 1e-12 <= abs(m1) <= high + 1e-12:
@@ -317,12 +332,12 @@ def _typical_by_chance(model: Model) -> Point:
 
 
 def median_start(drawn: Reals) -> Point:
-    """The one of median |m₁|."""
+    """The drawn start whose |m₁| is the median."""
     m1, m2 = drawn[:, np.argsort(np.abs(drawn[0]))[drawn.shape[1] // 2]].tolist()
     return m1, m2
 
 
-def limit_point(model: Model, start: Any) -> Point | None:
+def limit_point(model: Model, start: object) -> Point | None:
     """The overlaps at large d, up to a sign, or None if they are left to chance."""
     if isinstance(start := as_start(start), tuple):
         return start
@@ -335,7 +350,7 @@ def limit_point(model: Model, start: Any) -> Point | None:
     return (m1, m2) if limit.certain or m1 or m2 else None
 
 
-def drawn_overlaps(model: Model, start: Any) -> Reals:
+def drawn_overlaps(model: Model, start: object) -> Reals:
     """(m₁, m₂) of many starts at this d, in columns."""
     if isinstance(start := as_start(start), tuple):
         return np.repeat(np.array(start)[:, None], _DRAWS, 1)

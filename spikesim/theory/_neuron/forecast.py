@@ -4,7 +4,6 @@ import bisect
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import attrs
 import numpy as np
@@ -15,7 +14,8 @@ from ..._spec.arrays import Reals
 from ..._spec.checks import real, whole
 from ..._spec.description import label
 from ..._spec.limits import MAX_STEPS
-from ..._spec.update_rule import Pieces, elapsed_time, rule_of
+from ..._spec.part import Part
+from ..._spec.update_rule import FROZEN, Pieces, elapsed_time, rule_of
 from .._answers import (
     Analysis,
     NoAnswerError,
@@ -48,7 +48,7 @@ def smallest_eta(
     model: Model,
     samples: int,
     time: float,
-    optimizer: Any = None,
+    optimizer: Part | None = None,
     *,
     level: float = 0.9,
 ) -> float:
@@ -99,8 +99,8 @@ def smallest_eta(
     return high
 
 
-def papers_report(model: Model, starts: list[Any], question: Question) -> Analysis:
-    law_of(model)  # nothing at all can be said of another law
+def papers_report(model: Model, starts: list[object], question: Question) -> Analysis:
+    law_of(model)  # refuses a model that this theory does not cover
     forecasts = [_forecast(model, start, question) for start in starts]
     facts = _describe_model(model) | {
         "theorems": theorems(model, _other_optimizer(model, question.optimizer)),
@@ -112,7 +112,7 @@ def papers_report(model: Model, starts: list[Any], question: Question) -> Analys
     return Analysis(facts, _as_text(facts))
 
 
-def _answered(questions: Mapping[str, Callable[[], Any]]) -> tuple[Report, dict[str, str]]:
+def _answered(questions: Mapping[str, Callable[[], object]]) -> tuple[Report, dict[str, str]]:
     """Each answer or None, and the reasons for those that theory cannot give."""
     facts, unanswered = dict.fromkeys(questions), {}
     for name, answer in questions.items():
@@ -123,12 +123,12 @@ def _answered(questions: Mapping[str, Callable[[], Any]]) -> tuple[Report, dict[
     return facts, unanswered
 
 
-def _describe_model(model: Model) -> dict[str, Any]:
-    def condition() -> dict[str, Any]:
-        found = moment_condition(model.activation)
-        return attrs.asdict(found) | {"holds": found.holds}
+def _describe_model(model: Model) -> Report:
+    def condition() -> Report:
+        moments = moment_condition(model.activation)
+        return attrs.asdict(moments) | {"holds": moments.holds}
 
-    questions: dict[str, Callable[[], Any]] = {
+    questions: dict[str, Callable[[], object]] = {
         "information_exponent": lambda: information_exponent(model.activation),
         "moment_condition": condition,
         "fixed_points": lambda: [attrs.asdict(point) for point in fixed_points(model)],
@@ -147,14 +147,14 @@ def _describe_model(model: Model) -> dict[str, Any]:
     return {"model": settings, **facts, "unanswered": unanswered}
 
 
-def _other_optimizer(model: Model, optimizer: Any) -> str | None:
+def _other_optimizer(model: Model, optimizer: Part | None) -> str | None:
     """Why the paper's flow and theorems say nothing of this optimizer, if they do not."""
     if optimizer is None or rule_of(optimizer, model).is_papers:
         return None
     return f"it needs plain SphericalSGD, not {label(optimizer, ('step_size', 'delta', 'batch'))}"
 
 
-def _forecast(model: Model, given: Any, question: Question) -> dict[str, Any]:
+def _forecast(model: Model, given: object, question: Question) -> Report:
     """What theory cannot give stays None, with the reasons under "unanswered"."""
     start = as_start(given)
     if isinstance(start, tuple):
@@ -162,40 +162,44 @@ def _forecast(model: Model, given: Any, question: Question) -> dict[str, Any]:
     else:
         start.validate(model)
         name = given if isinstance(given, str) else label(start)
-    found: dict[str, Any] = {"start": name}
-    found |= dict.fromkeys([*_FACTS.split(), "sample_exponent", "suggested", "given"])
+    forecast: Report = {"start": name}
+    forecast |= dict.fromkeys([*_FACTS.split(), "sample_exponent", "suggested", "given"])
     try:
         if why := _other_optimizer(model, question.optimizer):
             raise NoAnswerError(f"there is no forecast: {why}. Simulate it.")
         runs = _Runs(model, start, question)
-        found |= runs.starts()
-        found |= runs.plain_flow()
+        forecast |= runs.starts()
+        forecast |= runs.plain_flow()
     except NoAnswerError as error:
-        return found | {"unanswered": [str(error)]}
+        return forecast | {"unanswered": [str(error)]}
     answers = {"sample_exponent": runs.exponent, "suggested": runs.suggested, "given": runs.given}
     facts, reasons = _answered(answers)
-    return found | facts | {"unanswered": list(dict.fromkeys(reasons.values()))}
+    return forecast | facts | {"unanswered": list(dict.fromkeys(reasons.values()))}
 
 
 class _Runs:
-    def __init__(self, model: Model, start: Any, question: Question) -> None:
+    """Forecasts for the starts that one initializer draws. Call `plain_flow` before the others."""
+
+    def __init__(self, model: Model, start: object, question: Question) -> None:
         self.model, self.start, self.question = model, start, question
         self.landscape, self.drawn = landscape_of(model), drawn_overlaps(model, start)
         self.normals = np.random.default_rng(0).standard_normal((3, self.drawn.shape[1]))
         self.typical = median_start(self.drawn)  # until some are known to recover
 
-    def starts(self) -> dict[str, Any]:
+    def starts(self) -> Report:
         m1, m2 = np.median(self.drawn, 1).tolist()
         limits = np.quantile(self.drawn[0], [0.1, 0.9]).tolist()
         limit = None if isinstance(self.start, tuple) else limit_of(self.model, self.start)
         by_chance = limit is not None and not (limit.certain or limit.inside.any())
         return {"m1": m1, "m2": m2, "m1_range": limits, "random": by_chance}
 
-    def _times(self, starts: Reals, level: Any, *steps: Any) -> Reals:
+    def _times(self, starts: Reals, level: float | Reals, sizes: Pieces = FROZEN) -> Reals:
         inside = starts / np.maximum(np.hypot(*starts), 1)
-        return passage_times(self.landscape, inside, level, self.model.d, *steps)
+        return passage_times(
+            self.landscape, inside, level, self.model.d, sizes, self.question.batch
+        )
 
-    def plain_flow(self) -> dict[str, Any]:
+    def plain_flow(self) -> Report:
         level, moved = self.question.level, self.drawn + self.normals[:2] / math.sqrt(self.model.d)
         self.plain, shaken = np.split(self._times(np.hstack([self.drawn, moved]), level), 2)
         arrives, spread = np.isfinite(self.plain), spread_of(self.plain)
@@ -213,11 +217,13 @@ class _Runs:
     def _trusted(self) -> float:
         return largest_trusted(self.model, self.typical, self.question.batch, self.question.level)
 
-    def exponent(self) -> dict[str, Any]:
-        found = sample_exponent(self.model, self.start)
-        return attrs.asdict(found) | {"value": found.value if found.value < math.inf else None}
+    def exponent(self) -> Report:
+        exponent = sample_exponent(self.model, self.start)
+        return attrs.asdict(exponent) | {
+            "value": exponent.value if exponent.value < math.inf else None
+        }
 
-    def suggested(self) -> dict[str, Any] | None:
+    def suggested(self) -> Report | None:
         if np.isinf(self.plain).all():
             return None
         batch, level = self.question.batch, self.question.level
@@ -227,13 +233,13 @@ class _Runs:
         size = float(f"{size // digit * digit:.1e}")  # two digits, rounded down
         return self._with_steps([(0, size, 0.0)])
 
-    def given(self) -> dict[str, Any] | None:
+    def given(self) -> Report | None:
         optimizer = self.question.optimizer
         return optimizer and self._with_steps(rule_of(optimizer, self.model).sizes)
 
-    def _with_steps(self, sizes: Pieces) -> dict[str, Any]:
+    def _with_steps(self, sizes: Pieces) -> Report:
         """The flow with the drift of these step sizes."""
-        model, batch, allowed = self.model, self.question.batch, self.question.steps
+        model, allowed = self.model, self.question.steps
         if (size := max(size for _, size, _ in sizes)) > self._trusted:
             raise NoAnswerError(
                 f"the step size {size:.3g} has no forecast: above {self._trusted:.2g}, single "
@@ -242,7 +248,7 @@ class _Runs:
             )
         budget = MAX_STEPS if allowed is None else allowed
         end, horizon = elapsed_time(sizes, np.array([MAX_STEPS, budget]))
-        times = self._times(self.drawn, self.question.level, sizes, batch)
+        times = self._times(self.drawn, self.question.level, sizes)
         spread = spread_of(np.where(times <= end, times, np.inf))
         steps = spread and [_steps_until(sizes, time) for time in spread]
         in_time = float((times <= horizon).mean())
@@ -270,7 +276,7 @@ class _Runs:
         # Where the flow erases a start, the noise makes a new one.
         starts = np.hstack([self.drawn + at_start * self.normals[:2], at_origin * self.normals[:2]])
         levels = np.tile(np.maximum(level - at_level * np.abs(self.normals[2]), level / 2), 2)
-        shaken, afresh = np.split(self._times(starts, levels, sizes, batch) <= horizon, 2)
+        shaken, afresh = np.split(self._times(starts, levels, sizes) <= horizon, 2)
         revived = np.isinf(times) & (afresh | (len(sizes) > 1))  # a later step size may be smaller
         return bool(((shaken != (times <= horizon)) | revived).mean() > _NOISE_DECIDES)
 
@@ -360,12 +366,15 @@ def _outcome(start: Report) -> str:
     if start["near_boundary"]:
         return f"{text}. Near the basin's edge, noise may decide"
     later = start["basin_share"] < 1 and (start["sample_exponent"] or {}).get("value")
-    return text + ". Noise may bring runs there much later" * bool(later)
+    return f"{text}. Noise may bring runs there much later" if later else text
 
 
 def _run(report: Report, start: Report, run: Report) -> str:
-    text = f"step size {run['step_size']:.3g}" + " at first" * (not run["constant"])
-    text += f", batch {report['batch']}" * (report["batch"] > 1)
+    text = f"step size {run['step_size']:.3g}"
+    if not run["constant"]:
+        text += " at first"
+    if report["batch"] > 1:
+        text += f", batch {report['batch']}"
     text += f": {share_of(run['share'])} recover"
     if run["steps"] is not None:
         text += f", in about {typically(run['steps'], run['steps_range'], count)} steps"
@@ -377,4 +386,4 @@ def _run(report: Report, start: Report, run: Report) -> str:
         text += f", because the steps add up to less than {run['time']:.3g}"
     elif start["time"] is not None:
         text += ", because its drift is too strong"
-    return text + ". Noise may change these figures: simulate" * run["noise_decides"]
+    return f"{text}. Noise may change these figures: simulate" if run["noise_decides"] else text

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..._model.neuron import Model
 from ..._spec.arrays import Reals
 from .._answers import NoAnswerError
 from .._gaussian.hermite import mean_derivatives, smoothing_terms
 from .._gaussian.quadrature import left_slope, profile, remembered
-from .law import Law, Pair, Points, Quadrature, law_of, loss_slope
+from .law import Law, Pair, Points, Quadrature, Values, law_of, loss_slope
 
 _LOSS_CHUNK = 2**14  # points evaluated at once, so that the work stays in the processor's cache
 _LOSS_ERROR = 1e-11
@@ -27,7 +27,7 @@ _KINKED_ERROR = 2e-9  # also above the noise of a derivative by finite differenc
 _SMALLEST_AREA = 1e-9  # β is a quotient of two quantities that vanish at the optimum
 _ORDER = 16
 _DEEPEST = 64
-_CHUNK = 2**12  # likewise, for a Chebyshev series
+_CHUNK = 2**12  # points at which a Chebyshev series is summed at once
 
 
 def population_loss(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
@@ -50,8 +50,8 @@ def population_loss(model: Model, m1: ArrayLike, m2: ArrayLike = 0.0) -> Any:
     landscape, points = landscape_of(model), Points(m1, m2)
     values = np.empty(len(points.m1))
     for first in range(0, len(values), _LOSS_CHUNK):
-        some = slice(first, first + _LOSS_CHUNK)
-        values[some] = landscape.loss(landscape.at(points.m1[some], points.m2[some]))
+        chunk = slice(first, first + _LOSS_CHUNK)
+        values[chunk] = landscape.loss(landscape.at(points.m1[chunk], points.m2[chunk]))
     return points.shaped(values)
 
 
@@ -88,26 +88,26 @@ class Landscape(abc.ABC):
         self.law = law
 
     @abc.abstractmethod
-    def loss(self, pair: Pair) -> Any:
+    def loss(self, pair: Pair) -> Reals:
         """Φ."""
 
     @abc.abstractmethod
-    def slopes(self, pair: Pair) -> tuple[Any, Any]:
+    def slopes(self, pair: Pair) -> tuple[Reals, Reals]:
         """(α, β) = (2·∂Φ/∂Var u, ∂Φ/∂Cov). The mean gradient is Σ(αX + βv₀), Σ = I + λvvᵀ."""
 
     @abc.abstractmethod
-    def mean_square_slope(self, pair: Pair) -> Any:
+    def mean_square_slope(self, pair: Pair) -> Reals:
         """E[(∂ℓ/∂u)²]."""
 
-    def gradient(self, pair: Pair) -> tuple[Any, Any]:
+    def gradient(self, pair: Pair) -> tuple[Reals, Reals]:
         """∇Φ in the plane of (m₁, m₂), before it is projected on the sphere."""
         return _gradient_from_slopes(pair, *self.slopes(pair))
 
-    def velocity(self, pair: Pair) -> tuple[Any, Any, Any]:
+    def velocity(self, pair: Pair) -> tuple[Reals, Reals, Reals]:
         """dm₁/dt, dm₂/dt and d(log q)/dt under the plain flow."""
         return velocity_from_slopes(pair, *self.slopes(pair))
 
-    def at(self, m1: Any, m2: Any, q2: Any = None) -> Pair:
+    def at(self, m1: Values, m2: Values, q2: Values | None = None) -> Pair:
         return Pair(self.law, m1, m2, q2)
 
     @property
@@ -115,13 +115,13 @@ class Landscape(abc.ABC):
         return bool(abs(self.slopes(self.at(0.0, 0.0))[1]) <= self.resolution)
 
 
-def _gradient_from_slopes(pair: Pair, alpha: Any, beta: Any) -> tuple[Any, Any]:
+def _gradient_from_slopes(pair: Pair, alpha: Reals, beta: Reals) -> tuple[Reals, Reals]:
     law = pair.law
     along_spike = law.lam * (alpha * pair.spike + beta * law.eta1)
     return beta + along_spike * law.eta1, along_spike * law.eta2
 
 
-def velocity_from_slopes(pair: Pair, alpha: Any, beta: Any) -> tuple[Any, Any, Any]:
+def velocity_from_slopes(pair: Pair, alpha: Reals, beta: Reals) -> tuple[Reals, Reals, Reals]:
     g1, g2 = _gradient_from_slopes(pair, alpha, beta)
     m1, m2, q2 = pair.m1, pair.m2, pair.q2
     turn = g2 * m1 - g1 * m2  # written so that nothing cancels near the rim
@@ -161,9 +161,9 @@ class _PolynomialLandscape(Landscape):
         self.teacher = [
             _horner(smoothing_terms(teacher, j), law.teacher_excess) for j in self.orders
         ]
-        self.own_slope = _own_slope(student)
+        self.variance_slope = _variance_slope(student)
 
-    def loss(self, pair: Pair) -> Any:
+    def loss(self, pair: Pair) -> Reals:
         std, teacher_std, covariance = pair.std, self.law.teacher_std, pair.covariance
         if not self.law.square_loss:
             terms = [
@@ -174,21 +174,29 @@ class _PolynomialLandscape(Landscape):
         # Squares and gaps, which vanish at the optimum, in place of large terms that cancel there.
         most, size = std * teacher_std, np.abs(covariance)
         first_gap = pair.area**2 / (most + size)
-        total, gap, own, other, shared = self.law.noise_variance, 0.0, 1.0, 1.0, 1.0
+        total: Any = self.law.noise_variance
+        gap: Values = 0.0
+        std_power: Values = 1.0
+        size_power: Values = 1.0
+        teacher_power = 1.0
         for j in self.orders:  # gap is mostʲ − sizeʲ, and the others are j-th powers
             if any(self.student[j]) or self.teacher[j]:
                 a, b = _horner(self.student[j], pair.excess), self.teacher[j]
-                signed_gap = gap + 2 * shared * (covariance < 0) if j % 2 else gap
-                term = (a * own - b * other) ** 2 + 2 * a * b * signed_gap
+                signed_gap = gap + 2 * size_power * (covariance < 0) if j % 2 else gap
+                term = (a * std_power - b * teacher_power) ** 2 + 2 * a * b * signed_gap
                 total = total + term / math.factorial(j)
-            gap = most * gap + shared * first_gap
-            own, other, shared = own * std, other * teacher_std, shared * size
+            gap = most * gap + size_power * first_gap
+            std_power, teacher_power, size_power = (
+                std_power * std,
+                teacher_power * teacher_std,
+                size_power * size,
+            )
         return total
 
-    def slopes(self, pair: Pair) -> tuple[Any, Any]:
+    def slopes(self, pair: Pair) -> tuple[Reals, Reals]:
         a = [_horner(terms, pair.excess) for terms in self.student]
 
-        def series(first: Sequence[Any], second: Sequence[Any], x: Any) -> Any:
+        def series(first: Sequence[Values], second: Sequence[Values], x: Values) -> Reals:
             """Σ firstⱼ·secondⱼ·xʲ/j!."""
             pairs = enumerate(zip(first, second, strict=False))
             return _horner([_times(p, _times(q, 1 / math.factorial(j))) for j, (p, q) in pairs], x)
@@ -198,9 +206,9 @@ class _PolynomialLandscape(Landscape):
         slope = zero + series(a[1:], self.teacher[1:], pair.covariance)
         if not self.law.square_loss:
             return -curvature, -slope
-        return 2 * (_horner(self.own_slope, pair.excess) - curvature), -2 * slope
+        return 2 * (_horner(self.variance_slope, pair.excess) - curvature), -2 * slope
 
-    def mean_square_slope(self, pair: Pair) -> Any:
+    def mean_square_slope(self, pair: Pair) -> Reals:
         def integrand(u: Reals, w: Reals) -> Reals:
             clean, per_noise = loss_slope(self.law, u, w)
             return clean * clean + self.law.noise_variance * per_noise * per_noise
@@ -209,7 +217,7 @@ class _PolynomialLandscape(Landscape):
 
 
 @functools.lru_cache(256)
-def _own_slope(means: tuple[float, ...]) -> list[float]:
+def _variance_slope(means: tuple[float, ...]) -> list[float]:
     """d E f(u)²/d Var u, as a polynomial in Var u − 1. E f(u)² is Σ aⱼ²·(Var u)ʲ/j!."""
     total, power = np.zeros(len(means)), np.ones(1)
     for j in range(len(means)):
@@ -220,25 +228,29 @@ def _own_slope(means: tuple[float, ...]) -> list[float]:
     return (total * np.arange(len(total)))[1:].tolist()
 
 
-def _horner(terms: Sequence[float], x: Any) -> Any:
-    total: Any = 0.0
+def _horner(terms: Sequence[Values], x: Values) -> Any:
+    total: Values = 0.0
     for term in reversed(terms):
         total = _times(total, x)
         total = term if _is_zero(total) else total if _is_zero(term) else total + term
     return total
 
 
-def _is_zero(value: Any) -> bool:
+def _is_zero(value: Values) -> bool:
     """Half the terms of an odd or even polynomial are plain zeros, which need no array work."""
     return isinstance(value, float) and value == 0
 
 
-def _times(first: Any, second: Any) -> Any:
+def _times(first: Values, second: Values) -> Values:
     return 0.0 if _is_zero(first) or _is_zero(second) else first * second
 
 
 class _HingeLandscape(Landscape):
-    """From the arc-cosine kernels: a hinge is linear·x + folded·|x|, with slope `left` below 0."""
+    """A hinge has the slope `left` below 0, so it is a sum of multiples of x and |x|.
+
+    The means are the arc-cosine kernels of Cho and Saul, "Kernel Methods for Deep Learning"
+    (NeurIPS 2009).
+    """
 
     def __init__(self, law: Law, left: float, teacher_left: float) -> None:
         super().__init__(law)
@@ -246,18 +258,18 @@ class _HingeLandscape(Landscape):
         self.linear = (1 + left) * (1 + teacher_left) / 4
         self.folded = (1 - left) * (1 - teacher_left) / (2 * math.pi)  # with E|g|² = 2/π
 
-    def loss(self, pair: Pair) -> Any:
+    def loss(self, pair: Pair) -> Reals:
         law, area, covariance = self.law, pair.area, pair.covariance
         product = self.linear * covariance + self.folded * (
             area + covariance * np.arctan2(covariance, area)
         )
         if not law.square_loss:
             return -product
-        own = (1 + self.left**2) / 2 * (1 + pair.excess)
-        other = (1 + self.teacher_left**2) / 2 * (1 + law.teacher_excess)
-        return np.maximum(own + other - 2 * product, 0) + law.noise_variance
+        student_square = (1 + self.left**2) / 2 * (1 + pair.excess)
+        teacher_square = (1 + self.teacher_left**2) / 2 * (1 + law.teacher_excess)
+        return np.maximum(student_square + teacher_square - 2 * product, 0) + law.noise_variance
 
-    def slopes(self, pair: Pair) -> tuple[Any, Any]:
+    def slopes(self, pair: Pair) -> tuple[Reals, Reals]:
         area = pair.area
         curvature = self.folded * area / (1 + pair.excess)
         slope = self.linear + self.folded * np.arctan2(pair.covariance, area)
@@ -265,19 +277,19 @@ class _HingeLandscape(Landscape):
             return 1 + self.left**2 - 2 * curvature, -2 * slope
         return -curvature, -slope
 
-    def mean_square_slope(self, pair: Pair) -> Any:
+    def mean_square_slope(self, pair: Pair) -> Reals:
         law, angle = self.law, pair.angle
         std, teacher_std = pair.std, law.teacher_std
         cos, sin = np.cos(angle), np.sin(angle)
         total = 0.0
-        for own, own_sign in (1.0, 1), (self.left, -1):  # the four quadrants of (u, w)
-            for other, other_sign in (1.0, 1), (self.teacher_left, -1):
-                sign = own_sign * other_sign
+        for slope, side in (1.0, 1), (self.left, -1):  # the four quadrants of (u, w)
+            for teacher_slope, teacher_side in (1.0, 1), (self.teacher_left, -1):
+                sign = side * teacher_side
                 opening = math.pi - angle if sign > 0 else angle
                 square, product = opening + sign * sin * cos, sign * sin + opening * cos
-                a, b = own * std * law.square_loss, other * teacher_std
+                a, b = slope * std * law.square_loss, teacher_slope * teacher_std
                 residual = (a * a + b * b) * square - 2 * a * b * product
-                total = total + own * own * (residual + law.noise_variance * opening)
+                total = total + slope * slope * (residual + law.noise_variance * opening)
         return np.maximum(total, 0) * (4 if law.square_loss else 1) / (2 * math.pi)
 
 
@@ -285,7 +297,7 @@ _Box = tuple[tuple[float, float], tuple[float, float]]
 _Cells = dict[_Box, Reals | int]  # a series, or the axis along which the cell is halved
 
 
-def _fitting(count: int) -> tuple[Reals, Any]:
+def _fitting(count: int) -> tuple[Reals, NDArray[np.floating]]:
     nodes = chebyshev.chebpts1(count)
     return nodes, np.linalg.inv(chebyshev.chebvander(nodes, count - 1))
 
@@ -312,7 +324,7 @@ class _Interpolant:
     def __call__(self, std: Reals, angle: Reals, outputs: int, *, same_bits: bool = False) -> Reals:
         """An array of (outputs, *shape). With `same_bits` no sum's order depends on the shape."""
         points = np.ravel(std), np.ravel(angle)
-        result = np.empty((outputs, len(points[0])))
+        values = np.empty((outputs, len(points[0])))
         pending = [(self.root, np.arange(len(points[0])), 0)]
         while pending:
             box, members, depth = pending.pop()
@@ -330,10 +342,10 @@ class _Interpolant:
                     pending.append((half, members[chosen], depth + 1))
                 continue
             for first in range(0, len(members), _CHUNK):
-                some = members[first : first + _CHUNK]
-                x, y = (_unit(points[axis][some], *box[axis]) for axis in (0, 1))
-                result[:, some] = (chebyshev.chebval2d if same_bits else _sum_series)(x, y, cell)
-        return result.reshape(outputs, *np.shape(std))
+                chunk = members[first : first + _CHUNK]
+                x, y = (_unit(points[axis][chunk], *box[axis]) for axis in (0, 1))
+                values[:, chunk] = (chebyshev.chebval2d if same_bits else _sum_series)(x, y, cell)
+        return values.reshape(outputs, *np.shape(std))
 
     def _fit(self, box: _Box, depth: int) -> Reals | int:
         (x, fit_x), (y, fit_y) = (_fitting(_ORDER if high > low else 1) for low, high in box)
@@ -362,7 +374,7 @@ def _sum_series(x: Reals, y: Reals, series: Reals) -> Reals:
     return np.einsum("nbk,nb->kn", inner.reshape(-1, columns, outputs), _basis(y, columns))
 
 
-def _basis(x: Reals, count: int) -> Any:
+def _basis(x: Reals, count: int) -> NDArray[np.floating]:
     if len(x) > 64:
         return chebyshev.chebvander(x, count - 1)
     return np.cos(np.arccos(x.clip(-1, 1))[:, None] * np.arange(count))  # fewer NumPy calls
@@ -375,8 +387,10 @@ class _TabulatedLandscape(Landscape):
         smooth = self.quadrature.fixed is not None
         loss_error = _LOSS_ERROR if smooth else _KINKED_ERROR
         error = loss_error if law.student.df else max(loss_error, 1e-10)
-        own = profile(law.student, law.identities[0], 1.0, 2).size
-        floor = own * (own + profile(law.teacher, law.identities[1], law.teacher_std, 2).size)
+        student_size = profile(law.student, law.identities[0], 1.0, 2).size
+        floor = student_size * (
+            student_size + profile(law.teacher, law.identities[1], law.teacher_std, 2).size
+        )
         self.resolution = 10 * error * floor
         self.losses = self._interpolant(self._loss_at, loss_error, floor)
         self.gradients = self._interpolant(self._gradient_at, error, floor)
@@ -424,16 +438,16 @@ class _TabulatedLandscape(Landscape):
         square = (4 if self.law.square_loss else 1) * self.law.student.derivative(u) ** 2 * weights
         return np.stack([(square * (residual**2 + variance)).sum(1), square.sum(1)], 1)
 
-    def loss(self, pair: Pair) -> Any:
+    def loss(self, pair: Pair) -> Reals:
         (clean,) = self.losses(pair.std, pair.angle, 1, same_bits=True)
         return np.maximum(clean, 0) + self.law.noise_variance if self.law.square_loss else clean
 
-    def slopes(self, pair: Pair) -> tuple[Any, Any]:
+    def slopes(self, pair: Pair) -> tuple[Reals, Reals]:
         std = pair.std
         along, across = self.gradients(std, pair.angle, 2)
         beta = across * std / np.maximum(pair.area, _SMALLEST_AREA)
         return (along - beta * pair.covariance) / (1 + pair.excess), beta
 
-    def mean_square_slope(self, pair: Pair) -> Any:
+    def mean_square_slope(self, pair: Pair) -> Reals:
         clean, per_variance = self.squares(pair.std, pair.angle, 2)
         return np.maximum(clean + self.law.noise_variance * per_variance, 0)

@@ -36,6 +36,8 @@ from .._gaussian.quadrature import (
 _OUTSIDE = 1e-6  # how far m₁² + m₂² may exceed 1, which allows for float32
 _PANEL = 2.0  # the widest panel, in standard deviations
 
+Values = float | Reals  # at one point of the disc, or at many
+
 
 @attrs.frozen(eq=False)
 class Law:
@@ -98,7 +100,7 @@ def law_of(model: Model) -> Law:
 class Pair:
     """The covariance of (u, w) at points (m₁, m₂) with q² = 1 − m₁² − m₂²: numbers or arrays."""
 
-    def __init__(self, law: Law, m1: Any, m2: Any, q2: Any = None) -> None:
+    def __init__(self, law: Law, m1: Values, m2: Values, q2: Values | None = None) -> None:
         self.law, self.m1, self.m2 = law, m1, m2
         self.q2 = np.maximum((1 - m1) * (1 + m1) - m2 * m2, 0) if q2 is None else q2
         self.spike = law.eta1 * m1 + law.eta2 * m2
@@ -106,18 +108,18 @@ class Pair:
         self.covariance = m1 + law.lam * (law.eta1 * self.spike)
 
     @property
-    def std(self) -> Any:
+    def std(self) -> Reals:
         """Of u."""
         return np.sqrt(1 + self.excess)
 
     @property
-    def area(self) -> Any:
+    def area(self) -> Reals:
         """√(Var u·Var w − Cov²), in a form that keeps its digits at the optimum."""
         law = self.law
         return np.sqrt((1 + law.teacher_excess) * self.q2 + (1 + law.lam) * (self.m2 * self.m2))
 
     @property
-    def angle(self) -> Any:
+    def angle(self) -> Reals:
         """The angle whose cosine is the correlation of u and w."""
         return np.arctan2(self.area, self.covariance)
 
@@ -147,11 +149,11 @@ class Points:
         norm = np.sqrt(np.maximum(square, 1))
         self.m1, self.m2 = first / norm, second / norm
 
-    def shaped(self, values: ArrayLike, missing: Any = np.nan) -> Any:
+    def shaped(self, values: ArrayLike, missing: float = np.nan) -> Any:
         """One value for each known point, back in the caller's shape."""
-        result = np.full(self.known.shape, missing)
-        result[self.known] = values
-        return result[()]
+        filled = np.full(self.known.shape, missing)
+        filled[self.known] = values
+        return filled[()]
 
 
 class _Nodes(NamedTuple):
@@ -203,14 +205,14 @@ class Quadrature:
             z, z_weights = panels(np.sort(np.hstack([np.tile(even, (len(x), 1)), crossings])))
         return _Nodes(x, x_weights, z, z_weights, scale * (cos * x[:, None] + sin * z))
 
-    def expectation(self, integrand: Callable[[Reals, Reals], Any], pair: Pair) -> Reals:
+    def expectation(self, integrand: Callable[[Reals, Reals], Reals], pair: Pair) -> Reals:
         """E[integrand(u, w)] at each point of the pair, in the last axis of the result.
 
         u and w broadcast together in three axes. The integrand may put more axes before those, to
         give several expectations at once.
         """
         stds, angles = np.ravel(pair.std), np.ravel(pair.angle)
-        found = []
+        means = []
         if self.fixed:
             (x, x_weights), (z, z_weights) = self.fixed
             both = np.outer(x_weights, z_weights)
@@ -218,13 +220,13 @@ class Quadrature:
             for first in range(0, max(len(stds), 1), count):
                 std, angle = (part[first : first + count, None, None] for part in (stds, angles))
                 w = self.law.teacher_std * (np.cos(angle) * x[:, None] + np.sin(angle) * z)
-                found.append((integrand(std * x[:, None], w) * both).sum((-2, -1)))
+                means.append((integrand(std * x[:, None], w) * both).sum((-2, -1)))
         else:
-            for std, angle in zip(stds, angles, strict=True):
-                rule = self.nodes(np.array([std]), angle)
-                values = integrand(std * rule.x[None, :, None], rule.w[None])
-                found.append((values * (rule.x_weights[:, None] * rule.z_weights)).sum((-2, -1)))
-        return np.concatenate(found, -1) if found else np.empty(0)
+            for index in range(len(stds)):
+                rule = self.nodes(stds[[index]], angles[index])
+                values = integrand(stds[index] * rule.x[None, :, None], rule.w[None])
+                means.append((values * (rule.x_weights[:, None] * rule.z_weights)).sum((-2, -1)))
+        return np.concatenate(means, -1) if means else np.empty(0)
 
 
 def loss_slope(law: Law, u: Reals, w: Reals) -> tuple[Reals, Reals]:

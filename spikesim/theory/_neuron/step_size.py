@@ -28,7 +28,7 @@ _BEND = 0.5  # step size × curvature; gradient descent overshoots from 1, and d
 _HALFWAY = 0.5
 
 
-def suggest_step_size(model: Model, start: Any, *, batch: int = 1, level: float = 0.9) -> float:
+def suggest_step_size(model: Model, start: object, *, batch: int = 1, level: float = 0.9) -> float:
     """A constant step size s (not δ = d·s) with which SGD from `start` should reach `level`.
 
     It is a rule of thumb: the largest step that meets two conditions. Its drift delays the flow by
@@ -74,7 +74,7 @@ def suggest_step_size(model: Model, start: Any, *, batch: int = 1, level: float 
     def works(strength: float) -> bool:
         return Path(landscape, point, strength).passage(goal, _DELAY * plain) < math.inf
 
-    # A drift that acts a thousand times over the whole path is too strong for certain.
+    # A drift whose rate times the path's duration exceeds 1,000 is certainly too strong.
     noise = landscape.mean_square_slope(landscape.at(*visited)).mean()
     low = high = min(high, 1e3 / (noise * plain))
     for _ in range(60):
@@ -89,7 +89,7 @@ def suggest_step_size(model: Model, start: Any, *, batch: int = 1, level: float 
     return float(low / per_step)
 
 
-def _start_to_tune(model: Model, landscape: Landscape, start: Any, level: float) -> Point:
+def _start_to_tune(model: Model, landscape: Landscape, start: object, level: float) -> Point:
     """The typical start or, if that fails, the median of the drawn ones that recover."""
     drawn = drawn_overlaps(model, start)
     try:
@@ -122,13 +122,16 @@ def _moments(model: Model, points: Reals, size: float, batch: int) -> tuple[Real
     """
     law = law_of(model)
     variance, pair = law.noise_variance, Pair(law, *points)
-    heavy = isinstance(model.noise, StudentNoise)
-    kurtosis = 3 + (6 / max(model.noise.dof - 4, 0.1) if heavy else 0)  # type: ignore[union-attr]
+    noise = model.noise
+    kurtosis = 3 + (6 / max(noise.dof - 4, 0.1) if isinstance(noise, StudentNoise) else 0)
 
     def integrand(u: Reals, w: Reals) -> Reals:
         clean, per_noise = loss_slope(law, u, w)
-        own, noisy = clean * clean, variance * per_noise * per_noise
-        second, fourth = own + noisy, own * own + 6 * own * noisy + kurtosis * noisy * noisy
+        signal, noisy = clean * clean, variance * per_noise * per_noise
+        second, fourth = (
+            signal + noisy,
+            signal * signal + 6 * signal * noisy + kurtosis * noisy * noisy,
+        )
         return np.array([second, fourth, second * w * w, second * w * u, second * u * u])
 
     second, fourth, ww, wu, uu = Quadrature(law, 8).expectation(integrand, pair)
@@ -193,7 +196,7 @@ def _swamped_signal(model: Model, optimizer: Any, steps: int, starts: Reals) -> 
 
 
 def _ratios(law: Law, place: tuple[float, ...]) -> Reals:
-    """At the place and a little further out, since the signal vanishes at any fixed point."""
+    """Drift over signal, here and a little further out, in case this place is a fixed point."""
     settings = law.identities, law.lam, law.eta1, law.noise_variance, law.square_loss
     return remembered(
         ("swamping", settings, place), lambda: _drift_over_signal(law, *np.outer(place, [1, 1.25]))

@@ -1,8 +1,14 @@
-"""The paper's theorems: whether their hypotheses hold, and the sample exponents that follow."""
+"""The paper's theorems: whether their hypotheses hold, and the sample exponents that follow.
+
+The paper is Jones-McCormick, Jagannath and Sen, "Provable Benefits of Unsupervised Pre-training and
+Transfer Learning via Single-Index Models" (arXiv:2502.16849). The exponents without a spike are
+from Ben Arous, Gheissari and Jagannath, "Online stochastic gradient descent on non-convex losses
+from high-dimensional inference" (arXiv:2003.10409).
+"""
 
 import collections
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -20,7 +26,7 @@ from .basin import basin_of, destinations, passage_times
 from .fixed_points import fixed_points_of, linearization, trap_radius
 from .flow import Path, Point, as_start, drawn_overlaps, limit_point, median_start
 from .landscape import Landscape, landscape_of
-from .law import Law, law_of
+from .law import Law, Values, law_of
 
 _SIDE = 60  # grid points along m₁, and along each half of m₂
 _NEAR_AXIS = np.geomspace(1e-6, 0.01, 5)  # the literal conditions fail on thin strips beside m₂ = 0
@@ -36,9 +42,9 @@ class _Finding(NamedTuple):
 _NO_SPIKE = _Finding(False, "it needs a spike, lam > 0")
 
 
-def theorems(model: Model, objection: str | None) -> list[dict[str, Any]]:
+def theorems(model: Model, objection: str | None) -> list[dict[str, object]]:
     """An `objection` is a reason why none of them applies."""
-    found: list[dict[str, Any]] = []
+    verdicts: list[dict[str, object]] = []
     for number, (subject, _) in _THEOREMS.items():
         applies, why, as_printed = (
             _Finding(False, objection) if objection else _judge(model, number)
@@ -46,8 +52,8 @@ def theorems(model: Model, objection: str | None) -> list[dict[str, Any]]:
         if applies and formula_of(model.activation) is None:
             why += " (if f is as smooth and slow-growing as the paper asks; not checked)"
         verdict = {"applies": applies, "as_printed": applies and as_printed, "why": why}
-        found.append({"theorem": number, "subject": subject} | verdict)
-    return found
+        verdicts.append({"theorem": number, "subject": subject, **verdict})
+    return verdicts
 
 
 def _judge(model: Model, number: str) -> _Finding:
@@ -165,21 +171,20 @@ def check_rectangle(model: Model, m_star: tuple[float, float] | None = None) -> 
         row (m₁, m₂) for each grid point where the flow does not raise m₁, or shrink |m₂|.
 
     Example:
-        >>> found = theory.check_rectangle(Model("hermite3", d=1000, lam=1.0, eta=0.45))
-        >>> found.in_basin, found.holds_literally
+        >>> check = theory.check_rectangle(Model("hermite3", d=1000, lam=1.0, eta=0.45))
+        >>> check.in_basin, check.holds_literally
         (True, False)
     """
     landscape = landscape_of(model)
     if m_star is not None:
         return _check(landscape, _corner(m_star))
     for corner in _candidates(landscape):
-        found = _check(landscape, corner)
-        if found.in_basin:
-            return found
+        if (check := _check(landscape, corner)).in_basin:
+            return check
     raise NoAnswerError("no rectangle m1 >= m1*, |m2| < m2* lies in the basin of the optimum")
 
 
-def _corner(m_star: Any) -> tuple[float, float]:
+def _corner(m_star: tuple[float, float]) -> tuple[float, float]:
     try:
         m1, m2 = m_star
     except (TypeError, ValueError):
@@ -201,9 +206,9 @@ def _failures(landscape: Landscape, m1: Reals, m2: Reals) -> tuple[Flags, Flags]
     return v1 <= 0, (np.sign(m2) * v2 >= 0) & (m2 != 0)
 
 
-def _contains_spike(landscape: Landscape, m1: Any, m2: Any) -> Any:
+def _contains_spike(landscape: Landscape, m1: Values, m2: Values) -> Flags:
     law = landscape.law
-    return (law.lam > 0) & (law.eta1 >= m1) & (law.eta2 <= m2)
+    return np.logical_and(law.eta1 >= m1, law.eta2 <= m2) & (law.lam > 0)
 
 
 def _check(landscape: Landscape, corner: tuple[float, float]) -> RectangleCheck:
@@ -221,8 +226,8 @@ def _check(landscape: Landscape, corner: tuple[float, float]) -> RectangleCheck:
 def _candidates(landscape: Landscape) -> list[tuple[float, float]]:
     """The best few corners, by one grid over the half disc."""
     law, even = landscape.law, np.arange(1, 50) / 50
-    columns = np.union1d(even, [law.eta1] * (0 < law.eta1 < 1))
-    heights = np.union1d([*_NEAR_AXIS, *even, 1], [law.eta2] * (law.eta2 > 0))
+    columns = np.union1d(even, [law.eta1] if 0 < law.eta1 < 1 else [])
+    heights = np.union1d([*_NEAR_AXIS, *even, 1], [law.eta2] if law.eta2 > 0 else [])
     m1, m2 = _grid(columns, heights)
 
     def throughout(good: Flags) -> Flags:
@@ -271,7 +276,7 @@ def _signal_order(law: Law) -> int:
     return int(shared[0]) + 1
 
 
-def sample_exponent(model: Model, start: Any) -> SampleExponent:
+def sample_exponent(model: Model, start: object) -> SampleExponent:
     """The predicted exponent of d in the labelled samples to recover, with a tuned step size.
 
     For an `information_exponent` k ≥ 2 and a starting overlap of order d^−ζ, it is 1 + 2ζ(k − 2).
@@ -316,10 +321,10 @@ def sample_exponent(model: Model, start: Any) -> SampleExponent:
             elif not arrived and zeta == 0 and in_limit[0] == 1:
                 rate = growth.fixed(median_start(drawn[:, group]))
             shares[rate] += float(group.mean())
-    found = _of_median_run(shares, len(arrives))
+    exponent = _of_median_run(shares, len(arrives))
     if abs(best) > 1 - 1e-6:
-        return found
-    return attrs.evolve(found, basis=f"{found.basis}; the optimum has only m1 = {best:.4g}")
+        return exponent
+    return attrs.evolve(exponent, basis=f"{exponent.basis}; the optimum has only m1 = {best:.4g}")
 
 
 def _of_median_run(shares: dict[_Rate, float], draws: int) -> SampleExponent:
@@ -333,7 +338,8 @@ def _of_median_run(shares: dict[_Rate, float], draws: int) -> SampleExponent:
     words = [f"for {share_of(parts[median])} of the starts: {bases[median]}"]
     for k, value in enumerate(values):
         need = "never recover" if value == math.inf else f"need d^{value:g}"
-        words += [f"{share_of(parts[k])} {need}: {bases[k]}"] * (k != median)
+        if k != median:
+            words.append(f"{share_of(parts[k])} {need}: {bases[k]}")
     return SampleExponent(values[median], ". And ".join(words), float(parts[median]))
 
 
@@ -348,8 +354,8 @@ class _Asymptotics:
     def _applies(self, theorem: str) -> bool:
         return bool(_judge(self.model, theorem).applies)
 
-    def _in_basin(self, *points: Any) -> bool:
-        return bool(basin_of(self.landscape, *np.reshape(points, (-1, 2)).T).any())
+    def _in_basin(self, *points: Point | Reals) -> bool:
+        return bool(basin_of(self.landscape, *np.array(points).T).any())
 
     def fixed(self, point: Point) -> _Rate:
         """From overlaps that do not shrink with d."""
