@@ -6,7 +6,7 @@ part that is made for networks needs.
 
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,15 @@ from scipy import stats
 
 from ._compile.user_functions import compile_function
 from ._model.activation import Activation, as_activation, formula_of
+from ._model.jax_model import JaxModel
 from ._model.losses import Loss, as_loss, loss_of
+from ._model.network import Autoencoder, Network
 from ._model.neuron import Model
 from ._model.problem import replaced_members
 from ._plugins.registry import Provider, Registry
 from ._run.simulator import Simulator
 from ._run.stages import stage_of
+from ._spec.arrays import Reals
 from ._spec.errors import SpikesimError, SpikesimWarning
 from ._spec.part import defining_depth
 from ._storage import load
@@ -44,14 +47,15 @@ __all__ = [
 ]
 
 _STEPS = 40
+_Model = Model | Network | Autoencoder | JaxModel
 
 
-def _require(condition: Any, complaint: str) -> None:
+def _require(condition: object, complaint: str) -> None:
     if not condition:  # not `assert`, which python -O removes
         raise AssertionError(complaint)
 
 
-def _columns(values: Any) -> Any:
+def _columns(values: Any) -> Iterable[Reals]:
     """Samples in rows. The neurons of one replica are not independent."""
     if "neuron" not in getattr(values, "dims", ()):
         return [np.ravel(values)]
@@ -95,7 +99,7 @@ def assert_same_law(
         _require(chance > significance / len(pairs), f"{name} differs in law: p = {chance:.2g}")
 
 
-def check_plugin(plugin: Any) -> None:
+def check_plugin(plugin: object) -> None:
     """The hooks of `plugin`, a module or an object, are well formed and offer no name twice.
 
     Example:
@@ -146,7 +150,7 @@ def check_simulator(simulator: Simulator) -> None:
 
 
 def _small(
-    model: Any = None,
+    model: _Model | None = None,
     initializer: Initializer | None = None,
     optimizer: Optimizer | None = None,
     observers: Sequence[Observer] = (),
@@ -174,7 +178,7 @@ def check_activation(activation: Activation | str, *, compiles: bool = True) -> 
     check_simulator(_small(Model(activation, d=12)))
 
 
-def check_loss(loss: Loss | str, model: Any = None, *, compiles: bool = True) -> None:
+def check_loss(loss: Loss | str, model: Model | Network | None = None, *, compiles: bool = True) -> None:
     """`loss` passes `check_simulator`, in `model` if one is given.
 
     Unless `compiles` is False, numba compiles it too.
@@ -190,7 +194,7 @@ def check_loss(loss: Loss | str, model: Any = None, *, compiles: bool = True) ->
     check_simulator(_small(attrs.evolve(model or Model("tanh", 12, teacher="sign"), loss=loss)))
 
 
-def check_initializer(initializer: Initializer, model: Any = None) -> None:
+def check_initializer(initializer: Initializer, model: _Model | None = None) -> None:
     """`initializer` passes `check_simulator`, with `model` if one is given.
 
     If it defines both `overlaps` and `vector`, they agree in law.
@@ -211,7 +215,7 @@ def check_initializer(initializer: Initializer, model: Any = None) -> None:
         assert_same_law(reduced, dense)
 
 
-def check_optimizer(optimizer: Optimizer, model: Any = None) -> None:
+def check_optimizer(optimizer: Optimizer, model: _Model | None = None) -> None:
     """`optimizer` passes `check_simulator`, on `model` if one is given.
 
     If it is `equivariant`, turning all gradients turns its path alike.
@@ -232,7 +236,7 @@ def check_optimizer(optimizer: Optimizer, model: Any = None) -> None:
     check_simulator(_small(model, optimizer=optimizer))
 
 
-def check_observer(observer: Observer, model: Any = None) -> None:
+def check_observer(observer: Observer, model: _Model | None = None) -> None:
     """`observer` passes `check_simulator`, on `model` if one is given.
 
     Example:

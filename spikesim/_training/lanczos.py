@@ -2,6 +2,12 @@
 
 Lanczos's method needs only products with the sample covariance. Bartlett's decomposition of a
 Wishart matrix can be drawn one column for each product, in whichever basis those products ask for.
+
+See Lanczos, "An iteration method for the solution of the eigenvalue problem of linear differential
+and integral operators" (doi:10.6028/jres.045.026). Drawing a random matrix only where it is looked
+at is the idea behind Dumitriu and Edelman, "Matrix Models for Beta Ensembles"
+(arXiv:math-ph/0206043), and, with spikes, Bloemendal and Virág, "Limits of spiked random matrices
+I" (arXiv:1011.1877).
 """
 
 import math
@@ -62,7 +68,7 @@ class _Scatter:
             errors = [
                 mixture.scales[c] / math.sqrt(counts[c]) * self._root(self.gaussian()) for c in met
             ]
-            means = np.array([self.fitted(each) for each in errors])
+            means = np.array([self.fitted(error) for error in errors])
             means += widened(mixture.means[met] @ frame, self.length)
             self._means = np.sqrt(counts[met])[:, None] * (means - counts[met] @ means / n)
             for scale, count in zip(mixture.scales[met], counts[met], strict=True):
@@ -70,7 +76,7 @@ class _Scatter:
         self._wisharts = [(scale, dof, _Rows(), _Rows()) for scale, dof in freedoms.items()]
 
     def fitted(self, x: Reals, before: int = 0) -> Reals:
-        """With zeros on the axes that were opened since it was made."""
+        """The vector, padded with zeros on the axes that were opened since it was made."""
         return widened(x[None], before + self.length)[0]
 
     def gaussian(self) -> Reals:
@@ -107,7 +113,7 @@ class _Scatter:
 def top_components(
     rng: np.random.Generator, law: Distribution, space: Space, samples: int, count: int
 ) -> Reals:
-    """As short vectors of that space, from the largest eigenvalue down."""
+    """The top eigenvectors, as short vectors of the space, from the largest eigenvalue down."""
     from scipy.linalg import eigh_tridiagonal  # slow to import
 
     scatter, basis = _Scatter(rng, law, space, samples), _Rows()

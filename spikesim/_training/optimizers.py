@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from .._model.problem import problem_of
+from .._model.problem import BaseModel, problem_of
 from .._spec.arrays import Reals
 from .._spec.checks import checked, flag, real, whole
 from .._spec.errors import SettingError
@@ -73,7 +73,7 @@ class Optimizer(Part):
                 "not 0, unless readout_step_size or bias_step_size trains something else"
             )
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         """Raise a `ValueError` if this cannot work with `model`."""
 
     def initial_state(self, x: Reals) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Optimizer(Part):
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
 
-def _fraction(name: str, value: Any) -> float:
+def _fraction(name: str, value: float) -> float:
     if not 0 <= real(name, value) < 1:
         raise SettingError(f"{name} must be a number in [0, 1), not {value!r}")
     return float(value)
@@ -107,13 +107,13 @@ class _BuiltIn(Optimizer):
 
     weight_decay: float = checked(real, 0, default=0.0, kw_only=True)
 
-    def _own_rule(self) -> dict[str, Any]:
+    def _rule_settings(self) -> dict[str, Any]:
         """How its class's update differs from plain SGD."""
         raise NotImplementedError
 
     @functools.cached_property
     def _rule(self) -> UpdateRule:
-        return UpdateRule([], self.batch, weight_decay=self.weight_decay, **self._own_rule())
+        return UpdateRule([], self.batch, weight_decay=self.weight_decay, **self._rule_settings())
 
     def initial_state(self, x: Reals) -> dict[str, Any]:
         return first_memory(self._rule, x)
@@ -130,6 +130,10 @@ class _BuiltIn(Optimizer):
 
 @attrs.frozen
 class _HeavyBall(_BuiltIn):
+    """SGD with momentum, as in Polyak, "Some methods of speeding up the convergence of iteration
+    methods" (doi:10.1016/0041-5553(64)90137-5).
+    """
+
     momentum: float = checked(_fraction, default=0.0, kw_only=True)
     repeats: int = checked(whole, 1, MAX_BATCH, default=1, kw_only=True)
     precondition: bool = checked(flag, default=False, kw_only=True)
@@ -139,9 +143,9 @@ class _HeavyBall(_BuiltIn):
         if self.batch * self.repeats > MAX_BATCH:
             raise SettingError("batch times repeats must be at most 1e7: lower one of them")
 
-    def _own_rule(self) -> dict[str, Any]:
-        found = {name: getattr(self, name) for name in ("momentum", "repeats", "precondition")}
-        return found | {"spherical": isinstance(self, SphericalSGD)}
+    def _rule_settings(self) -> dict[str, Any]:
+        settings = {name: getattr(self, name) for name in ("momentum", "repeats", "precondition")}
+        return settings | {"spherical": isinstance(self, SphericalSGD)}
 
 
 @built_in("sgd")
@@ -212,7 +216,9 @@ class Adam(_BuiltIn):
         v ← beta2·v + (1 − beta2)·g²
         θ ← θ − s·(m̂/(√v̂ + eps) + weight_decay·θ)
 
-    Here m̂ = m/(1 − beta1ᵗ) and v̂ = v/(1 − beta2ᵗ).
+    Here m̂ = m/(1 − beta1ᵗ) and v̂ = v/(1 − beta2ᵗ). See Kingma and Ba, "Adam: A Method for
+    Stochastic Optimization" (arXiv:1412.6980), and Loshchilov and Hutter, "Decoupled Weight Decay
+    Regularization" (arXiv:1711.05101).
 
     Args:
         step_size: Of the weights: a number, a `Piecewise` or a `PowerDecay`.
@@ -233,7 +239,7 @@ class Adam(_BuiltIn):
     beta2: float = checked(_fraction, default=0.999, kw_only=True)
     eps: float = checked(real, 0, above=True, default=1e-8, kw_only=True)
 
-    def _own_rule(self) -> dict[str, Any]:
+    def _rule_settings(self) -> dict[str, Any]:
         return {"momentum": self.beta1, "adam": (self.beta2, self.eps)}
 
 
@@ -248,7 +254,7 @@ def first_memory(rule: UpdateRule, theta: Reals) -> dict[str, Any]:
 
 
 def _memory_apart(rule: UpdateRule, x: Reals, state: dict[str, Any]) -> dict[str, Any]:
-    """The rule's first memory, unless a subclass's `initial_state` has provided all of it."""
+    """The rule's `first_memory`, or nothing if a subclass's `initial_state` has provided it."""
     memory = first_memory(rule, x)
     return {} if memory.keys() <= state.keys() else memory
 
@@ -286,10 +292,8 @@ def _rule(optimizer: Optimizer, model: Any) -> UpdateRule:
     own_code = f"the optimizer {type(optimizer).__name__} works on vectors"
     if isinstance(optimizer, _BuiltIn):
         base = next(cls for cls in (SGD, SphericalSGD, Adam) if isinstance(optimizer, cls))
-        rule, replaced = (
-            optimizer._rule._replace(equivariant=base is not Adam),
-            overridden(optimizer, base),
-        )
+        rule = optimizer._rule._replace(equivariant=base is not Adam)
+        replaced = overridden(optimizer, base)
         own_code = (
             f"{type(optimizer).__name__} replaces {base.__name__}.{replaced[0]}" if replaced else ""
         )
@@ -322,10 +326,8 @@ def commutes_with_rotations(optimizer: Optimizer) -> bool:
     try:
         with np.errstate(all="ignore"):
             for scales, step_size in _TRIALS:
-                x, states = (
-                    start,
-                    [optimizer.initial_state(x) for x in (start.copy(), start @ turn)],
-                )
+                x = start
+                states = [optimizer.initial_state(first) for first in (x.copy(), x @ turn)]
                 for gradient in rng.standard_normal((len(scales), 7)) * scales[:, None]:
                     turned = optimizer.update(x @ turn, gradient @ turn, step_size, states[1])
                     moved = np.array(optimizer.update(x.copy(), gradient, step_size, states[0]))
@@ -335,6 +337,6 @@ def commutes_with_rotations(optimizer: Optimizer) -> bool:
                     if not np.linalg.norm(moved @ turn - turned) <= allowed:
                         return False
                     x = moved
-    except Exception:  # as it may, if it is written for vectors of one length
+    except Exception:  # an update that is written for vectors of one length may raise
         return False
     return True

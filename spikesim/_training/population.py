@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from .. import theory
 from .._model.data import Table
 from .._model.layout import Better
-from .._model.problem import problem_of
+from .._model.problem import BaseModel, problem_of
 from .._plugins.registry import as_part
+from .._spec.arrays import Reals
 from .._spec.checks import checked, real
 from .._spec.errors import SettingError
 from .._spec.part import built_in
@@ -20,6 +21,7 @@ from ..theory._network.scores import probe_on_rows, probe_scores, scores
 from ..theory._state import STATE_VARIABLES, gaussian_problem, state_in_blocks, state_of
 from .carrying import check_other_law
 from .observers import Observer, arrays_wanted, variable_name
+from .._model.neuron import Model
 
 
 @attrs.frozen
@@ -29,7 +31,7 @@ class OnFreshData(Observer):
     _usual_name: ClassVar[str]
     _meaning: ClassVar[str]
 
-    model: Any = checked(as_part, "model", default=None)
+    model: BaseModel | None = checked(as_part, "model", default=None)
 
     @property
     def loss_name(self) -> str:
@@ -53,49 +55,53 @@ class OnFreshData(Observer):
         errors = dict.fromkeys(self.long_names, "neither")
         return errors | {self.loss_name: "low", self.accuracy_name: "high"}  # type: ignore[return-value]
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         if self.model:
             check_other_law(f"{type(self).__name__}'s model", self.model, model)
-            own, other = problem_of(model).student, problem_of(self.model).student
-            if own.width != other.width:
-                raise SettingError(f"{type(self).__name__}'s model must have width {own.width} too")
+            student, other = problem_of(model).student, problem_of(self.model).student
+            if student.width != other.width:
+                raise SettingError(
+                    f"{type(self).__name__}'s model must have width {student.width} too"
+                )
         gaussian_problem(self.model or model)
 
-    def _check_readout_is_known(self, model: Any) -> None:
-        own, other = problem_of(model).student, problem_of(self.model or model).student
-        drawn = (other.readout_std or other.bias_std) and not own.has_readout
-        if drawn or (own.has_readout and other.has_readout and own.outputs != other.outputs):
+    def _check_readout_is_known(self, model: BaseModel) -> None:
+        student, other = problem_of(model).student, problem_of(self.model or model).student
+        drawn = (other.readout_std or other.bias_std) and not student.has_readout
+        if drawn or (
+            student.has_readout and other.has_readout and student.outputs != other.outputs
+        ):
             raise SettingError(
                 f"this run has no readout that fits {type(self).__name__}'s model. Use "
                 "Probe(model), which finds the best one."
             )
 
-    def _states(self, model: Any, records: Any) -> Any:
+    def _states(self, model: BaseModel, records: Any) -> Any:
         names = *STATE_VARIABLES, "named", "block_gram"
-        arrays = {name: getattr(records, name, None) for name in names}
-        arrays = {name: values for name, values in arrays.items() if values is not None}
+        recorded = {name: getattr(records, name, None) for name in names}
+        arrays = {name: values for name, values in recorded.items() if values is not None}
         with np.errstate(all="ignore"):  # a replica may be blowing up
             if "named" in arrays:
                 return state_in_blocks(model, self.model or model, arrays)
             return state_of(model, arrays)
 
-    def _named(self, found: Mapping[str, Any]) -> dict[str, Any]:
+    def _named(self, measured: Mapping[str, Reals]) -> dict[str, Reals]:
         names = {"loss": self.loss_name, "accuracy": self.accuracy_name}
         names |= {f"{key}_error": f"{name}_error" for key, name in names.items()}
-        return {names[key]: values for key, values in found.items()}
+        return {names[key]: values for key, values in measured.items()}
 
-    def _scores(self, model: Any, records: Any, accuracy: bool) -> dict[str, Any]:
+    def _scores(self, model: BaseModel, records: Any, accuracy: bool) -> dict[str, Reals]:
         problem, states = problem_of(self.model or model), self._states(model, records)
-        if self.model or not is_papers_setting(model, None):
+        if self.model or not (isinstance(model, Model) and is_papers_setting(model, None)):
             return self._named(scores(problem, states, accuracy))
-        # Record by record, since a plugin's optimizer may keep to the sphere without saying so.
+        # Check each record's length: a plugin's optimizer may keep to the sphere without saying so.
         unit = np.abs(records.norm - 1) <= 1e-12
-        found = scores(problem, states, accuracy) if accuracy or not unit.all() else {}
+        measured = scores(problem, states, accuracy) if accuracy or not unit.all() else {}
         on_sphere = theory.population_loss(model, np.where(unit, records.m1, np.nan), records.m2)
-        found["loss"] = np.where(unit, on_sphere, found.get("loss", np.nan))
-        if (error := found.pop("loss_error", None)) is not None and not unit.all():
-            found["loss_error"] = np.where(unit, np.nan, error)
-        return self._named(found)
+        measured["loss"] = np.where(unit, on_sphere, measured.get("loss", np.nan))
+        if (error := measured.pop("loss_error", None)) is not None and not unit.all():
+            measured["loss_error"] = np.where(unit, np.nan, error)
+        return self._named(measured)
 
 
 @built_in("population_loss")
@@ -132,15 +138,15 @@ class PopulationLoss(OnFreshData):
 
     name: str | None = checked(variable_name, default=None)
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         if _table_of(model) and not self.model:
             raise SettingError("a Table has no population: hold rows out, and use TestLoss()")
         super().validate(model)
         self._check_readout_is_known(model)
-        if is_papers_setting(model, None) and not self.model:
+        if isinstance(model, Model) and is_papers_setting(model, None) and not self.model:
             theory.population_loss(model, 0.0, 0.0)
 
-    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
+    def observe(self, model: BaseModel, overlaps: Any) -> Mapping[str, ArrayLike]:
         return self._scores(model, overlaps, False)
 
 
@@ -175,7 +181,7 @@ class TestLoss(OnFreshData):
 
     name: str | None = checked(variable_name, default=None)
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         if self.model or not _engine_measures(model):
             PopulationLoss(self.model).validate(model)
         elif (table := _table_of(model)) and not len(table.test_features):
@@ -183,7 +189,7 @@ class TestLoss(OnFreshData):
         elif self.loss_name != self._usual_name:
             raise SettingError("this model's loss is always called test_loss: leave out `name`")
 
-    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
+    def observe(self, model: BaseModel, overlaps: Any) -> Mapping[str, ArrayLike]:
         if _engine_measures(model) and not self.model:
             return {}
         problem = problem_of(self.model or model)
@@ -223,7 +229,7 @@ class Probe(OnFreshData):
     ridge: float | None = checked(real, 0, default=None)
     name: str | None = checked(variable_name, default=None, kw_only=True)
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         task = problem_of(self.model or model)
         if not task.objective.labelled or task.student.is_opaque:
             raise SettingError(
@@ -234,7 +240,7 @@ class Probe(OnFreshData):
         elif not len(table.test_features):
             raise SettingError("Probe needs held-out rows: give Table(..., test=0.2), say")
 
-    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
+    def observe(self, model: BaseModel, overlaps: Any) -> Mapping[str, ArrayLike]:
         problem = problem_of(self.model or model)
         if _table_of(model):
             return self._named(probe_on_rows(problem, overlaps.weights, overlaps.bias, self.ridge))
@@ -242,17 +248,17 @@ class Probe(OnFreshData):
 
 
 @arrays_wanted.register
-def _for_fresh_data(observer: OnFreshData, model: Any) -> dict[str, bool]:
+def _for_fresh_data(observer: OnFreshData, model: BaseModel) -> dict[str, bool]:
     if _engine_measures(model) and not observer.model:
         return {"weights": False} if isinstance(observer, Probe) else {"test": True}
     in_blocks = observer.model or problem_of(model).distribution.is_structured
     return {"block_gram" if in_blocks else "gram": False}
 
 
-def _engine_measures(model: Any) -> bool:
-    """Its test loss, since theory cannot."""
+def _engine_measures(model: BaseModel) -> bool:
+    """Whether the engine measures the test loss, since theory cannot."""
     return bool(_table_of(model)) or problem_of(model).student.is_opaque
 
 
-def _table_of(model: Any) -> Table | None:
+def _table_of(model: BaseModel) -> Table | None:
     return problem_of(model).distribution.table

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._spec.arrays import Integers
 from .._spec.checks import checked, whole
@@ -47,7 +48,7 @@ class LogSpaced:
 Schedule = Every | LogSpaced | Sequence[int] | None
 
 
-def as_schedule(name: str, value: Any) -> Schedule:
+def as_schedule(name: str, value: object) -> Schedule:
     if isinstance(value, Every | LogSpaced):
         return value
     if not isinstance(value, Iterable) or isinstance(value, str):
@@ -66,21 +67,21 @@ def as_schedule(name: str, value: Any) -> Schedule:
 
 
 def _ascending(steps: Any) -> tuple[int, ...]:
-    """Checking millions of them one by one would take long, so that is left for odd ones."""
+    """The distinct steps, sorted. Of plain integers only the ends are checked, for speed."""
     if isinstance(steps, range):
         steps = steps if steps.step > 0 else steps[::-1]
-        _each_checked([*steps[:1], *steps[-1:]])
+        _checked_steps([*steps[:1], *steps[-1:]])
         return tuple(steps)
     if isinstance(steps, np.ndarray) and steps.ndim == 1 and steps.dtype.kind in "iuf":
         is_whole = (steps == np.rint(steps)).all() and (np.abs(steps) <= MAX_STEPS).all()
         steps = steps.astype(np.int64).tolist() if is_whole else steps
     if set(map(type, steps)) != {int}:
-        return _each_checked(steps)
-    _each_checked([min(steps), max(steps)])
+        return _checked_steps(steps)
+    _checked_steps([min(steps), max(steps)])
     return tuple(step for step, _ in itertools.groupby(sorted(steps)))
 
 
-def _each_checked(steps: Iterable[Any]) -> tuple[int, ...]:
+def _checked_steps(steps: Iterable[object]) -> tuple[int, ...]:
     return tuple(sorted({whole("a step to record", step, 0, MAX_STEPS) for step in steps}))
 
 
@@ -95,7 +96,7 @@ def most_records(schedule: Schedule, steps: int) -> int:
 
 def record_steps(schedule: Schedule, steps: int) -> Integers:
     """The steps to record, ascending, the first and the last always among them."""
-    points: Any
+    points: ArrayLike
     if isinstance(schedule, Every):
         points = np.arange(steps // schedule.n + 1) * schedule.n
     elif isinstance(schedule, LogSpaced):

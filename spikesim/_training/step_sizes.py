@@ -73,7 +73,7 @@ class PowerDecay:
 StepSize = float | Piecewise | PowerDecay
 
 
-def _from_text(name: str, text: str) -> Any:
+def _from_text(name: str, text: str) -> StepSize:
     kind, values = parse(text)
     if one_of(f"a schedule for {name}", kind, "piecewise", "power_decay") == "power_decay":
         return PowerDecay(**bind(kind, PowerDecay, values))

@@ -8,7 +8,7 @@ PLAIN, MOMENTUM, ADAM = range(3)
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    """Kernels put their own in its place, and in that of `sqrt`."""
+    """a·b + c. The kernels replace this and `sqrt` with versions that work on lanes."""
     return a * b + c
 
 
@@ -20,7 +20,7 @@ def update(
     mean: Any,
     square: Any,
     decay: Any,
-    numbers: Any,
+    numbers: tuple[float, ...],
 ) -> tuple[Any, Any, Any]:
     """The parameter after a step, and what the method keeps: its `mean` and `square` of gradients.
 
@@ -43,7 +43,7 @@ def update(
 def step_numbers(
     method: int, size: float, beta1: float, beta2: float, eps: float, count: float
 ) -> tuple[float, ...]:
-    """For the update that is the `count`-th, from 1. With momentum, that is `beta1`."""
+    """The constants of the `count`-th update, counted from 1. `beta1` is also SGD's momentum."""
     if method != ADAM:
         return size, beta1, beta2, eps, 1.0, 1.0
     return size, beta1, beta2, eps, 1 / (1 - beta1**count), 1 / sqrt(1 - beta2**count)

@@ -16,20 +16,23 @@ from .. import theory
 from .._model.neuron import Model
 from .._run.rebuilding import rebuild
 from .._run.simulator import Simulator
+from .._spec.arrays import Reals
 from .._spec.checks import one_of, whole
 from .._spec.errors import SettingError
+from .._spec.part import Part
 from .._spec.update_rule import rule_of
 from .._storage.names import headline_of
 from ..analysis._outcomes import has_diverged, ignores_sign
 from ..theory._any_model import is_papers_setting
 from ..theory._neuron.basin import destinations
+from ..theory._neuron.fixed_points import FixedPoint
 from ..theory._neuron.landscape import landscape_of
 from ..theory._neuron.law import law_of
 from ..theory._state import limit_gram
 from ._axes import axes, mark_approximate, mark_diverged, meaning
 from ._runs import clock, one_replica, one_run
 
-Curve = tuple[str, str, Any]  # a label, a line style and values
+Curve = tuple[str, str, Reals]  # a label, a line style and values
 Results = xr.Dataset | Iterable[xr.Dataset] | Mapping[str, xr.Dataset]
 
 _MOST_STARTS, _MOST_NETWORK_STARTS = 11, 5
@@ -109,7 +112,7 @@ def flow(
         style: dict[str, Any] = {"color": "black", "linewidth": 1.2, "linestyle": dashes} | line
         first, *others = ax.plot(position, values.reshape(len(position), -1), **style)
         # One entry in the legend, however many results and neurons there are.
-        first.set_label(line.get("label", "_" * (label in named) + label))
+        first.set_label(line.get("label", f"_{label}" if label in named else label))
         for other in others:
             other.set_label(f"_{label}")
     if fresh:
@@ -119,10 +122,10 @@ def flow(
     return ax
 
 
-def _papers_curves(ds: xr.Dataset, model: Model, optimizer: Any, name: str) -> list[Curve]:
+def _papers_curves(ds: xr.Dataset, model: Model, optimizer: Part, name: str) -> list[Curve]:
     points = [(start.m1.item(), start.m2.item()) for start in _starts(ds, _MOST_STARTS)]
 
-    def median(optimizer: Any) -> Any:
+    def median(optimizer: Part | None) -> Reals:
         paths = {point: theory.flow(model, point, ds.time, optimizer) for point in set(points)}
         flows = []
         for m1, m2 in ((paths[point].m1.values, paths[point].m2.values) for point in points):
@@ -140,7 +143,7 @@ def _papers_curves(ds: xr.Dataset, model: Model, optimizer: Any, name: str) -> l
     ]
 
 
-def _median(ds: xr.Dataset, flows: list[Any], name: str) -> Any:
+def _median(ds: xr.Dataset, flows: list[Any], name: str) -> Reals:
     if name not in flows[0]:
         raise SettingError(f"the flow of this model has no {name}: choose another variable")
     values = np.array([flow[name] for flow in flows])
@@ -240,7 +243,7 @@ def phase_portrait(
 
 
 def _labelled(results: Results) -> list[tuple[str, xr.Dataset]]:
-    named: list[tuple[Any, Any]]
+    named: list[tuple[object, object]]
     if isinstance(results, Mapping) and not isinstance(results, xr.Dataset):
         named = list(results.items())
     elif isinstance(results, Iterable) and not isinstance(results, xr.Dataset | str):
@@ -284,7 +287,7 @@ def _draw_field(ax: Axes, model: Model, disc: Circle) -> None:
     )
 
 
-def _draw_fixed_points(ax: Axes, points: list[Any], chords: bool) -> None:
+def _draw_fixed_points(ax: Axes, points: list[FixedPoint], chords: bool) -> None:
     for kind, mark in _MARKS.items():
         chosen = [p for p in points if kind == ("optimum" if p.optimal else p.stability)]
         if not chosen:
@@ -299,14 +302,14 @@ def _draw_fixed_points(ax: Axes, points: list[Any], chords: bool) -> None:
 
 def _draw_paths(ax: Axes, ds: xr.Dataset, label: str, count: int, color: str) -> None:
     for replica in range(min(count, ds.sizes["replica"])):
-        one = ds.isel(replica=replica)
-        path = np.array([one.m1.values, one.m2.values])
-        if one.status.item() == "stopped":  # it ended between two records
-            path = np.column_stack([path, [one.m1_final.item(), one.m2_final.item()]])
+        run = ds.isel(replica=replica)
+        path = np.array([run.m1.values, run.m2.values])
+        if run.status.item() == "stopped":  # it ended between two records
+            path = np.column_stack([path, [run.m1_final.item(), run.m2_final.item()]])
         m1, m2 = path[:, np.isfinite(path).all(0)]
         name = label if replica == 0 else None
         ax.plot(m1, m2, color=color, linewidth=1.1, alpha=0.85, label=name, zorder=3)
         ax.plot(m1[:1], m2[:1], ".", color=color, zorder=4)
-        if has_diverged(one):
+        if has_diverged(run):
             mark_diverged(ax, m1[-1:], m2[-1:])
     mark_approximate(ax, ds)

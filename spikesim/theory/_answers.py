@@ -92,7 +92,7 @@ def row(label: str, text: str) -> str:
 
 def typically(median: float, limits: list[float], show: Callable[[float], str]) -> str:
     low, high = map(show, limits)
-    return show(median) + f" ({low} to {high})" * (low != high)
+    return show(median) if low == high else f"{show(median)} ({low} to {high})"
 
 
 def count(steps: float) -> str:

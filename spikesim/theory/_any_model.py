@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 
 from .._model.losses import loss_of
 from .._model.neuron import Model
+from .._model.problem import BaseModel
 from .._model.space import remainder
 from .._plugins.registry import as_part
 from .._spec.checks import flag, whole
 from .._spec.errors import SettingError
+from .._spec.part import Part
 from .._spec.update_rule import rule_of
 from ._answers import Analysis, NoAnswerError, Question, as_reals
 from ._network.flow import Flow
@@ -24,17 +26,17 @@ if TYPE_CHECKING:
     import xarray
 
 
-def is_papers_setting(model: Any, optimizer: Any) -> bool:
+def is_papers_setting(model: BaseModel, optimizer: Part | None) -> bool:
     if not (isinstance(model, Model) and loss_of(model.loss).affine_slope) or model.spectrum:
         return False
     return optimizer is None or rule_of(optimizer, model).is_papers
 
 
 def flow(
-    model: Any,
-    start: Any,
+    model: BaseModel,
+    start: object,
     times: ArrayLike,
-    optimizer: Any = None,
+    optimizer: Part | None = None,
     *,
     finite_step: bool = True,
     seed: int = 0,
@@ -85,7 +87,7 @@ def flow(
     if clock.ndim != 1 or not (np.isfinite(clock) & (clock >= 0)).all():
         raise SettingError("times must be a number or a list of numbers, all finite and >= 0")
     seed = whole("seed", seed, 0, 2**64 - 1)
-    if is_papers_setting(model, optimizer):
+    if isinstance(model, Model) and is_papers_setting(model, optimizer):
         if is_record(start):
             start = unit_neurons(recorded_state(model, start)).inside[0]
         return flow_dataset(model, start, clock, optimizer if finite_step else None)
@@ -100,7 +102,7 @@ def flow(
 
 def analyze(
     model: Any,
-    start: Any = None,
+    start: object = None,
     optimizer: Any = None,
     *,
     steps: float | None = None,
@@ -149,10 +151,10 @@ def analyze(
     return flow_report(general, starts, question)
 
 
-def _listed(model: Any, start: Any) -> list[Any]:
+def _listed(model: Any, start: object) -> list[object]:
     if start is None:
-        return ["uniform", *[f"pca:samples={10 * model.d}"] * bool(np.any(model.lam))]
-    is_list = isinstance(start, list | tuple)
-    if is_list and not all(isinstance(each, int | float | np.number) for each in start):
+        return ["uniform", f"pca:samples={10 * model.d}"] if np.any(model.lam) else ["uniform"]
+    number = int | float | np.number
+    if isinstance(start, list | tuple) and not all(isinstance(entry, number) for entry in start):
         return list(start)
     return [start]

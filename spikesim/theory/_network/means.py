@@ -31,7 +31,7 @@ _FEWEST_POINTS = 64  # for each cluster
 
 
 def affine_slope(problem: Problem) -> tuple[float, float] | None:
-    """That of the loss, for a student with labels and one output."""
+    """The loss's `affine_slope`, if the student has labels and one output."""
     has_one_label = problem.objective.labelled and problem.student.outputs == 1
     return problem.objective.loss.affine_slope if has_one_label else None
 
@@ -50,9 +50,9 @@ def _as_committee(teacher: Teacher, covariance: Reals) -> _Committee:
         plain = np.eye(teacher.rank), np.zeros(teacher.rank)
         return _Committee(teacher.link, *plain, np.array(teacher.readout))
     key = "committee", identity(teacher.link), covariance.tobytes()
-    found = remembered(key, lambda: _polynomial_committee(teacher, covariance) or False)
-    if isinstance(found, _Committee):
-        return found
+    committee = remembered(key, lambda: _polynomial_committee(teacher, covariance) or False)
+    if isinstance(committee, _Committee):
+        return committee
     raise NoAnswerError("the teacher's function is no polynomial of low degree")
 
 
@@ -87,7 +87,7 @@ class _Fields(NamedTuple):
 
 
 class PairMeans:
-    """Building one raises `NoAnswerError` for a model that is no such sum."""
+    """Means as sums over pairs of units. A model that has no such form raises `NoAnswerError`."""
 
     def __init__(self, problem: Problem, degree: int) -> None:
         if problem.objective.labelled and not affine_slope(problem):
@@ -96,29 +96,26 @@ class PairMeans:
         if law.clusters or (law.blocks and not law.teacher):
             raise NoAnswerError("the sums over pairs need fields of mean 0, and isotropic errors")
         self.problem, self.degree = problem, degree
-        self.covariance, rank = problem.distribution.covariance(), problem.distribution.rank
+        self.covariance, rank = law.covariance(), law.rank
         self.f = self.g = Expander(problem.student.activation)
-        if problem.distribution.teacher:
-            self.teacher = _as_committee(
-                problem.distribution.teacher, self.covariance[:rank, :rank]
-            )
+        if law.teacher:
+            self.teacher = _as_committee(law.teacher, self.covariance[:rank, :rank])
             self.g = Expander(self.teacher.activation)
-            self.directions = self.teacher.directions @ np.eye(
-                rank, problem.distribution.frame_axes
-            )
-            self.factor, self.own = problem.objective.loss.affine_slope
+            self.directions = self.teacher.directions @ np.eye(rank, law.frame_axes)
+            # The loss's slope in the output is factor·(output_weight·output − label).
+            self.factor, self.output_weight = problem.objective.loss.affine_slope
         pairs = (self.f, self.f), (self.f, self.g)
         self.exact = all(has_closed_form(*pair) for pair in pairs)
 
     def loss(self, state: State) -> tuple[Reals, Reals]:
-        """With a bound on its error, and without the part that no student changes."""
+        """The loss without the part that no student changes, and a bound on its error."""
         if not self.problem.distribution.teacher:
             units, covariance = self._student(state)
             value, error = pair_product(units, units, covariance, self.degree)
-            own, gram = units.expansion(1), state.gram
-            total = _total(gram * value) - 2 * (units.std * own.coefficients[..., 1]).sum(-1)
-            return total, _total(np.abs(gram) * error) + 2 * (units.std * own.error).sum(-1)
-        if self.own:
+            series, gram = units.expansion(1), state.gram
+            total = _total(gram * value) - 2 * (units.std * series.coefficients[..., 1]).sum(-1)
+            return total, _total(np.abs(gram) * error) + 2 * (units.std * series.error).sum(-1)
+        if self.output_weight:
             value, error = self._residual_square(self._fields(state), state.readout)
             return np.maximum(value, 0), error
         fields = self._fields(state)
@@ -141,12 +138,17 @@ class PairMeans:
             return self._reconstruction_gradient(state)
         fields, readout = self._fields(state), state.readout
         student, teacher = self._units(fields)
-        own = pair_slopes(student, student, fields.uu, self.degree)
-        other = pair_slopes(student, teacher, fields.uv, self.degree)
-        ours, theirs = self.factor * self.own * readout, -self.factor * self.teacher.readout
-        value, slope, curvature = (own[n] @ ours + other[n] @ theirs for n in range(3))
-        on_neurons = readout[:, None] * (own.both * ours + np.diag(curvature))
-        on_teacher = readout[:, None] * other.both * theirs
+        with_student = pair_slopes(student, student, fields.uu, self.degree)
+        with_teacher = pair_slopes(student, teacher, fields.uv, self.degree)
+        student_weights, teacher_weights = (
+            self.factor * self.output_weight * readout,
+            -self.factor * self.teacher.readout,
+        )
+        value, slope, curvature = (
+            with_student[n] @ student_weights + with_teacher[n] @ teacher_weights for n in range(3)
+        )
+        on_neurons = readout[:, None] * (with_student.both * student_weights + np.diag(curvature))
+        on_teacher = readout[:, None] * with_teacher.both * teacher_weights
         inside = (on_neurons @ state.inside + on_teacher @ self.directions) @ self.covariance
         return State(inside, on_neurons @ state.outside, value, readout * slope)
 
@@ -187,11 +189,13 @@ class PairMeans:
         tilted = _Fields(
             mean[..., u], mean[..., v], joint[..., u, u], joint[..., u, v], joint[..., v, v]
         )
-        square = self._residual_square(tilted, self.own * state.readout)[0]
-        found = np.empty((width, width))
-        found[rows, columns] = (mass * (square + noise_std(self.problem.distribution) ** 2)).sum(-1)
-        found[columns, rows] = found[rows, columns]
-        return self.factor**2 * np.outer(state.readout, state.readout) * found
+        square = self._residual_square(tilted, self.output_weight * state.readout)[0]
+        products = np.empty((width, width))
+        products[rows, columns] = (mass * (square + noise_std(self.problem.distribution) ** 2)).sum(
+            -1
+        )
+        products[columns, rows] = products[rows, columns]
+        return self.factor**2 * np.outer(state.readout, state.readout) * products
 
     def _conditioning_rule(self) -> tuple[Reals, Reals]:
         return gauss_hermite(int(2 * (self.f.degree - 1 + max(self.f.degree, self.g.degree))))
@@ -200,9 +204,9 @@ class PairMeans:
         self, unit: np.ndarray, mass: Reals, mean: Reals, covariance: Reals
     ) -> tuple[Reals, Reals, Reals]:
         """Each mixture of Gaussians times f′ of one of its fields. Its parts share a covariance."""
-        each = np.arange(len(unit))
-        column, centre = covariance[each, unit], mean[each, :, unit]
-        variance = column[each, unit][:, None]
+        pair = np.arange(len(unit))
+        column, centre = covariance[pair, unit], mean[pair, :, unit]
+        variance = column[pair, unit][:, None]
         if self.f.kind in STEPS:  # f′ is a Gaussian density
             variance = variance + STEPS[self.f.kind]
             mass = mass * np.sqrt(2 / math.pi / variance) * np.exp(-(centre**2) / (2 * variance))
@@ -213,7 +217,7 @@ class PairMeans:
             known = variance <= 1e-14 * diagonal(covariance).max(-1, keepdims=True)
             column = column / np.sqrt(np.where(known, np.inf, variance))
             mean = mean[:, :, None] + x[:, None] * column[:, None, None]
-            mass = mass[..., None] * weights * self.f.activation.derivative(mean[each, :, :, unit])
+            mass = mass[..., None] * weights * self.f.activation.derivative(mean[pair, :, :, unit])
             mass, mean = mass.reshape(len(unit), -1), mean.reshape(len(unit), -1, mean.shape[-1])
         return mass, mean, covariance - column[:, :, None] * column[:, None, :]
 
@@ -231,11 +235,11 @@ class PairMeans:
         return student, Units(self.g, fields.v, diagonal(fields.vv))
 
     def _residual_square(self, fields: _Fields, readout: Reals) -> tuple[Reals, Reals]:
-        (student, teacher), theirs = self._units(fields), self.teacher.readout
-        own = self._sum(student, student, fields.uu, readout, readout)
-        mixed = self._sum(student, teacher, fields.uv, -2 * readout, theirs)
-        other = self._sum(teacher, teacher, fields.vv, theirs, theirs)
-        return own[0] + mixed[0] + other[0], own[1] + mixed[1] + other[1]
+        (student, teacher), teacher_readout = self._units(fields), self.teacher.readout
+        of_student = self._sum(student, student, fields.uu, readout, readout)
+        mixed = self._sum(student, teacher, fields.uv, -2 * readout, teacher_readout)
+        of_teacher = self._sum(teacher, teacher, fields.vv, teacher_readout, teacher_readout)
+        return of_student[0] + mixed[0] + of_teacher[0], of_student[1] + mixed[1] + of_teacher[1]
 
     def _sum(
         self, f: Units, g: Units, covariance: Reals, left: Reals, right: Reals
@@ -254,7 +258,7 @@ class PairMeans:
 
 
 def ridge_solution(products: Reals, with_labels: Reals, ridge: float) -> Reals:
-    """The shortest one, where neurons repeat each other. Their scales do not matter to that."""
+    """The ridge readout. If neurons repeat, it is the shortest after scaling them all alike."""
     products = products + ridge * np.eye(products.shape[-1])
     scales = 1 / np.sqrt(np.maximum(diagonal(products), 1e-300))[..., None]
     inverse = np.linalg.pinv(np.nan_to_num(scales * products * scales.mT), 1e-12, hermitian=True)
@@ -293,7 +297,7 @@ def _points(dimensions: int, count: int, seed: int) -> tuple[Reals, Reals]:
 
 
 def _root(matrices: Reals) -> Reals:
-    """The symmetric one, which moves continuously with the matrix."""
+    """The symmetric square root, which moves continuously with the matrix."""
     values, vectors = np.linalg.eigh(matrices)
     return vectors * np.sqrt(np.maximum(values, 0))[..., None, :] @ vectors.mT
 
@@ -303,8 +307,8 @@ class Moments(NamedTuple):
 
     gaussian: State  # the part of E[hⱼ·a] that a's Gaussian gives, and the readout's and the bias's
     spread: Any  # E[hⱼhₗ], times the square of that Gaussian's scale
-    on_means: Any = 0.0  # the part that the clusters' means give, on the frame
-    direct: Any = 0.0
+    on_means: Reals | float = 0.0  # the part that the clusters' means give, on the frame
+    direct: Reals | float = 0.0
 
 
 class SampleMeans:
@@ -345,13 +349,13 @@ class SampleMeans:
         if noisy:
             self.labels = self.labels + noise_from_normals(law.noise, normals[-1])
 
-    def fields(self, state: Any) -> Reals:
-        """Each neuron's at each point, with its bias."""
+    def fields(self, state: State) -> Reals:
+        """Each neuron's field at each point, with its bias."""
         kept, merged = np.split(state.inside @ self.root, [self.axes], axis=-1)
         loadings = np.concatenate([kept, _root(state.outside + merged @ merged.mT)], -1)
         return loadings @ self.normals + self._offsets(state)
 
-    def _offsets(self, state: Any) -> Reals:
+    def _offsets(self, state: State) -> Reals:
         shifted = state.overlap @ self.means if self.problem.distribution.clusters else 0.0
         return state.bias[..., None] + shifted
 
@@ -360,7 +364,7 @@ class SampleMeans:
             return values.mT @ readout
         return (readout[..., None, :] @ values)[..., 0, :]
 
-    def scores(self, state: Any) -> tuple[Reals, Reals]:
+    def scores(self, state: State) -> tuple[Reals, Reals]:
         """Each set's loss, without the part that no student changes, and its accuracy."""
         objective, u = self.problem.objective, self.fields(state)
         values = self.problem.student.activation(u)
@@ -370,14 +374,14 @@ class SampleMeans:
         losses, right = np.empty((2, *u.shape[:-2], u.shape[-1]))
         size = _OUTPUTS_AT_ONCE // self.problem.student.outputs
         for first in range(0, u.shape[-1], size):
-            some = np.s_[..., first : first + size]
-            outputs, labels = self._outputs(state.readout, values[some]), self.labels[some]
-            losses[some] = objective.losses(outputs, u[some], labels)
-            right[some] = objective.right(outputs, labels)
+            chunk = np.s_[..., first : first + size]
+            outputs, labels = self._outputs(state.readout, values[chunk]), self.labels[chunk]
+            losses[chunk] = objective.losses(outputs, u[chunk], labels)
+            right[chunk] = objective.right(outputs, labels)
         return self.by_set(losses), self.by_set(right)
 
-    def moments(self, state: Any) -> Moments:
-        """This needs all the frame's axes."""
+    def moments(self, state: State) -> Moments:
+        """The gradient's mean and spread. For these, `axes` must cover the whole frame."""
         problem, weights = self.problem, self.weights / self.sets
         outside = _root(state.outside) @ self.normals[self.axes :]
         u = state.inside @ self.features + outside + self._offsets(state)

@@ -1,10 +1,11 @@
 """What `analyze` can say beyond the paper's setting: where the flow leads from drawn starts."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from ..._model.problem import BaseModel
 from ..._spec.arrays import Reals
 from ..._spec.description import label
 from ..._spec.display import brief
@@ -21,7 +22,7 @@ _TIME = 1000.0  # to which the flow is followed, unless the steps are given
 _LOOKS = 400  # spread evenly over six decades, so that a passage is dated to 3.5%
 
 
-def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
+def flow_report(flow: Flow, starts: list[object], question: Question) -> Analysis:
     model, optimizer, steps = flow.model, question.optimizer, question.steps
     if steps is not None and optimizer is None:
         raise SettingError("steps mean nothing without a step size: give an optimizer too")
@@ -30,7 +31,7 @@ def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
     last = steps_at(flow.rule, np.array([time]))[0] if steps is None else steps
     looks = np.append(0, last * np.geomspace(1e-6, 1, _LOOKS))
     why_loss = full_layout(model, frozen=not moves(flow.rule.sizes)).why_loss
-    facts: dict[str, Any] = {
+    facts: Report = {
         "model": brief(model),
         "optimizer": optimizer and brief(optimizer),
         "method": flow.equations.method,
@@ -39,9 +40,9 @@ def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
         "level": question.level,
         "steps": optimizer and math.ceil(last),
         "time": float(time),
-        "starts": [_from(flow, start, looks, question) for start in starts],
+        "starts": [_outcome(flow, start, looks, question) for start in starts],
     }
-    if why_loss:  # the level is one of an overlap, which says nothing there
+    if why_loss:  # the level is for an overlap, and no overlap measures success here
         unanswered = dict.fromkeys(("reached", "time", "steps"))
         facts["starts"] = [
             s | unanswered | {"final": s["population_loss"]} for s in facts["starts"]
@@ -49,13 +50,13 @@ def flow_report(flow: Flow, starts: list[Any], question: Question) -> Analysis:
     return Analysis(facts, _as_text(facts))
 
 
-def _headline(model: Any) -> str:
+def _headline(model: BaseModel) -> str:
     """What must reach the level. A neuron at −v₀ has recovered only if that is as good as v₀."""
     layout = full_layout(model)
     return f"|{layout.first}|" if layout.ignores_sign else layout.first
 
 
-def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str, Any]:
+def _outcome(flow: Flow, given: object, looks: Reals, question: Question) -> Report:
     start = as_initializer(flow.model, given)
     draws = _SAMPLED_DRAWS if flow.equations.sampled else _DRAWS
     passages, finals, losses = np.empty((3, draws))
@@ -66,9 +67,8 @@ def _from(flow: Flow, given: Any, looks: Reals, question: Question) -> dict[str,
         headline = arrays[name] if name in arrays else np.abs(arrays[name.strip("|")])
         passages[index] = looks[headline >= question.level].min(initial=math.inf)
         finals[index] = headline[-1]
-        losses[index] = scores(flow.problem, seen_by_fields(flow.problem, states.take([-1])))[
-            "loss"
-        ][0]
+        last = seen_by_fields(flow.problem, states.take([-1]))
+        losses[index] = scores(flow.problem, last)["loss"][0]
     steps = spread_of(passages)
     times = steps
     if steps and question.optimizer:
@@ -115,11 +115,11 @@ def _as_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def _passages(start: dict[str, Any], level: float) -> str:
+def _passages(start: Report, level: float) -> str:
     text = f"{start['reached']} of {start['draws']} drawn starts reach {level:g}"
     text += f", in time {_range(start['time'], '{:.2g}'.format)}" if start["time"] else ""
     return text + (f", or {_range(start['steps'], count)} steps" if start["steps"] else "")
 
 
-def _range(spread: list[float], show: Any) -> str:
+def _range(spread: list[float], show: Callable[[float], str]) -> str:
     return typically(spread[1], spread[::2], show)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import attrs
 import numpy as np
@@ -21,35 +20,35 @@ from .means import SampleMeans, pair_means, ridge_solution
 
 _DEGREE = 64
 _SETS, _POINTS = 8, 512
-_STANDARD_ERRORS = 3.5  # Student's 99% for that many sets
+_STANDARD_ERRORS = 3.5  # the 99% interval of Student's t, for that many sets
 _SAMPLING_ERROR = 1e-4  # relative; sampling seldom does better
 _CHUNK = 2**16  # values at once, so that the work stays in the processor's cache
 _RIDGES = np.logspace(-12, 2, 57)  # in units of the largest eigenvalue of the neurons' products
 _KEEP_SIGNS = ("sign", "tanh", "erf", "scaled_erf")
 
 
-def scores(problem: Problem, states: Any, accuracy: bool = False) -> dict[str, Reals]:
+def scores(problem: Problem, states: State, accuracy: bool = False) -> dict[str, Reals]:
     """`loss` and `loss_error`; and for labels ±1, if asked, `accuracy` and `accuracy_error`.
 
     The loss is a sum over pairs if it can be, and sampled where that is more accurate. Every sum
     runs within one student, so its bits do not depend on which others are in the call.
     """
     count, width = states.bias.shape
-    found = np.full((4, count), np.nan)
-    loss, error, chance, chance_error = found
+    table = np.full((4, count), np.nan)
+    loss, error, chance, chance_error = table
     if pairs := pair_means(problem, _DEGREE):
         work = width * (width + problem.distribution.rank + GRIDS[0] * (not pairs.exact))
-        found[:2] = _in_chunks(pairs.loss, states, work, 2)
+        table[:2] = _in_chunks(pairs.loss, states, work, 2)
     rough = ~(error <= _SAMPLING_ERROR * np.abs(loss))
     counted = accuracy and not _is_perceptron(problem)
     if (needed := rough | counted).any():
         sampled = np.full((4, count), np.nan)
         sampled[:, needed] = _sampled(problem, states.take(needed))
-        found[:2] = np.where(rough & ~(error <= sampled[1]), sampled[:2], found[:2])
+        table[:2] = np.where(rough & ~(error <= sampled[1]), sampled[:2], table[:2])
         # All sets agree if none of them meets a rare mistake.
-        found[2:] = sampled[2].clip(0, 1), np.maximum(sampled[3], 4 / (_SETS * _POINTS))
+        table[2:] = sampled[2].clip(0, 1), np.maximum(sampled[3], 4 / (_SETS * _POINTS))
     if accuracy and not counted:
-        found[2:] = _in_chunks(functools.partial(_perceptron_accuracy, problem), states, 1, 2)
+        table[2:] = _in_chunks(functools.partial(_perceptron_accuracy, problem), states, 1, 2)
     if not problem.objective.labelled:
         loss += _mean_square_length(problem)
     elif problem.student.outputs == 1 and problem.objective.loss.is_square:
@@ -73,11 +72,13 @@ def _is_perceptron(problem: Problem) -> bool:
         return False
     if not teacher or teacher.readout != (1.0,) or problem.student.width > 1:
         return False
-    own, theirs = ((formula_of(f) or ("",))[0] for f in (student, teacher.link))
-    return theirs == "sign" and (own in _KEEP_SIGNS or student.coefficients == (0, 1))
+    student_kind, teacher_kind = ((formula_of(f) or ("",))[0] for f in (student, teacher.link))
+    return teacher_kind == "sign" and (
+        student_kind in _KEEP_SIGNS or student.coefficients == (0, 1)
+    )
 
 
-def _perceptron_accuracy(problem: Problem, states: Any) -> tuple[Reals, Reals]:
+def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]:
     sign, covariance = Expander(SIGN), problem.distribution.covariance()
     stretched = states.inside @ covariance
     variance = (stretched * states.inside).sum(-1) + states.outside[..., 0]
@@ -89,12 +90,12 @@ def _perceptron_accuracy(problem: Problem, states: Any) -> tuple[Reals, Reals]:
     return chance, 0 * chance
 
 
-def _sampled(problem: Problem, states: Any) -> Reals:
+def _sampled(problem: Problem, states: State) -> Reals:
     axes = problem.distribution.teacher.rank if problem.distribution.teacher else 0
     samples = SampleMeans(problem, _POINTS, range(_SETS), axes)
 
-    def estimate(some: State) -> Iterator[Reals]:
-        for sets in samples.scores(some):
+    def estimate(chunk: State) -> Iterator[Reals]:
+        for sets in samples.scores(chunk):
             yield from _mean_and_error(sets)
 
     return _in_chunks(estimate, states, problem.student.width * len(samples.weights), 4)
@@ -105,20 +106,20 @@ def _mean_and_error(sets: Reals) -> tuple[Reals, Reals]:
 
 
 def _in_chunks(
-    estimate: Callable[[State], Iterable[Reals]], states: Any, work: int, outputs: int
+    estimate: Callable[[State], Iterable[Reals]], states: State, work: int, outputs: int
 ) -> Reals:
     """A row for each output. A student that has blown up gets NaN."""
-    found = np.full((outputs, len(states.readout)), np.nan)
+    rows = np.full((outputs, len(states.readout)), np.nan)
     sizes = [np.abs(part).max(tuple(range(1, part.ndim))) for part in states]
     sound, size = np.flatnonzero(np.max(sizes, 0) < 1e100), max(_CHUNK // work, 1)
     with np.errstate(all="ignore"):
         for first in range(0, len(sound), size):
-            some = sound[first : first + size]
-            found[:, some] = list(estimate(states.take(some)))
-    return found
+            chunk = sound[first : first + size]
+            rows[:, chunk] = list(estimate(states.take(chunk)))
+    return rows
 
 
-def probe_scores(problem: Problem, states: Any, ridge: float) -> dict[str, Reals]:
+def probe_scores(problem: Problem, states: State, ridge: float) -> dict[str, Reals]:
     """`loss` and `loss_error`, of the best readout under the square loss."""
     problem, width = _under_square_loss(problem), problem.student.width
     if pairs := pair_means(problem, _DEGREE):
@@ -141,7 +142,7 @@ def _targets(problem: Problem, labels: Reals) -> Reals:
     return objective.targets(labels) if isinstance(objective, Classification) else labels[:, None]
 
 
-def _sampled_probe(problem: Problem, states: Any, ridge: float) -> Reals:
+def _sampled_probe(problem: Problem, states: State, ridge: float) -> Reals:
     """The readout is fitted to other points than those that judge it."""
     activation, teacher = problem.student.activation, problem.distribution.teacher
     count = max(2 * _POINTS, 8 << problem.student.width.bit_length())
@@ -150,13 +151,13 @@ def _sampled_probe(problem: Problem, states: Any, ridge: float) -> Reals:
         for first in (_SETS, 0)
     )
 
-    def estimate(some: Any) -> tuple[Reals, Reals]:
-        values = activation(fit.fields(some))
+    def estimate(chunk: State) -> tuple[Reals, Reals]:
+        values = activation(fit.fields(chunk))
         weighted = values * (fit.weights / _SETS)
         readout = ridge_solution(
             weighted @ values.mT, weighted @ _targets(problem, fit.labels), ridge
         )
-        errors = activation(judge.fields(some)).mT @ readout - _targets(problem, judge.labels)
+        errors = activation(judge.fields(chunk)).mT @ readout - _targets(problem, judge.labels)
         return _mean_and_error(judge.by_set((errors**2).sum(-1)))
 
     return _in_chunks(estimate, states, problem.student.width * len(fit.weights), 2)

@@ -33,7 +33,7 @@ from .._gaussian.pca import pca_overlap
 from .._state import limit_of
 from .basin import median_passer, passage_times
 from .fixed_points import fixed_points, trap_radius
-from .flow import Path, as_start, drawn_overlaps, drift_strengths, median_start
+from .flow import Path, Point, as_start, drawn_overlaps, drift_strengths, median_start
 from .landscape import landscape_of
 from .law import law_of
 from .step_size import largest_trusted, noise_reach, suggest_step_size
@@ -180,7 +180,7 @@ def _forecast(model: Model, given: object, question: Question) -> Report:
 class _Runs:
     """Forecasts for the starts that one initializer draws. Call `plain_flow` before the others."""
 
-    def __init__(self, model: Model, start: object, question: Question) -> None:
+    def __init__(self, model: Model, start: Point | Part, question: Question) -> None:
         self.model, self.start, self.question = model, start, question
         self.landscape, self.drawn = landscape_of(model), drawn_overlaps(model, start)
         self.normals = np.random.default_rng(0).standard_normal((3, self.drawn.shape[1]))
