@@ -178,7 +178,9 @@ def check_activation(activation: Activation | str, *, compiles: bool = True) -> 
     check_simulator(_small(Model(activation, d=12)))
 
 
-def check_loss(loss: Loss | str, model: Model | Network | None = None, *, compiles: bool = True) -> None:
+def check_loss(
+    loss: Loss | str, model: Model | Network | None = None, *, compiles: bool = True
+) -> None:
     """`loss` passes `check_simulator`, in `model` if one is given.
 
     Unless `compiles` is False, numba compiles it too.

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from .. import theory
 from .._model.data import Table
 from .._model.layout import Better
+from .._model.neuron import Model
 from .._model.problem import BaseModel, problem_of
 from .._plugins.registry import as_part
 from .._spec.arrays import Reals
@@ -21,7 +22,6 @@ from ..theory._network.scores import probe_on_rows, probe_scores, scores
 from ..theory._state import STATE_VARIABLES, gaussian_problem, state_in_blocks, state_of
 from .carrying import check_other_law
 from .observers import Observer, arrays_wanted, variable_name
-from .._model.neuron import Model
 
 
 @attrs.frozen
