@@ -25,7 +25,7 @@ class FirstTraces:
     what: str
     _digests: dict[str, str] = attrs.Factory(dict)
 
-    def confirm(self, arguments: Any, digest: str) -> str:
+    def confirm(self, arguments: object, digest: str) -> str:
         if self._digests.setdefault(str(arguments), digest) != digest:
             raise SettingError(
                 f"{self.what} no longer computes what it did when it was given. It reads a value "
@@ -51,7 +51,7 @@ class Bound:
         name = str(getattr(function, "__name__", type(function).__name__))
         return cls(snapshot(function), name, FirstTraces(f"the JaxModel's `{setting}`"))
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         return self.function(*arguments)
 
     def __repr__(self) -> str:
@@ -59,5 +59,5 @@ class Bound:
 
 
 @describe.register
-def _describe(function: Bound, depth: int = 0) -> Any:
+def _describe(function: Bound, depth: int = 0) -> dict[str, str]:
     return {"is": "opaque", "name": function.name, "digest": function.digest}

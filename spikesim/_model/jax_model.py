@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import itertools
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import attrs
@@ -23,24 +23,26 @@ from .jax_binding import STAND_IN_BATCHES, STAND_IN_D, Bound
 from .layout import Array, Layout, Recording, coordinates_of, layout_of
 from .network import Layer
 from .objective import Objective, Student
-from .problem import LabelledModel, Problem, changed_law, problem_of
+from .problem import BaseModel, LabelledModel, Problem, changed_law, problem_of
 from .teacher import StudentNoise, as_noise, as_teacher, noise_std
 
 if TYPE_CHECKING:
+    import jax
+
     from .jax_trace import Trace
 
-Shapes = dict[str, Any]  # of JAX's `ShapeDtypeStruct`
+Shapes = dict[str, "jax.ShapeDtypeStruct"]
 
 
 class Batch(NamedTuple):
     """What a `JaxModel`'s loss gets. What the model does not have is None."""
 
-    features: Any
-    labels: Any = None
-    latents: Any = None
-    cluster: Any = None
-    gaussians: Any = None
-    key: Any = None
+    features: "jax.Array"
+    labels: "jax.Array | None" = None
+    latents: "jax.Array | None" = None
+    cluster: "jax.Array | None" = None
+    gaussians: "jax.Array | None" = None
+    key: "jax.Array | None" = None
 
 
 def require_jax(user: str) -> None:
@@ -91,8 +93,8 @@ def explained(what: str, hint: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.walk_tb(error.__traceback__)
-        own = [(f, line) for f, line in frames if not is_library(f.f_globals.get("__name__", ""))]
-        where = f" at {own[-1][0].f_code.co_filename}:{own[-1][1]}" if own else ""
+        users = [(f, line) for f, line in frames if not is_library(f.f_globals.get("__name__", ""))]
+        where = f" at {users[-1][0].f_code.co_filename}:{users[-1][1]}" if users else ""
         cause = in_one_line(error)[:400]
         if isinstance(error, errors.TracerArrayConversionError):
             cause = "it calls NumPy on a traced value. Use jax.numpy there"
@@ -108,7 +110,7 @@ def explained(what: str, hint: str = "") -> Iterator[None]:
         raise SettingError(f"{what} failed{where}: {cause}") from error
 
 
-def _function(name: str, value: Any) -> Callable[..., Any]:
+def _function(name: str, value: object) -> Bound:
     require_jax("JaxModel")
     if not callable(value):
         raise SettingError(f"{name} must be a function of (params, batch), not {value!r}")
@@ -116,14 +118,14 @@ def _function(name: str, value: Any) -> Callable[..., Any]:
         return Bound.of(name, value)
 
 
-def _params(name: str, value: Any) -> Any:
+def _params(name: str, value: object) -> object:
     require_jax("JaxModel")
     if small_arrays.is_function(value):
         return _function(name, value)
     with jax_settings(), explained(name):
         tree = small_arrays.copied(value)
 
-    def given(key: Any) -> Any:
+    def given(key: object) -> object:
         return tree
 
     # A tree with classes of its own is known by its trace, as a function is.
@@ -181,7 +183,7 @@ class JaxModel(Layer, LabelledModel):
         >>> model = JaxModel(loss, 10**9, 2, params={"head": [0.5, 0.5]}, teacher="square")
     """
 
-    activation: Any = attrs.field(default=None, init=False, repr=False)  # the loss has its own
+    activation: Any = attrs.field(default=None, init=False, repr=False)  # it is inside the loss
     loss: Callable[..., Any] = checked(_function)
     d: int = checked(whole, 1, MAX_D, default=None)
     width: int = checked(whole, 1, MAX_WIDTH, default=1)
@@ -217,59 +219,60 @@ class JaxModel(Layer, LabelledModel):
         return Problem(self.d, distribution, kind(student, None))
 
     @functools.cached_property
-    def _small_tree(self) -> Any:
+    def _small_tree(self) -> dict[str, object]:
         import jax
 
         with explained("params"):
             return jax.eval_shape(functools.partial(first_small_arrays, self), jax.random.key(0))
 
 
-def first_small_arrays(model: JaxModel, key: Any) -> Any:
-    """One replica's, as the entries that the loss gets beside `w`."""
+def first_small_arrays(model: JaxModel, key: "jax.Array") -> object:
+    """One replica's small arrays, as the entries that the loss gets beside `w`."""
     return small_arrays.beside_w(model.params(key) if callable(model.params) else model.params)
 
 
 def small_shapes(model: JaxModel) -> Shapes:
-    """By name, in JAX's order."""
+    """The shapes of the small arrays by name, in JAX's order."""
     with jax_settings():
         shapes = small_arrays.named(model._small_tree)
     small_arrays.check_sizes(shapes)
     return shapes
 
 
-def as_params(model: JaxModel, weights: Any, small: Any) -> dict[str, Any]:
+def as_params(model: JaxModel, weights: object, small: Iterable[object]) -> dict[str, Any]:
     """What the user's functions get, from arrays in the order of `small_shapes`."""
     import jax
 
     return {"w": weights} | jax.tree.unflatten(jax.tree.structure(model._small_tree), small)
 
 
-def batch_shapes(model: Any, size: int, length: int) -> Shapes:
+def batch_shapes(model: BaseModel, size: int, length: int) -> Shapes:
     """The arrays of any model's batch, with that length of the feature axis. A key is its data."""
     import jax
 
     distribution, shape = problem_of(model).distribution, jax.ShapeDtypeStruct
     draws = (size, tokens) if (tokens := getattr(model, "tokens", None)) else (size,)
-    found = {"features": shape((*draws, length), float)}
+    shapes = {"features": shape((*draws, length), float)}
     if problem_of(model).objective.labelled:
-        found["labels"] = shape(draws if distribution.teacher else (size,), float)
+        shapes["labels"] = shape(draws if distribution.teacher else (size,), float)
     if not isinstance(model, JaxModel):
-        return found
+        return shapes
     if distribution.rank:
-        found["latents"] = shape((*draws, distribution.rank), float)
+        shapes["latents"] = shape((*draws, distribution.rank), float)
     if distribution.clusters:
-        found["cluster"] = shape((size,), int)
+        shapes["cluster"] = shape((size,), int)
     if model.gaussians:
-        found["gaussians"] = shape((size, model.gaussians, length), float)
-    return found | {"key": shape((2,), np.uint32)}
+        shapes["gaussians"] = shape((size, model.gaussians, length), float)
+    return shapes | {"key": shape((2,), np.uint32)}
 
 
-def as_batch(arrays: Mapping[str, Any]) -> Batch:
+def as_batch(arrays: Mapping[str, "jax.Array"]) -> Batch:
     import jax
 
-    key = arrays.get("key")
-    key = None if key is None else jax.random.wrap_key_data(key, impl="threefry2x32")
-    return Batch(**{**arrays, "key": key})
+    batch = Batch(**arrays)
+    if batch.key is None:
+        return batch
+    return batch._replace(key=jax.random.wrap_key_data(batch.key, impl="threefry2x32"))
 
 
 def trace_of_params(model: JaxModel) -> "Trace":
@@ -278,7 +281,7 @@ def trace_of_params(model: JaxModel) -> "Trace":
 
     from .jax_trace import Trace
 
-    def small(key: Any) -> list[Any]:
+    def small(key: jax.Array) -> list[jax.Array]:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
         return jax.tree.leaves(first_small_arrays(model, key))
 
@@ -296,11 +299,11 @@ def confirm_functions(model: JaxModel) -> None:
         text = digest(list(small), trace_of_params(model).digest)
         model.params.digest = model.params.first_traces.confirm("a key", text)
 
-    def confirm(bound: Bound, function: Callable[..., Any], size: int, d: int) -> str:
+    def confirm(bound: Bound, function: Callable[..., object], size: int, d: int) -> str:
         batch = batch_shapes(model, size, d)
         shapes = [jax.ShapeDtypeStruct((model.width, d), float), *small.values(), *batch.values()]
 
-        def flat(weights: Any, *arrays: Any) -> list[Any]:
+        def flat(weights: jax.Array, *arrays: jax.Array) -> list[jax.Array]:
             drawn = as_batch(dict(zip(batch, arrays[len(small) :], strict=True)))
             return jax.tree.leaves(function(as_params(model, weights, arrays[: len(small)]), drawn))
 
@@ -314,10 +317,12 @@ def confirm_functions(model: JaxModel) -> None:
             bound.digest = next(filter(None, (confirm(bound, function, *s) for s in sizes)), "")
 
 
-def _traced(model: JaxModel, function: Any, size: int, d: int, small: Shapes) -> Any:
+def _traced(
+    model: JaxModel, function: Callable[..., object], size: int, d: int, small: Shapes
+) -> object:
     import jax
 
-    def call(weights: Any, arrays: list[Any], batch: Shapes) -> Any:
+    def call(weights: jax.Array, arrays: list[jax.Array], batch: dict[str, jax.Array]) -> object:
         return function(as_params(model, weights, arrays), as_batch(batch))
 
     weights = jax.ShapeDtypeStruct((model.width, d), float)
@@ -330,24 +335,25 @@ def metric_names(model: JaxModel, size: int) -> list[str]:
     shapes = batch_shapes(model, size, model.d)
     missing = sorted(set(Batch._fields) - set(shapes))
     hint = f"params['w'] is width × d, and the batch has {', '.join(shapes)}."
-    hint += f" It has no {', '.join(missing)}." * bool(missing)
+    if missing:
+        hint += f" It has no {', '.join(missing)}."
     hint += " Labels are floats." if "labels" in shapes else " For labels, give `teacher`."
     with jax_settings():
         with explained("the loss", hint):
             _check_mean("the loss", _traced(model, model.loss, size, model.d, small))
         _refuse_other_feature_axes(model, size, small)
         with explained("metrics", hint):
-            found = _traced(model, model.metrics, size, model.d, small) if model.metrics else {}
-    if not isinstance(found, Mapping):
+            means = _traced(model, model.metrics, size, model.d, small) if model.metrics else {}
+    if not isinstance(means, Mapping):
         raise SettingError("metrics must return a dict of means, such as {'accuracy': ...}")
-    for name, value in found.items():
+    for name, value in means.items():
         if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
             raise SettingError(f"{name!r} cannot name a metric: use letters, digits and _")
         _check_mean(f"the metric {name!r}", value)
-    return sorted(found)
+    return sorted(means)
 
 
-def _check_mean(what: str, value: Any) -> None:
+def _check_mean(what: str, value: object) -> None:
     if (shape := getattr(value, "shape", None)) != ():
         given = f"a {type(value).__name__}" if shape is None else f"an array of shape {shape}"
         raise SettingError(f"{what} must be one number, the batch's mean, not {given}")
@@ -356,7 +362,7 @@ def _check_mean(what: str, value: Any) -> None:
 def _refuse_other_feature_axes(model: JaxModel, size: int, small: Shapes) -> None:
     """A width may equal d. So an axis is the features' only if the loss needs it to grow with d."""
 
-    def works_with(grown: Any) -> bool:
+    def works_with(grown: list[tuple[str, int]]) -> bool:
         shapes = {
             name: leaf.update(shape=[n + ((name, k) in grown) for k, n in enumerate(leaf.shape)])
             for name, leaf in small.items()
@@ -408,6 +414,6 @@ def _layout(model: JaxModel, recording: Recording) -> Layout:
 
 @coordinates_of.register
 def _coordinates(model: JaxModel) -> dict[str, Any]:
-    found = coordinates_of.dispatch(Layer)(model)
+    coordinates = coordinates_of.dispatch(Layer)(model)
     labelled = "yes" if problem_of(model).objective.labelled else "no"
-    return found | {"activation": "none", "loss": label(model.loss), "labelled": labelled}
+    return coordinates | {"activation": "none", "loss": label(model.loss), "labelled": labelled}

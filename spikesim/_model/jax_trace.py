@@ -35,8 +35,12 @@ CALLS = {
 _occasion, _occasions = jax.make_user_context(), itertools.count()
 
 
+Array = jax.Array | np.ndarray
+Shaped = Array | jax.ShapeDtypeStruct
+
+
 class _Constant(NamedTuple):
-    array: Any
+    array: Array
 
 
 Operand = int | _Constant  # a value's number, or a constant that has none until it is used
@@ -58,13 +62,15 @@ class _Block(NamedTuple):
 class Trace:
     """A function from flat arrays to a flat list, with the values that it reads now."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        self.arguments = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arguments]
+    def __init__(self, function: Callable[..., object], arguments: Sequence[Shaped]) -> None:
+        self.arguments = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arguments]
         with _occasion(next(_occasions)):
             traced = jax.make_jaxpr(lambda *arrays: function(*arrays))(*self.arguments)
         jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
         self.program = ClosedJaxpr(jaxpr, list(map(_copied, traced.consts)))
-        self.results = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in traced.out_avals]
+        self.results = [
+            jax.ShapeDtypeStruct(array.shape, array.dtype) for array in traced.out_avals
+        ]
         self._reader = reader = _Reader()
         self._block = reader.block(self.program)
         self.constants = list(reader.free.values())
@@ -73,33 +79,35 @@ class Trace:
         self.form = digest(reader.lines, self.arguments), *reader.callbacks
 
     @classmethod
-    def if_possible(cls, function: Callable[..., Any], arguments: Sequence[Any]) -> "Trace | None":
+    def if_possible(
+        cls, function: Callable[..., object], arguments: Sequence[Shaped]
+    ) -> "Trace | None":
         """For stand-ins, which sound code may reject. A run's own trace reports real mistakes."""
         try:
             return cls(function, arguments)
         except Exception:
             return None
 
-    def as_traced(self, *arrays: Any) -> list[Any]:
+    def as_traced(self, *arrays: Array) -> list[jax.Array]:
         """Run it with its own constants. Each operation keeps the line that it came from."""
         return jaxpr_as_fun(self.program)(*arrays)
 
-    def __call__(self, *arrays: Any) -> list[Any]:
+    def __call__(self, *arrays: Any) -> list[jax.Array]:
         """Run it on the arguments, which are followed by a value for each of the constants."""
         count, reader = len(self.arguments), self._reader
         known = reader.fixed | dict(zip(reader.free, arrays[count:], strict=True))
         return _run(self._block, known, *arrays[:count])
 
-    def without_arguments(self) -> list[Any]:
+    def without_arguments(self) -> list[np.ndarray]:
         """The results, of a function that uses only the shapes of its arguments."""
         return list(map(np.asarray, self(*[None] * len(self.arguments), *self.constants)))
 
 
-def is_key(leaf: Any) -> bool:
+def is_key(leaf: Shaped) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _copied(array: Any) -> Any:
+def _copied(array: Array) -> Array:
     return array if isinstance(array, jax.Array) else np.array(array, jax.typeof(array).dtype)
 
 
@@ -112,10 +120,10 @@ class _Reader:
     """It numbers a program's values, and writes a line for each operation."""
 
     def __init__(self) -> None:
-        self.lines: list[Any] = []
-        self.free: dict[int, Any] = {}  # constants that the form leaves open
-        self.fixed: dict[int, Any] = {}  # and those that belong to it
-        self.callbacks: list[Any] = []
+        self.lines: list[object] = []
+        self.free: dict[int, Array] = {}  # constants that the form leaves open
+        self.fixed: dict[int, Array] = {}  # and those that belong to it
+        self.callbacks: list[object] = []
         self._numbers, self._arrays = itertools.count(), dict[str, int]()
 
     def block(self, program: ClosedJaxpr) -> _Block:
@@ -125,15 +133,15 @@ class _Reader:
         return _Block(inputs, operations, outputs)
 
     def _inline(
-        self, program: Any, inputs: Sequence[Operand], operations: list[_Operation]
+        self, program: Jaxpr | ClosedJaxpr, inputs: Sequence[Operand], operations: list[_Operation]
     ) -> list[Operand]:
         closed = program if isinstance(program, ClosedJaxpr) else ClosedJaxpr(program, ())
-        known: dict[Any, Operand] = dict(zip(closed.jaxpr.invars, inputs, strict=True))
+        known: dict[object, Operand] = dict(zip(closed.jaxpr.invars, inputs, strict=True))
 
-        def constant(value: Any, aval: Any) -> _Constant:
+        def constant(value: Array, aval: Any) -> _Constant:
             return _Constant(value if is_key(aval) else np.array(value, aval.dtype))
 
-        def read(atom: Any) -> Operand:
+        def read(atom: object) -> Operand:
             return constant(atom.val, atom.aval) if isinstance(atom, Literal) else known[atom]
 
         for variable, array in zip(closed.jaxpr.constvars, closed.consts, strict=True):
@@ -168,7 +176,7 @@ class _Reader:
         # XLA has much quicker ways to some powers.
         numbers = [self._number(x, (name, k) == ("pow", 1)) for k, x in enumerate(operands)]
         bodies = list(map(self.block, programs))
-        shapes = [(each.aval.shape, str(each.aval.dtype)) for each in eqn.outvars]  # type: ignore[attr-defined]
+        shapes = [(variable.aval.shape, str(variable.aval.dtype)) for variable in eqn.outvars]  # type: ignore[attr-defined]
         self.lines.append((name, numbers, self._text(params), shapes))
         return _Operation(eqn, numbers, [next(self._numbers) for _ in shapes], bodies)
 
@@ -188,7 +196,7 @@ class _Reader:
         self.lines.append((number, array.shape, str(array.dtype)))
         return number
 
-    def _text(self, value: Any) -> str:
+    def _text(self, value: object) -> str:
         """An operation's parameter, in full and without addresses."""
         if isinstance(value, Jaxpr | ClosedJaxpr):
             inner = _Reader()
@@ -206,7 +214,7 @@ class _Reader:
         if isinstance(value, type | enum.Enum | np.generic):
             return str(value)
         if callable(value):
-            self.callbacks.append(_Identity(value))
+            self.callbacks.append(object())  # it equals nothing else
             function = getattr(value, "callback_func", value)
             return digest(sorted(fingerprint({"callback": function}).values()))
         if dataclasses.is_dataclass(value):
@@ -214,14 +222,7 @@ class _Reader:
         return re.sub(r" at 0x\w+", "", repr(value))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Identity:
-    """Equal to nothing but itself."""
-
-    held: Any
-
-
-def _run(block: _Block, outer: dict[int, Any], *arrays: Any) -> list[Any]:
+def _run(block: _Block, outer: dict[int, Any], *arrays: Any) -> list[jax.Array]:
     known = outer | dict(zip(block.inputs, arrays, strict=True))
     for eqn, numbers, results, blocks in block.operations:
         bodies = [functools.partial(_run, body, known) for body in blocks]
@@ -230,7 +231,9 @@ def _run(block: _Block, outer: dict[int, Any], *arrays: Any) -> list[Any]:
     return [known[number] for number in block.outputs]
 
 
-def _applied(eqn: JaxprEqn, operands: list[Any], bodies: list[Any]) -> list[Any]:
+def _applied(
+    eqn: JaxprEqn, operands: list[jax.Array], bodies: Sequence[Callable[..., list[jax.Array]]]
+) -> list[jax.Array]:
     name, params = eqn.primitive.name, eqn.params
     if not bodies:
         with eqn.ctx.manager:
@@ -247,7 +250,9 @@ def _applied(eqn: JaxprEqn, operands: list[Any], bodies: list[Any]) -> list[Any]
         )
     fixed, carried = params["num_consts"], params["num_carry"]
 
-    def turn(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+    def turn(
+        carry: list[jax.Array], row: list[jax.Array]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
         results = bodies[0](*operands[:fixed], *carry, *row)
         return results[:carried], results[carried:]
 

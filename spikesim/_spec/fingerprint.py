@@ -42,11 +42,13 @@ _OPERATOR = re.compile("__(call|getitem|iter|next|len|neg|r?(add|sub|mul|matmul|
 _CONSTRUCTORS = {"__init__", "__post_init__", "__attrs_post_init__"}
 
 
-def digest(*pieces: Any) -> str:
+def digest(*pieces: object) -> str:
     total = hashlib.sha256()
     for piece in pieces:
-        is_array = isinstance(piece, np.ndarray)
-        total.update(piece.ravel().view(np.uint8) if is_array else str(piece).encode())
+        if isinstance(piece, np.ndarray):
+            total.update(piece.ravel().view(np.uint8).data)
+        else:
+            total.update(str(piece).encode())
     return total.hexdigest()[:16]
 
 
@@ -67,14 +69,14 @@ def _plugin_packages() -> set[str]:
     return {"__main__", *(point.module.partition(".")[0] for point in points)}
 
 
-def _home(thing: Any) -> str:
+def _home(thing: object) -> str:
     """The module in which a function or class was written, or a module's own name."""
     if isinstance(thing, FunctionType):  # a decorator overwrites `__module__`
         return thing.__globals__.get("__name__") or ""
     return thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
 
 
-def captured(function: FunctionType) -> dict[str, Any]:
+def captured(function: FunctionType) -> dict[str, object]:
     """The variables of enclosing functions that a function reads, with their values now."""
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -83,8 +85,8 @@ def captured(function: FunctionType) -> dict[str, Any]:
     return values
 
 
-def variables(function: FunctionType) -> dict[str, Any]:
-    """Those, and the globals that it reads."""
+def variables(function: FunctionType) -> dict[str, object]:
+    """The captured variables and the globals that a function reads."""
     scope, paths = function.__globals__, _read(function.__code__).paths
     return {path[0]: scope[path[0]] for path in paths if path[0] in scope} | captured(function)
 
@@ -107,27 +109,31 @@ def _instructions(code: CodeType, outer: set[str]) -> list[tuple[str, Any]]:
     index, nested = {}, []
     count = code.co_argcount + code.co_kwonlyargcount
     listed += [("ARGUMENT", f"({name}") for name in code.co_varnames[:count]]
-    for each in dis.get_instructions(code):
-        index[each.offset] = len(listed)
-        name, value = each.opname.replace("METHOD", "ATTR"), each.argval
+    for instruction in dis.get_instructions(code):
+        index[instruction.offset] = len(listed)
+        name, value = instruction.opname.replace("METHOD", "ATTR"), instruction.argval
         if name in _IDLE:
             continue
-        if each.opcode in dis.haslocal or each.opcode in dis.hasfree:
+        if instruction.opcode in dis.haslocal or instruction.opcode in dis.hasfree:
             # Newer Pythons fuse two of these if they are on one line.
             verbs = re.findall("LOAD|STORE|DELETE", name)
-            for verb, one in zip(verbs, np.atleast_1d(value).tolist(), strict=False):
-                is_outer = one in outer and "DEREF" in name
-                listed.append((f"{verb}_VARIABLE", one if is_outer else f"({one}"))
+            for verb, variable in zip(verbs, np.atleast_1d(value).tolist(), strict=False):
+                is_outer = variable in outer and "DEREF" in name
+                listed.append((f"{verb}_VARIABLE", variable if is_outer else f"({variable}"))
             continue
-        if each.opcode in dis.hasconst or name == "LOAD_SMALL_INT":
-            value = code.co_consts[each.arg or 0] if name == "KW_NAMES" else value
+        if instruction.opcode in dis.hasconst or name == "LOAD_SMALL_INT":
+            value = code.co_consts[instruction.arg or 0] if name == "KW_NAMES" else value
             name = "RETURN_CONST" if name == "RETURN_CONST" else "LOAD_CONST"
             if isinstance(value, CodeType):
                 nested += _instructions(value, outer.intersection(value.co_freevars))
                 value = None
         elif name == "BINARY_OP":
-            name, value = ("BINARY_SUBSCR", None) if each.argrepr == "[]" else (name, each.argrepr)
-        elif each.opcode in dis.hasjrel:
+            name, value = (
+                ("BINARY_SUBSCR", None)
+                if instruction.argrepr == "[]"
+                else (name, instruction.argrepr)
+            )
+        elif instruction.opcode in dis.hasjrel:
             name = f"JUMP {name}"
         listed.append((re.sub("(?<!IMPORT)_(GLOBAL|NAME)$", "_VARIABLE", name), value))
     return [(op, index[v] if op[:5] == "JUMP " else v) for op, v in listed] + nested
@@ -170,7 +176,7 @@ def _read(code: CodeType) -> _Reading:
     return _Reading(text, sorted(paths), frozenset(words), imports)
 
 
-def _plain_words(value: Any) -> Iterator[str]:
+def _plain_words(value: object) -> Iterator[str]:
     """The numbers and names in an argument, which every version of Python has alike."""
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
@@ -180,12 +186,12 @@ def _plain_words(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def fingerprint(things: Mapping[str, Any], methods: Iterable[str] = ()) -> dict[str, str]:
+def fingerprint(things: Mapping[str, object], methods: Iterable[str] = ()) -> dict[str, str]:
     """A digest for each function that these things reach, and for each value that one reads.
 
     Of a user's class it takes the given methods, and the members that any of that code names.
     """
-    return _Walk(things, methods).found
+    return _Walk(things, methods).digests
 
 
 def changes(stored: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
@@ -201,25 +207,27 @@ def changes(stored: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
 
 def _same(stored: str, now: str) -> bool:
     """The bytecode of two versions of Python cannot be compared."""
-    one, other = stored.split(" "), now.split(" ")
-    return one == other or (one[0] == other[0] and one[1:2] != other[1:2])
+    before, after = stored.split(" "), now.split(" ")
+    return before == after or (before[0] == after[0] and before[1:2] != after[1:2])
 
 
 class _Walk:
-    def __init__(self, things: Mapping[str, Any], methods: Iterable[str]) -> None:
-        self.found: dict[str, str] = {}
+    def __init__(self, things: Mapping[str, object], methods: Iterable[str]) -> None:
+        self.digests: dict[str, str] = {}
         self._names = set(methods)
-        self._seen: dict[int, Any] = {}
-        self._opened: set[Any] = set()
+        self._seen: dict[int, tuple[object, str]] = {}
+        self._opened: set[type | ModuleType] = set()
         # Values that are too deep for this stack get entries of their own.
-        self._too_deep: list[tuple[str, Any]] = []
+        self._too_deep: list[tuple[str, object]] = []
         # The members of classes and modules wait until code names them.
-        self._waiting: list[tuple[str, Any]] = []
+        self._waiting: list[tuple[str, object]] = []
         # A part's base class may be installed without being a plugin.
         parts = (thing for thing in things.values() if isinstance(thing, type) and kind_of(thing))
         classes = (cls for part in parts for cls in part.__mro__)
-        self._own = {_home(cls) for cls in classes if not _home(cls).startswith("spikesim.")}
-        self._own -= {"builtins", "abc", "typing"}
+        self._part_modules = {
+            _home(cls) for cls in classes if not _home(cls).startswith("spikesim.")
+        }
+        self._part_modules -= {"builtins", "abc", "typing"}
         for name, thing in things.items():
             self._enter(name, thing, 0)
         while due := [pair for pair in self._waiting if self._is_named(pair[0])]:
@@ -232,10 +240,10 @@ class _Walk:
             return name in self._names or bool(_OPERATOR.fullmatch(name))
         return name in self._names or "getattr" in self._names
 
-    def _is_users(self, thing: Any) -> bool:
-        return _home(thing) in self._own or not is_library(_home(thing))
+    def _is_users(self, thing: object) -> bool:
+        return _home(thing) in self._part_modules or not is_library(_home(thing))
 
-    def _enter(self, name: str, value: Any, depth: int) -> None:
+    def _enter(self, name: str, value: object, depth: int) -> None:
         if token := self._token(name, value, depth):
             self._note(name, token if token[0] == "=" else digest(token))
         deeper = itertools.count()
@@ -245,9 +253,9 @@ class _Walk:
 
     def _note(self, name: str, text: str) -> None:
         numbered = (f"{name} ({k})" if k > 1 else name for k in itertools.count(1))
-        self.found[next(n for n in numbered if self.found.get(n, text) == text)] = text
+        self.digests[next(n for n in numbered if self.digests.get(n, text) == text)] = text
 
-    def _token(self, name: str, value: Any, depth: int) -> str:
+    def _token(self, name: str, value: object, depth: int) -> str:
         """Text that stands for a value in any process. Functions in it get entries of their own."""
         if isinstance(value, np.generic):
             value = value.item()
@@ -282,7 +290,7 @@ class _Walk:
         self._seen[id(value)] = value, digest(inner(contents))
         return self._seen[id(value)][1]
 
-    def _contents(self, name: str, value: Any, depth: int) -> tuple[Any, ...] | None:
+    def _contents(self, name: str, value: object, depth: int) -> tuple[object, ...] | None:
         if isinstance(value, FunctionType) and self._is_users(value):
             self._add_function(name, value, depth)
             return None
@@ -305,7 +313,7 @@ class _Walk:
                 return tuple(value.items() if isinstance(value, Mapping) else value)
             return ()
         if inspect.isroutine(value) or isinstance(value, np.ufunc):
-            return (_name_of(value),)
+            return (str(getattr(value, "__name__", cls.__name__)),)
         # The other objects of Python's own library, such as files and locks, are no settings.
         is_pythons = _home(cls).partition(".")[0] in sys.stdlib_module_names
         if (
@@ -332,13 +340,12 @@ class _Walk:
             if path[0] in scope and not path[0].startswith("__"):
                 self._add_path(path, scope[path[0]], depth)
 
-    def _add_path(self, path: Path, value: Any, depth: int) -> None:
+    def _add_path(self, path: Path, value: object, depth: int) -> None:
         """Only the entry that is read: `args.beta` is part of an experiment, `args.out` is not."""
-        for length in range(1, len(path) + 1):
-            if length == len(path):
-                break
-            key, is_key = path[length][1:], path[length][0] == "["
-            entries: Mapping[str, Any]
+        name = path[0]
+        for step in path[1:]:
+            key, is_key = step[1:], step[0] == "["
+            entries: Mapping[str, object]
             if isinstance(value, ModuleType):
                 entries = vars(value) if self._is_users(value) else {}
             elif isinstance(value, dict):
@@ -347,21 +354,17 @@ class _Walk:
                 entries = {} if is_key else vars(value) if isinstance(value, type) else held(value)
             if key not in entries or (isinstance(value, type) and hasattr(entries[key], "__get__")):
                 break
-            value = entries[key]
-        self._enter(re.sub(r"\[([^.[]*)", r"['\1']", "".join(path[:length])), value, depth)
+            name, value = name + step, entries[key]
+        self._enter(re.sub(r"\[([^.[]*)", r"['\1']", name), value, depth)
 
-    def _add_members(self, *owners: Any) -> None:
+    def _add_members(self, *owners: type | ModuleType) -> None:
         for owner in owners:
             if self._is_users(owner) and owner not in self._opened:
                 self._opened.add(owner)
                 self._waiting += sorted(_members(owner).items())
 
 
-def _name_of(thing: Any) -> str:
-    return str(getattr(thing, "__name__", type(thing).__name__))
-
-
-def _wrapped(thing: Any) -> Any:
+def _wrapped(thing: object) -> object:
     """The function inside a property, a cache, numba's or JAX's compiler, and the like."""
     if isinstance(thing, property | functools.cached_property):
         return thing.fget if isinstance(thing, property) else thing.func
@@ -372,22 +375,26 @@ def _wrapped(thing: Any) -> Any:
     return getattr(thing, "__dict__", {}).get("__wrapped__")
 
 
-def _members(owner: Any) -> dict[str, Any]:
-    """Those that the user wrote. attrs hides cached properties in a `__getattr__` of its own."""
-    found: dict[str, Any] = {}
+def _members(owner: Any) -> dict[str, object]:
+    """The members that the user wrote. attrs hides cached properties in its `__getattr__`."""
+    members: dict[str, object] = {}
     for name, member in vars(owner).items():
         # Not by the names of their files, which cloudpickle erases.
         code = member.__code__ if isinstance(member, FunctionType) else None
+        is_generated = code and str(member.__doc__).startswith("Method generated by attrs")
         if code and name == "__getattr__" and "cached_properties" in code.co_varnames:
-            found |= member.__defaults__[0]
-        elif not (code and str(member.__doc__).startswith("Method generated by attrs")):
-            found |= {} if inspect.ismemberdescriptor(member) else {name: member}
+            members |= member.__defaults__[0]
+        elif not (is_generated or inspect.ismemberdescriptor(member)):
+            members[name] = member
     fields = attrs.fields(owner) if attrs.has(owner) else ()
-    return found | {field.name: field.default for field in fields if not field.init}
+    return members | {field.name: field.default for field in fields if not field.init}
 
 
 def rebound(
-    function: FunctionType, change: Callable[[Any], Any], copies: dict, with_globals: bool = True
+    function: FunctionType,
+    change: Callable[[object], object],
+    copies: dict,
+    with_globals: bool = True,
 ) -> FunctionType:
     """A copy of a function that reads `change(value)` for each of its variables and defaults.
 
@@ -412,7 +419,7 @@ def rebound(
 
 
 _SHARED_FROM = 10**5  # numbers in an array of which a sweep's cells share one read-only copy
-_shared: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_shared: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
 
 
 def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ()) -> Any:
@@ -423,12 +430,16 @@ def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ())
     copies[-id(value)] = value  # kept alive, so that nothing else gets its address
     if isinstance(value, FunctionType) and not is_library(_home(value)):
         tails = [path[1:] for path in _read(value.__code__).paths]
-        return rebound(value, lambda each: snapshot(each, copies, tails), copies)
+        return rebound(value, lambda variable: snapshot(variable, copies, tails), copies)
     if isinstance(value, FunctionType) and value.__closure__ and not is_public(value):
-        return rebound(value, lambda held: snapshot(held, copies), copies, with_globals=False)
+        return rebound(
+            value, lambda attribute: snapshot(attribute, copies), copies, with_globals=False
+        )
     if _is_jax_wrapper(value) and hasattr(value, "fun"):  # a custom derivative may call itself
         wrapper = copies[id(value)] = object.__new__(type(value))
-        vars(wrapper).update({name: snapshot(held, copies) for name, held in vars(value).items()})
+        vars(wrapper).update(
+            {name: snapshot(attribute, copies) for name, attribute in vars(value).items()}
+        )
         return wrapper
     if isinstance(value, ModuleType) and not is_library(_home(value)):
         module, paths = ModuleType(f"copy of {value.__name__}"), list(paths)
@@ -451,14 +462,14 @@ def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ())
     return copies[id(value)]
 
 
-def is_public(thing: Any) -> bool:
+def is_public(thing: object) -> bool:
     """Whether a library has it by name. If not, as with `jax.grad(f)`, it may hold user's code."""
     module, name = (str(getattr(thing, key, "")) for key in ("__module__", "__qualname__"))
     is_named = getattr(sys.modules.get(module), name, None) is thing
     return module.startswith("spikesim.") or (is_named and is_library(module))
 
 
-def _is_jax_wrapper(value: Any) -> bool:
+def _is_jax_wrapper(value: object) -> bool:
     is_jax = _home(type(value)).partition(".")[0] in ("jax", "jaxlib")
     return is_jax and _wrapped(value) is not None and not is_public(value)
 
@@ -467,26 +478,26 @@ def _is_large(value: Any) -> bool:
     return type(value) is np.ndarray and value.size >= _SHARED_FROM and value.dtype != object
 
 
-def _is_atom(value: Any) -> bool:
+def _is_atom(value: object) -> bool:
     """Whether `snapshot` does not look inside it."""
     if isinstance(value, type | FunctionType | MethodType | ModuleType) or kind_of(type(value)):
         return True
     return _is_large(value) or not (isinstance(value, np.vectorize) or _wrapped(value) is None)
 
 
-def _deep_copy(value: Any, copies: dict) -> Any:
+def _deep_copy(value: object, copies: dict) -> object:
     """As `copy.deepcopy`, which would leave the functions in it as they are."""
-    atoms: list[Any] = []
+    atoms: list[object] = []
 
     class Out(pickle.Pickler):
-        def persistent_id(self, thing: Any) -> int | None:
+        def persistent_id(self, thing: object) -> int | None:
             if thing is value or not (_is_atom(thing) or type(thing) is object):
                 return None
             atoms.append(thing)
             return len(atoms) - 1
 
     class In(pickle.Unpickler):
-        def persistent_load(self, index: int) -> Any:
+        def persistent_load(self, index: int) -> object:
             return snapshot(atoms[index], copies)
 
     Out(stream := io.BytesIO()).dump(value)

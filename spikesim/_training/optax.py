@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
 from .._model.jax_binding import STAND_IN_D, FirstTraces
 from .._model.jax_model import jax_settings, require_jax
-from .._model.problem import problem_of
+from .._model.problem import BaseModel, problem_of
 from .._spec.checks import checked, flag, whole
 from .._spec.description import describe
 from .._spec.errors import SettingError
@@ -19,8 +19,11 @@ from .._spec.part import built_in, overridden
 from .._spec.update_rule import FROZEN, UpdateRule, rule_of
 from .optimizers import Optimizer
 
+if TYPE_CHECKING:
+    import optax
 
-def _transformation(name: str, value: Any) -> Any:
+
+def _transformation(name: str, value: object) -> "optax.GradientTransformation":
     require_jax("Optax")
     if not all(callable(getattr(value, method, None)) for method in ("init", "update")):
         raise SettingError(
@@ -28,7 +31,7 @@ def _transformation(name: str, value: Any) -> Any:
         )
     import optax
 
-    copies: dict[int, Any] = {}
+    copies: dict[int, object] = {}
     with jax_settings():
         value = snapshot(value, copies)
     # MultiSteps sums in float32 by default, and rounding each feature would break the symmetry.
@@ -38,7 +41,13 @@ def _transformation(name: str, value: Any) -> Any:
     return value
 
 
-def update_of(transformation: Any, slopes: Any, state: Any, params: Any, value: Any) -> Any:
+def update_of(
+    transformation: "optax.GradientTransformation",
+    slopes: object,
+    state: object,
+    params: object,
+    value: object,
+) -> "tuple[optax.Updates, optax.OptState]":
     """optax's update, with the loss as `value` unless it takes no such argument."""
     import optax
 
@@ -108,7 +117,7 @@ def confirm_transformation(optimizer: Optax) -> str:
 
     transformation = optimizer.transformation
 
-    def step(value: Any, *arrays: Any) -> list[Any]:
+    def step(value: jax.Array, *arrays: jax.Array) -> list[jax.Array]:
         params, slopes = (dict(zip(("w", "small"), arrays[k::2], strict=False)) for k in (0, 1))
         first = transformation.init(params)
         return jax.tree.leaves((first, update_of(transformation, slopes, first, params, value)))
@@ -121,8 +130,8 @@ def confirm_transformation(optimizer: Optax) -> str:
     return ""
 
 
-def hyperparameters(optimizer: Optax, params: Any) -> dict[str, Any]:
-    """Those that `optax.inject_hyperparams` keeps in the state, for parameters of these shapes."""
+def hyperparameters(optimizer: Optax, params: object) -> dict[str, object]:
+    """The settings that `optax.inject_hyperparams` keeps, for parameters of these shapes."""
     import jax
 
     from .._model.jax_trace import Trace
@@ -130,7 +139,7 @@ def hyperparameters(optimizer: Optax, params: Any) -> dict[str, Any]:
     shapes, tree = jax.tree.flatten(params)
     is_scheduled: dict[str, bool] = {}
 
-    def injected(state: Any, outer: tuple[Any, ...] = ()) -> Iterator[Any]:
+    def injected(state: object, outer: tuple[object, ...] = ()) -> Iterator[jax.Array]:
         for path, node in jax.tree.leaves_with_path(state, lambda x: hasattr(x, "hyperparams")):
             groups = outer + tuple(step.key for step in path if hasattr(step, "key"))
             for key, value in getattr(node, "hyperparams", {}).items():
@@ -141,7 +150,7 @@ def hyperparameters(optimizer: Optax, params: Any) -> dict[str, Any]:
                 yield value
             yield from injected(getattr(node, "inner_state", ()), groups)
 
-    def first_values(*arrays: Any) -> list[Any]:
+    def first_values(*arrays: jax.Array) -> list[jax.Array]:
         return list(injected(optimizer.transformation.init(jax.tree.unflatten(tree, arrays))))
 
     values = [value.tolist() for value in Trace(first_values, shapes).without_arguments()]
@@ -152,19 +161,21 @@ def hyperparameters(optimizer: Optax, params: Any) -> dict[str, Any]:
 
 
 @rule_of.register
-def _rule(optimizer: Optax, model: Any) -> UpdateRule:
+def _rule(optimizer: Optax, model: BaseModel) -> UpdateRule:
     """Whether it commutes with rotations is found by tracing it, when the engine is chosen."""
     steps = [(0, 1.0, 0.0)]
     top = steps if problem_of(model).student.has_readout else FROZEN
-    own_code = "the optimizer is optax's"
+    reason = "the optimizer is optax's"
     return UpdateRule(
-        steps, optimizer.batch, optimizer.spherical, own_code, readout_sizes=top, bias_sizes=top
+        steps, optimizer.batch, optimizer.spherical, reason, readout_sizes=top, bias_sizes=top
     )
 
 
 @describe.register
-def _describe(optimizer: Optax, depth: int = 0) -> Any:
-    """Without a model. Its numbers tell it from one that differs only on parameters it names."""
+def _describe(optimizer: Optax, depth: int = 0) -> dict[str, object]:
+    """No model is known yet, so the trace is on stand-ins. The digest has optax's numbers too,
+    since some may act only on parameters that the stand-ins lack.
+    """
     pieces = list(_pieces(optimizer.transformation, set()))
     name = "+".join(dict.fromkeys(p for p in pieces if isinstance(p, str))) or "transformation"
     numbers = [float(piece) for piece in pieces if not isinstance(piece, str)]
@@ -177,7 +188,7 @@ def _describe(optimizer: Optax, depth: int = 0) -> Any:
     return {"is": "optimizer", "name": "optax", "settings": settings}
 
 
-def _pieces(value: Any, seen: set[Any]) -> Iterator[str | float]:
+def _pieces(value: object, seen: set[object]) -> Iterator[str | float]:
     """The names of the innermost transformations, such as scale_by_adam, and optax's numbers."""
     if isinstance(value, int | float):
         yield value

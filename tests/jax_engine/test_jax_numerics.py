@@ -222,13 +222,13 @@ def test_a_sweep_ends_on_a_plain_pool_and_no_slot_runs_on_made_up_samples():
             scale = jax.lax.while_loop(lambda s: s < 1, lambda s: 2 * s, (batch.labels**2).sum())
             return jnp.mean((batch.features @ params["w"][0] - batch.labels) ** 2) / scale
 
-        def build(steps):
+        def build(rate):
             model = JaxModel(loss, 100, teacher="linear")
-            return Simulator(model, Uniform(), Optax(optax.sgd(1e-3)), steps=steps, record=[])
+            return Simulator(model, Uniform(), Optax(optax.sgd(rate)), steps=20, record=[])
 
-        here = sweep(build, {"steps": [20]}, replicas=8, seed=0)
+        here = sweep(build, {"rate": [1e-3, 2e-3]}, replicas=8, seed=0)
         with ProcessPoolExecutor(1) as pool:
-            far = sweep(build, {"steps": [20]}, replicas=8, seed=0, executor=pool)
+            far = sweep(build, {"rate": [1e-3, 2e-3]}, replicas=8, seed=0, executor=pool)
         xr.testing.assert_equal(far, here)
         assert (far.status == "completed").all()
     """

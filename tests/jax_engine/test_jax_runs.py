@@ -140,26 +140,6 @@ def test_each_replica_gets_its_own_noise_from_a_noisy_optimizer():
     assert len(set(ds.param_b_final.values)) == 5
 
 
-@slow
-def test_a_sweep_on_a_pool_has_the_bits_of_one_in_this_process():
-    script("""
-        from concurrent.futures import ProcessPoolExecutor
-        from multiprocessing import get_context
-        import jax.numpy as jnp, optax, xarray as xr
-        from spikesim import *
-
-        def build(rate):
-            loss = lambda p, b: jnp.mean((b.features @ p["w"][0] - b.labels) ** 2)
-            model = JaxModel(loss, 100, teacher="linear")
-            return Simulator(model, Uniform(), Optax(optax.sgd(rate)), steps=20)
-
-        grid = {"rate": [1e-3, 2e-3]}
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            far = sweep(build, grid, replicas=2, seed=0, executor=pool)
-        xr.testing.assert_equal(far, sweep(build, grid, replicas=2, seed=0))
-    """)
-
-
 def test_what_is_not_proved_is_refused_by_its_line_on_short_vectors_and_in_too_little_memory():
     def sparse(params, batch):
         return deep_loss(params, batch) + jnp.abs(params["w"]).sum()

@@ -31,8 +31,13 @@ from .scoring import Scorer
 from .stepping import Turn, compiled_loop
 
 # A replica's words: seeds and a JAX key for training, the same for testing, and two for its start.
-_EACH = 2 * SEED_WORDS + 1
-_TRAINING, _TESTING, _PARAMS, _OPTIMIZER = slice(_EACH), slice(_EACH, 2 * _EACH), -2, -1
+_PHASE_WORDS = 2 * SEED_WORDS + 1
+_TRAINING, _TESTING, _PARAMS, _OPTIMIZER = (
+    slice(_PHASE_WORDS),
+    slice(_PHASE_WORDS, 2 * _PHASE_WORDS),
+    -2,
+    -1,
+)
 
 
 @Kernel
@@ -48,18 +53,20 @@ def _arrive_along(
                 arrive(tracker, replica, turn.origins[slot] + i + 1)
 
 
-def _from_earlier(end: End | None, name: str, own: Any) -> Reals:
+def _from_earlier(end: End | None, name: str, default: jax.Array) -> Reals:
     """The earlier stage's small array of this name and shape, or else the model's own."""
     earlier = end.of_jax_engine(name) if end else None
     if end and earlier is None and name in ("readout", "bias"):
         earlier = end.finals.get(name)
-    return np.asarray(earlier if earlier is not None and earlier.shape == own.shape else own)
+    return np.asarray(
+        earlier if earlier is not None and earlier.shape == default.shape else default
+    )
 
 
 class JaxEngine(Engine):
-    """The state has the program's arrays in the coordinates in which it runs."""
+    """The state holds the carried arrays, in the coordinates in which the program runs."""
 
-    stream_words = 2 * _EACH + 2
+    stream_words = 2 * _PHASE_WORDS + 2
     calls_python = True
 
     def __init__(self, experiment: Experiment, whole: bool) -> None:
@@ -74,9 +81,9 @@ class JaxEngine(Engine):
         self._names += [f"optimizer.{k}" for k in range(len(program.carried) - count)]
         recorded = experiment.layout.offsets()
         self._has_sets = "train_loss" in recorded or "test_loss" in recorded
-        is_own = isinstance(experiment.model, JaxModel)
+        is_jax_model = isinstance(experiment.model, JaxModel)
         self._scorer = (
-            Scorer(experiment, program, self._plan) if is_own and self._has_sets else None
+            Scorer(experiment, program, self._plan) if is_jax_model and self._has_sets else None
         )
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
@@ -90,7 +97,7 @@ class JaxEngine(Engine):
             self._compile()
 
     def _steps_between_pauses(self, tracker: Tracker) -> int:
-        """On average. A call of JAX ends wherever Python has something to measure."""
+        """The mean number of steps in a call. A call ends wherever Python must measure."""
         if len(tracker.levels) and self._law.table:
             return 1
         pauses = len(tracker.record_steps) + (len(tracker.look_steps) if tracker.looked.size else 0)
@@ -101,23 +108,18 @@ class JaxEngine(Engine):
         weights = shape((program.parameters[0].shape[0], plan.length), float)
         params = [weights, *program.small.values()]
 
-        def arguments_of_loop() -> list[Any]:
+        def arguments_of_loop() -> list[object]:
             first = jax.eval_shape(program.function("start", whole), *params)
-            carried = [shape((plan.group, *each.shape), each.dtype) for each in first]
+            carried = [shape((plan.group, *array.shape), array.dtype) for array in first]
             batch = jax_model.batch_shapes(program.model, program.batch, plan.length)
             batch.pop("key", None)
             drawn = {
                 k: shape((plan.steps, plan.group, *s.shape), s.dtype) for k, s in batch.items()
             }
-            each, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
+            steps, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
             basis = shape((plan.group, row_count(plan.space), plan.length), float)
-            return [
-                carried,
-                Turn(each, each, each, 0),
-                drawn,
-                keys,
-                basis if self._turned else None,
-            ]
+            turn = Turn(steps, steps, steps, 0)
+            return [carried, turn, drawn, keys, basis if self._turned else None]
 
         self._first = program.compiled(
             ("start", plan.length),
@@ -141,13 +143,13 @@ class JaxEngine(Engine):
             model, data.samples, lambda first, count: self._finite_rows(words, first, count)
         )
 
-    def _finite_rows(self, words: Words, first: int, count: int) -> tuple[Reals, Any]:
+    def _finite_rows(self, words: Words, first: int, count: int) -> tuple[Reals, Reals | None]:
         """The features and labels of these samples. Of a sequence, a start sees the first token."""
-        found = self._sampler.samples(words[None], first + np.arange(count)[None, None])
-        features = found["features"].reshape(count, -1, self._plan.length)[:, 0]
-        return features, found["labels"].reshape(count, -1)[:, 0] if "labels" in found else None
+        samples = self._sampler.samples(words[None], first + np.arange(count)[None, None])
+        features = samples["features"].reshape(count, -1, self._plan.length)[:, 0]
+        return features, samples["labels"].reshape(count, -1)[:, 0] if "labels" in samples else None
 
-    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> Arrays:
         program, space, weights = self._program, self._plan.space, start.weights
         if self._plan.compresses:
             weights = space.compressed(weights)
@@ -172,21 +174,21 @@ class JaxEngine(Engine):
         row = self._as_state(carried) | {"engine.words": words}
         return row | ({"weights": unturned} if self._turned else {})
 
-    def _as_state(self, carried: list[Any]) -> dict[str, Any]:
+    def _as_state(self, carried: list[Reals]) -> Arrays:
         weights, named = carried[0], self._plan.space.named_axes
-        found = dict(zip(self._names, carried[1:], strict=True))
+        named_arrays = dict(zip(self._names, carried[1:], strict=True))
         if self._whole:
-            return found | {"engine.weights" if self._turned else "weights": weights}
-        return found | {"frame": weights[..., :named], "rest": weights[..., named:]}
+            return named_arrays | {"engine.weights" if self._turned else "weights": weights}
+        return named_arrays | {"frame": weights[..., :named], "rest": weights[..., named:]}
 
-    def _carried(self, state: Arrays, members: Integers) -> list[Any]:
+    def _carried(self, state: Arrays, members: Integers) -> list[Reals]:
         if self._whole:
             weights = state["engine.weights" if self._turned else "weights"][members]
         else:
             weights = np.concatenate([state["frame"][members], state["rest"][members]], -1)
         return [weights, *(state[name][members] for name in self._names)]
 
-    def _store(self, state: Arrays, members: Integers, carried: list[Any]) -> None:
+    def _store(self, state: Arrays, members: Integers, carried: list[Reals]) -> None:
         for name, rows in self._as_state(carried).items():
             state[name][members] = rows
         for replica in members:
@@ -201,7 +203,7 @@ class JaxEngine(Engine):
         members = np.array([replica])
         with jax_settings(), np.errstate(all="ignore"):
             params = self._carried(state, members)[: len(self._program.parameters)]
-            blown = ~np.array([sum((each * each).sum() for each in params) < LARGEST])
+            blown = ~np.array([sum((array * array).sum() for array in params) < LARGEST])
             self._note(tracker, state, members, 0 * members, blown)
 
     def advance(
@@ -236,7 +238,7 @@ class JaxEngine(Engine):
         if tracker.looked.size:
             looks = tracker.look_steps[np.searchsorted(tracker.look_steps, steps, "right")]
             stops = np.minimum(stops, looks)
-        if len(tracker.levels) and self._law.table:  # whose headline takes all its rows
+        if len(tracker.levels) and self._law.table:  # Python measures a table's headline
             stops = np.minimum(stops, steps + 1)
         # Spare slots copy the first member, since the user's code may not end on made-up numbers.
         occupants = np.zeros(plan.group, int)
@@ -294,16 +296,16 @@ class JaxEngine(Engine):
         levels = plan.held + (turn.phase + iterations) % plan.period * plan.opened
         steps = np.maximum(turn.origins + iterations, 0)
         drawn = self._sampler.batches(words, steps, levels, self._program.batch)
-        found = {name: each for name, each in drawn.items() if name in self._program.batch_shapes}
+        batch = {name: array for name, array in drawn.items() if name in self._program.batch_shapes}
         is_in_order = np.array_equal(occupants, np.arange(plan.group))
-        for name, each in found.items():
-            if len(each) < plan.steps or not is_in_order:
-                found[name] = np.zeros((plan.steps, plan.group, *each.shape[2:]), each.dtype)
-                found[name][: len(each)] = each[:, occupants]
-        return found
+        for name, array in batch.items():
+            if len(array) < plan.steps or not is_in_order:
+                batch[name] = np.zeros((plan.steps, plan.group, *array.shape[2:]), array.dtype)
+                batch[name][: len(array)] = array[:, occupants]
+        return batch
 
     def _headlines(self, inside: Reals, products: Reals) -> Reals:
-        """From the two arrays of the loop's trail."""
+        """The headline after each step, from the two arrays of the loop's trail."""
         law = self._law
         if self._trail == Measure.SUBSPACE_OVERLAP:
             return np.array(subspace_overlap(inside[..., : law.rank], products), order="C")
@@ -341,12 +343,12 @@ class JaxEngine(Engine):
                 words = state["engine.words"][members[k]]
                 if self._scorer:
                     basis = self._basis_rows(state, members[k])
-                    own = [each[k] for each in params]
+                    replica_params = [array[k] for array in params]
                     seeds = words[_TRAINING], words[_TESTING]
-                    self._scorer.fill(rows[k], own, *seeds, basis, int(steps[k]))
+                    self._scorer.fill(rows[k], replica_params, *seeds, basis, int(steps[k]))
                 else:
-                    own_at = Parameters(*(each[k] for each in at))
-                    measure_sets(experiment, own_at, self._sets(words), rows[k])
+                    replica_at = Parameters(*(array[k] for array in at))
+                    measure_sets(experiment, replica_at, self._sets(words), rows[k])
 
         measured = np.isin(steps, tracker.record_steps) | bool(self._law.table)
         if tracker.looked.size:
@@ -362,7 +364,7 @@ class JaxEngine(Engine):
             measure_losses(late)
             tracker.current[members[late]] = rows[late]
 
-    def _sets(self, words: Words) -> dict[str, tuple[Reals, Any]]:
+    def _sets(self, words: Words) -> dict[str, tuple[Reals, Reals | None]]:
         if self._law.table:
             return self._law.table_sets
         return {"train": self._finite_rows(words, 0, self._law.set_size or 0)}

@@ -18,7 +18,7 @@ from .rules import ENTRYWISE, VECTOR, Refusal, Value, bind, stored, true_shape
 class Prover(Protocol):
     def apply(self, eqn: JaxprEqn, values: list[Value]) -> list[Value]: ...
 
-    def call(self, function: Callable[..., Any], *values: Value) -> Value: ...
+    def call(self, function: Callable[..., object], *values: Value) -> Value: ...
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Pending:
 
     refusal: Exception
 
-    def then(self, eqn: JaxprEqn, operands: list[Any], prover: Prover) -> "Value | Pending":
+    def then(
+        self, eqn: JaxprEqn, operands: list["Value | Pending"], prover: Prover
+    ) -> "Value | Pending":
         """The result of an operation on it."""
         raise self.refusal
 
@@ -41,7 +43,7 @@ class _Flattened(Pending):
     def then(self, eqn: JaxprEqn, operands: list[Any], prover: Prover) -> Value | Pending:
         name, shape = eqn.primitive.name, self.value.kind.shape
 
-        def as_matrix(operand: Any) -> Value:
+        def as_matrix(operand: Value | Pending) -> Value:
             if isinstance(operand, _Flattened) and operand.value.kind.shape == shape:
                 return operand.value
             if isinstance(operand, Pending) or operand.kind.varying:
@@ -121,7 +123,7 @@ def put_off(eqn: JaxprEqn, values: list[Value], refusal: Exception) -> Pending:
     raise refusal from None
 
 
-def resumed(eqn: JaxprEqn, operands: list[Any], prover: Prover) -> Value | Pending:
+def resumed(eqn: JaxprEqn, operands: list[Value | Pending], prover: Prover) -> Value | Pending:
     """An operation of which some operand is pending."""
     pending = next(operand for operand in operands if isinstance(operand, Pending))
     try:

@@ -1,20 +1,21 @@
 """What must be known of an optimizer's state to keep it: its types, and which arrays are keys."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from ..._model.jax_trace import is_key
 from ..._spec.errors import SettingError
-from .updates import Arrays
 
 _DRAWS = "random_bits", "random_gamma"  # the primitives that turn a key into numbers
 
 
-def lasting_types(first: Any, stepped: Callable[[Any], Any]) -> Any:
+def lasting_types(
+    first: optax.OptState, stepped: Callable[[optax.OptState], optax.OptState]
+) -> optax.OptState:
     """The state's shapes, with types that hold its values at every step of a run.
 
     `stepped` gives the shapes of the state after a step. optax counts in 32 bits, which runs and
@@ -24,7 +25,7 @@ def lasting_types(first: Any, stepped: Callable[[Any], Any]) -> Any:
     leaves, tree = jax.tree.flatten(state)
     counts = [k for k, leaf in enumerate(leaves) if leaf.dtype == jnp.int32 and not leaf.shape]
 
-    def widened(state: Any, places: list[int]) -> Any:
+    def widened(state: optax.OptState, places: list[int]) -> optax.OptState | None:
         leaves = jax.tree.leaves(state)
         for k in places:
             leaves[k] = jax.ShapeDtypeStruct((), jnp.promote_types(leaves[k].dtype, jnp.int64))
@@ -40,7 +41,9 @@ def lasting_types(first: Any, stepped: Callable[[Any], Any]) -> Any:
     return state
 
 
-def _settled(state: Any, stepped: Callable[[Any], Any]) -> Any:
+def _settled(
+    state: optax.OptState, stepped: Callable[[optax.OptState], optax.OptState]
+) -> optax.OptState:
     """A float may take several steps to reach an array that began as an integer."""
     while True:
         before, (after, tree) = jax.tree.leaves(state), jax.tree.flatten(stepped(state))
@@ -55,7 +58,7 @@ def _settled(state: Any, stepped: Callable[[Any], Any]) -> Any:
             return state
 
 
-def keys_among(carried: Arrays, update: Jaxpr) -> list[int]:
+def keys_among(carried: list[jax.ShapeDtypeStruct], update: Jaxpr) -> list[int]:
     """The places of the keys that the update draws from. Its first arguments are `carried`.
 
     An array from `jax.random.PRNGKey` has no type of its own, so only its use tells.

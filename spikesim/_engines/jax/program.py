@@ -14,9 +14,9 @@ import numpy as np
 
 from ..._model import jax_model
 from ..._model.bases import row_count
-from ..._model.jax_model import JaxModel, as_batch, batch_shapes, explained, jax_settings
-from ..._model.jax_trace import Trace, is_key
-from ..._model.problem import problem_of
+from ..._model.jax_model import Batch, JaxModel, as_batch, batch_shapes, explained, jax_settings
+from ..._model.jax_trace import Array, Trace, is_key
+from ..._model.problem import BaseModel, problem_of
 from ..._model.space import Space
 from ..._spec.description import describe
 from ..._spec.errors import SettingError
@@ -24,6 +24,7 @@ from ..._spec.fingerprint import digest
 from ..._spec.update_rule import rule_of
 from ..._training.experiment import Experiment
 from ..._training.optax import Optax, confirm_transformation, hyperparameters
+from ..._training.optimizers import Optimizer
 from .optimizer_state import keys_among, lasting_types
 from .sharing import Replay, proved, shared
 from .students import loss_in_jax
@@ -43,8 +44,9 @@ class Program:
     The user's code is traced here and never called again. Its traces are what runs.
     """
 
-    def __init__(self, model: Any, optimizer: Any) -> None:
-        self.model, problem, shape = model, problem_of(model), jax.ShapeDtypeStruct
+    def __init__(self, model: BaseModel, optimizer: Optimizer) -> None:
+        self.model: Any = model
+        problem, shape = problem_of(model), jax.ShapeDtypeStruct
         self.rule = rule_of(optimizer, model)
         self.batch = min(self.rule.batch, problem.distribution.set_size or self.rule.batch)
         self.metrics: list[str] = []
@@ -64,7 +66,7 @@ class Program:
         with explained("the loss's gradient"):
             self._trace_model()
         with explained("the optimizer"):
-            self._optimizer: Any = BuiltInUpdate(self.rule)
+            self._optimizer: BuiltInUpdate | OptaxUpdate = BuiltInUpdate(self.rule)
             if isinstance(optimizer, Optax):
                 trees = self._as_tree, self._as_list
                 self._optimizer = OptaxUpdate(optimizer, *trees, self.parameters)
@@ -77,7 +79,7 @@ class Program:
 
     def _trace_model(self) -> None:
         """A set's last batch may be smaller than the others."""
-        law, is_own = problem_of(self.model).distribution, isinstance(self.model, JaxModel)
+        law, is_jax_model = problem_of(self.model).distribution, isinstance(self.model, JaxModel)
         trained = {self.batch, (law.set_size or 0) % self.batch}
         sets = law.table_sets.values() if law.table else ()
         scored = trained | {len(features) % self.batch for features, _ in sets}
@@ -86,9 +88,9 @@ class Program:
             arguments = [*self.parameters, *batch.values()]
             if size in trained:
                 self._traces["gradient", size] = Trace(self._gradient, arguments)
-            if is_own:
+            if is_jax_model:
                 self._traces["scores", size] = Trace(self._scores, arguments)
-        if is_own:
+        if is_jax_model:
             self._traces["small", 0] = jax_model.trace_of_params(self.model)
 
     def _digest(self, *names: str) -> str:
@@ -112,7 +114,7 @@ class Program:
             "code": {"the update": text},
         }
 
-    def _as_tree(self, params: Sequence[Any]) -> dict[str, Any]:
+    def _as_tree(self, params: Sequence[object]) -> dict[str, Any]:
         if isinstance(self.model, JaxModel):
             return jax_model.as_params(self.model, params[0], params[1:])
         return dict(zip(("w", *self.small), params, strict=True))
@@ -123,11 +125,10 @@ class Program:
     def _trace_optimizer(self) -> None:
         """Its state is kept as plain arrays, of types that last."""
         first = jax.eval_shape(self._optimizer.first_state, self.parameters)
-        numbers = jax.ShapeDtypeStruct((), float), jax.ShapeDtypeStruct((), int)
-        self._step_inputs = [numbers[0], *self.parameters, numbers[1]]
+        params = self.parameters
+        value, step = jax.ShapeDtypeStruct((), float), jax.ShapeDtypeStruct((), int)
 
-        def stepped(state: Any) -> Any:
-            params, (value, step) = self.parameters, numbers
+        def stepped(state: object) -> object:
             return jax.eval_shape(self._optimizer.apply, params, state, value, params, step)[1]
 
         self._state, self._state_tree = jax.tree.flatten(lasting_types(first, stepped))
@@ -135,38 +136,38 @@ class Program:
         self.carried, count = start.results, len(self.parameters)
         # The carried arrays at which the gradient is taken.
         self.trained = slice(count, 2 * count) if self._optimizer.trains_elsewhere else slice(count)
-        update = Trace(self._update, [*self.carried, *self._step_inputs])
+        update = Trace(self._update, [*self.carried, value, *params, step])
         self._traces["update", 0] = update
         self.keys = keys_among(self.carried, update.program.jaxpr)
         if odd := [leaf.dtype for leaf in self.carried if leaf.dtype.kind not in "biuf"]:
             raise SettingError(f"the optimizer keeps {odd[0]} numbers, which cannot be saved")
 
-    def _plain(self, state: Any) -> Arrays:
+    def _plain(self, state: object) -> Arrays:
         pairs = zip(jax.tree.leaves(state), self._state, strict=True)
         return [jax.random.key_data(x) if is_key(s) else jnp.asarray(x, s.dtype) for x, s in pairs]
 
-    def _split(self, arrays: Sequence[Any]) -> tuple[Sequence[Any], Any]:
+    def _split(self, arrays: Sequence[jax.Array]) -> tuple[Sequence[jax.Array], Batch]:
         count = len(self.parameters)
         return arrays[:count], as_batch(dict(zip(self.batch_shapes, arrays[count:], strict=True)))
 
-    def _gradient(self, *arrays: Any) -> Arrays:
+    def _gradient(self, *arrays: jax.Array) -> Arrays:
         """From the parameters and a batch, to the loss and its slope in each parameter."""
         params, batch = self._split(arrays)
         value, slopes = jax.value_and_grad(lambda p: self._loss(self._as_tree(p), batch))(params)
         return [jnp.asarray(value, float), *slopes]
 
-    def _scores(self, *arrays: Any) -> Arrays:
+    def _scores(self, *arrays: jax.Array) -> Arrays:
         """From the same, to the loss and each metric."""
         params, batch = self._split(arrays)
-        found = self.model.metrics(self._as_tree(params), batch) if self.metrics else {}
-        values = self._loss(self._as_tree(params), batch), *(found[name] for name in self.metrics)
+        means = self.model.metrics(self._as_tree(params), batch) if self.metrics else {}
+        values = self._loss(self._as_tree(params), batch), *(means[name] for name in self.metrics)
         return [jnp.asarray(value, float) for value in values]
 
-    def _start(self, *params: Any) -> Arrays:
+    def _start(self, *params: jax.Array) -> Arrays:
         """From the parameters to what is carried."""
         return [*params, *self._plain(self._optimizer.first_state(list(params)))]
 
-    def _update(self, *arrays: Any) -> Arrays:
+    def _update(self, *arrays: jax.Array) -> Arrays:
         """From what is carried, what `gradient` gave and the step's number, to what is carried."""
         count, carried = len(self.parameters), len(self.carried)
         leaves = [
@@ -184,7 +185,7 @@ class Program:
             replay = self._replay("update" if name == "start" else name)
             return replay.first if name == "start" else replay.__call__
 
-        def run(*arrays: Any) -> Arrays:
+        def run(*arrays: jax.Array) -> Arrays:
             key = name, len(arrays[len(self.parameters)]) if name in _ON_BATCHES else 0
             return self._traces[key](*arrays, *self._constants[key])
 
@@ -193,11 +194,11 @@ class Program:
     def compiled(
         self,
         key: Hashable,
-        make: Callable[["Program"], Callable[..., Any]],
+        make: Callable[["Program"], Callable[..., object]],
         whole: bool,
         names: Sequence[str],
-        examples: Callable[[], Sequence[Any]] | None = None,
-        **options: Any,
+        examples: Callable[[], Sequence[object]] | None = None,
+        **options: object,
     ) -> Callable[..., Any]:
         """`make(self)` under `jax.jit`, and compiled at once if there are examples of arguments.
 
@@ -205,12 +206,14 @@ class Program:
         functions of these names.
         """
 
-        def with_constants(constants: Any, *arguments: Any) -> Any:
+        def with_constants(
+            constants: dict[tuple[str, int], list[Array]], *arguments: object
+        ) -> object:
             program = copy.copy(self)
             program._constants = constants
             return make(program)(*arguments)
 
-        def build() -> Any:
+        def build() -> Callable[..., object]:
             function = jax.jit(with_constants, compiler_options=options)
             return function.lower(constants, *examples()).compile() if examples else function
 
@@ -224,7 +227,7 @@ class Program:
         return functools.partial(shared(key, build), constants)
 
     @functools.cached_property
-    def _on_device(self) -> Any:
+    def _on_device(self) -> dict[tuple[str, int], Arrays]:
         return jax.device_put(self._constants)
 
     def _replay(self, name: str) -> Replay:
@@ -239,13 +242,13 @@ class Program:
         return self._proofs[name]
 
     def _proved(self, name: str) -> Replay:
-        own = [1, *[None] * len(self.small)]
+        parameter_axes = [1, *[None] * len(self.small)]
         if name == "update":
-            axes = [*[None] * len(self.carried), None, *own, None]
-            return proved(self._traces[name, 0], axes, self._traces["start", 0], own)
+            axes = [*[None] * len(self.carried), None, *parameter_axes, None]
+            return proved(self._traces[name, 0], axes, self._traces["start", 0], parameter_axes)
         axes = [s.ndim - 1 if key in _VECTORS else None for key, s in self.batch_shapes.items()]
-        proof = proved(self._traces[name, self.batch], own + axes)
-        if name == "gradient" and proof.out_axes != [None, *own]:
+        proof = proved(self._traces[name, self.batch], parameter_axes + axes)
+        if name == "gradient" and proof.out_axes != [None, *parameter_axes]:
             raise NotProved("a gradient in w that is no combination of w and the samples")
         return proof
 
@@ -292,7 +295,7 @@ def _program(model: _Same, optimizer: _Same) -> Program:
         return Program(model.part, optimizer.part)
 
 
-def program_for(model: Any, optimizer: Any) -> Program:
+def program_for(model: BaseModel, optimizer: Optimizer) -> Program:
     return _program(_Same(model), _Same(optimizer))
 
 

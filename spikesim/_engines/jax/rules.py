@@ -7,14 +7,16 @@ at an array's numbers, or recognise the feature axis by its size, which a width 
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
+
+from ..._model.jax_trace import Array
 
 Axis = int | None
 Shape = tuple[int, ...]
@@ -52,12 +54,12 @@ class Kind(NamedTuple):
 
 
 class Value(NamedTuple):
-    array: Any
+    array: Array
     kind: Kind
 
 
 def stored(
-    array: Any, shape: Shape, axis: Axis = None, degree: int = SCALAR, zero: bool = False
+    array: Array, shape: Shape, axis: Axis = None, degree: int = SCALAR, zero: bool = False
 ) -> Value:
     """The value whose true shape is `shape`, and of which `array` is the stored part."""
     varying = frozenset(i for i, size in enumerate(array.shape) if size != 1 or i == axis)
@@ -73,7 +75,7 @@ def refuse_huge(shape: Shape) -> None:
         raise Refusal(f"needs every entry of an array of shape {shape}")
 
 
-def stretch(value: Value, shape: Sequence[int]) -> Any:
+def stretch(value: Value, shape: Sequence[int]) -> Array:
     """The stored array, repeated along its constant axes."""
     if value.array.shape == tuple(shape):
         return value.array
@@ -127,7 +129,7 @@ def _gives_floats(eqn: JaxprEqn) -> bool:
     return jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating)  # type: ignore[attr-defined]
 
 
-def bind(eqn: JaxprEqn, arrays: Sequence[Any], **changes: Any) -> list[Any]:
+def bind(eqn: JaxprEqn, arrays: Sequence[Array], **changes: object) -> list[Array]:
     with eqn.ctx.manager:
         results = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(eqn.params | changes))
     return results if eqn.primitive.multiple_results else [results]
@@ -197,7 +199,7 @@ def _refuse_sum_of_entries(degree: int, zero: bool) -> None:
         raise Refusal("sums over the features something that is not a product of two vectors")
 
 
-def _repeated(total: Any, count: int) -> Any:
+def _repeated(total: Array, count: int) -> Array:
     """A sum over constant axes, of which only one term was stored."""
     return total if count == 1 else total * np.asarray(float(count), total.dtype)
 
@@ -290,7 +292,7 @@ def _lanes(eqn: JaxprEqn, shapes: list[Shape]) -> list[Lane]:
     name, params, shape, result = eqn.primitive.name, eqn.params, shapes[0], true_shape(eqn)
     axes = range(len(shape))
 
-    def lanes(pairs: Any, operands: int = 1) -> list[Lane]:
+    def lanes(pairs: Iterable[tuple[int, int]], operands: int = 1) -> list[Lane]:
         return [
             Lane(dict.fromkeys(range(operands), i), o) for i, o in pairs if shape[i] == result[o]
         ]

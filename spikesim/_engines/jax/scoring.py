@@ -7,7 +7,7 @@ vectors must give the same law.
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -26,14 +26,16 @@ _TEST_SAMPLES, _FEWEST_BATCHES = 1024, 8
 _VALUES_AT_ONCE, _KEPT_VALUES = 2**20, 2**25
 
 
-def _scores(program: Program, plan: Plan, length: int, params: Any, *batches: Any) -> Any:
+def _scores(
+    program: Program, plan: Plan, length: int, params: list[jax.Array], *batches: Any
+) -> jax.Array:
     """A row of the loss and the metrics for each batch."""
     (weights, *small), (drawn, numbers, key, basis) = params, batches
     scores = program.function("scores", plan.space.whole)
     if plan.compresses:
         weights = compressed(weights[None], plan.space)[0, :, :length]
 
-    def of_batch(drawn: Any, number: Any) -> Any:
+    def of_batch(drawn: dict[str, jax.Array], number: jax.Array) -> jax.Array:
         batch = batch_arrays(program, plan.space, drawn, key, number, basis)
         return jnp.stack(scores(weights, *small, *batch))
 
@@ -50,9 +52,9 @@ class Scorer:
             self._length = plan.space.named_axes + beyond
         self._values = plan.opened * self._length
         self._sampler = Sampler(experiment.model, plan.space, self._length)
-        self._kept: dict[Any, list[Arrays]] = {}
+        self._kept: dict[tuple[str, bytes], list[Arrays]] = {}
         self._room = _KEPT_VALUES
-        length = self._length
+        length = self._length  # the shared function must not keep this scorer's batches alive
         with jax_settings():
             self._scores = program.compiled(
                 ("scores", plan.key, length),
@@ -62,14 +64,20 @@ class Scorer:
             )
 
     def fill(
-        self, row: Reals, params: Any, words: Words, test_words: Words, basis: Any, step: int
+        self,
+        row: Reals,
+        params: list[Reals],
+        words: Words,
+        test_words: Words,
+        basis: Reals | None,
+        step: int,
     ) -> None:
         """The losses and metrics in a replica's row. The last of the words is a JAX key."""
         arrays = self._experiment.layout.split(row)
         for name in "train", "test":
             if f"{name}_loss" not in arrays:
                 continue
-            found, sizes = [], list[int]()
+            scores, sizes = [], list[int]()
             if name == "train" or self._experiment.problem.distribution.table:
                 batches = self._batches_of_set(name, words, test_words)
             else:
@@ -80,9 +88,9 @@ class Scorer:
             for drawn in batches:
                 count, size = drawn["features"].shape[:2]
                 numbers = len(sizes) + np.arange(count)
-                found.append(self._scores(params, drawn, numbers, key, basis))
+                scores.append(self._scores(params, drawn, numbers, key, basis))
                 sizes += [size] * count
-            values = np.concatenate(found)
+            values = np.concatenate(scores)
             loss, *metrics = np.average(values, 0, sizes)
             arrays[f"{name}_loss"][...] = np.inf if np.isnan(loss) else loss
             if name == "test":
@@ -92,7 +100,7 @@ class Scorer:
                     error = values[:, 0].std(ddof=1) / math.sqrt(len(values))
                     arrays["test_loss_error"][...] = stdtrit(len(values) - 1, 0.995) * error
 
-    def _batches_of_set(self, name: str, words: Words, test_words: Words) -> Any:
+    def _batches_of_set(self, name: str, words: Words, test_words: Words) -> Iterable[Arrays]:
         """They are the same at every record, so as many as there is room for are kept."""
         if (key := (name, words.tobytes())) in self._kept:
             return self._kept[key]
@@ -114,7 +122,9 @@ class Scorer:
         batch, size, sampler = self._program.batch, self._size(name), self._sampler
         full, at_once = size // batch * batch, batch * max(_VALUES_AT_ONCE // self._values, 1)
         pieces = [np.arange(k, min(k + at_once, full)) for k in range(0, full, at_once)]
-        for piece in pieces + [np.arange(full, size)] * (full < size):
+        if full < size:
+            pieces.append(np.arange(full, size))
+        for piece in pieces:
             places = piece.reshape(-1, 1, min(batch, len(piece)))
             if self._experiment.problem.distribution.table:
                 drawn = sampler.of_set(words, places, name)

@@ -9,7 +9,9 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..._model.jax_trace import Trace
+import jax
+
+from ..._model.jax_trace import Array, Shaped, Trace
 from .symmetry import Axis, NotProved, Proof, check_by_number, prove, prove_start
 
 Work = TypeVar("Work")
@@ -35,20 +37,20 @@ class Replay(NamedTuple):
 
     proof: Proof
     is_general: bool  # it holds for any constants
-    constants: Sequence[Any] = ()
-    start_constants: Sequence[Any] = ()
+    constants: Sequence[Array] = ()
+    start_constants: Sequence[Array] = ()
 
     @property
     def out_axes(self) -> list[Axis]:
         return self.proof.out_axes
 
-    def given(self, constants: Sequence[Any], start_constants: Sequence[Any] = ()) -> "Replay":
+    def given(self, constants: Sequence[Array], start_constants: Sequence[Array] = ()) -> "Replay":
         return Replay(self.proof, True, constants, start_constants) if self.is_general else self
 
-    def __call__(self, *arrays: Any) -> list[Any]:
+    def __call__(self, *arrays: Array) -> list[jax.Array]:
         return self.proof(*arrays, *self.constants)
 
-    def first(self, *arrays: Any) -> list[Any]:
+    def first(self, *arrays: Array) -> list[jax.Array]:
         return self.proof.first(*arrays, *self.start_constants)
 
 
@@ -58,10 +60,16 @@ def proved(
     """For any constants if possible, and else for these. `start` gives what is carried."""
 
     def attempt(is_general: bool) -> Replay:
-        def task(trace: Trace, axes: Sequence[Axis]) -> tuple[Any, list[Any], list[Axis]]:
+        def task(
+            trace: Trace, axes: Sequence[Axis]
+        ) -> tuple[Callable[..., object], Sequence[Shaped], list[Axis]]:
             if not is_general:
                 return trace.as_traced, trace.arguments, list(axes)
-            return trace, trace.arguments + trace.constants, [*axes, *[None] * len(trace.constants)]
+            return (
+                trace,
+                [*trace.arguments, *trace.constants],
+                [*axes, *[None] * len(trace.constants)],
+            )
 
         if start:
             initial = prove_start(*task(start, start_axes))

@@ -25,6 +25,9 @@ _FOR_SMALL_ARRAYS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
 }
+Stepped = tuple[Arrays, jax.Array | bool]  # what is carried, and whether the loss was undefined
+# The iteration, what is carried, who blew up, whose loss was undefined, and the trail.
+_Progress = tuple[jax.Array | int, Arrays, jax.Array, jax.Array, Arrays]
 
 
 class Turn(NamedTuple):
@@ -36,10 +39,11 @@ class Turn(NamedTuple):
     phase: Any  # of iteration 0 in the plan's period, which all the replicas share
 
 
-def compressed(rows: Any, space: Space) -> Any:
+def compressed(rows: jax.Array, space: Space) -> jax.Array:
     """As `Space.compressed` for each replica of a group, on vectors that keep their length.
 
-    Every row gets the same reflections, so that equal neurons stay equal to the last bit.
+    Every row gets the same reflections, so that equal neurons stay equal to the last bit. See
+    Householder, "Unitary Triangularization of a Nonsymmetric Matrix", doi:10.1145/320941.320947.
     """
     (group, count, _), named, blocks = rows.shape, space.named_axes, len(space.spare)
     # With replicas and blocks last, the processor handles several of them at once.
@@ -47,7 +51,7 @@ def compressed(rows: Any, space: Space) -> Any:
     beyond = beyond.reshape(count, -1, group * blocks)
     levels = jnp.arange(beyond.shape[1])[:, None]
 
-    def reflect(state: Any, j: Any) -> Any:
+    def reflect(state: tuple[jax.Array, ...], j: jax.Array) -> tuple[tuple[jax.Array, ...], None]:
         beyond, mirror, along = state
         beyond -= along[:, None] * mirror
         tail = jnp.where(levels >= j, beyond[j], 0.0)
@@ -61,82 +65,100 @@ def compressed(rows: Any, space: Space) -> Any:
         return (beyond, mirror, (beyond * mirror).sum(1) * factor), None
 
     # Each turn applies the reflection that the one before found, so XLA can work in place.
-    first = beyond, jnp.zeros_like(beyond[0]), jnp.zeros_like(beyond[:, 0])
+    first: tuple[jax.Array, ...] = beyond, jnp.zeros_like(beyond[0]), jnp.zeros_like(beyond[:, 0])
     (beyond, mirror, along), _ = jax.lax.scan(reflect, first, jnp.arange(count))
     beyond = jnp.where(levels < count, beyond - along[:, None] * mirror, 0.0)
     beyond = jnp.moveaxis(beyond.reshape(count, -1, group, blocks), 2, 0)
     return jnp.concatenate([rows[..., :named], beyond.reshape(group, count, -1)], -1)
 
 
-def compressed_together(arrays: Arrays, axes: Any, space: Space) -> Arrays:
+def compressed_together(arrays: Arrays, axes: Sequence[Any], space: Space) -> Arrays:
     """One rotation for all of a replica's vectors. `axes` are its arrays' feature axes."""
     moved = {k: jnp.moveaxis(arrays[k], a + 1, -1) for k, a in enumerate(axes) if a is not None}
     rows = jnp.concatenate([x.reshape(len(x), -1, x.shape[-1]) for x in moved.values()], 1)
-    rows, found = compressed(rows, space), list(arrays)
-    for k, each in moved.items():
-        own, rows = jnp.split(rows, [math.prod(each.shape[1:-1])], 1)
-        found[k] = jnp.moveaxis(own.reshape(each.shape), -1, axes[k] + 1)
-    return found
+    rows, rotated = compressed(rows, space), list(arrays)
+    for k, array in moved.items():
+        block, rows = jnp.split(rows, [math.prod(array.shape[1:-1])], 1)
+        rotated[k] = jnp.moveaxis(block.reshape(array.shape), -1, axes[k] + 1)
+    return rotated
 
 
-def in_basis(rows: Any, basis: Any, space: Space, backwards: bool = False) -> Any:
-    """As a `Basis` with those rows takes them, or the rows themselves if there is none."""
+def in_basis(
+    rows: jax.Array, basis: jax.Array | None, space: Space, backwards: bool = False
+) -> jax.Array:
+    """The rows in a replica's random basis, if it has one. `basis` is that `Basis`'s `rows`."""
     if basis is None:
         return rows
     if has_blocks(space):
         return rows @ (basis if backwards else basis.T)
 
-    def reflect(rows: Any, mirror: Any) -> tuple[Any, None]:
+    def reflect(rows: jax.Array, mirror: jax.Array) -> tuple[jax.Array, None]:
         return rows - (rows * mirror).sum(-1, keepdims=True) * mirror, None
 
     return jax.lax.scan(reflect, rows, basis, reverse=backwards, unroll=4)[0]
 
 
 def batch_arrays(
-    program: Program, space: Space, drawn: dict[str, Any], key: Any, step: Any, basis: Any
+    program: Program,
+    space: Space,
+    drawn: dict[str, jax.Array],
+    key: jax.Array,
+    step: jax.Array,
+    basis: jax.Array | None,
 ) -> Arrays:
     """A batch as the program takes it: in its coordinates, and with the step's own key."""
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
     for half in step >> 32, step:
         key = jax.random.fold_in(key, half.astype(jnp.uint32))
-    found = drawn | {"features": in_basis(drawn["features"], basis, space)}
-    return [(found | {"key": jax.random.key_data(key)})[name] for name in program.batch_shapes]
+    arrays = drawn | {"features": in_basis(drawn["features"], basis, space)}
+    return [(arrays | {"key": jax.random.key_data(key)})[name] for name in program.batch_shapes]
 
 
-def _frame(plan: Plan) -> Any:
+def _frame(plan: Plan) -> np.ndarray:
     space = plan.space
     return widened(np.eye(space.frame_axes) if space.frame is None else space.frame, plan.length)
 
 
-def _preconditioned(rows: Any, law: Distribution, plan: Plan, basis: Any) -> Any:
+def _preconditioned(
+    rows: jax.Array, law: Distribution, plan: Plan, basis: jax.Array | None
+) -> jax.Array:
     scales, corrections = law.inverse_covariance(plan.space, plan.length)
     rows = in_basis(rows, basis, plan.space, backwards=True) * scales
     rows -= rows @ _frame(plan)[: len(corrections)].T @ widened(corrections, plan.length)
     return in_basis(rows, basis, plan.space)
 
 
-def _chosen(active: Any, new: Arrays, old: Arrays) -> Arrays:
+def _chosen(active: jax.Array, new: Arrays, old: Arrays) -> Arrays:
     pairs = zip(new, old, strict=True)
     return [jnp.where(active.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
 
 
-def _make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | None) -> Any:
-    """It returns what is carried, each replica's end as in `Turn`, who blew up, and whose loss was
-    NaN though its gradient was finite. It ends as soon as either happens. Last comes a trail.
+def _make_loop(
+    program: Program, plan: Plan, problem: Problem, trail: Measure | None
+) -> Callable[..., object]:
+    """The loop that takes one `Turn`. It ends early if a replica blows up, or if its loss is
+    undefined: NaN, though the gradient is finite.
 
-    That is empty, or has two arrays for each step, from which the measure follows: the coordinates
-    on the frame, and the squares or the Gram matrix. For the fields, they are the covariances with
-    the goals, and the variances.
+    The loop returns what is carried, the iteration at which each replica ended, who blew up, whose
+    loss was undefined, and a trail. If `trail` names a measure, that has two arrays for each step:
+    the coordinates on the frame, and the squares or the Gram matrix. For the fields, they are the
+    covariances with the goals, and the variances.
     """
     law = problem.distribution
     space, count, rule = plan.space, len(program.parameters), program.rule
     gradient, update = (program.function(name, space.whole) for name in ("gradient", "update"))
     left_over = (law.set_size or 0) % program.batch
 
-    def step(carried: Arrays, drawn: Any, number: Any, key: Any, basis: Any) -> Any:
+    def step(
+        carried: Arrays,
+        drawn: dict[str, jax.Array],
+        number: jax.Array,
+        key: jax.Array,
+        basis: jax.Array | None,
+    ) -> Stepped:
         batch = batch_arrays(program, space, drawn, key, number, basis)
 
-        def once(_: Any, state: Any) -> Any:
+        def once(_: int, state: Stepped) -> Stepped:
             carried, undefined = state
             value, slope, *others = gradient(*carried[program.trained], *batch)
             undefined |= jnp.isnan(value) & jnp.isfinite(sum(x.sum() for x in (slope, *others)))
@@ -151,7 +173,7 @@ def _make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | 
     def compress(carried: Arrays) -> Arrays:
         return compressed_together(carried, program.carried_axes, space)
 
-    def watched(weights: Any, frame: Any, basis: Any) -> Arrays:
+    def watched(weights: jax.Array, frame: jax.Array, basis: jax.Array | None) -> Arrays:
         if trail is None:
             return []
         if trail == Measure.FIELD_ALIGNMENT:
@@ -164,20 +186,26 @@ def _make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | 
             return [weights @ frame.mT, weights @ weights.mT]
         return [weights @ frame.mT, (weights * weights).sum(-1)]
 
-    def loop(carried: Arrays, turn: Turn, drawn: Any, keys: Any, basis: Any) -> Any:
+    def loop(
+        carried: Arrays,
+        turn: Turn,
+        drawn: dict[str, jax.Array],
+        keys: jax.Array,
+        basis: jax.Array | None,
+    ) -> tuple[object, ...]:
         frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
         frame = jax.vmap(functools.partial(in_basis, space=space))(frame, basis)
 
-        def goes_on(state: Any) -> Any:
+        def goes_on(state: _Progress) -> jax.Array:
             i, _, blown, undefined, _ = state
             return (i < turn.ends.max()) & ~(blown | undefined).any()
 
-        def iterate(state: Any) -> Any:
+        def iterate(state: _Progress) -> _Progress:
             i, carried, *_, trails = state
             active, place = (turn.firsts <= i) & (i < turn.ends), (turn.phase + i) % plan.period
 
-            def stepped(size: int) -> Any:
-                batch = {name: each[i, :, :size] for name, each in drawn.items()}
+            def stepped(size: int) -> Stepped:
+                batch = {name: array[i, :, :size] for name, array in drawn.items()}
                 return jax.vmap(step)(carried, batch, turn.origins + i, keys, basis)
 
             if plan.compresses:
@@ -197,14 +225,13 @@ def _make_loop(program: Program, plan: Plan, problem: Problem, trail: Measure | 
             squares = sum((x * x).reshape(plan.group, -1).sum(1) for x in carried[:count])
             blown = active & ~(squares < LARGEST)
             rows = zip(trails, watched(carried[0], frame, basis), strict=True)
-            trails = [each.at[i].set(row) for each, row in rows]
+            trails = [past.at[i].set(row) for past, row in rows]
             return i + 1, carried, blown, undefined & active & ~blown, trails
 
         trails = [jnp.zeros((plan.steps, *row.shape)) for row in watched(carried[0], frame, basis)]
         nobody = jnp.zeros(plan.group, bool)
-        i, carried, *outcome = jax.lax.while_loop(
-            goes_on, iterate, (0, carried, nobody, nobody, trails)
-        )
+        first: _Progress = 0, carried, nobody, nobody, trails
+        i, carried, *outcome = jax.lax.while_loop(goes_on, iterate, first)
         return carried, jnp.clip(i, turn.firsts, turn.ends), *outcome
 
     return loop
@@ -216,11 +243,11 @@ def compiled_loop(
     problem: Problem,
     trail: Measure | None,
     is_turned: bool,
-    examples: Callable[[], Sequence[Any]],
-) -> Any:
-    """`_make_loop`'s. Its key must hold whatever that reads of the problem and the rule."""
+    examples: Callable[[], Sequence[object]],
+) -> Callable[..., Any]:
+    """The loop, compiled. Its key must hold all that `_make_loop` reads of the problem and rule."""
     law, rule, space = problem.distribution, program.rule, plan.space
-    arrays: list[Any] = []
+    arrays: list[object] = []
     if rule.precondition:
         arrays += law.inverse_covariance(space, plan.length)
     if trail == Measure.FIELD_ALIGNMENT:

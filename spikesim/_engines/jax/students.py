@@ -1,7 +1,7 @@
 """The built-in students' losses in JAX, for `Optax` to train."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from ..._model.jax_model import Batch
 from ..._model.objective import Classification, Objective
 
 
-def _polynomial(degree: float, *rest: Any) -> Any:
+def _polynomial(degree: float, *rest: jax.Array) -> jax.Array:
     *falling, x = rest
     total = falling[0]
     for term in falling[1:]:
@@ -22,13 +22,13 @@ def _polynomial(degree: float, *rest: Any) -> Any:
     return total
 
 
-def _huber(threshold: float, output: Any, label: Any) -> Any:
+def _huber(threshold: float, output: jax.Array, label: jax.Array) -> jax.Array:
     slope = jnp.clip(output - label, -threshold, threshold)
     return slope * (output - label - slope / 2)
 
 
 # Each takes its formula's numbers first. Kinks have the slopes that they have in NumPy.
-_FORMULAS: dict[str, Callable[..., Any]] = {
+_FORMULAS: dict[str, Callable[..., jax.Array]] = {
     "polynomial": _polynomial,
     "hinge": lambda left, x: jnp.where(x > 0, x, left * x),
     "tanh": jnp.tanh,
@@ -48,45 +48,48 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 }
 
 
-def in_jax(function: Any) -> Callable[..., Any]:
+def in_jax(function: Any) -> Callable[..., jax.Array]:
     """An `Activation` or a `Loss`. A user's own stays in Python, and JAX calls back to it."""
     if formula := formula_of(function):
         return lambda *arguments: _FORMULAS[formula[0]](*formula[1], *arguments)
 
     @jax.custom_jvp
-    def own(*arguments: Any) -> Any:
+    def in_python(*arguments: jax.Array) -> jax.Array:
         return _called_back(function, arguments)
 
-    @own.defjvp
-    def slope(arguments: Any, tangents: Any) -> Any:
-        return own(*arguments), _called_back(function.derivative, arguments) * tangents[0]
+    @in_python.defjvp
+    def slope(
+        arguments: Sequence[jax.Array], tangents: Sequence[jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        return in_python(*arguments), _called_back(function.derivative, arguments) * tangents[0]
 
-    return own
+    return in_python
 
 
-def _called_back(function: Callable[..., Any], arguments: Any) -> Any:
+def _called_back(function: Callable[..., object], arguments: Sequence[jax.Array]) -> jax.Array:
     """Numbers travel as pairs of words, since JAX calls back with its usual float32 setting."""
 
-    def on_words(*words: Any) -> Any:
-        numbers = (np.ascontiguousarray(each).view(float)[..., 0] for each in words)
+    def on_words(*words: np.ndarray) -> np.ndarray:
+        numbers = (np.ascontiguousarray(pairs).view(float)[..., 0] for pairs in words)
         with np.errstate(all="ignore"):
             return np.array(function(*numbers), float)[..., None].view(np.uint32)
 
     words = [jax.lax.bitcast_convert_type(x, jnp.uint32) for x in jnp.broadcast_arrays(*arguments)]
     like = jax.ShapeDtypeStruct(words[0].shape, jnp.uint32)
-    found = jax.pure_callback(on_words, like, *words, vmap_method="broadcast_all")
-    return jax.lax.bitcast_convert_type(found, jnp.float64)
+    returned = jax.pure_callback(on_words, like, *words, vmap_method="broadcast_all")
+    return jax.lax.bitcast_convert_type(returned, jnp.float64)
 
 
-def loss_in_jax(objective: Objective) -> Callable[[dict[str, Any], Batch], Any]:
+def loss_in_jax(objective: Objective) -> Callable[[dict[str, jax.Array], Batch], jax.Array]:
     """The objective's `mean_loss`."""
     activation = in_jax(objective.student.activation)
 
-    def mean_loss(params: dict[str, Any], batch: Batch) -> Any:
+    def mean_loss(params: dict[str, jax.Array], batch: Batch) -> jax.Array:
         values = activation(batch.features @ params["w"].T + params.get("bias", 0.0))
         if not objective.labelled:
             return ((batch.features - values @ params["w"]) ** 2).sum(-1).mean()
         outputs = values @ params["readout"] if "readout" in params else values[:, 0]
+        assert batch.labels is not None
         if not isinstance(objective, Classification):
             return in_jax(objective.loss)(outputs, batch.labels).mean()
         is_right = batch.labels[:, None] == jnp.arange(objective.student.outputs)

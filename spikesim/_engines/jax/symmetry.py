@@ -17,11 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from spikesim._engines.jax.idioms import Pending, put_off, resumed
-from spikesim._engines.jax.rules import (
+from ..._model import jax_trace
+from ..._model.jax_trace import CALLS, Array, Shaped
+from .idioms import Pending, put_off, resumed
+from .rules import (
     HUGE,
     PRODUCT,
     RULES,
@@ -37,10 +39,6 @@ from spikesim._engines.jax.rules import (
     stored,
     stretch,
 )
-from spikesim._model import jax_trace
-from spikesim._model.jax_trace import CALLS
-
-__all__ = ["Axis", "NotProved", "Proof", "check_by_number", "prove", "prove_start"]
 
 Body = Callable[[list[Value]], list[Value]]
 
@@ -89,7 +87,7 @@ def _not_proved(path: Sequence[JaxprEqn], reason: object) -> NotProved:
 # The interpreter
 
 
-def _constant(array: Any, aval: Any) -> Value:
+def _constant(array: Array, aval: Any) -> Value:
     if isinstance(array, jax.core.Tracer) or not jnp.issubdtype(aval.dtype, jnp.number):
         return stored(jnp.asarray(array), aval.shape)
     array = np.asarray(array, aval.dtype)
@@ -99,7 +97,7 @@ def _constant(array: Any, aval: Any) -> Value:
     return value
 
 
-def _values(arrays: Sequence[Any], kinds: Sequence[Kind]) -> list[Value]:
+def _values(arrays: Sequence[Array], kinds: Sequence[Kind]) -> list[Value]:
     return [Value(array, kind) for array, kind in zip(arrays, kinds, strict=True)]
 
 
@@ -108,18 +106,18 @@ class _Interpreter:
     length: int  # of the feature axis
     path: tuple[JaxprEqn, ...] = ()  # the equations that we are inside
 
-    def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
+    def run(self, program: Jaxpr | ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
         results = self.inline(program, arguments)
         for result in results:
             if isinstance(result, Pending):
                 raise result.refusal
         return results
 
-    def call(self, function: Callable[..., Any], *values: Value) -> Value:
+    def call(self, function: Callable[..., object], *values: Value) -> Value:
         shapes = [jax.ShapeDtypeStruct(kind.shape, array.dtype) for array, kind in values]
         return self.run(jax.make_jaxpr(function)(*shapes), values)[0]
 
-    def inline(self, program: Any, arguments: Sequence[Any]) -> list[Any]:
+    def inline(self, program: Jaxpr | ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
         """As `run`, but an idiom may begin before the program or end after it."""
         closed = program if isinstance(program, ClosedJaxpr) else ClosedJaxpr(program, ())
         jaxpr = closed.jaxpr
@@ -166,26 +164,28 @@ class _Interpreter:
             raise Refusal("rounds each feature to a type other than float64")
         return results
 
-    def arrays(self, values: Sequence[Value], kinds: Sequence[Kind]) -> list[Any]:
+    def arrays(self, values: Sequence[Value], kinds: Sequence[Kind]) -> list[Array]:
         """The values, stored as these kinds are. Each kind must cover its value's own."""
         return [
             stretch(value._replace(kind=kind), kind.stored_shape(self.length))
             for value, kind in zip(values, kinds, strict=True)
         ]
 
-    def kinds_after(self, body: Body, kinds: Sequence[Kind], dtypes: Sequence[Any]) -> list[Kind]:
-        found: list[Kind] = []
+    def kinds_after(
+        self, body: Body, kinds: Sequence[Kind], dtypes: Sequence[np.dtype]
+    ) -> list[Kind]:
+        results: list[Kind] = []
         jax.eval_shape(
-            lambda arrays: found.extend(value.kind for value in body(_values(arrays, kinds))),
+            lambda arrays: results.extend(value.kind for value in body(_values(arrays, kinds))),
             [
                 jax.ShapeDtypeStruct(kind.stored_shape(self.length), dtype)
                 for kind, dtype in zip(kinds, dtypes, strict=True)
             ],
         )
-        return found
+        return results
 
     def fixed_point(
-        self, body: Body, kinds: list[Kind], dtypes: Sequence[Any], carried: int
+        self, body: Body, kinds: list[Kind], dtypes: Sequence[np.dtype], carried: int
     ) -> tuple[list[Kind], list[Kind]]:
         """Kinds of a loop's arguments and results that hold at every turn.
 
@@ -215,7 +215,7 @@ class _Interpreter:
             carried,
         )
 
-        def turn(state: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+        def turn(state: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
             arrays = self.arrays(body(_values(state + row, kinds)), results)
             return arrays[:carried], arrays[carried:]
 
@@ -242,10 +242,10 @@ class _Interpreter:
         dtypes = [value.array.dtype for value in carry]
         kinds, _ = self.fixed_point(body, [value.kind for value in carry], dtypes, len(carry))
 
-        def goes_on(state: list[Any]) -> Any:
+        def goes_on(state: list[Array]) -> Array:
             return self.run(params["cond_jaxpr"], values[:first] + _values(state, kinds))[0].array
 
-        def turn(state: list[Any]) -> list[Any]:
+        def turn(state: list[Array]) -> list[Array]:
             return self.arrays(body(_values(state, kinds)), kinds)
 
         return _values(lax.while_loop(goes_on, turn, self.arrays(carry, kinds)), kinds)
@@ -256,7 +256,7 @@ class _Interpreter:
         bodies = [partial(self.run, branch) for branch in params["branches"]]
         results = list(map(join, *(self.kinds_after(body, kinds, dtypes) for body in bodies)))
 
-        def branch(body: Body) -> list[Any]:
+        def branch(body: Body) -> list[Array]:
             return self.arrays(body(operands), results)
 
         return _values(lax.switch(index.array, [partial(branch, body) for body in bodies]), results)
@@ -291,16 +291,16 @@ class Proof:
     def out_axes(self) -> list[Axis]:
         return [kind.axis for kind in self.results]
 
-    def __call__(self, *arrays: Any) -> list[Any]:
+    def __call__(self, *arrays: Array) -> list[jax.Array]:
         return self._replay(arrays, self.results)
 
-    def first(self, *arrays: Any) -> list[Any]:
+    def first(self, *arrays: Array) -> list[jax.Array]:
         """The carried values at the start, from the short arguments of the `initial` proof."""
         if self.initial is None:
             raise ValueError("This proof was made without `initial`.")
         return self.initial._replay(arrays, self.arguments[: len(self.initial.results)])
 
-    def _replay(self, arrays: Sequence[Any], results: Sequence[Kind]) -> list[Any]:
+    def _replay(self, arrays: Sequence[Array], results: Sequence[Kind]) -> list[jax.Array]:
         dtypes = [aval.dtype for aval in self.program.in_avals]
         typed = [jnp.asarray(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
         values = _values(typed, self.arguments)
@@ -325,7 +325,7 @@ def _unknown(shape: Sequence[int], axis: Axis) -> Kind:
     return Kind(tuple(shape), varying, axis, SCALAR if axis is None else VECTOR)
 
 
-def _trace(function: Callable[..., Any], arguments: Sequence[Any]) -> ClosedJaxpr:
+def _trace(function: Callable[..., object], arguments: Sequence[Shaped]) -> ClosedJaxpr:
     traced = jax.make_jaxpr(function)(*arguments)
     # What no result depends on need not be symmetric.
     jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
@@ -382,8 +382,8 @@ def _axis_of(kind: Kind, arguments: Sequence[Kind]) -> Axis:
 
 
 def prove(
-    function: Callable[..., Any],
-    arguments: Sequence[jax.ShapeDtypeStruct],
+    function: Callable[..., object],
+    arguments: Sequence[Shaped],
     axes: Sequence[Axis],
     carried: int = 0,
     initial: Proof | None = None,
@@ -401,9 +401,11 @@ def prove(
     if initial is not None:
         if [kind.shape for kind in initial.results] != shapes[:carried]:
             raise ValueError("The initial values and the carried arguments differ in shape.")
-        found, _ = _settle(program, initial.results + kinds[carried:], carried)
+        settled, _ = _settle(program, initial.results + kinds[carried:], carried)
         # Keep only the axes, so that the proof holds whatever numbers the caller brings.
-        kinds[:carried] = [_unknown(kind.shape, _axis_of(kind, found)) for kind in found[:carried]]
+        kinds[:carried] = [
+            _unknown(kind.shape, _axis_of(kind, settled)) for kind in settled[:carried]
+        ]
     kinds, results = _settle(program, kinds, carried)
     for i, kind in enumerate(results):
         # Zeros that could be no small argument's slope are that of frozen weights.
@@ -419,7 +421,7 @@ def prove(
 
 
 def prove_start(
-    function: Callable[..., Any], arguments: Sequence[jax.ShapeDtypeStruct], axes: Sequence[Axis]
+    function: Callable[..., object], arguments: Sequence[Shaped], axes: Sequence[Axis]
 ) -> Proof:
     """A proof to pass as `initial`. It may give zeros whose feature axis is not yet known."""
     program = _trace(function, arguments)
@@ -430,9 +432,9 @@ def prove_start(
 # The check by number
 
 
-def _examples(proof: Proof, length: int, rng: np.random.Generator) -> list[Any]:
+def _examples(proof: Proof, length: int, rng: np.random.Generator) -> list[Array]:
     """Vectors of about unit length, and small arrays that most programs accept."""
-    arrays: list[Any] = []
+    arrays: list[Array] = []
     for aval, kind in zip(proof.program.in_avals, proof.arguments, strict=True):
         shape = kind.stored_shape(length)
         if kind.axis is not None:
@@ -446,7 +448,7 @@ def _examples(proof: Proof, length: int, rng: np.random.Generator) -> list[Any]:
     return arrays
 
 
-def _agree(got: Any, expected: Any) -> bool:
+def _agree(got: Array, expected: Array) -> bool:
     if jnp.issubdtype(got.dtype, jax.dtypes.prng_key):
         got, expected = jax.random.key_data(got), jax.random.key_data(expected)
     got, expected = np.asarray(got) * 1.0, np.asarray(expected) * 1.0
@@ -458,7 +460,10 @@ def _agree(got: Any, expected: Any) -> bool:
 
 
 def check_by_number(
-    proof: Proof, length: int, constants: Sequence[Any] = (), start_constants: Sequence[Any] = ()
+    proof: Proof,
+    length: int,
+    constants: Sequence[Array] = (),
+    start_constants: Sequence[Array] = (),
 ) -> None:
     """Run the proof's program on random vectors, and on copies that are padded and then rotated.
 
@@ -467,7 +472,7 @@ def check_by_number(
     rng = np.random.default_rng(0)
     rotation, _ = np.linalg.qr(rng.standard_normal((length + 3, length + 3)))
 
-    def turned(arrays: Sequence[Any], axes: Sequence[Axis]) -> list[Any]:
+    def turned(arrays: Sequence[Array], axes: Sequence[Axis]) -> list[Array]:
         return [
             array
             if axis is None
@@ -477,7 +482,7 @@ def check_by_number(
 
     # Each program runs once, so optimising it would only waste time.
     @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-    def run(arrays: list[Any], start: list[Any]) -> list[Any]:
+    def run(arrays: list[Array], start: list[Array]) -> list[jax.Array]:
         # An optimizer's small state may hold constants, which random numbers would spoil.
         first = proof.first(*start) if proof.initial else []
         state = [new if proof.in_axes[i] is None else arrays[i] for i, new in enumerate(first)]

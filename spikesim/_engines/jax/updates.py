@@ -1,37 +1,38 @@
 """An optimizer as two JAX functions on lists of arrays, the first of which is the weights."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from optax.contrib import ScheduleFreeState, schedule_free_eval_params
 
 from ..._spec.errors import SettingError, in_one_line
 from ..._spec.fingerprint import rebound
 from ..._spec.update_rule import Pieces, UpdateRule, moves
 from ..._training import update
-from ..._training.optax import update_of
+from ..._training.optax import Optax, update_of
 from ..._training.optimizers import first_memory, method_of
 
-Arrays = list[Any]
+Arrays = list[jax.Array]
 
+# The NumPy engine's own formulas, with JAX's square root in place of NumPy's.
 _update, _step_numbers = (
-    rebound(function, lambda each: jnp.sqrt if each is np.sqrt else each, {})  # type: ignore[arg-type]
+    rebound(function, lambda variable: jnp.sqrt if variable is np.sqrt else variable, {})  # type: ignore[arg-type]
     for function in (update.update, update.step_numbers)
 )
 
 
-def _along(gradient: Any, weights: Any) -> Any:
+def _along(gradient: jax.Array, weights: jax.Array) -> jax.Array:
     return (gradient * weights).sum(1, keepdims=True)
 
 
-def _unit(weights: Any) -> Any:
+def _unit(weights: jax.Array) -> jax.Array:
     return weights / jnp.sqrt(_along(weights, weights))
 
 
-def _size_at(pieces: Pieces, step: Any) -> Any:
+def _size_at(pieces: Pieces, step: jax.Array) -> float | jax.Array:
     if len(pieces) == 1:
         return pieces[0][1]
     starts, sizes, powers = map(jnp.array, zip(*pieces, strict=True))
@@ -45,17 +46,24 @@ class BuiltInUpdate:
     def __init__(self, rule: UpdateRule) -> None:
         self._rule = rule
 
-    def first_state(self, params: Arrays) -> Any:
+    def first_state(self, params: Arrays) -> optax.OptState:
         names = [name for name in first_memory(self._rule, np.zeros(0)) if name != "count"]
-        state: Any = {name: [jnp.zeros_like(each) for each in params] for name in names}
+        state: optax.OptState = {
+            name: [jnp.zeros_like(theta) for theta in params] for name in names
+        }
         return state | ({"count": jnp.zeros(())} if self._rule.adam else {})
 
     def apply(
-        self, params: Arrays, state: Any, value: Any, gradients: Arrays, step: Any
-    ) -> tuple[Arrays, Any]:
+        self,
+        params: Arrays,
+        state: optax.OptState,
+        value: jax.Array,
+        gradients: Arrays,
+        step: jax.Array,
+    ) -> tuple[Arrays, optax.OptState]:
         rule, nothing = self._rule, [None] * len(params)
         method, (beta2, eps) = method_of(rule), rule.adam or (0.0, 0.0)
-        count, rows = state.get("count", 0) + 1, []
+        count, rows = state.get("count", 0) + 1, list[tuple[jax.Array, ...]]()
         kept = zip(state.get("velocity", nothing), state.get("square", nothing), strict=True)
         for k, (theta, gradient, memory) in enumerate(zip(params, gradients, kept, strict=True)):
             sizes, on_sphere = rule.readout_sizes if k else rule.sizes, rule.spherical and not k
@@ -67,8 +75,8 @@ class BuiltInUpdate:
             theta, *moved = _update(method, theta, 1.0, gradient, *memory, decay, numbers)
             rows.append((_unit(theta) if on_sphere else theta, *moved))
         params, velocity, square = map(list, zip(*rows, strict=True))
-        found = {"velocity": velocity, "square": square, "count": count}
-        return params, {name: found[name] for name in state}
+        memories = {"velocity": velocity, "square": square, "count": count}
+        return params, {name: memories[name] for name in state}
 
 
 class OptaxUpdate:
@@ -81,10 +89,10 @@ class OptaxUpdate:
 
     def __init__(
         self,
-        optimizer: Any,
-        as_tree: Callable[..., Any],
-        as_list: Callable[..., Any],
-        parameters: Arrays,
+        optimizer: Optax,
+        as_tree: Callable[..., optax.Params],
+        as_list: Callable[[optax.Params], Arrays],
+        parameters: list[jax.ShapeDtypeStruct],
     ) -> None:
         """The two functions lead from a list of parameters to the user's dict, and back."""
         self._transformation = optimizer.transformation
@@ -92,14 +100,18 @@ class OptaxUpdate:
         state = jax.eval_shape(self._transformation.init, as_tree(parameters))
         self.trains_elsewhere = bool(_schedule_free_states(state))
 
-    def first_state(self, params: Arrays) -> Any:
-        return params if self.trains_elsewhere else [], self._transformation.init(
-            self._as_tree(params)
-        )
+    def first_state(self, params: Arrays) -> optax.OptState:
+        elsewhere = params if self.trains_elsewhere else []
+        return elsewhere, self._transformation.init(self._as_tree(params))
 
     def apply(
-        self, params: Arrays, state: Any, value: Any, gradients: Arrays, step: Any
-    ) -> tuple[Arrays, Any]:
+        self,
+        params: Arrays,
+        state: optax.OptState,
+        value: jax.Array,
+        gradients: Arrays,
+        step: jax.Array,
+    ) -> tuple[Arrays, optax.OptState]:
         elsewhere, state = state
         params, state = self._stepped(elsewhere or params, state, value, gradients)
         if not self.trains_elsewhere:
@@ -113,8 +125,8 @@ class OptaxUpdate:
         return [_unit(params[0]), *params[1:]] if self._spherical else params
 
     def _stepped(
-        self, params: Arrays, state: Any, value: Any, gradients: Arrays
-    ) -> tuple[Arrays, Any]:
+        self, params: Arrays, state: optax.OptState, value: jax.Array, gradients: Arrays
+    ) -> tuple[Arrays, optax.OptState]:
         if self._spherical:
             gradients = [gradients[0] - _along(gradients[0], params[0]) * params[0], *gradients[1:]]
         tree, slopes = self._as_tree(params), self._as_tree(gradients)
@@ -132,7 +144,9 @@ class OptaxUpdate:
         return self._on_sphere(self._as_list(optax.apply_updates(tree, changes))), state
 
 
-def _check_shape(path: Any, parameter: Any, change: Any) -> None:
+def _check_shape(
+    path: jax.tree_util.KeyPath, parameter: jax.Array, change: jax.Array | None
+) -> None:
     """optax would broadcast it without a word."""
     if change is not None and jnp.shape(change) != parameter.shape:
         raise SettingError(
@@ -142,22 +156,22 @@ def _check_shape(path: Any, parameter: Any, change: Any) -> None:
         )
 
 
-def _schedule_free_states(state: Any) -> list[Any]:
-    def is_one(node: Any) -> bool:
-        return isinstance(node, optax.contrib.ScheduleFreeState)
+def _schedule_free_states(state: optax.OptState) -> list[ScheduleFreeState]:
+    def is_schedule_free(node: object) -> bool:
+        return isinstance(node, ScheduleFreeState)
 
-    return list(filter(is_one, jax.tree.leaves(state, is_one)))
+    return list(filter(is_schedule_free, jax.tree.leaves(state, is_schedule_free)))
 
 
-def _evaluation_point(state: Any, params: Any) -> Any:
+def _evaluation_point(state: ScheduleFreeState, params: optax.Params) -> optax.Params:
     """Under a mask, the state is of some of the parameters alone."""
 
-    def judged(parameter: Any, z: Any) -> Any:
+    def judged(z: object, parameter: jax.Array) -> jax.Array:
         if is_masked(z):
             return parameter
-        return optax.contrib.schedule_free_eval_params(state._replace(z=z), parameter)
+        return schedule_free_eval_params(state._replace(z=z), parameter)
 
-    def is_masked(node: Any) -> bool:
+    def is_masked(node: object) -> bool:
         return isinstance(node, optax.MaskedNode)
 
-    return jax.tree.map(lambda z, leaf: judged(leaf, z), state.z, params, is_leaf=is_masked)
+    return jax.tree.map(judged, state.z, params, is_leaf=is_masked)
