@@ -45,9 +45,9 @@ def test_three_layers_with_a_clip_have_the_law_of_the_literal_loop(engine):
         return end["w"][..., :2], end["w"] @ end["w"].mT, end["head"], end["mix"]
 
     ds = simulator(engine=engine, observers=[ss.Gram(), ss.Parameters()]).run(REPLICAS, seed=0)
-    found = finals(ds, "overlap", "gram", "param_head", "param_mix")
-    assert smallest_p(found, expected(20)) > LEVEL
-    assert smallest_p(found, expected(40)) < LEVEL
+    reached = finals(ds, "overlap", "gram", "param_head", "param_mix")
+    assert smallest_p(reached, expected(20)) > LEVEL
+    assert smallest_p(reached, expected(40)) < LEVEL
 
 
 def test_short_samples_have_the_lengths_and_angles_of_whole_ones():
@@ -109,10 +109,10 @@ def test_tokens_views_keys_and_clusters_on_a_spectrum_have_the_literal_law():
     ds = ss.Simulator(*parts, steps=15, record=[], observers=[ss.Gram(), ss.Parameters()]).run(
         REPLICAS, seed=0
     )
-    found = finals(ds, "overlap", "gram", "param_shift")
+    reached = finals(ds, "overlap", "gram", "param_shift")
     assert ds.engine == "reduced"
-    assert smallest_p(found, expected(True)) > LEVEL
-    assert smallest_p(found, expected(False)) < LEVEL
+    assert smallest_p(reached, expected(True)) > LEVEL
+    assert smallest_p(reached, expected(False)) < LEVEL
 
 
 def two_layers(params, batch):
@@ -142,12 +142,14 @@ def ends(model, optimizer, seed, names, **more):
     ids=["sgd", "spherical", "adam"],
 )
 def test_a_jax_model_that_spells_out_a_network_has_its_law(optimizer):
-    own = attrs.evolve(optimizer, readout_step_size=0.05)
-    found = ends(SPELT, own, 0, ["overlap", "param_readout"], observers=[ss.Parameters()])
+    with_readout = attrs.evolve(optimizer, readout_step_size=0.05)
+    reached = ends(
+        SPELT, with_readout, 0, ["overlap", "param_readout"], observers=[ss.Parameters()]
+    )
     names = "overlap", "readout"
-    assert smallest_p(found, ends(NETWORK, attrs.evolve(optimizer, **TOP), 1, names)) > LEVEL
+    assert smallest_p(reached, ends(NETWORK, attrs.evolve(optimizer, **TOP), 1, names)) > LEVEL
     other = attrs.evolve(optimizer, batch=optimizer.batch + 2, **TOP)
-    assert smallest_p(found, ends(NETWORK, other, 1, names)) < LEVEL
+    assert smallest_p(reached, ends(NETWORK, other, 1, names)) < LEVEL
 
 
 ELU = ss.Activation("elu", lambda x: x if x > 0 else math.exp(x) - 1)
@@ -184,10 +186,10 @@ BLOCKS = ss.Spectrum([3.0, 0.5], [4, 20])
 @pytest.mark.filterwarnings("ignore:the step size")
 def test_optax_on_a_built_in_student_has_the_law_of_the_built_in_optimizer(model, ours, theirs):
     names = ("m1", "q") if isinstance(model, ss.Model) else ("overlap", "norm")
-    found = ends(model, ours, 0, names)
-    assert smallest_p(found, ends(model, theirs, 1, names)) > LEVEL
+    reached = ends(model, ours, 0, names)
+    assert smallest_p(reached, ends(model, theirs, 1, names)) > LEVEL
     other = attrs.evolve(theirs, step_size=theirs.step_size / 2)
-    assert smallest_p(found, ends(model, other, 1, names)) < LEVEL
+    assert smallest_p(reached, ends(model, other, 1, names)) < LEVEL
 
 
 @slow

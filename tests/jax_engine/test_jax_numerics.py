@@ -185,12 +185,24 @@ def test_the_test_loss_has_one_law_over_time_on_both_engines():
 @slow
 def test_a_label_beyond_the_logits_is_refused():
     def loss(params, batch):
-        logits, labels = batch.features @ params["w"].T, batch.labels.astype(int)
+        logits, labels = batch.features @ params["w"].T, 1 + (batch.labels > 0)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
-    classes = ss.Clusters([[1.0], [-1.0]], labels=[1, 2])
-    with pytest.raises(ss.SpikesimError, match="label outside the range of the logits"):
-        on(ss.JaxModel(loss, 10, 2, clusters=classes), optax.sgd(0.1)).run(4, seed=0)
+    sim = on(ss.JaxModel(loss, 10**6, 2, teacher="linear"), optax.sgd(0.1))
+    with pytest.raises(ss.SpikesimError, match=r"in step .*label outside the range of the logits"):
+        sim.run(4, seed=0)
+    with pytest.raises(ss.SpikesimError, match=r"that measure it.*label outside the range"):
+        attrs.evolve(sim, steps=0, observers=[ss.TestLoss()]).run(4, seed=0)
+
+
+@slow
+def test_a_test_loss_that_overflows_is_infinite_and_no_mistake():
+    def loss(params, batch):
+        large = jnp.exp(1000 * (params["w"] ** 2).sum())
+        return large - large**2
+
+    sim = on(ss.JaxModel(loss, 10, teacher="linear"), optax.sgd(0.1), 0, observers=[ss.TestLoss()])
+    assert sim.run(seed=0).test_loss_final == np.inf
 
 
 @slow

@@ -121,11 +121,10 @@ def sam(**options):
     "build",
     [
         lambda: optax.lars(0.1),
-        lambda: optax.MultiSteps(optax.sgd(0.1), 2),
         lambda: optax.apply_if_finite(optax.MultiSteps(optax.sgd(0.1), 2), 3),
         lambda: optax.chain(optax.clip_by_global_norm(1.0), sam()),
     ],
-    ids=["LARS", "MultiSteps", "nested", "SAM"],
+    ids=["LARS", "MultiSteps if finite", "SAM"],
 )
 def test_a_symmetric_optimizer_runs_at_any_d(build):
     ds = simulator(deep(10**12), ss.Optax(build())).run(seed=0)
@@ -174,7 +173,9 @@ def test_a_squared_norm_in_any_spelling_shrinks_the_weights_at_any_d(penalty):
 def test_the_loss_may_hold_a_key(tmp_path):
     def build(seed):
         key = jax.random.key(seed)
-        return simulator(with_top(None, lambda _, hidden: hidden @ jax.random.normal(key, (2,))))
+        return simulator(
+            with_top({"a": None}, lambda _, hidden: hidden @ jax.random.normal(key, (2,)))
+        )
 
     assert build(0).run(seed=0, out=tmp_path / "run.nc").status == "completed"
     with pytest.raises(ss.SpikesimError, match="loss"):

@@ -17,7 +17,6 @@ from ..._model.objective import Parameters
 from ..._model.space import widened
 from ..._plugins.registry import blame
 from ..._spec.arrays import Arrays, Flags, Integers, Reals, Words
-from ..._spec.errors import SettingError
 from ..._training import drawing
 from ..._training.carrying import End
 from ..._training.experiment import Experiment
@@ -28,7 +27,7 @@ from ..tracker import LARGEST, LIVE, STOPPED, Tracker, arrive
 from .program import plan_of, program_of
 from .sampling import SEED_WORDS, Sampler
 from .scoring import Scorer
-from .stepping import Turn, compiled_loop
+from .stepping import Turn, compiled_loop, undefined_loss
 
 # A replica's words: seeds and a JAX key for training, the same for testing, and two for its start.
 _PHASE_WORDS = 2 * SEED_WORDS + 1
@@ -260,11 +259,7 @@ class JaxEngine(Engine):
             )
             ends, blown, undefined = (np.array(column)[slots] for column in outcome)
             if undefined.any():
-                raise SettingError(
-                    f"the loss is NaN in step {(origins + ends)[undefined].min():,}, though its "
-                    "gradient is finite. Look for a label outside the range of the logits, another "
-                    "index out of range, or the logarithm of a negative number."
-                )
+                raise undefined_loss(f"in step {(origins + ends)[undefined].min():,}")
             done = blown | (origins + ends >= stops)
             is_last = bool(done.any())
             if self._trail is not None and len(tracker.levels):

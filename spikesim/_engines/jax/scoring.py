@@ -7,7 +7,7 @@ vectors must give the same law.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -20,31 +20,31 @@ from ..._spec.arrays import Arrays, Reals, Words
 from ..._training.experiment import Experiment
 from .program import Plan, Program
 from .sampling import Sampler
-from .stepping import batch_arrays, compressed
+from .stepping import batch_arrays, compressed, undefined_loss
 
 _TEST_SAMPLES, _FEWEST_BATCHES = 1024, 8
 _VALUES_AT_ONCE, _KEPT_VALUES = 2**20, 2**25
 
 
 def _scores(
-    program: Program, plan: Plan, length: int, params: list[jax.Array], *batches: Any
+    program: Program, name: str, plan: Plan, length: int, params: list[jax.Array], *batches: Any
 ) -> jax.Array:
-    """A row of the loss and the metrics for each batch."""
+    """A row for each batch: the loss, then the metrics or, for "gradient", each slope's sum."""
     (weights, *small), (drawn, numbers, key, basis) = params, batches
-    scores = program.function("scores", plan.space.whole)
+    function = program.function(name, plan.space.whole)
     if plan.compresses:
         weights = compressed(weights[None], plan.space)[0, :, :length]
 
     def of_batch(drawn: dict[str, jax.Array], number: jax.Array) -> jax.Array:
         batch = batch_arrays(program, plan.space, drawn, key, number, basis)
-        return jnp.stack(scores(weights, *small, *batch))
+        return jnp.stack([output.sum() for output in function(weights, *small, *batch)])
 
     return jax.vmap(of_batch)(drawn, numbers)
 
 
 class Scorer:
     def __init__(self, experiment: Experiment, program: Program, plan: Plan) -> None:
-        self._experiment, self._program = experiment, program
+        self._experiment, self._program, self._plan = experiment, program, plan
         self._levels, self._length = plan.held, plan.length
         if plan.compresses:  # each batch opens its axes anew, beyond those of the weights
             self._levels = experiment.problem.student.width
@@ -54,14 +54,27 @@ class Scorer:
         self._sampler = Sampler(experiment.model, plan.space, self._length)
         self._kept: dict[tuple[str, bytes], list[Arrays]] = {}
         self._room = _KEPT_VALUES
-        length = self._length  # the shared function must not keep this scorer's batches alive
         with jax_settings():
-            self._scores = program.compiled(
-                ("scores", plan.key, length),
-                lambda given: functools.partial(_scores, given, plan, length),
-                plan.space.whole,
-                ["scores"],
-            )
+            self._scores = self._compiled("scores")
+
+    def _compiled(self, name: str) -> Callable[..., jax.Array]:
+        # The shared function must not hold `self`, which keeps batches.
+        plan, length = self._plan, self._length
+        return self._program.compiled(
+            (name, plan.key, length),
+            lambda given: functools.partial(_scores, given, name, plan, length),
+            plan.space.whole,
+            [name],
+        )
+
+    def _refuse_undefined(self, params: list[Reals], drawn: Arrays, *others: object) -> None:
+        """As in training, a NaN with a finite gradient is a mistake and not a divergence."""
+        # The gradient is traced for whole batches, so a short one repeats its samples.
+        places = np.arange(self._program.batch)
+        drawn = {name: array.take(places, 1, mode="wrap") for name, array in drawn.items()}
+        rows = np.asarray(self._compiled("gradient")(params, drawn, *others))
+        if (np.isnan(rows[:, 0]) & np.isfinite(rows[:, 1:]).all(1)).any():
+            raise undefined_loss("on the samples that measure it")
 
     def fill(
         self,
@@ -88,7 +101,9 @@ class Scorer:
             for drawn in batches:
                 count, size = drawn["features"].shape[:2]
                 numbers = len(sizes) + np.arange(count)
-                scores.append(self._scores(params, drawn, numbers, key, basis))
+                scores.append(np.asarray(self._scores(params, drawn, numbers, key, basis)))
+                if np.isnan(scores[-1][:, 0]).any():
+                    self._refuse_undefined(params, drawn, numbers, key, basis)
                 sizes += [size] * count
             values = np.concatenate(scores)
             loss, *metrics = np.average(values, 0, sizes)

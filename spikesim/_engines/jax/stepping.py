@@ -14,6 +14,7 @@ from ..._model.fields import field_covariance
 from ..._model.layout import Measure
 from ..._model.problem import Problem
 from ..._model.space import Space, has_blocks, widened
+from ..._spec.errors import SettingError
 from ..._spec.fingerprint import digest
 from ..tracker import LARGEST
 from .program import Plan, Program
@@ -37,6 +38,13 @@ class Turn(NamedTuple):
     firsts: Any  # each replica's first iteration
     ends: Any  # and the one after its last
     phase: Any  # of iteration 0 in the plan's period, which all the replicas share
+
+
+def undefined_loss(where: str) -> SettingError:
+    return SettingError(
+        f"the loss is NaN {where}, though its gradient is finite. Look for a label outside the "
+        "range of the logits, another index out of range, or the logarithm of a negative number."
+    )
 
 
 def compressed(rows: jax.Array, space: Space) -> jax.Array:
