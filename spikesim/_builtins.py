@@ -1,6 +1,6 @@
 """The built-in parts, registered as any plugin would register its own."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from ._model import activation, losses
 from ._model.jax_model import JaxModel
@@ -16,12 +16,12 @@ from .hookspecs import hookimpl
 
 
 @hookimpl
-def spikesim_activations() -> list[Any]:
+def spikesim_activations() -> Sequence[object]:
     return activation.built_in()
 
 
 @hookimpl
-def spikesim_losses() -> list[Any]:
+def spikesim_losses() -> Sequence[object]:
     return losses.built_in()
 
 

@@ -12,7 +12,6 @@ import types
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from .._spec.errors import PluginError, SpikesimError, in_one_line, printable
 from .._version import __version__
@@ -22,8 +21,9 @@ from .flags import Parser
 
 def _add_plugin_flag(parser: argparse.ArgumentParser, dest: str) -> None:
     purpose = "a Python file with hooks; may be repeated"
-    options: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE"}
-    parser.add_argument("--plugin", dest=dest, help=purpose, **options)
+    parser.add_argument(
+        "--plugin", dest=dest, action="append", default=[], metavar="FILE", help=purpose
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -62,7 +62,7 @@ def _register_file(file: str) -> None:
     register(module, file)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _show_warning(message: object, *_: object, **__: object) -> None:
     with contextlib.suppress(OSError):  # a closed pipe must not end the work
         print(f"spikesim: warning: {message}", file=sys.stderr)
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
+    from .._run.simulator import Simulator
+
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_experiment_flags(parser)
@@ -70,7 +72,7 @@ def _complexity(arguments: argparse.Namespace) -> None:
     )
     if len(grid) + len(tune) < len(arguments.grid + arguments.tune):
         raise SettingError("a name is given twice to --grid or --tune: keep one")
-    for name in tune.keys() & set(_SIZE_FLAGS):  # "1 100" means no whole numbers for these
+    for name in tune.keys() & set(_SIZE_FLAGS):  # real, even if the range is typed "1 100"
         tune[name] = [float(end) if isinstance(end, int) else end for end in tune[name]]
     texts = str([*(getattr(arguments, flag) for flag in _TEXT_FLAGS_AND_SIZES), *grid.values()])
     for name in grid | tune:
@@ -82,7 +84,7 @@ def _complexity(arguments: argparse.Namespace) -> None:
     if arguments.activation is None and "activation" not in grid:
         raise SettingError("give --activation, or list some after --grid activation")
 
-    def build(**values: Any) -> Any:
+    def build(**values: object) -> "Simulator":
         return flags.simulator_from(_with_values(arguments, values))
 
     options = flags.given(arguments, "quantile", "replicas", "seed", "out", "if_exists", "progress")
@@ -99,12 +101,16 @@ def _with_values(arguments: argparse.Namespace, values: dict[str, Any]) -> argpa
             text = text.replace(f"{{{name}}}", str(value))
         return text
 
-    own = vars(arguments) | {name: values[name] for name in values.keys() & set(_NUMBER_FLAGS)}
+    cell_flags = vars(arguments) | {
+        name: values[name] for name in values.keys() & set(_NUMBER_FLAGS)
+    }
     for flag in _TEXT_FLAGS_AND_SIZES:
         if flag in values:
-            own[flag] = [*own[flag], str(values[flag])] if flag == "observer" else str(values[flag])
-        own[flag] = filled(own[flag])
-    return argparse.Namespace(**own)
+            cell_flags[flag] = (
+                [*cell_flags[flag], str(values[flag])] if flag == "observer" else str(values[flag])
+            )
+        cell_flags[flag] = filled(cell_flags[flag])
+    return argparse.Namespace(**cell_flags)
 
 
 def _add_resume_flags(parser: argparse.ArgumentParser) -> None:
@@ -141,12 +147,13 @@ def _add_show_flags(parser: argparse.ArgumentParser) -> None:
 
 def _show(arguments: argparse.Namespace) -> None:
     for index, path in enumerate(arguments.paths):
-        print(end="\n" * bool(index))
+        if index:
+            print()
         _print_result(None, path)
 
 
-def _print_result(ds: Any, path: str | None) -> None:
-    """The Dataset if there is one, unless only its file can tell of its earlier stages."""
+def _print_result(ds: "xr.Dataset | None", path: str | None) -> None:
+    """Summarise the Dataset, or its file if that says more, as it does of earlier stages."""
     from .._report.summary import earlier_stages, summary
 
     from_file = ds is None or (path and ("step" not in ds.dims or earlier_stages(ds)))
@@ -192,7 +199,7 @@ def _plot(arguments: argparse.Namespace) -> None:
 
 
 def _labelled(paths: list[str]) -> dict[str, str]:
-    """By the files' stems, unless two share one."""
+    """The paths by their labels: the files' stems, or the whole paths if two share a stem."""
     from ..plot._axes import literal
 
     by_stem = {literal(Path(path).stem): path for path in paths}
@@ -200,7 +207,7 @@ def _labelled(paths: list[str]) -> dict[str, str]:
 
 
 def _refuse_flags(arguments: argparse.Namespace, picture: str, *names: str) -> None:
-    """Those that this picture would ignore."""
+    """Refuse the flags that this picture would ignore."""
     for name in names:
         if (value := getattr(arguments, name)) is not None and value is not False:
             raise SettingError(

@@ -1,4 +1,4 @@
-"""The flags that describe an experiment, and the parts that they build and that check them."""
+"""The flags that describe an experiment, and the parts that are built from them."""
 
 import argparse
 import contextlib
@@ -11,6 +11,7 @@ from .._spec.errors import SettingError
 
 if TYPE_CHECKING:
     from .._run.simulator import Simulator
+    from .._training.initializers import Initializer
     from .._training.optimizers import Optimizer
 
 
@@ -36,8 +37,8 @@ def number(text: str) -> int | float:
     return value
 
 
-def _numbers(text: str) -> Any:
-    """One, or a list in brackets. Without them, 1,5 might be meant as 1.5."""
+def _numbers(text: str) -> object:
+    """A number, or a list in brackets. Without brackets, 1,5 might be meant as 1.5."""
     return _literal(text) if text.lstrip().startswith("[") else number(text)
 
 
@@ -63,7 +64,7 @@ def _value_from(flag: str, text: str | None, *classes: type) -> Any:
     return value_from(flag, value, *classes) if isinstance(value, str) else value
 
 
-def _joined(values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+def _joined(values: dict[str, object], flags: dict[str, object]) -> dict[str, Any]:
     """A part's settings, from its own `key=value` and from flags."""
     for name in values.keys() & flags.keys():
         if values[name] != flags[name]:
@@ -191,23 +192,23 @@ def _earlier_stage(arguments: argparse.Namespace, model: Any, start: str) -> "Si
 
     parser = Parser(prog="spikesim run")
     add_experiment_flags(parser, inherits=True)
-    own = parser.parse_args(shlex.split(arguments.source))
-    kind, settings = parse(own.model or "")
+    source = parser.parse_args(shlex.split(arguments.source))
+    kind, settings = parse(source.model or "")
     shared = {"d": model.d, "activation": arguments.activation}
     shared |= {name: getattr(model, name, None) for name in ("basis", "spectrum")}
     if "width" in attrs.fields_dict(type(model)):
         shared["width"] = model.width
-        if kind != "autoencoder" and not (own.teacher or "").startswith("teacher:"):
+        if kind != "autoencoder" and not (source.teacher or "").startswith("teacher:"):
             shared["rank"] = getattr(getattr(model, "teacher", None), "rank", None)
     if start == "pretrained":
         shared |= {name: getattr(model, name, None) for name in ("lam", "eta", "clusters")}
     for name, value in shared.items():
-        if getattr(own, name) is None and name not in settings:
-            setattr(own, name, value)
-    return simulator_from(own)
+        if getattr(source, name) is None and name not in settings:
+            setattr(source, name, value)
+    return simulator_from(source)
 
 
-def _initializer_from(arguments: argparse.Namespace, model: Any) -> Any:
+def _initializer_from(arguments: argparse.Namespace, model: Any) -> "Initializer":
     from .._plugins.registry import build_part
     from .._spec.notation import bind, parse
     from .._storage.reader import read_vector
@@ -261,7 +262,7 @@ def simulator_from(arguments: argparse.Namespace) -> "Simulator":
 RUNNING = ("threads", "max_seconds", "progress")
 
 
-def add_running_flags(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+def add_running_flags(parser: argparse.ArgumentParser) -> Callable[..., argparse.Action]:
     """Add the RUNNING flags, and return the means to add more to their group."""
     add = parser.add_argument_group("running").add_argument
     add("--threads", type=number, help="default: all cores")

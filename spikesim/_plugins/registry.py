@@ -5,7 +5,7 @@ import dataclasses
 import importlib.metadata
 import inspect
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -53,12 +53,12 @@ def new_manager() -> pluggy.PluginManager:
     return manager
 
 
-def name_of(plugin: Any) -> str:
+def name_of(plugin: object) -> str:
     return getattr(plugin, "__name__", None) or type(plugin).__qualname__
 
 
-def admit(manager: pluggy.PluginManager, plugin: Any, name: str) -> None:
-    """Register a plugin, unless one of its hooks would never be called, as pluggy allows."""
+def admit(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
+    """Register a plugin. Refuse hooks that pluggy would accept but never call."""
     marked = 0
     for attribute in dir(plugin):
         options = manager.parse_hookimpl_opts(plugin, attribute)
@@ -86,8 +86,10 @@ def admit(manager: pluggy.PluginManager, plugin: Any, name: str) -> None:
         raise PluginError(f"plugin {name!r}: {in_one_line(error)}") from error
 
 
-def _why_unfit(function: Any, hook: str, options: Mapping[str, Any]) -> str | None:
-    """pluggy takes such functions, but never runs their bodies or passes their arguments."""
+def _why_unfit(
+    function: Callable[..., object], hook: str, options: Mapping[str, object]
+) -> str | None:
+    """Why pluggy would never run this function's body or pass its arguments, if that is so."""
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         return "is written with `async def`, and nothing would await it. Use a plain `def`."
     if inspect.isgeneratorfunction(function) and not (
@@ -98,14 +100,16 @@ def _why_unfit(function: Any, hook: str, options: Mapping[str, Any]) -> str | No
             "mark it @spikesim.hookimpl(wrapper=True)."
         )
     offered = inspect.signature(getattr(hookspecs, hook)).parameters
-    for own in inspect.signature(function).parameters.values():
-        if own.kind is own.KEYWORD_ONLY and own.name in offered:
-            return f"takes {own.name} by keyword only, so it would never get it. Remove the `*`."
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.name in offered:
+            return (
+                f"takes {parameter.name} by keyword only, so it would never get it. Remove the `*`."
+            )
     return None
 
 
-def _hooks_of(plugin: Any) -> list[Any]:
-    """Reloading a module replaces these."""
+def _hooks_of(plugin: object) -> list[object]:
+    """Its hook functions. They are new objects once its module has been reloaded."""
     members = getattr(plugin, "__dict__", {}).values()
     return [m for m in members if inspect.isfunction(m) and hasattr(m, "spikesim_impl")]
 
@@ -118,7 +122,7 @@ class Registry:
         self.failures: list[tuple[Provider, str]] = []
         self.clashes: list[str] = []
         self.installed: set[str] = set()
-        self._admitted: dict[str, tuple[Any, list[Any]]] = {}  # each plugin, and its hooks then
+        self._admitted: dict[str, tuple[object, list[object]]] = {}  # plugins and their hooks
 
     def load_built_in(self) -> None:
         for load in built_in_plugins:
@@ -142,7 +146,7 @@ class Registry:
         for clash in self.clashes:
             warn(clash)
 
-    def add(self, plugin: Any, key: str, provider: Provider) -> list[str]:
+    def add(self, plugin: object, key: str, provider: Provider) -> list[str]:
         """Add a plugin whole or not at all. Return a message for each name already taken."""
         admit(self.manager, plugin, key)
         try:
@@ -172,7 +176,7 @@ class Registry:
                 provider = self.providers[key]
                 if provider is BUILT_IN:
                     continue
-                asked = name and (not offering or any(each is provider for each in offering))
+                asked = name and (not offering or any(other is provider for other in offering))
                 if asked or hooks != _hooks_of(plugin):
                     self._ask_again(key, kind if hooks == _hooks_of(plugin) else None)
 
@@ -190,25 +194,25 @@ class Registry:
             self._admitted[key] = plugin, hooks
 
     def _offers(
-        self, plugin: Any, key: str, kinds: Sequence[str], provider: Provider
+        self, plugin: object, key: str, kinds: Sequence[str], provider: Provider
     ) -> list[Entry]:
         others = [other for other in self.manager.get_plugins() if other is not plugin]
-        found = []
+        entries = []
         try:
             for kind in kinds:
                 hook = HOOKS_BY_KIND[kind]
                 for values in self.manager.subset_hook_caller(hook, others)():
                     if not isinstance(values, list | tuple):
                         raise PluginError(f"{hook} must return a list, not {values!r}")
-                    found += [Entry(kind, _entry_name(kind, v), v, provider) for v in values]
+                    entries += [Entry(kind, _entry_name(kind, v), v, provider) for v in values]
         except Exception as error:
             raise PluginError(f"plugin {key!r}: {in_one_line(error)}") from error
-        return found
+        return entries
 
     def _named(self, kind: str, name: str, built_in: bool = False) -> list[Entry]:
         """A plugin's entry takes the place of a built-in one, unless that one is asked for."""
-        found = [entry for entry in self.entries if entry[:2] == (kind, name)]
-        return [entry for entry in found if (entry.provider is BUILT_IN) == built_in] or found
+        named = [entry for entry in self.entries if entry[:2] == (kind, name)]
+        return [entry for entry in named if (entry.provider is BUILT_IN) == built_in] or named
 
     def stored(self, kind: str, name: str, built_in: bool) -> Entry | None:
         """What a name in a stored experiment means, whoever else has that name by now."""
@@ -218,11 +222,11 @@ class Registry:
 
     def find(self, kind: str, name: str, built_in: bool = False) -> Entry:
         self.refresh(kind, name)
-        found = self._named(kind, name, built_in)
-        if len(found) > 1:
-            raise PluginError(_clash(found))
-        if found:
-            return found[0]
+        entries = self._named(kind, name, built_in)
+        if len(entries) > 1:
+            raise PluginError(_clash(entries))
+        if entries:
+            return entries[0]
         known = sorted({entry.name for entry in self.entries if entry.kind == kind})
         failed = "".join(f" Plugin {who.name!r} failed to load." for who, _ in self.failures)
         raise SettingError(
@@ -268,7 +272,7 @@ def registry() -> Registry:
         return _current
 
 
-def register(plugin: Any, name: str | None = None) -> None:
+def register(plugin: object, name: str | None = None) -> None:
     """Make a plugin's parts and hooks known without packaging it.
 
     Args:
@@ -304,7 +308,7 @@ def register(plugin: Any, name: str | None = None) -> None:
             raise PluginError(clashes[0])
 
 
-def unregister(plugin: Any) -> None:
+def unregister(plugin: object) -> None:
     """Undo `register`, which has an example. `plugin` is the plugin itself, or its name."""
     with _lock:
         known = registry()
@@ -314,7 +318,7 @@ def unregister(plugin: Any) -> None:
         known.remove(name)
 
 
-def build(entry: Entry, values: Mapping[str, Any]) -> Any:
+def build(entry: Entry, values: Mapping[str, object]) -> Any:
     """The part or function of an entry, with these settings."""
     if entry.kind not in _FUNCTIONS:
         bind(entry.name, entry.value, values)
@@ -345,11 +349,11 @@ def _family_member(entry: Entry, params: dict[str, Any]) -> Any:
         ) from error
 
 
-def build_part(kind: str, name: str, values: Mapping[str, Any]) -> Any:
+def build_part(kind: str, name: str, values: Mapping[str, object]) -> Any:
     return build(registry().find(kind, name), values)
 
 
-def as_part(name: str, value: Any, kind: str) -> Any:
+def as_part(name: str, value: object, kind: str) -> Any:
     """The part that a setting holds, or names as `name:key=value`."""
     if isinstance(value, str):
         return build_part(kind, *parse(value))
@@ -373,20 +377,21 @@ def provider_of(value: Any) -> Provider | None:
     return next(owned, None)
 
 
-def plugin_versions(value: Any) -> dict[str, str]:
+def plugin_versions(value: object) -> dict[str, str]:
     """The plugins that provide the parts of an experiment."""
-    found: dict[str, str] = {}
+    versions: dict[str, str] = {}
     if kind_of(value):
         provider = provider_of(value)
         if provider and provider != BUILT_IN:
-            found[provider.name] = str(provider.version)
-    composed = isinstance(value, Part) or is_built_in(value)
-    for item in settings(value).values() if composed else value if type(value) is tuple else ():
-        found |= plugin_versions(item)
-    return found
+            versions[provider.name] = str(provider.version)
+    if isinstance(value, Part) or is_built_in(value):
+        value = tuple(settings(value).values())
+    for inner in value if type(value) is tuple else ():
+        versions |= plugin_versions(inner)
+    return versions
 
 
-def source_of(part: Any) -> str:
+def source_of(part: object) -> str:
     """A part or an activation, and its plugin if it has one."""
     name = type(part).__name__ if isinstance(part, Part) else repr(str(part))
     provider = provider_of(part)
@@ -394,13 +399,13 @@ def source_of(part: Any) -> str:
     return f"{kind_of(part)} {name}{plugin}"
 
 
-def blamed(part: Any, error: Exception) -> SpikesimError:
+def blamed(part: object, error: Exception) -> SpikesimError:
     kind = SettingError if isinstance(error, ValueError) else SpikesimError
     return kind(f"{source_of(part)} failed: {in_one_line(error)}")
 
 
 @contextlib.contextmanager
-def blame(part: Any) -> Iterator[None]:
+def blame(part: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -30,7 +30,7 @@ from .part import (
     settings,
 )
 
-# Left out, these depend on the task. So two spellings of one of them may mean the same.
+# The defaults of these settings depend on the task, so a value may mean the same as leaving it out.
 FOLLOW_THE_TASK = (
     "basis",
     "readout_std",
@@ -74,19 +74,23 @@ def describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _LISTED_UP_TO:
         return {"is": "array", "values": value.tolist()}
     name = str(getattr(value, "__name__", type(value).__name__))
-    found = {"is": "opaque", "name": name, "digest": _digest(describe(_contents(value), depth + 1))}
+    description = {
+        "is": "opaque",
+        "name": name,
+        "digest": _digest(describe(_contents(value), depth + 1)),
+    }
     if hasattr(type(value), "__array__"):
-        return found
-    return found | {"code": _code_as_built(value)}
+        return description
+    return description | {"code": _code_as_built(value)}
 
 
-# A part may count its calls or fill a cache, and that is no edit. So each entry of a fingerprint
-# that a run has changed, by its name and digest, leads back to the digest that the script gave it.
+# A part that counts its calls or fills a cache changes its fingerprint, though nobody edited it.
+# This maps such an entry's name and digest after a run to the digest that it had before.
 _as_built: dict[tuple[str, str], str | None] = {}
 _in_use: dict[int, dict[str, str]] = {}  # the fingerprints of the code that is running, by its id
 
 
-def _code_now(thing: Any) -> dict[str, str]:
+def _code_now(thing: object) -> dict[str, str]:
     """The fingerprint of a part's class, or of an object in its settings."""
     if isinstance(thing, type) and issubclass(thing, Part):
         base = next(cls for cls in thing.__mro__ if cls.__module__.startswith("spikesim."))
@@ -96,14 +100,14 @@ def _code_now(thing: Any) -> dict[str, str]:
     return fingerprint({str(getattr(thing, "__name__", type(thing).__name__)): thing}, public)
 
 
-def _code_as_built(thing: Any) -> dict[str, str]:
+def _code_as_built(thing: object) -> dict[str, str]:
     if (code := _in_use.get(id(thing))) is not None:
         return code
     entries = ((name, _as_built.get((name, text), text)) for name, text in _code_now(thing).items())
     return {name: text for name, text in entries if text is not None}
 
 
-def _users_code(value: Any) -> Iterator[Any]:
+def _users_code(value: object) -> Iterator[object]:
     """The classes of the user's parts in an experiment, and the functions in their settings."""
     if isinstance(value, list | tuple):
         for item in value:
@@ -116,8 +120,8 @@ def _users_code(value: Any) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def running(*simulators: Any) -> Iterator[None]:
-    """In this block spikesim calls these experiments' parts, so what changes is their own doing."""
+def running(*simulators: object) -> Iterator[None]:
+    """Changes that these experiments' parts make to themselves in this block are not edits."""
     things = {id(thing): thing for thing in _users_code(simulators) if id(thing) not in _in_use}
     before = {key: _code_as_built(thing) for key, thing in things.items()}
     _in_use.update(before)
@@ -131,18 +135,18 @@ def running(*simulators: Any) -> Iterator[None]:
                     _as_built[name, text] = before[key].get(name)
 
 
-def _digest(data: Any) -> str:
-    """Labels hold it, so it leaves out the code, whose digests depend on the version of Python."""
+def _digest(data: object) -> str:
+    """A digest for labels. It leaves out the code, whose digests vary with Python's version."""
     return digest(json.dumps(_without_code(data)))
 
 
-def _without_code(data: Any) -> Any:
+def _without_code(data: object) -> object:
     if isinstance(data, dict):
         return {k: _without_code(v) for k, v in data.items() if k != "code" or "is" not in data}
     return list(map(_without_code, data)) if isinstance(data, list) else data
 
 
-def _contents(value: Any) -> Any:
+def _contents(value: object) -> object:
     """What tells an object that cannot be stored from others of its kind, in any process."""
     if hasattr(value, "__array__") and not isinstance(value, type):
         array = np.asarray(value)
@@ -165,24 +169,28 @@ def _describe_part(part: Any, depth: int) -> dict[str, Any]:
     kind = kind_of(part) or "value"
     name = "simulator" if kind == "simulator" else registered_name(type(part))
     depth = 0 if kind == "simulator" else depth + 1  # stages may be chained to any depth
-    own = settings(part)
-    found = {"is": kind, "name": name, "settings": {k: describe(own[k], depth) for k in own}}
+    public = settings(part)
+    description = {
+        "is": kind,
+        "name": name,
+        "settings": {k: describe(public[k], depth) for k in public},
+    }
     if kind == "simulator":
-        return found | {"format": FORMAT_VERSION}
+        return description | {"format": FORMAT_VERSION}
     if is_built_in(part):
-        return found
-    private = {k: describe(v, depth) for k, v in held(part).items() if k not in own}
+        return description
+    private = {k: describe(v, depth) for k, v in held(part).items() if k not in public}
     custom = constants(type(part)) | private
     code = {k: v for k, v in _code_as_built(type(part)).items() if k not in custom}
-    return found | {"custom": custom, "code": code}
+    return description | {"custom": custom, "code": code}
 
 
 def built_in_class(kind: str, name: str) -> type | None:
-    named = (cls for cls, own in BUILT_IN_CLASSES.items() if own == name)
+    named = (cls for cls, known in BUILT_IN_CLASSES.items() if known == name)
     return next((cls for cls in named if (kind_of(cls) or "value") == kind), None)
 
 
-def label(value: Any, leave_out: tuple[str, ...] = ()) -> str:
+def label(value: object, leave_out: tuple[str, ...] = ()) -> str:
     """A part in the command line's notation, such as `pca:samples=10000,sign=spike`."""
     return label_of(describe(value), leave_out)
 
@@ -213,14 +221,16 @@ def label_of(data: Any, leave_out: tuple[str, ...] = ()) -> Any:
 
 def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
     """Where two descriptions differ, in words."""
-    if _alike(stored, now, "is") and _alike(stored, now, "name"):
+    if _same_kind(stored, now):
         for key in {**stored, **now}:
             inner = where if key in ("settings", "custom") else f"{where}.{key}".lstrip(".")
             if key in ("fingerprint", "digest") and stored.get(key) != now.get(key):
                 yield f"the values of {where} have changed"
             elif key == "code" and "is" in stored:
                 if key in stored and key in now:  # formats 1 and 2 did not store it
-                    yield from (f"in {where}, {each}" for each in changes(stored[key], now[key]))
+                    yield from (
+                        f"in {where}, {change}" for change in changes(stored[key], now[key])
+                    )
             elif key in ("path", "column") and stored.get("is") == "data":
                 continue  # a table may move
             elif key == "settings" and "is" in stored:
@@ -239,13 +249,13 @@ def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
         yield f"{where} was {then} and is now {'another of that name' if then == today else today}"
 
 
-def _alike(stored: Any, now: Any, key: str) -> bool:
+def _same_kind(stored: object, now: object) -> bool:
     if not (isinstance(stored, dict) and isinstance(now, dict)):
         return False
-    return "is" not in stored or stored.get(key) == now.get(key)
+    return "is" not in stored or all(stored.get(key) == now.get(key) for key in ("is", "name"))
 
 
-def _brief(data: Any) -> str:
+def _brief(data: object) -> str:
     if isinstance(data, list):
         return f"[{', '.join(map(_brief, data[:5]))}{', ...' if len(data) > 5 else ''}]"
     if isinstance(data, dict) and "is" not in data:

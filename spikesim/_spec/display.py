@@ -29,26 +29,26 @@ class Displayed:
         printer.text(_as_table(self))
 
 
-def _settings(part: Any) -> dict[str, Any]:
-    fields = attrs.fields(type(part)) if attrs.has(type(part)) else ()
+def _settings(part: object) -> dict[str, object]:
+    fields = attrs.fields(cls) if attrs.has(cls := type(part)) else ()
     defaults = {field.name: repr(field.default) for field in fields}
     values = {field.name: getattr(part, field.name, None) for field in fields}
     values = values or getattr(part, "__dict__", {})
     return {k: v for k, v in values.items() if k[0] != "_" and repr(v) != defaults.get(k)}
 
 
-def _holds_parts(value: Any) -> bool:
-    """Such a one gets a table inside the table."""
-    own = _settings(value).values() if isinstance(value, Displayed) else ()
-    return any(isinstance(each, Displayed) for each in own)
+def _holds_parts(value: object) -> bool:
+    """Whether it has parts among its settings, and so gets a table inside the table."""
+    values = _settings(value).values() if isinstance(value, Displayed) else ()
+    return any(isinstance(setting, Displayed) for setting in values)
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     if isinstance(value, Displayed):
-        listed = ", ".join(f"{name}={brief(each)}" for name, each in _settings(value).items())
+        listed = ", ".join(f"{name}={brief(setting)}" for name, setting in _settings(value).items())
         return f"{type(value).__name__}({listed})"
     if isinstance(value, tuple | list):
-        return f"[{', '.join([*map(brief, value[:6]), *['...'] * (len(value) > 6)])}]"
+        return f"[{', '.join(map(brief, value[:6]))}{', ...' if len(value) > 6 else ''}]"
     if isinstance(value, float):
         return f"{value:.6g}"
     if type(value) is int:
@@ -61,7 +61,7 @@ def _as_html(value: Any) -> str:
     return value._repr_html_() if _holds_parts(value) else html.escape(brief(value))
 
 
-def _as_table(part: Any) -> str:
+def _as_table(part: object) -> str:
     settings, lines = _settings(part), [type(part).__name__]
     indent = max(map(len, settings), default=0) + 4
     for name, value in settings.items():

@@ -70,7 +70,7 @@ def value_from(what: str, text: str, *classes: type) -> Any:
     return cls(**bind(name, cls, values))
 
 
-def spell_value(value: Any) -> str:
+def spell_value(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.15g}"
     if isinstance(value, list | tuple):
@@ -78,12 +78,12 @@ def spell_value(value: Any) -> str:
     return str(value)
 
 
-def spell(name: str, values: Mapping[str, Any]) -> str:
+def spell(name: str, values: Mapping[str, object]) -> str:
     listed = ",".join(f"{key}={spell_value(value)}" for key, value in values.items())
     return f"{name}:{listed}" if listed else name
 
 
-def bind(name: str, build: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def bind(name: str, build: Callable[..., object], values: Mapping[str, object]) -> dict[str, Any]:
     """The arguments that `build(**values)` would get, defaults included, or a clear refusal."""
     signature = inspect.signature(build)
     try:

@@ -24,9 +24,9 @@ class Part(Displayed):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        own = vars(cls)
-        if "__init__" in own and "__attrs_attrs__" not in own:
-            cls.__init__ = _explaining_frozen(own["__init__"])  # type: ignore[method-assign]
+        members = vars(cls)
+        if "__init__" in members and "__attrs_attrs__" not in members:
+            cls.__init__ = _explaining_frozen(members["__init__"])  # type: ignore[method-assign]
 
     def __attrs_pre_init__(self) -> None:
         if name := _hidden_setting(type(self)):
@@ -41,10 +41,10 @@ def _hidden_setting(cls: type) -> str | None:
     """An inherited field whose name a subclass gives to a constant or a method."""
     if cls in BUILT_IN_CLASSES:
         return None
-    for own in cls.__mro__:
-        inherited = {field.name for field in getattr(own.__base__, "__attrs_attrs__", ())}
-        for name in inherited.intersection(vars(own)):
-            if not inspect.ismemberdescriptor(vars(own)[name]):
+    for ancestor in cls.__mro__:
+        inherited = {field.name for field in getattr(ancestor.__base__, "__attrs_attrs__", ())}
+        for name in inherited.intersection(vars(ancestor)):
+            if not inspect.ismemberdescriptor(vars(ancestor)[name]):
                 return name
     return None
 
@@ -59,11 +59,11 @@ def built_in(name: str) -> Callable[[Class], Class]:
     return note
 
 
-def is_built_in(thing: Any) -> bool:
+def is_built_in(thing: object) -> bool:
     return type(thing) in BUILT_IN_CLASSES
 
 
-def kind_of(thing: Any) -> str | None:
+def kind_of(thing: object) -> str | None:
     """Such as "model" or "activation", for an object or its class."""
     return getattr(thing, "_kind", None)
 
@@ -77,7 +77,7 @@ def needs_attrs(part: object) -> SettingError:
 
 def _explaining_frozen(initialise: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(initialise)
-    def explained(self: Part, *arguments: Any, **options: Any) -> None:
+    def explained(self: Part, *arguments: object, **options: object) -> None:
         try:
             initialise(self, *arguments, **options)
         except attrs.exceptions.FrozenInstanceError as error:
@@ -94,24 +94,21 @@ def registered_name(cls: type) -> str:
     )
 
 
-def held(thing: Any) -> dict[str, Any]:
+def held(thing: object) -> dict[str, Any]:
     """An object's attrs fields and other attributes, but for cached properties."""
-    cls, found = type(thing), {}
+    cls, fields = type(thing), {}
     names = list(getattr(thing, "__dict__", ()))
     if attrs.has(cls):
-        found = {f.alias: getattr(thing, f.name, f.default) for f in attrs.fields(cls) if f.init}
+        fields = {f.alias: getattr(thing, f.name, f.default) for f in attrs.fields(cls) if f.init}
         names = [name for name in names if name not in attrs.fields_dict(cls)]
     else:
         members = inspect.getmembers_static(cls, inspect.ismemberdescriptor)
         names += [name for name, _ in members if not name.startswith("__") and hasattr(thing, name)]
-    cached = (
-        name for name in names if isinstance(getattr(cls, name, 0), functools.cached_property)
-    )
-    left_out = set(cached)
-    return found | {name: getattr(thing, name) for name in names if name not in left_out}
+    names = [k for k in names if not isinstance(getattr(cls, k, None), functools.cached_property)]
+    return fields | {name: getattr(thing, name) for name in names}
 
 
-def settings(part: Any) -> dict[str, Any]:
+def settings(part: object) -> dict[str, Any]:
     """A part's constructor arguments: its attrs fields, or else its public attributes."""
     return {name: value for name, value in held(part).items() if not name.startswith("_")}
 
@@ -135,7 +132,7 @@ def defining_depth(part: Part, method: str) -> int:
     return next(depth for depth, cls in enumerate(type(part).__mro__) if method in vars(cls))
 
 
-def constants(cls: type) -> dict[str, Any]:
+def constants(cls: type) -> dict[str, object]:
     """The public numbers and text that a class and its bases define."""
     members = (item for base in reversed(cls.__mro__) for item in vars(base).items())
     return {k: v for k, v in members if k[0] != "_" and isinstance(v, bool | int | float | str)}

@@ -1,7 +1,7 @@
 """What an optimizer does, as plain numbers that theory and the engines can both read."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class UpdateRule(NamedTuple):
 
 
 @functools.singledispatch
-def rule_of(optimizer: Any, model: Any) -> UpdateRule:
+def rule_of(optimizer: object, model: object) -> UpdateRule:
     """An optimizer's rule for this model. The module of the optimizers registers theirs."""
     raise SettingError(f"optimizer must be a spikesim.Optimizer or None, not {optimizer!r}")
 

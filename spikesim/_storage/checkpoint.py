@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .._spec.arrays import Arrays, Flags
 from .._spec.migration import FORMAT_VERSION
@@ -58,7 +58,7 @@ class Checkpoint:
 
     @property
     def has_begun(self) -> bool:
-        """Whether any replica has, in any stage."""
+        """Whether any replica has begun, in any stage."""
         return any(np.any(stage.state.get("started", False)) for stage in self.stages)
 
     @property
@@ -68,7 +68,7 @@ class Checkpoint:
 
     @property
     def holds_work(self) -> bool:
-        """Whether it is worth an older file's place. A cell that failed must have a result."""
+        """Whether it may replace an older file: it has begun or, if it failed, a replica ended."""
         if self.notes.get("error"):
             return bool(self.ended(range(len(self.values["status"]))).any())
         return self.has_begun
@@ -104,7 +104,7 @@ class Checkpoint:
             self.earlier.put(first, replicas, newer.earlier)
 
 
-def versions() -> dict[str, Any]:
+def versions() -> dict[str, int | str]:
     return {"format_version": FORMAT_VERSION, "spikesim_version": __version__}
 
 
@@ -125,11 +125,11 @@ class Grid:
     def of_stage(self, stage: int) -> "Grid":
         """Each cell's earlier stage of this number, and nothing where it has none."""
         earlier = (cell.stages[:-1] for cell in self.cells)
-        cells = [own[stage] if stage < len(own) else Checkpoint() for own in earlier]
+        cells = [stages[stage] if stage < len(stages) else Checkpoint() for stages in earlier]
         return attrs.evolve(self, cells=cells)
 
 
-def blank(name: str, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+def blank(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """What stands where nothing was computed."""
     if name == "status":
         return np.full(shape, "unfinished")

@@ -1,6 +1,6 @@
 """What a file holds beside its Datasets, and the increments that follow it.
 
-Many small arrays are packed as a few long ones, since files pay for each. JSON says which is where.
+Every array in a file costs time, so many small ones are packed as a few long ones, indexed by JSON.
 """
 
 import json
@@ -21,15 +21,17 @@ CONTENTS = "contents"
 RECORDS_AT_ONCE = 250_000  # over all replicas: handling more at a time would take much memory
 
 
-def pack(contents: Any, groups: list[Arrays]) -> Arrays:
-    by_key: dict[str, list[NDArray[Any]]] = {}
+def pack(contents: object, groups: list[Arrays]) -> Arrays:
+    by_key: dict[str, list[NDArray[np.generic]]] = {}
     layout = []
     for group in groups:
         layout.append([(name, array.dtype.name, array.shape) for name, array in group.items()])
         for name, array in group.items():
             by_key.setdefault(f"{name}.{array.dtype.name}", []).append(array.ravel())
     text = zlib.compress(json.dumps([contents, layout]).encode(), 1)
-    joined = {key: np.concatenate(own) if own[1:] else own[0] for key, own in by_key.items()}
+    joined = {
+        key: np.concatenate(parts) if parts[1:] else parts[0] for key, parts in by_key.items()
+    }
     return joined | {CONTENTS: np.frombuffer(text, np.uint8)}
 
 
@@ -100,9 +102,9 @@ def assemble(datasets: list[xr.Dataset], contents: Any, states: list[Arrays]) ->
     for number, (dataset, stage) in enumerate(zip(datasets, contents["stages"], strict=True)):
         variables, count, cells = read_variables(stage["variables"]), len(stage["cells"]), []
         for k, (settings, notes, level, *_, shapes) in enumerate(stage["cells"]):
-            own = {name: variables[name] for name in shapes} if len(shapes) > 1 else variables
+            kept = {name: variables[name] for name in shapes} if len(shapes) > 1 else variables
             state, earlier = states[number * count + k], latest.get(k)
-            cells.append(Checkpoint(settings, notes, level, {}, own, {}, state, earlier))
+            cells.append(Checkpoint(settings, notes, level, {}, kept, {}, state, earlier))
             if settings:
                 latest[k] = cells[k]
         grid = Grid(cells, last.sizes["replica"], axes, attributes)
@@ -134,19 +136,21 @@ class Increments:
                     then = self._saved.get((k, number), 0 * now)
                     if len(rows := np.flatnonzero((now != then).any(axis=1))):
                         numbers = range(rows[0], rows[-1] + 1)
-                        own = attrs.evolve(stage, earlier=None).rows(numbers)
-                        changed.append((own, then[numbers, 0], _reached(own)))
+                        moved = attrs.evolve(stage, earlier=None).rows(numbers)
+                        changed.append((moved, then[numbers, 0], _reached(moved)))
                         entries.append([k, number, int(rows[0]), stage.notes])
                         new += (changed[-1][2] - changed[-1][1]).sum()
         # While it is written, an increment takes some four times the memory of its records.
         if new > max(RECORDS_AT_ONCE, grid.replicas * _records(grid) // 4) and not however_large:
             return None
-        for own, saved, reached in changed:
+        for moved, saved, reached in changed:
             index = records_between(saved, reached)
-            recorded = {k: v[index] for k, v in own.values.items() if own.variables[k].recorded}
-            whole = {name: values for name, values in own.values.items() if name not in recorded}
-            groups += [own.schedule, whole, own.state, recorded | {"@": np.array(index)}]
-        variables = [{name: own.variables[name] for name in own.values} for own, _, _ in changed]
+            recorded = {k: v[index] for k, v in moved.values.items() if moved.variables[k].recorded}
+            whole = {name: values for name, values in moved.values.items() if name not in recorded}
+            groups += [moved.schedule, whole, moved.state, recorded | {"@": np.array(index)}]
+        variables = [
+            {name: moved.variables[name] for name in moved.values} for moved, _, _ in changed
+        ]
         return pack([entries, variables], groups)
 
 
@@ -181,8 +185,10 @@ def apply_increment(grid: Grid, increment: Arrays) -> None:
     (entries, variables), groups = unpack(increment)
     for position, (k, number, first, notes, *_) in enumerate(entries):
         schedule, whole, state, recorded = groups[4 * position : 4 * position + 4]
-        stage, own = grid.cells[k].stages[number], read_variables(variables[position])
-        stage.put(first, grid.replicas, Checkpoint({}, notes, None, schedule, own, whole, state))
+        stage, described = grid.cells[k].stages[number], read_variables(variables[position])
+        stage.put(
+            first, grid.replicas, Checkpoint({}, notes, None, schedule, described, whole, state)
+        )
         rows, records = recorded.pop("@")
         for name, values in recorded.items():
             if name not in stage.values:

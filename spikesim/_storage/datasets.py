@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,19 +27,16 @@ TEXTS = (
     "task_digest",
     "training_basis",
 )
-SUMMED_UP = (
-    "plugins",
-    "headline",
-    "approximation",
-    "blocked_law",
-    "begun_in_format",
-)  # its attributes
+# The notes that a sweep joins, over its cells, into attributes.
+SUMMED_UP = "plugins", "headline", "approximation", "blocked_law", "begun_in_format"
 _PADDED = "-1 beyond the cell's last record"
 _UNNUMBERED = re.compile(r"step|record|level|.*_index\d*")
 
+_Entry = tuple[tuple[str, ...], NDArray[Any], dict[str, str]]  # dimensions, values, attributes
+
 
 def to_dataset(grid: Grid) -> xr.Dataset:
-    """It shares a run's arrays."""
+    """A run's Dataset shares the checkpoint's arrays, and a sweep's copies them."""
     if grid.axes:
         return as_result(padded_with_nan(_sweep(grid)))
     (run,) = grid.cells
@@ -67,22 +64,24 @@ class _GridIndex(pd.Index):
     """Also finds a label that is off by rounding, as a typed 0.3 is from 0.1 * 3."""
 
     def get_indexer(self, target: Any, method: Any = None, *more: Any, **options: Any) -> Any:
-        found = super().get_indexer(target, method, *more, **options)
-        if method is None and (found < 0).any() and np.asarray(target).dtype.kind in "if":
+        positions = super().get_indexer(target, method, *more, **options)
+        if method is None and (positions < 0).any() and np.asarray(target).dtype.kind in "if":
             labels = without_rounding([*self.tolist(), *np.asarray(target).tolist()])
-            free = {labels[k]: k for k in np.setdiff1d(range(len(self)), found)}
-            found = np.where(found < 0, [free.get(v, -1) for v in labels[len(self) :]], found)
-        return found
+            free = {labels[k]: k for k in np.setdiff1d(range(len(self)), positions)}
+            positions = np.where(
+                positions < 0, [free.get(v, -1) for v in labels[len(self) :]], positions
+            )
+        return positions
 
     def get_loc(self, key: Any) -> Any:
         near = self.get_indexer([key])[0] if np.isscalar(key) and self.is_unique else -1
         return super().get_loc(key) if near < 0 else int(near)
 
 
-def without_rounding(values: list[Any]) -> list[Any]:
+def without_rounding(values: Sequence[float]) -> list[float]:
     """What the numbers of one axis stand for: 0.3 for 0.1 * 3, and 0 for a linspace's 5.55e-17.
 
-    The second error is relative to the largest value. It has few bits, and stands far apart.
+    A rounded 0 is a few units in the last place of the largest value, and far below all others.
     """
     sizes = sorted({abs(value) for value in values if 0 < abs(value) < math.inf})
     lone = len(sizes) > 1 and sizes[0] < min(1e-13 * sizes[-1], 1e-9 * sizes[1])
@@ -135,14 +134,14 @@ def run_dataset(run: Checkpoint, replicas: Iterable[int] | None = None) -> xr.Da
     return xr.Dataset(data, {name: (*entry, attributes(name)) for name, entry in coords.items()})
 
 
-def _numbered(data: Iterable[Any], known: Mapping[str, Any]) -> dict[str, Any]:
+def _numbered(data: Iterable[_Entry], known: Container[str]) -> dict[str, Any]:
     """Coordinates for the dimensions of a model's arrays, such as `neuron`."""
     sizes = {k: n for dims, values, _ in data for k, n in zip(dims, values.shape, strict=True)}
     bare = (dim for dim in sizes if dim not in known and not _UNNUMBERED.fullmatch(dim))
     return {dim: (dim, np.arange(sizes[dim])) for dim in bare}
 
 
-def _class_names(cells: list[Checkpoint], coords: Mapping[str, Any]) -> dict[str, Any]:
+def _class_names(cells: list[Checkpoint], coords: Container[str]) -> dict[str, Any]:
     """Outputs are named after their classes, unless those are 0, 1, … or differ among cells."""
     spelt = {cell.settings["classes"] for cell in cells if "classes" in cell.settings}
     names = json.loads(spelt.pop()) if len(spelt) == 1 and "output" in coords else []
@@ -151,10 +150,12 @@ def _class_names(cells: list[Checkpoint], coords: Mapping[str, Any]) -> dict[str
 
 def variables_of(cells: Iterable[Checkpoint]) -> dict[str, Variable]:
     """A single neuron's `norm` is that of the first neuron, if other cells have several."""
-    found: dict[str, Variable] = {}
-    for own in {id(cell.variables): cell.variables for cell in cells}.values():
-        found |= {k: v for k, v in own.items() if len(v.dims) >= len(found.get(k, v).dims)}
-    return found
+    variables: dict[str, Variable] = {}
+    for of_cell in {id(cell.variables): cell.variables for cell in cells}.values():
+        variables |= {
+            k: v for k, v in of_cell.items() if len(v.dims) >= len(variables.get(k, v).dims)
+        }
+    return variables
 
 
 def _sweep(grid: Grid) -> xr.Dataset:
@@ -163,12 +164,12 @@ def _sweep(grid: Grid) -> xr.Dataset:
     records = max(1, *(len(cell.schedule.get("step", ())) for cell in cells))
     levels = _level_columns(cells)
 
-    def over_grid(inner: tuple[str, ...], flat: NDArray[Any], described: Any) -> tuple[Any, ...]:
+    def over_grid(inner: tuple[str, ...], flat: NDArray[Any], described: dict[str, str]) -> _Entry:
         return (*dims, *inner), flat.reshape(lengths + flat.shape[1:]), described
 
-    own = grid.axes | {"replica": np.arange(grid.replicas)}
+    labels = grid.axes | {"replica": np.arange(grid.replicas)}
     coords: dict[str, Any] = {
-        name: (name, values, attributes(name)) for name, values in own.items()
+        name: (name, values, attributes(name)) for name, values in labels.items()
     }
     data, variables = {}, variables_of(cells)
     sizes = _largest(cells, variables) | {"step": records, "level": len(levels)}
@@ -180,7 +181,7 @@ def _sweep(grid: Grid) -> xr.Dataset:
             flat[...] = ""  # absent, since nothing can compute them
         for row, cell in zip(flat, cells, strict=True):
             if (values := cell.values.get(name)) is not None:
-                row[_own_block(variable, cell, values.shape, levels, row.ndim)] = values
+                row[_cell_block(variable, cell, values.shape, levels, row.ndim)] = values
         inner = tuple("record" if dim == "step" else dim for dim in inner)
         data[name] = over_grid(("replica", *inner), flat, variable.attrs)
     for name, flat in _schedules(cells, records):
@@ -229,9 +230,9 @@ def _schedules(cells: list[Checkpoint], records: int) -> Iterator[tuple[str, NDA
 
 
 def _levels(cell: Checkpoint) -> list[float]:
-    return (
-        [] if cell.level is None else cell.level if isinstance(cell.level, list) else [cell.level]
-    )
+    if isinstance(cell.level, list):
+        return cell.level
+    return [] if cell.level is None else [cell.level]
 
 
 def _level_columns(cells: list[Checkpoint]) -> dict[float, int]:
@@ -242,9 +243,9 @@ def _level_columns(cells: list[Checkpoint]) -> dict[float, int]:
     return {level: column for column, level in enumerate(levels)}
 
 
-def _own_block(
+def _cell_block(
     variable: Variable, cell: Checkpoint, shape: Iterable[int], levels: dict[float, int], ndim: int
-) -> tuple[Any, ...]:
+) -> tuple[slice | int | list[int], ...]:
     """Where a cell's own array lies in the padded one."""
     block = tuple(slice(length) for length in shape)
     if not (levels and variable.dims[-1:] == ("level",)):
@@ -265,18 +266,18 @@ def _summed_up(cells: list[Checkpoint]) -> dict[str, str]:
         return list(dict.fromkeys(cell.notes[note] for cell in cells if note in cell.notes))
 
     plugins = {k: v for text in distinct("plugins") for k, v in json.loads(text).items()}
-    found = {"plugins": json.dumps(plugins, sort_keys=True)}
+    summary = {"plugins": json.dumps(plugins, sort_keys=True)}
     joined = {note: " ".join(sorted(distinct(note))) for note in SUMMED_UP[1:]}
-    return found | {note: text for note, text in joined.items() if text}
+    return summary | {note: text for note, text in joined.items() if text}
 
 
 def without_padding(run: xr.Dataset) -> xr.Dataset:
     """One run out of a concatenation, as it was before."""
-    return _with_own_types(run.isel(replica=is_present(run).values))
+    return _with_unpadded_types(run.isel(replica=is_present(run).values))
 
 
-def _with_own_types(dataset: xr.Dataset) -> xr.Dataset:
-    """Undo what padding does to them, even to the rows beside it."""
+def _with_unpadded_types(dataset: xr.Dataset) -> xr.Dataset:
+    """Make counts and flags integers and booleans again, where padding made them floats."""
     types = {
         name: kind
         for name, kind in TYPES.items()
@@ -285,9 +286,9 @@ def _with_own_types(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign({name: dataset[name].fillna(0).astype(types[name]) for name in types})
 
 
-def fill_from(dataset: xr.Dataset, grid: Grid, shapes: list[dict[str, Any]]) -> None:
+def fill_from(dataset: xr.Dataset, grid: Grid, shapes: list[dict[str, list[int]]]) -> None:
     """Undo `to_dataset`: give the cells their schedules, and their values of these shapes."""
-    dims, dataset = list(grid.axes), _with_own_types(dataset)
+    dims, dataset = list(grid.axes), _with_unpadded_types(dataset)
     flat: Arrays = {
         str(name): variable.values.reshape(len(shapes), *variable.shape[len(dims) :])
         for name, variable in dataset.variables.items()
@@ -297,7 +298,7 @@ def fill_from(dataset: xr.Dataset, grid: Grid, shapes: list[dict[str, Any]]) -> 
     schedule = [str(name) for name, v in dataset.coords.items() if v.dims == over_records]
     listed = dataset.level.values.tolist() if dims and "level" in dataset.dims else []
     levels = {} if "level" in dims else {level: k for k, level in enumerate(listed)}
-    for k, (cell, own) in enumerate(zip(grid.cells, shapes, strict=True)):
+    for k, (cell, cell_shapes) in enumerate(zip(grid.cells, shapes, strict=True)):
         if cell.settings:
             cell.schedule = {name: flat[name][k][flat["step"][k] >= 0] for name in schedule}
             cell.schedule = {
@@ -305,9 +306,9 @@ def fill_from(dataset: xr.Dataset, grid: Grid, shapes: list[dict[str, Any]]) -> 
                 for name, values in cell.schedule.items()
                 if name in ("step", "time", "samples") or (values > 0).any()
             }
-        for name, shape in own.items():
+        for name, shape in cell_shapes.items():
             row = flat[name][k]
-            values = row[_own_block(cell.variables[name], cell, shape, levels, row.ndim)]
+            values = row[_cell_block(cell.variables[name], cell, shape, levels, row.ndim)]
             # As read, text is only as wide as the longest that occurs.
             cell.values[name] = values.astype(cell.variables[name].dtype, copy=bool(dims))
 
@@ -341,9 +342,9 @@ def grid_of(dataset: xr.Dataset) -> Grid:
     dims, replicas = list(map(str, dataset.status.dims[:-1])), dataset.sizes["replica"]
     if not dims:
         run = checkpoint_of(without_padding(dataset).copy(deep=True))
-        own = {k: v for k, v in dataset.attrs.items() if k not in run.notes or k == "merged"}
-        return Grid([run], replicas, {}, own)
-    dataset = _with_own_types(dataset)
+        of_file = {k: v for k, v in dataset.attrs.items() if k not in run.notes or k == "merged"}
+        return Grid([run], replicas, {}, of_file)
+    dataset = _with_unpadded_types(dataset)
     count, counts = dataset.status.size // replicas, is_present(dataset).values.sum(-1).ravel()
     over_cells = {k: v for k, v in dataset.variables.items() if list(v.dims) == dims != [k]}
     columns = {str(name): v.values.ravel().tolist() for name, v in over_cells.items()}
@@ -365,7 +366,7 @@ def grid_of(dataset: xr.Dataset) -> Grid:
         records = int((dataset.step.values.reshape(count, -1)[k] >= 0).sum())
         sizes = {**dataset.sizes, "replica": counts[k], "record": records}
         inner = {name: v.dims[len(dims) :] for name, v in arrays.items() if counts[k]}
-        shapes.append({name: [sizes[dim] for dim in own] for name, own in inner.items()})
+        shapes.append({name: [sizes[dim] for dim in over] for name, over in inner.items()})
     attributes = {name: value for name, value in dataset.attrs.items() if name not in SUMMED_UP}
     grid = Grid(cells, replicas, {dim: dataset[dim].values for dim in dims}, attributes)
     fill_from(dataset, grid, shapes)

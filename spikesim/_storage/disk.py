@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -17,7 +16,7 @@ from .._spec.errors import SettingError, StorageError, warn
 PathLike = str | os.PathLike[str]
 
 
-def resolve(path: Any) -> Path:
+def resolve(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise SettingError(f"a result's path must be a file name such as 'run.nc', not {path!r}")
     return Path(os.path.realpath(os.path.expanduser(path)))

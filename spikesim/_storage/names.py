@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from typing import Any
+
+import xarray as xr
 
 from .._spec.migration import BETTER_UP_TO_FORMAT_3
 
@@ -123,7 +124,7 @@ def recorded_attributes(long_name: str, better: str) -> dict[str, str]:
     return {"long_name": long_name, "better": better, "comment": _AFTER_END}
 
 
-def headline_of(ds: Any) -> str:
+def headline_of(ds: xr.Dataset) -> str:
     """The variable that sums a result up. A sweep over kinds of model has several, in order."""
     finals = [str(k).removesuffix("_final") for k in ds.data_vars if str(k).endswith("_final")]
     # Format 1 has no such attribute, and xarray's operations may drop it.
@@ -132,14 +133,14 @@ def headline_of(ds: Any) -> str:
     return next(filled, named[0] if named else "")
 
 
-def better_of(ds: Any, name: str) -> str:
+def better_of(ds: xr.Dataset, name: str) -> str:
     """Which values of a variable are the good ones: "high", "low" or "neither"."""
     variables = (ds[key] for key in (name, f"{name}_final") if key in ds)
     declared = (values.attrs["better"] for values in variables if "better" in values.attrs)
     return next(declared, BETTER_UP_TO_FORMAT_3.get(name, "neither"))
 
 
-def is_present(ds: Any) -> Any:
+def is_present(ds: xr.Dataset) -> xr.DataArray:
     """Over the cells and replicas: False for the rows with which xarray pads shorter results.
 
     Their status is NaN in memory and empty in a file, where `passed` may have become True and

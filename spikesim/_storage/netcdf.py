@@ -10,7 +10,7 @@ import io
 import itertools
 import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import h5py
@@ -69,36 +69,36 @@ def encode(snapshot: Snapshot) -> list[bytes]:
 def _apart(stage: xr.Dataset, root: xr.Dataset, ending: str) -> xr.Dataset:
     """xarray's trees let a group share a dimension's name with the root only if the two agree."""
     shared = {dim for dim in root.status.dims if stage.sizes.get(dim) == root.sizes[dim]}
-    own = {*stage.dims, *(root.dims & stage.variables.keys())} - shared
-    return _renamed(stage, {name: f"{name}{ending}" for name in own})
+    clashing = {*stage.dims, *(root.dims & stage.variables.keys())} - shared
+    return _renamed(stage, {name: f"{name}{ending}" for name in clashing})
 
 
 def _restored(stage: xr.Dataset, ending: str) -> xr.Dataset:
     """Undo `_apart`."""
-    own = (str(name) for name in (*stage.dims, *stage.variables) if str(name).endswith(ending))
-    return _renamed(stage, {name: name.removesuffix(ending) for name in own})
+    marked = (str(name) for name in (*stage.dims, *stage.variables) if str(name).endswith(ending))
+    return _renamed(stage, {name: name.removesuffix(ending) for name in marked})
 
 
-def _renamed(dataset: xr.Dataset, names: Mapping[Any, str]) -> xr.Dataset:
+def _renamed(dataset: xr.Dataset, names: Mapping[Hashable, str]) -> xr.Dataset:
     return dataset.rename(names) if names else dataset
 
 
-def _stored(dataset: xr.Dataset) -> tuple[Variables, dict[str, Any]]:
+def _stored(dataset: xr.Dataset) -> tuple[Variables, dict[str, object]]:
     """In the conventions that xarray reads."""
     extra = {str(k): set(v.dims) for k, v in dataset.coords.variables.items() if v.dims != (k,)}
     variables, unattached = {}, set(extra)
     for name, variable in dataset.variables.items():
         variables[str(name)] = stored = _as_numbers_or_characters(name, variable)
-        own = sorted(key for key, dims in extra.items() if dims <= set(variable.dims))
-        if own and name not in dataset.coords:
-            stored.attrs["coordinates"] = " ".join(own)
-            unattached -= set(own)
+        attached = sorted(key for key, dims in extra.items() if dims <= set(variable.dims))
+        if attached and name not in dataset.coords:
+            stored.attrs["coordinates"] = " ".join(attached)
+            unattached -= set(attached)
     listed = {"coordinates": " ".join(sorted(unattached))} if unattached else {}
     return variables, {str(name): value for name, value in dataset.attrs.items()} | listed
 
 
-def _as_numbers_or_characters(name: Any, variable: xr.Variable) -> xr.Variable:
-    dims, values, marks = variable.dims, variable.values, dict[str, Any]()
+def _as_numbers_or_characters(name: Hashable, variable: xr.Variable) -> xr.Variable:
+    dims, values, marks = variable.dims, variable.values, dict[str, object]()
     if values.dtype.kind in "OU":  # variable-length strings can crash a reader
         texts = np.array([_as_bytes(text) for text in values.ravel().tolist()], "S")
         dims = (*dims, f"string{texts.itemsize}")
@@ -156,7 +156,7 @@ def decode(image: bytes, wanted: Wanted | None = None) -> Snapshot:
     return Snapshot(datasets, private, str(marks.get("snapshot", "")), sealed, others)
 
 
-def _decoded(stored: Variables, attributes: dict[str, Any]) -> xr.Dataset:
+def _decoded(stored: Variables, attributes: dict[str, object]) -> xr.Dataset:
     """The Dataset as a run returns it: in memory, with plain text and no tie to a file."""
     for variable in stored.values():
         fill = variable.attrs.get("_FillValue")
@@ -195,7 +195,7 @@ def _as_bytes(text: str) -> bytes:
 
 
 def _write_group(
-    group: h5py.Group, variables: Variables, attributes: Mapping[str, Any], ids: Iterator[int]
+    group: h5py.Group, variables: Variables, attributes: Mapping[str, object], ids: Iterator[int]
 ) -> None:
     """The variables hold numbers or characters. `ids` numbers the whole file's dimensions."""
     sizes = {str(k): n for variable in variables.values() for k, n in variable.sizes.items()}
@@ -219,7 +219,7 @@ def _write_group(
     _set_attributes(group, attributes)
 
 
-def _cell_of(dims: Sequence[Any], array: Any) -> tuple[int, ...] | None:
+def _cell_of(dims: Sequence[Hashable], array: xr.Variable | h5py.Dataset) -> tuple[int, ...] | None:
     """The shape of one cell's part of a sweep's variable, if that is large."""
     axes = dims.index("replica") if "replica" in dims else 0
     shape = (1,) * axes + array.shape[axes:]
@@ -229,7 +229,7 @@ def _cell_of(dims: Sequence[Any], array: Any) -> tuple[int, ...] | None:
 def _create(
     group: h5py.Group, name: str, values: NDArray[Any], chunks: tuple[int, ...] | None
 ) -> h5py.Dataset:
-    options: dict[str, Any] = {"fletcher32": True} if values.ndim and values.size else {}
+    options: dict[str, object] = {"fletcher32": True} if values.ndim and values.size else {}
     options["chunks"] = chunks
     if values.nbytes > 4096 and (values.nbytes < _COMPRESS_UP_TO or _is_mostly_padding(values)):
         options |= {"compression": "gzip", "compression_opts": 1, "shuffle": True}
@@ -237,13 +237,13 @@ def _create(
 
 
 def _is_mostly_padding(values: NDArray[Any]) -> bool:
-    """As text is, and the records of one shard."""
+    """True of text and of one shard's records, which therefore compress quickly."""
     if values.dtype.kind != "f":
         return values.dtype.kind == "S"
     return bool(np.isnan(values.flat[::1009]).mean() > 0.6)
 
 
-def _set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
+def _set_attributes(target: h5py.HLObject, attributes: Mapping[str, object]) -> None:
     for name, value in attributes.items():
         if isinstance(value, str):  # of a fixed length, since the other kind can crash a reader
             text = _as_bytes(value)
@@ -254,7 +254,7 @@ def _set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
 
 def _read_group(
     group: h5py.Group, cells: Cells | None = None
-) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
+) -> tuple[dict[str, xr.Variable], dict[str, object]]:
     """Its variables as they are stored, and its attributes."""
     arrays = {name: item for name, item in group.items() if isinstance(item, h5py.Dataset)}
     scales = {name: array for name, array in arrays.items() if array.is_scale}
@@ -283,7 +283,7 @@ def _dimensions(name: str, array: h5py.Dataset, names: dict[int, str]) -> list[s
     return [path.rpartition("/")[2] or f"{name}_{axis}" for axis, path in enumerate(scales)]
 
 
-def _attributes(source: Any) -> dict[str, Any]:
+def _attributes(source: h5py.HLObject) -> dict[str, object]:
     attributes = source.attrs
     return {name: _plain(attributes[name]) for name in attributes if name not in _HIDDEN}
 

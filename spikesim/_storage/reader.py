@@ -73,8 +73,15 @@ class Saved:
         """The variables and groups that another program has added or annotated."""
         if not self._edited:
             return []
-        own, found = to_dataset(self._stored_grid).variables, self._edited.datasets[-1].variables
-        added = (k for k, v in found.items() if k not in own or set(v.attrs) - set(own[k].attrs))
+        expected, stored = (
+            to_dataset(self._stored_grid).variables,
+            self._edited.datasets[-1].variables,
+        )
+        added = (
+            k
+            for k, v in stored.items()
+            if k not in expected or set(v.attrs) - set(expected[k].attrs)
+        )
         return [*map(str, added), *self._edited.other_groups]
 
     def catch_up(self, increments: Iterator[Arrays]) -> None:
@@ -201,7 +208,7 @@ def read_vector(path: str) -> Reals:
     return real_array(f"the vector in {path}", arrays[0])
 
 
-def _arrays(data: bytes) -> list[Any]:
+def _arrays(data: bytes) -> list[Reals]:
     if data.startswith(b"PK"):
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
             return list(archive.values())

@@ -29,8 +29,10 @@ def apply_to_sweep(grid: Grid, increment: Arrays) -> None:
     variables = contents.read_variables(_variables(listed["kinds"]))
     for position, (k, first, facts, notes) in enumerate(listed["cells"]):
         schedule, values, state = groups[3 * position : 3 * position + 3]
-        own = {name: variables[name] for name in values}
-        newer = Checkpoint({}, _notes(facts, notes), None, schedule, own, values, _state(state))
+        described = {name: variables[name] for name in values}
+        newer = Checkpoint(
+            {}, _notes(facts, notes), None, schedule, described, values, _state(state)
+        )
         grid.cells[k].put(first, grid.replicas, newer)
 
 
@@ -72,7 +74,7 @@ def _variables(kinds: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _notes(facts: dict[str, Any], notes: dict[str, Any]) -> dict[str, str]:
+def _notes(facts: dict[str, Any], notes: dict[str, object]) -> dict[str, str]:
     texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in notes.items()}
     return texts | {name: facts[name] for name in TEXTS if name in facts}
 

@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -150,7 +150,7 @@ class Writer:
             disk.discard(stale)
         return name
 
-    def write_search(self, answers: xr.Dataset, log: Any) -> None:
+    def write_search(self, answers: xr.Dataset, log: object) -> None:
         """What `sample_complexity` has found so far, and the trials that led there."""
         text = np.frombuffer(json.dumps(log).encode(), np.uint8)
         self.write_snapshot([answers], {"search_log": text})

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._spec.checks import is_number, whole
+from .._spec.checks import is_number, unwrapped, whole
 from .._spec.description import label
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_CELLS
@@ -24,13 +24,12 @@ Axes = dict[str, Axis]
 Address = frozenset[tuple[str, str]]  # a cell's names and keys, in no order
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "shape") and hasattr(value, "item") and value.shape == ():
-        value = value.item()
+def _plain(value: object) -> Any:
+    value = unwrapped(value) if hasattr(value, "item") else value
     return float(value) if is_number(value) and not isinstance(value, int) else value
 
 
-def key_of(value: Any) -> str:
+def key_of(value: object) -> str:
     """The text that identifies a value."""
     if is_number(value := _plain(value)):
         (value,) = without_rounding([value])
@@ -45,12 +44,12 @@ def key_of(value: Any) -> str:
 
 
 def _keys_of(values: list[Any]) -> list[str]:
-    """Only its axis can tell that a value is a rounded 0."""
+    """The keys of a whole axis, since only the other values show that one is a rounded 0."""
     may_hide_zero = all(map(is_number, values)) and 0 not in values
     return list(map(key_of, without_rounding(values) if may_hide_zero else values))
 
 
-def read_axes(grid: Any) -> Axes:
+def read_axes(grid: object) -> Axes:
     if not isinstance(grid, Mapping) or not grid:
         raise SettingError(
             f"grid must map one or more names to lists, as {{'d': [100, 1000]}} does, not {grid!r}"
@@ -63,7 +62,7 @@ def read_axes(grid: Any) -> Axes:
     return axes
 
 
-def _read_axis(name: Any, values: Any) -> Axis:
+def _read_axis(name: object, values: object) -> Axis:
     if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
         raise SettingError(f"{name!r} cannot be a grid name: use letters, digits and _")
     if reason := why_unsavable(name):
@@ -94,20 +93,22 @@ def _read_axis(name: Any, values: Any) -> Axis:
 
 def stored_axes(coordinates: Mapping[str, NDArray[Any]]) -> Axes:
     listed = {name: held.tolist() for name, held in coordinates.items()}
-    return {name: dict(zip(_keys_of(own), own, strict=True)) for name, own in listed.items()}
+    return {
+        name: dict(zip(_keys_of(values), values, strict=True)) for name, values in listed.items()
+    }
 
 
 def with_stored_digits(axes: Axes, stored: Axes) -> Axes:
     """A float that is the stored one but for rounding must give the stored experiment."""
-    found: Axes = {name: {} for name in axes}
+    matched: Axes = {name: {} for name in axes}
     for name, axis in axes.items():
         keys = {value: key for key, value in stored[name].items()}
         for key, value in axis.items():
             key = keys.get(value, key) if is_number(value) else key
             earlier = stored[name].get(key, value)
             same = is_number(value) and is_number(earlier) and earlier != value
-            found[name][key] = earlier if same else value
-    return found
+            matched[name][key] = earlier if same else value
+    return matched
 
 
 def union(axes: Axes, stored: Axes) -> Axes:
@@ -164,7 +165,7 @@ class Shard(NamedTuple):
         return range(0)
 
 
-def as_shard(value: Any) -> Shard:
+def as_shard(value: object) -> Shard:
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise SettingError(f"shard must be a pair (index, count), such as (0, 10), not {value!r}")
     # A job's index comes from the environment, as text.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from .._run import results
 from .._run.observing import variable_shapes
@@ -66,7 +65,7 @@ def build_all(
 
 
 def _check_captured_variables(
-    axes: Axes, simulators: dict[Address, Simulator], as_built: dict[Address, Any]
+    axes: Axes, simulators: dict[Address, Simulator], as_built: dict[Address, object]
 ) -> None:
     """A function reads its variables when it runs, by when a later cell may have changed them."""
     for address, simulator in simulators.items():
@@ -82,7 +81,7 @@ def _check_captured_variables(
             )
 
 
-def check_early(simulator: Any, cells: int, replicas: int) -> None:
+def check_early(simulator: Simulator, cells: int, replicas: int) -> None:
     """Every cell is padded to the largest, so any one may show that the sweep is too large."""
     _check_size([stage_of(simulator)], {}, 0, cells, replicas)
 
@@ -109,11 +108,13 @@ def _check_size(
     }:
         sizes[name] = max(sizes.get(name, 0), math.prod(shape))
     records = max(records, *(stage.most_records for stage in stages))
-    each = records * sum(sizes.values()) + _VALUES_BESIDE_RECORDS
-    each += max(results.passage_values(stage.experiment, stage.simulator.steps) for stage in stages)
+    per_replica = records * sum(sizes.values()) + _VALUES_BESIDE_RECORDS
+    per_replica += max(
+        results.passage_values(stage.experiment, stage.simulator.steps) for stage in stages
+    )
     check_memory(
         f"the sweep ({cells:,} cells of {replicas:,} replicas and up to {records:,} records)",
-        cells * (replicas * each + 3 * records),
+        cells * (replicas * per_replica + 3 * records),
         MAX_RESULT_BYTES,
         f"Record less often: record=[] keeps passage times and final overlaps. {_REMEDY}",
     )

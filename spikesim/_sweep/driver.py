@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import xarray as xr
 
@@ -24,13 +24,13 @@ from .workers import workers_of
 
 def sweep(
     build: Callable[..., Simulator],
-    grid: Mapping[str, Iterable[Any]],
+    grid: Mapping[str, Iterable[object]],
     *,
     replicas: int = 1,
     seed: int | None = None,
     out: PathLike | None = None,
     if_exists: Literal["error", "overwrite", "resume"] = "error",
-    executor: Any = None,
+    executor: object = None,
     common_seed: bool = False,
     progress: bool | None = None,
     shard: tuple[int, int] | None = None,
@@ -75,7 +75,7 @@ def run_sweep(
     build: Callable[..., Simulator],
     axes: Axes,
     request: Request,
-    executor: Any,
+    executor: object,
     common_seed: bool,
     audience: Audience,
     shard: Shard | None = None,

@@ -77,7 +77,7 @@ def merge(
         elif writer:
             writer.write_snapshot([dataset], {})
     if missing := collection.missing_shards():
-        listed = ", ".join(map(str, missing[:10])) + ", ..." * (len(missing) > 10)
+        listed = ", ".join(map(str, missing[:10])) + (", ..." if len(missing) > 10 else "")
         warn(f"shard(s) {listed} are missing, so their replicas are unfinished. Merge them too.")
     elif waiting := int(dataset.status.isin(["unfinished", "failed"]).sum()):
         warn(f"{waiting:,} replicas are unfinished or failed. Resume their jobs, and merge again.")
@@ -123,7 +123,7 @@ class _Collection:
         self._attributes.append(grid.attributes)
         self._replicas = max(self._replicas, grid.replicas)
         self.has_state &= has_state
-        shards = [own.get("shard") for own in self._attributes]
+        shards = [notes.get("shard") for notes in self._attributes]
         # Shards that were resumed on a larger grid may have computed the same thing twice.
         may_overlap = None not in shards and shards.count(shards[-1]) == 1
         places = ax.addresses(axes) if axes else [self._place_of(grid.cells[0])]
@@ -140,7 +140,7 @@ class _Collection:
                     )
 
     def _place_of(self, run: Checkpoint) -> Place:
-        """Its settings. The path of a parent is none, if the parents are of one experiment."""
+        """A run's settings. Runs whose parents are of one experiment share a place."""
         settings = _settings(run)
         place = frozenset(settings.items())
         if not parents.recorded(run):
@@ -189,10 +189,10 @@ class _Collection:
             held[seed] = _furthest(held[seed], cell)
 
     def missing_shards(self) -> list[int]:
-        shards = [own.get("shard", "0/1").split("/") for own in self._attributes]
+        shards = [notes.get("shard", "0/1").split("/") for notes in self._attributes]
         counts = {int(count) for _, count in shards}
-        found = {int(number) for number, _ in shards}
-        return sorted(set(range(min(counts))) - found) if len(counts) == 1 else []
+        present = {int(number) for number, _ in shards}
+        return sorted(set(range(min(counts))) - present) if len(counts) == 1 else []
 
     def grid(self) -> Grid:
         if self._axes is None:
@@ -204,14 +204,16 @@ class _Collection:
         for cell in every:
             if not self.has_state:
                 cell.state, cell.earlier = {}, None
-            if len(formats) > 1 and 1 in formats:  # which did not count these, so 0 would be wrong
+            if len(formats) > 1 and 1 in formats:  # format 1 did not count unlabelled samples
                 cell.values, cell.variables = _labelled(cell.values), _labelled(cell.variables)
                 cell.schedule = _labelled(cell.schedule)
         _check_dimensions(every)
         roots = self._attributes if self._axes else [cell.notes for cell in every]
-        seeds = " ".join(dict.fromkeys(s for own in roots for s in own["seed"].split()))
+        seeds = " ".join(dict.fromkeys(s for root in roots for s in root["seed"].split()))
         words = [[s for seed in held for s in seed.split()] for held in self._cells.values()]
-        digits = max(len(s) for own in words for s in own) if max(map(len, words)) > 1 else 0
+        digits = (
+            max(len(s) for of_cell in words for s in of_cell) if max(map(len, words)) > 1 else 0
+        )
         cells = {place: _pooled(held, digits) for place, held in self._cells.items()}
         notes = {k: v for k, v in self._attributes[0].items() if k != "shard"} | versions()
         axes = self._axes
@@ -238,16 +240,15 @@ def _settings(run: Checkpoint) -> dict[str, Any]:
     """What may tell runs apart. Of settings that vary together, the first names the dimension."""
     optimizer = json.loads(run.notes["experiment"])["settings"]["optimizer"]["settings"]
     derived = ["step_size" if optimizer.get("delta") is not None else "delta", "steps"]
-    derived += (
-        ["model", "loss"] if "#" in run.settings.get("loss", "") else []
-    )  # traces have shapes
-    found = {k: v for k, v in run.settings.items() if k not in _DERIVED}
-    found["engine"] = run.notes["engine"]
-    if "spectrum" in found:  # format 3 spelt out its default, and `blocks` says as much
-        found["spectrum"] = found["spectrum"].removesuffix(",blocks_per_decade=12")
-    found |= {"level": run.level} if isinstance(run.level, float) else {}
-    ordered = sorted(found, key=lambda name: name in derived)
-    return {name: "nan" if found[name] != found[name] else found[name] for name in ordered}
+    if "#" in run.settings.get("loss", ""):  # a traced function's digest changes with its shapes
+        derived += ["model", "loss"]
+    settings = {k: v for k, v in run.settings.items() if k not in _DERIVED}
+    settings["engine"] = run.notes["engine"]
+    if "spectrum" in settings:  # format 3 spelt out its default, and `blocks` says as much
+        settings["spectrum"] = settings["spectrum"].removesuffix(",blocks_per_decade=12")
+    settings |= {"level": run.level} if isinstance(run.level, float) else {}
+    ordered = sorted(settings, key=lambda name: name in derived)
+    return {name: "nan" if settings[name] != settings[name] else settings[name] for name in ordered}
 
 
 def _difference(first: Checkpoint, second: Checkpoint) -> str:
@@ -277,8 +278,8 @@ def _resolve_alike(first: Checkpoint, second: Checkpoint) -> bool:
     return not parents.changed_settings(first.notes["experiment"], simulator.to_json())
 
 
-def _progress(cell: Checkpoint, replicas: int) -> list[tuple[Any, ...]]:
-    """For each replica, what puts the further of two copies of it last."""
+def _progress(cell: Checkpoint, replicas: int) -> list[tuple[bool, float, bool, bool]]:
+    """For each replica, a key that is larger for the copy of it that has got further."""
     cell, nothing = cell.resized(replicas), np.zeros(replicas)
     steps = np.sum([stage.values.get("steps_done", nothing) for stage in cell.stages], 0)
     failed = cell.values.get("status", nothing.astype(str)) == "failed"
@@ -300,12 +301,12 @@ def _furthest(held: Checkpoint, new: Checkpoint) -> Checkpoint:
     error, new = held.notes.get("error") or new.notes.get("error", ""), new.resized(count)
     for first, stop in np.flatnonzero(np.diff(further)).reshape(-1, 2).tolist():
         held.put(first, count, new.rows(range(first, stop)))
-    held.notes = held.notes | {"error": error * ("failed" in held.values.get("status", ()))}
+    held.notes = held.notes | {"error": error if "failed" in held.values.get("status", ()) else ""}
     return held
 
 
 def _pooled(by_seed: dict[str, Checkpoint], digits: int) -> Checkpoint:
-    """One after the other. With `digits`, the length of the longest seed, each gets its own."""
+    """Join the replicas of several seeds. `digits` is the longest seed's length, or 0 for one."""
     cells = [cell for cell in by_seed.values() if cell.values]
     if not (cells and digits):
         return (cells or [*by_seed.values()])[0]
@@ -317,7 +318,7 @@ def _pooled(by_seed: dict[str, Checkpoint], digits: int) -> Checkpoint:
         values = cell.values | {"replica_seed": np.array(seeds, f"U{digits}")}
         pooled.put(first, counts[-1], attrs.evolve(cell, values=values))
     for stage, *same in zip(pooled.stages, *(cell.stages for cell in cells), strict=False):
-        stage.notes["seed"] = " ".join(each.notes.get("seed", "") for each in same)
+        stage.notes["seed"] = " ".join(part.notes.get("seed", "") for part in same)
     if parent := parents.pooled_note(cells):
         pooled.stages[0].notes["parent"] = parent
     for error in filter(None, (cell.notes.get("error") for cell in cells)):
@@ -349,10 +350,10 @@ def _labelled(held: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in held.items() if not name.endswith("unlabelled_samples")}
 
 
-def _as_grid(runs: dict[Any, Checkpoint]) -> tuple[Axes, dict[Address, Checkpoint]]:
+def _as_grid(runs: dict[Place, Checkpoint]) -> tuple[Axes, dict[Address, Checkpoint]]:
     """A dimension for each setting that tells further runs apart, the coarsest first."""
     rows = [_settings(run) for run in runs.values()]
-    columns = {name: [row.get(name, "") for row in rows] for own in rows for name in own}
+    columns = {name: [row.get(name, "") for row in rows] for named in rows for name in named}
     axes: Axes = {}
     keys: list[tuple[str, ...]] = [()] * len(rows)
     for name in sorted(columns, key=lambda name: len(set(columns[name]))):

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import attrs
 import numpy as np
@@ -16,7 +15,7 @@ from .._run import parents, resuming, stages
 from .._run.request import Request, fresh_seed
 from .._run.simulator import Simulator
 from .._run.stages import Stage
-from .._spec.arrays import Reals
+from .._spec.arrays import Arrays, Reals
 from .._spec.errors import SettingError
 from .._storage import Checkpoint, Grid, Saved, Variable, to_dataset
 from .._storage.checkpoint import blank, versions
@@ -70,14 +69,14 @@ class Job:
 
     def steps(self, numbers: range) -> Reals:
         """For these replicas, over all stages: the steps taken, and the steps left."""
-        found, needed = np.zeros(2), np.ones(len(numbers), bool)
+        totals, needed = np.zeros(2), np.ones(len(numbers), bool)
         for stage in reversed(self.cell.stages):
             taken = stage.values.get("steps_done", np.zeros(numbers.stop))[numbers.start :]
             taken = taken[: len(numbers)]
             left = stage.settings["steps"] - taken[needed & ~stage.ended(numbers)]
-            found += taken.sum(dtype=float), left.sum(dtype=float)
+            totals += taken.sum(dtype=float), left.sum(dtype=float)
             needed = needed & ~stage.begun(numbers)
-        return found
+        return totals
 
     def checkpoint(self, numbers: range) -> Checkpoint:
         """What a worker needs to go on with these replicas."""
@@ -121,7 +120,7 @@ class Plan:
         all_axes, rows = ax.union(axes, old_axes), max(self.replicas, old.replicas if old else 0)
         count = math.prod(map(len, all_axes.values()))
         simulators, errors = checks.build_all(
-            build, axes, lambda one: checks.check_early(one, count, rows)
+            build, axes, functools.partial(checks.check_early, cells=count, replicas=rows)
         )
         index = {address: k for k, address in enumerate(ax.addresses(all_axes))}
         self._asked = [index[address] for address in ax.addresses(axes)]
@@ -134,15 +133,15 @@ class Plan:
         }
         checks.check(list(built.values()), cells, rows, axes)
         self.jobs: list[Job] = []
-        for address, own in built.items():
+        for address, cell_stages in built.items():
             name, k = ax.spelt(axes, address), index[address]
-            own_seed = cells[k].notes.get("seed", seed if common_seed else cell_seed(seed, address))
-            new = stages.first_checkpoint(own, int(own_seed), rows * len(cells))
-            cells[k] = self._continued(own, cells[k], new, name)
+            job_seed = cells[k].notes.get("seed", seed if common_seed else cell_seed(seed, address))
+            new = stages.first_checkpoint(cell_stages, int(job_seed), rows * len(cells))
+            cells[k] = self._continued(cell_stages, cells[k], new, name)
             share = (shard or Shard(0, 1)).share(turns[k], len(turns), self.replicas)
-            self.jobs.append(Job(name, k, own, cells[k], share))
+            self.jobs.append(Job(name, k, cell_stages, cells[k], share))
             self.jobs[-1].clear_failure()
-        self._parents: dict[Any, Checkpoint] = {}
+        self._parents: dict[object, Checkpoint] = {}
         self._check_parents(cells)
         resuming.check_headlines(cells)
         _check_settings(axes, dict(zip(built, self.jobs, strict=True)))
@@ -195,12 +194,12 @@ class Plan:
             if (path := parents.recorded(cell).get("path")) and path in jobs:
                 parents.check_unchanged(cell, functools.partial(self._read_parent, jobs[path]))
 
-    def _coordinates(self, axes: Axes) -> dict[str, Any]:
-        found = {name: ax.coordinate(axis) for name, axis in axes.items()}
-        for name in self._whole_numbers & set(found):  # d=1e3 is 1000, as in a run
-            if found[name].dtype == float and all(key.isdecimal() for key in axes[name]):
-                found[name] = np.array([int(key) for key in axes[name]])
-        return found
+    def _coordinates(self, axes: Axes) -> Arrays:
+        coordinates = {name: ax.coordinate(axis) for name, axis in axes.items()}
+        for name in self._whole_numbers & set(coordinates):  # d=1e3 is 1000, as in a run
+            if coordinates[name].dtype == float and all(key.isdecimal() for key in axes[name]):
+                coordinates[name] = np.array([int(key) for key in axes[name]])
+        return coordinates
 
     def result(self) -> xr.Dataset:
         """Only the cells and replicas that were asked for."""
@@ -223,15 +222,15 @@ def _resumable(
     if shard and attributes.get("shard") != str(shard):
         held = f"the shard {attributes['shard']}" if "shard" in attributes else "a whole sweep"
         raise SettingError(f"{path} holds {held}, not the shard {shard}. Give each its own file.")
-    old, found = saved.grid, []
+    old, changes = saved.grid, []
     if set(old.axes) != set(axes):
-        found.append(f"the grid's names were {list(old.axes)} and are now {list(axes)}")
+        changes.append(f"the grid's names were {list(old.axes)} and are now {list(axes)}")
     if request.seed not in (None, int(attributes["seed"])):
-        found.append(f"seed was {attributes['seed']} and is now {request.seed}")
+        changes.append(f"seed was {attributes['seed']} and is now {request.seed}")
     if attributes["common_seed"] != str(common_seed).lower():
-        found.append(f"common_seed was {not common_seed} and is now {common_seed}")
-    if found:
-        raise _refusal(path, "; ".join(found))
+        changes.append(f"common_seed was {not common_seed} and is now {common_seed}")
+    if changes:
+        raise _refusal(path, "; ".join(changes))
     return old
 
 
@@ -251,7 +250,7 @@ def _check_settings(axes: Axes, jobs: dict[Address, Job]) -> None:
     for address, job in jobs.items():
         for name, value in ax.arguments(axes, address).items():
             setting = job.cell.level if name == "level" else job.cell.settings.get(name)
-            if _disagree(value, setting) and job.cell.first_format > 2:  # which allowed it
+            if _disagree(value, setting) and job.cell.first_format > 2:  # older formats allowed it
                 raise SettingError(
                     f"the grid name {name!r} is also a setting, but build gives the cell "
                     f"{job.name} {name}={setting:g}, which the result could not show. Rename it, "
@@ -259,6 +258,7 @@ def _check_settings(axes: Axes, jobs: dict[Address, Job]) -> None:
                 )
 
 
-def _disagree(value: Any, setting: Any) -> bool:
-    numbers = isinstance(value, int | float) and isinstance(setting, int | float)
-    return numbers and not math.isnan(setting) and not math.isclose(value, setting)
+def _disagree(value: object, setting: object) -> bool:
+    if not (isinstance(value, int | float) and isinstance(setting, int | float)):
+        return False
+    return not math.isnan(setting) and not math.isclose(value, setting)

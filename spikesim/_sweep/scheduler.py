@@ -86,7 +86,7 @@ class Scheduler:
             return
         while len(self._waiting) + len(self._running) < count and self._split_largest():
             pass
-        # One each at work, and one at hand.
+        # Every worker has one task to run, and one queued.
         while self._waiting and len(self._running) < 2 * count + self._workers.backlog:
             self._submit_next(seconds)
 
@@ -190,7 +190,7 @@ class Scheduler:
         for name, variable in checkpoint.variables.items():
             known = self._dims.setdefault(name, variable.dims)
             neurons_aside = {
-                tuple(d for d in own if d != "neuron") for own in (known, variable.dims)
+                tuple(d for d in dims if d != "neuron") for dims in (known, variable.dims)
             }
             if name in self._plan.grid.axes or len(neurons_aside) > 1:
                 raise SettingError(

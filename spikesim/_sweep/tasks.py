@@ -17,6 +17,7 @@ from .._model.data import Table, load_table
 from .._run.driver import Driver, Supervisor
 from .._run.ensemble import Ensemble, Index
 from .._run.pickling import ByValue
+from .._run.simulator import Simulator
 from .._run.stages import stages_of
 from .._spec.errors import in_one_line
 from .._storage import Checkpoint
@@ -33,7 +34,7 @@ class Pickled(NamedTuple):
     content: bytes
     tables: dict[str, Any]  # by name: each a Table, or a file that holds it
 
-    def loaded(self) -> Any:
+    def loaded(self) -> Simulator:
         tables = {k: _loaded(v) if isinstance(v, Path) else v for k, v in self.tables.items()}
 
         class Unpickler(pickle.Unpickler):
@@ -43,14 +44,15 @@ class Pickled(NamedTuple):
         return Unpickler(io.BytesIO(self.content)).load()
 
 
-def pickled(simulator: Any) -> Pickled:
+def pickled(simulator: Simulator) -> Pickled:
     tables = {}
 
     class Pickler(ByValue):
-        def persistent_id(self, thing: Any) -> str | None:
+        def persistent_id(self, thing: object) -> str | None:
             if not isinstance(thing, Table):
                 return None
-            name = f"{thing}{'+' * bool(thing.classes)}"  # booleans have the digest of 0 and 1
+            # Boolean classes have the same digest as the numbers 0 and 1.
+            name = f"{thing}+" if thing.classes else str(thing)
             tables[name] = thing
             return name
 

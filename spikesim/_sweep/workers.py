@@ -23,9 +23,9 @@ _WAIT_SECONDS = 10.0  # for a cluster's first worker, before saying so
 
 
 def workers_of(executor: Any) -> "Workers":
-    own = executor.get_executor() if _is_dasks(executor, "client", "Client") else executor
-    if _is_dasks(own, "cfexecutor", "ClientExecutor"):
-        return _Cluster(own)
+    pool = executor.get_executor() if _is_dasks(executor, "client", "Client") else executor
+    if _is_dasks(pool, "cfexecutor", "ClientExecutor"):
+        return _Cluster(pool)
     if not isinstance(executor, Executor | None):
         raise SettingError(
             "executor must be a concurrent.futures executor or a Dask Client, such as "
@@ -34,7 +34,7 @@ def workers_of(executor: Any) -> "Workers":
     return _Processes(executor) if isinstance(executor, ProcessPoolExecutor) else Workers(executor)
 
 
-def _is_dasks(thing: Any, module: str, name: str) -> bool:
+def _is_dasks(thing: object, module: str, name: str) -> bool:
     """Without importing Dask."""
     return isinstance(thing, getattr(sys.modules.get(f"distributed.{module}"), name, ()))
 
@@ -44,10 +44,10 @@ class Workers:
     backlog = 0  # tasks to keep queued, beyond one for each worker
 
     def __init__(self, executor: Any) -> None:
-        self._own = executor is None
+        self._owns_executor = executor is None
         self._executor: Any = executor or ThreadPoolExecutor(usable_cores(), "spikesim-sweep")
         self._count = getattr(self._executor, "_max_workers", usable_cores())
-        self._tables: dict[str, Any] = {}
+        self._tables: dict[str, object] = {}
         self.in_process = isinstance(self._executor, ThreadPoolExecutor)
 
     def count(self) -> int:
@@ -71,7 +71,7 @@ class Workers:
 
     def close(self) -> None:
         """The caller's executor is the caller's to shut down. Our own processes must not linger."""
-        if self._own:
+        if self._owns_executor:
             self._executor.shutdown(wait=not self.in_process, cancel_futures=True)
 
     def abandon(self) -> None:
@@ -106,7 +106,7 @@ class _Processes(Workers):
         # A fork needs no pickle, so the user's initializer may be one that only cloudpickle takes.
         setup = cloudpickle.dumps((self._executor._initializer, self._executor._initargs))
         self._executor = ProcessPoolExecutor(self._count, context, _initialize, (setup,))
-        self._own = True
+        self._owns_executor = True
 
     def close(self) -> None:
         super().close()
@@ -172,5 +172,5 @@ def _itself(table: Any) -> Any:
     return table
 
 
-def _advance_with(task: Task, tables: dict[str, Any]) -> Outcome:
+def _advance_with(task: Task, tables: dict[str, object]) -> Outcome:
     return advance(attrs.evolve(task, simulator=Pickled(task.simulator, tables)))

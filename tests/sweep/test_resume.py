@@ -62,7 +62,7 @@ def test_no_order_of_resumes_loses_or_changes_anything(tmp_path_factory, request
     stored = load(out)
     for result in results:
         kept = stored.sel(d=result.d, eta=result.eta, replica=result.replica)
-        kept = kept.isel(record=slice(result.sizes["record"])).transpose(*result.m1.dims)
+        kept = kept.isel(record=slice(result.sizes["record"])).transpose(*result.m1.dims, ...)
         xr.testing.assert_equal(kept, result)
 
 
