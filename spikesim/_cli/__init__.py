@@ -67,12 +67,6 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
         print(f"spikesim: warning: {message}", file=sys.stderr)
 
 
-def _hold_back_garbage_collection() -> None:
-    """Imports make many objects and no garbage, so looking for some, now or at exit, is wasted."""
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek letters
@@ -85,7 +79,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             if "xarray" not in sys.modules:  # a process of our own, not a caller's
-                _hold_back_garbage_collection()
+                # Imports make many objects and no garbage, so collecting, now or at exit, is waste.
+                gc.set_threshold(200_000)
+                atexit.register(gc.freeze)
             for file in arguments.first_plugin + arguments.plugin:
                 _register_file(file)
             arguments.execute(arguments)

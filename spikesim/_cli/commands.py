@@ -3,6 +3,7 @@
 import argparse
 import json
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,17 @@ if TYPE_CHECKING:
     from .._run.simulator import Simulator
 
 
+def _add_seed_and_file(add: Callable[..., argparse.Action]) -> None:
+    add("--seed", type=flags.number, help="default: a fresh one, which the result holds")
+    add("-o", "--out", metavar="FILE", help="the NetCDF file to save")
+    add("--if-exists", metavar="ACTION", help="error (default), overwrite or resume")
+
+
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_experiment_flags(parser)
     add = flags.add_running_flags(parser)
     add("--replicas", type=flags.number, help="independent runs (default 1)")
-    add("--seed", type=flags.number, help="default: a fresh one, which the result holds")
-    add("-o", "--out", metavar="FILE", help="the NetCDF file to save")
-    add("--if-exists", metavar="ACTION", help="error (default), overwrite or resume")
+    _add_seed_and_file(add)
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -50,9 +55,7 @@ def _add_complexity_flags(parser: argparse.ArgumentParser) -> None:
     add("--grid", action="append", nargs="+", default=[], metavar=("NAME", "VALUE"), help=purpose)
     add("--quantile", type=flags.number, help="the fraction that must pass (default 0.5)")
     add("--replicas", type=flags.number, help="for each estimate (default 64)")
-    add("--seed", type=flags.number, help="default: a fresh one, which the result holds")
-    add("-o", "--out", metavar="FILE", help="the NetCDF file to save")
-    add("--if-exists", metavar="ACTION", help="error (default), overwrite or resume")
+    _add_seed_and_file(add)
     add("--progress", action=argparse.BooleanOptionalAction, help="default: for long searches")
 
 
@@ -101,16 +104,13 @@ def _with_values(arguments: argparse.Namespace, values: dict[str, Any]) -> argpa
             text = text.replace(f"{{{name}}}", str(value))
         return text
 
-    cell_flags = vars(arguments) | {
-        name: values[name] for name in values.keys() & set(_NUMBER_FLAGS)
-    }
+    cell = vars(arguments) | {name: values[name] for name in values.keys() & set(_NUMBER_FLAGS)}
     for flag in _TEXT_FLAGS_AND_SIZES:
         if flag in values:
-            cell_flags[flag] = (
-                [*cell_flags[flag], str(values[flag])] if flag == "observer" else str(values[flag])
-            )
-        cell_flags[flag] = filled(cell_flags[flag])
-    return argparse.Namespace(**cell_flags)
+            text = str(values[flag])
+            cell[flag] = [*cell[flag], text] if flag == "observer" else text
+        cell[flag] = filled(cell[flag])
+    return argparse.Namespace(**cell)
 
 
 def _add_resume_flags(parser: argparse.ArgumentParser) -> None:

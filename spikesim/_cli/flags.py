@@ -208,7 +208,7 @@ def _earlier_stage(arguments: argparse.Namespace, model: Any, start: str) -> "Si
     return simulator_from(source)
 
 
-def _initializer_from(arguments: argparse.Namespace, model: Any) -> "Initializer":
+def _initializer_from(arguments: argparse.Namespace, model: object) -> "Initializer":
     from .._plugins.registry import build_part
     from .._spec.notation import bind, parse
     from .._storage.reader import read_vector

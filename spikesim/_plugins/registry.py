@@ -100,11 +100,9 @@ def _why_unfit(
             "mark it @spikesim.hookimpl(wrapper=True)."
         )
     offered = inspect.signature(getattr(hookspecs, hook)).parameters
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind is parameter.KEYWORD_ONLY and parameter.name in offered:
-            return (
-                f"takes {parameter.name} by keyword only, so it would never get it. Remove the `*`."
-            )
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and name in offered:
+            return f"takes {name} by keyword only, so it would never get it. Remove the `*`."
     return None
 
 
@@ -301,9 +299,8 @@ def register(plugin: object, name: str | None = None) -> None:
             raise PluginError(f"an installed plugin is already called {name!r}: pass another name")
         if name in known.providers:
             known.remove(name)
-        if clashes := known.add(
-            plugin, name, Provider(name, str(getattr(plugin, "__version__", "")))
-        ):
+        provider = Provider(name, str(getattr(plugin, "__version__", "")))
+        if clashes := known.add(plugin, name, provider):
             known.remove(name)
             raise PluginError(clashes[0])
 
@@ -334,7 +331,7 @@ def build(entry: Entry, values: Mapping[str, object]) -> Any:
     return function.replaced(provider=entry.provider)
 
 
-def _family_member(entry: Entry, params: dict[str, Any]) -> Any:
+def _family_member(entry: Entry, params: dict[str, object]) -> Any:
     if entry.provider is BUILT_IN:
         return entry.value(**params)
     try:

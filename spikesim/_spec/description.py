@@ -74,14 +74,9 @@ def describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _LISTED_UP_TO:
         return {"is": "array", "values": value.tolist()}
     name = str(getattr(value, "__name__", type(value).__name__))
-    description = {
-        "is": "opaque",
-        "name": name,
-        "digest": _digest(describe(_contents(value), depth + 1)),
-    }
-    if hasattr(type(value), "__array__"):
-        return description
-    return description | {"code": _code_as_built(value)}
+    contents = describe(_contents(value), depth + 1)
+    opaque = {"is": "opaque", "name": name, "digest": _digest(contents)}
+    return opaque if hasattr(type(value), "__array__") else opaque | {"code": _code_as_built(value)}
 
 
 # A part that counts its calls or fills a cache changes its fingerprint, though nobody edited it.
@@ -165,16 +160,12 @@ def _contents(value: object) -> object:
     return None if isinstance(value, type | ModuleType | logging.Logger) else held(value)
 
 
-def _describe_part(part: Any, depth: int) -> dict[str, Any]:
+def _describe_part(part: object, depth: int) -> dict[str, object]:
     kind = kind_of(part) or "value"
     name = "simulator" if kind == "simulator" else registered_name(type(part))
     depth = 0 if kind == "simulator" else depth + 1  # stages may be chained to any depth
-    public = settings(part)
-    description = {
-        "is": kind,
-        "name": name,
-        "settings": {k: describe(public[k], depth) for k in public},
-    }
+    public = {key: describe(value, depth) for key, value in settings(part).items()}
+    description: dict[str, object] = {"is": kind, "name": name, "settings": public}
     if kind == "simulator":
         return description | {"format": FORMAT_VERSION}
     if is_built_in(part):
@@ -228,9 +219,8 @@ def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
                 yield f"the values of {where} have changed"
             elif key == "code" and "is" in stored:
                 if key in stored and key in now:  # formats 1 and 2 did not store it
-                    yield from (
-                        f"in {where}, {change}" for change in changes(stored[key], now[key])
-                    )
+                    for change in changes(stored[key], now[key]):
+                        yield f"in {where}, {change}"
             elif key in ("path", "column") and stored.get("is") == "data":
                 continue  # a table may move
             elif key == "settings" and "is" in stored:

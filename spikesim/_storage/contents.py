@@ -29,9 +29,7 @@ def pack(contents: object, groups: list[Arrays]) -> Arrays:
         for name, array in group.items():
             by_key.setdefault(f"{name}.{array.dtype.name}", []).append(array.ravel())
     text = zlib.compress(json.dumps([contents, layout]).encode(), 1)
-    joined = {
-        key: np.concatenate(parts) if parts[1:] else parts[0] for key, parts in by_key.items()
-    }
+    joined = {k: np.concatenate(parts) if parts[1:] else parts[0] for k, parts in by_key.items()}
     return joined | {CONTENTS: np.frombuffer(text, np.uint8)}
 
 
@@ -59,22 +57,16 @@ def stage_grids(grid: Grid) -> list[Grid]:
 def to_file(grid: Grid) -> tuple[list[xr.Dataset], Arrays]:
     """The Dataset of each stage, and all else that `assemble` needs."""
     grids = stage_grids(grid)
-    stages = [
-        {
-            "variables": variables_of(stage.cells),
-            "cells": [
-                [cell.settings, cell.notes, cell.level, _shapes(cell)] for cell in stage.cells
-            ],
-        }
-        for stage in grids
-    ]
+    stages = []
+    for stage in grids:
+        cells = [
+            [cell.settings, cell.notes, cell.level, {k: v.shape for k, v in cell.values.items()}]
+            for cell in stage.cells
+        ]
+        stages.append({"variables": variables_of(stage.cells), "cells": cells})
     states = [cell.state for stage in grids for cell in stage.cells]
     axes = {name: values.tolist() for name, values in grid.axes.items()}
     return list(map(to_dataset, grids)), pack({"axes": axes, "stages": stages}, states)
-
-
-def _shapes(cell: Checkpoint) -> dict[str, tuple[int, ...]]:
-    return {name: values.shape for name, values in cell.values.items()}
 
 
 def replaced_variables(private: Arrays) -> set[str]:
@@ -141,21 +133,17 @@ class Increments:
                         entries.append([k, number, int(rows[0]), stage.notes])
                         new += (changed[-1][2] - changed[-1][1]).sum()
         # While it is written, an increment takes some four times the memory of its records.
-        if new > max(RECORDS_AT_ONCE, grid.replicas * _records(grid) // 4) and not however_large:
+        records = sum(len(cell.schedule.get("step", ())) for cell in grid.cells)
+        if new > max(RECORDS_AT_ONCE, grid.replicas * records // 4) and not however_large:
             return None
+        variables = []
         for moved, saved, reached in changed:
             index = records_between(saved, reached)
             recorded = {k: v[index] for k, v in moved.values.items() if moved.variables[k].recorded}
             whole = {name: values for name, values in moved.values.items() if name not in recorded}
             groups += [moved.schedule, whole, moved.state, recorded | {"@": np.array(index)}]
-        variables = [
-            {name: moved.variables[name] for name in moved.values} for moved, _, _ in changed
-        ]
+            variables.append({name: moved.variables[name] for name in moved.values})
         return pack([entries, variables], groups)
-
-
-def _records(grid: Grid) -> int:
-    return sum(len(cell.schedule.get("step", ())) for cell in grid.cells)
 
 
 def _progress(stage: Checkpoint) -> Integers:
@@ -186,9 +174,8 @@ def apply_increment(grid: Grid, increment: Arrays) -> None:
     for position, (k, number, first, notes, *_) in enumerate(entries):
         schedule, whole, state, recorded = groups[4 * position : 4 * position + 4]
         stage, described = grid.cells[k].stages[number], read_variables(variables[position])
-        stage.put(
-            first, grid.replicas, Checkpoint({}, notes, None, schedule, described, whole, state)
-        )
+        newer = Checkpoint({}, notes, None, schedule, described, whole, state)
+        stage.put(first, grid.replicas, newer)
         rows, records = recorded.pop("@")
         for name, values in recorded.items():
             if name not in stage.values:

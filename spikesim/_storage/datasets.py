@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from .._spec.arrays import Arrays
+from .._spec.arrays import Arrays, Integers
 from .checkpoint import Checkpoint, Grid, Variable, blank
 from .names import OVER_LEVELS, TYPES, attributes, is_present
 
@@ -63,17 +63,16 @@ def as_result(dataset: xr.Dataset) -> xr.Dataset:
 class _GridIndex(pd.Index):
     """Also finds a label that is off by rounding, as a typed 0.3 is from 0.1 * 3."""
 
-    def get_indexer(self, target: Any, method: Any = None, *more: Any, **options: Any) -> Any:
+    def get_indexer(self, target: Any, method: Any = None, *more: object, **options: object) -> Any:
         positions = super().get_indexer(target, method, *more, **options)
         if method is None and (positions < 0).any() and np.asarray(target).dtype.kind in "if":
             labels = without_rounding([*self.tolist(), *np.asarray(target).tolist()])
             free = {labels[k]: k for k in np.setdiff1d(range(len(self)), positions)}
-            positions = np.where(
-                positions < 0, [free.get(v, -1) for v in labels[len(self) :]], positions
-            )
+            near = [free.get(label, -1) for label in labels[len(self) :]]
+            positions = np.where(positions < 0, near, positions)
         return positions
 
-    def get_loc(self, key: Any) -> Any:
+    def get_loc(self, key: object) -> Any:
         near = self.get_indexer([key])[0] if np.isscalar(key) and self.is_unique else -1
         return super().get_loc(key) if near < 0 else int(near)
 
@@ -134,14 +133,14 @@ def run_dataset(run: Checkpoint, replicas: Iterable[int] | None = None) -> xr.Da
     return xr.Dataset(data, {name: (*entry, attributes(name)) for name, entry in coords.items()})
 
 
-def _numbered(data: Iterable[_Entry], known: Container[str]) -> dict[str, Any]:
+def _numbered(data: Iterable[_Entry], known: Container[str]) -> dict[str, tuple[str, Integers]]:
     """Coordinates for the dimensions of a model's arrays, such as `neuron`."""
     sizes = {k: n for dims, values, _ in data for k, n in zip(dims, values.shape, strict=True)}
     bare = (dim for dim in sizes if dim not in known and not _UNNUMBERED.fullmatch(dim))
     return {dim: (dim, np.arange(sizes[dim])) for dim in bare}
 
 
-def _class_names(cells: list[Checkpoint], coords: Container[str]) -> dict[str, Any]:
+def _class_names(cells: list[Checkpoint], coords: Container[str]) -> dict[str, object]:
     """Outputs are named after their classes, unless those are 0, 1, … or differ among cells."""
     spelt = {cell.settings["classes"] for cell in cells if "classes" in cell.settings}
     names = json.loads(spelt.pop()) if len(spelt) == 1 and "output" in coords else []
@@ -152,9 +151,9 @@ def variables_of(cells: Iterable[Checkpoint]) -> dict[str, Variable]:
     """A single neuron's `norm` is that of the first neuron, if other cells have several."""
     variables: dict[str, Variable] = {}
     for of_cell in {id(cell.variables): cell.variables for cell in cells}.values():
-        variables |= {
-            k: v for k, v in of_cell.items() if len(v.dims) >= len(variables.get(k, v).dims)
-        }
+        for name, variable in of_cell.items():
+            if len(variable.dims) >= len(variables.get(name, variable).dims):
+                variables[name] = variable
     return variables
 
 
@@ -223,9 +222,8 @@ def _schedules(cells: list[Checkpoint], records: int) -> Iterator[tuple[str, NDA
         counts = example.dtype.kind == "i"
         flat = np.full((len(cells), records), -1 if counts else np.nan)
         for row, cell in zip(flat, cells, strict=True):
-            row[: len(cell.schedule.get("step", ()))] = cell.schedule.get(
-                name, 0 if counts else np.nan
-            )
+            length = len(cell.schedule.get("step", ()))
+            row[:length] = cell.schedule.get(name, 0 if counts else np.nan)
         yield name, flat
 
 
@@ -254,7 +252,7 @@ def _cell_block(
     return *block[: len(variable.dims)], columns if isinstance(cell.level, list) else columns[0]
 
 
-def _columns(rows: list[dict[str, Any]]) -> Iterator[tuple[str, NDArray[Any]]]:
+def _columns(rows: Sequence[Mapping[str, object]]) -> Iterator[tuple[str, NDArray[Any]]]:
     examples = {name: value for row in rows for name, value in row.items()}
     for name, example in examples.items():
         missing = math.nan if isinstance(example, float) else type(example)()
@@ -278,12 +276,8 @@ def without_padding(run: xr.Dataset) -> xr.Dataset:
 
 def _with_unpadded_types(dataset: xr.Dataset) -> xr.Dataset:
     """Make counts and flags integers and booleans again, where padding made them floats."""
-    types = {
-        name: kind
-        for name, kind in TYPES.items()
-        if name in dataset and dataset[name].dtype != kind
-    }
-    return dataset.assign({name: dataset[name].fillna(0).astype(types[name]) for name in types})
+    padded = (name for name in TYPES if name in dataset and dataset[name].dtype != TYPES[name])
+    return dataset.assign({name: dataset[name].fillna(0).astype(TYPES[name]) for name in padded})
 
 
 def fill_from(dataset: xr.Dataset, grid: Grid, shapes: list[dict[str, list[int]]]) -> None:
@@ -300,12 +294,11 @@ def fill_from(dataset: xr.Dataset, grid: Grid, shapes: list[dict[str, list[int]]
     levels = {} if "level" in dims else {level: k for k, level in enumerate(listed)}
     for k, (cell, cell_shapes) in enumerate(zip(grid.cells, shapes, strict=True)):
         if cell.settings:
-            cell.schedule = {name: flat[name][k][flat["step"][k] >= 0] for name in schedule}
-            cell.schedule = {
-                name: values
-                for name, values in cell.schedule.items()
-                if name in ("step", "time", "samples") or (values > 0).any()
-            }
+            cell.schedule = {}
+            for name in schedule:
+                values = flat[name][k][flat["step"][k] >= 0]
+                if name in ("step", "time", "samples") or (values > 0).any():
+                    cell.schedule[name] = values
         for name, shape in cell_shapes.items():
             row = flat[name][k]
             values = row[_cell_block(cell.variables[name], cell, shape, levels, row.ndim)]

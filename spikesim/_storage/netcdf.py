@@ -261,7 +261,7 @@ def _read_group(
     names = {int(np.ravel(a.attrs[_ID])[0]): name for name, a in scales.items() if _ID in a.attrs}
     variables = {}
     for name, array in arrays.items():
-        if name in scales and _BARE_DIMENSION in _plain(array.attrs.get("NAME", "")):
+        if name in scales and _BARE_DIMENSION in str(_plain(array.attrs.get("NAME", ""))):
             continue
         dims = _dimensions(name, array, names)
         if cells is not None and array.dtype.kind == "f" and _cell_of(dims, array):
@@ -288,7 +288,7 @@ def _attributes(source: h5py.HLObject) -> dict[str, object]:
     return {name: _plain(attributes[name]) for name in attributes if name not in _HIDDEN}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.flat[0]
     if isinstance(value, h5py.Empty):

@@ -73,15 +73,9 @@ class Saved:
         """The variables and groups that another program has added or annotated."""
         if not self._edited:
             return []
-        expected, stored = (
-            to_dataset(self._stored_grid).variables,
-            self._edited.datasets[-1].variables,
-        )
-        added = (
-            k
-            for k, v in stored.items()
-            if k not in expected or set(v.attrs) - set(expected[k].attrs)
-        )
+        ours = to_dataset(self._stored_grid).variables
+        edited = self._edited.datasets[-1].variables
+        added = (k for k, v in edited.items() if k not in ours or set(v.attrs) - set(ours[k].attrs))
         return [*map(str, added), *self._edited.other_groups]
 
     def catch_up(self, increments: Iterator[Arrays]) -> None:

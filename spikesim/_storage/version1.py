@@ -29,10 +29,8 @@ def apply_to_sweep(grid: Grid, increment: Arrays) -> None:
     variables = contents.read_variables(_variables(listed["kinds"]))
     for position, (k, first, facts, notes) in enumerate(listed["cells"]):
         schedule, values, state = groups[3 * position : 3 * position + 3]
-        described = {name: variables[name] for name in values}
-        newer = Checkpoint(
-            {}, _notes(facts, notes), None, schedule, described, values, _state(state)
-        )
+        kept = {name: variables[name] for name in values}
+        newer = Checkpoint({}, _notes(facts, notes), None, schedule, kept, values, _state(state))
         grid.cells[k].put(first, grid.replicas, newer)
 
 

@@ -44,7 +44,7 @@ class Writer:
         self._increments = 0
         self._snapshot_cost = 0.0
         self._news = contents.Increments()
-        self._replaces = False  # an older result, which stays until there is work to take its place
+        self.keeps_older_result = False  # until there is work to take the older file's place
         self._increment_due = self._snapshot_due = time.monotonic() + FIRST_SAVE_SECONDS
 
     def __enter__(self) -> Self:
@@ -81,7 +81,7 @@ class Writer:
             raise ResultExistsError(
                 f"{self.path} exists. Choose another path, or set if_exists to {self._choices}."
             )
-        self._replaces = self._if_exists == "overwrite"
+        self.keeps_older_result = self._if_exists == "overwrite"
         if self._if_exists == "resume":
             self._previous = previous = read(self.path)
             self._additions = previous.additions() if previous.has_state else []
@@ -95,10 +95,6 @@ class Writer:
         """What there is to resume. It may be large, so the writer forgets it."""
         previous, self._previous = self._previous, None
         return previous
-
-    @property
-    def keeps_older_result(self) -> bool:
-        return self._replaces
 
     def save_if_due(self, source: Source) -> None:
         now = time.monotonic()
@@ -121,7 +117,7 @@ class Writer:
     def publish(self, source: Source) -> None:
         """Replace the file by a whole snapshot. If that fails, still try to commit an increment."""
         began, grid = time.monotonic(), source()
-        if self._replaces and not any(cell.holds_work for cell in grid.cells):
+        if self.keeps_older_result and not any(cell.holds_work for cell in grid.cells):
             self._increment_due = self._snapshot_due = began + FIRST_SAVE_SECONDS
             return
         self._snapshot_due = began + SNAPSHOT_SECONDS
@@ -131,7 +127,7 @@ class Writer:
             self._commit(source, however_large=True)
             raise
         self._news.mark_saved(grid, whole=True)
-        self._snapshot_name, self._increments, self._replaces = name, 0, False
+        self._snapshot_name, self._increments, self.keeps_older_result = name, 0, False
         now = time.monotonic()
         self._snapshot_cost = now - began
         self._increment_due = now + INCREMENT_SECONDS

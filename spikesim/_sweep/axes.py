@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._spec.arrays import Arrays
 from .._spec.checks import is_number, unwrapped, whole
 from .._spec.description import label
 from .._spec.errors import SettingError
@@ -91,7 +92,7 @@ def _read_axis(name: object, values: object) -> Axis:
     return axis
 
 
-def stored_axes(coordinates: Mapping[str, NDArray[Any]]) -> Axes:
+def stored_axes(coordinates: Arrays) -> Axes:
     listed = {name: held.tolist() for name, held in coordinates.items()}
     return {
         name: dict(zip(_keys_of(values), values, strict=True)) for name, values in listed.items()
@@ -131,7 +132,7 @@ def addresses(axes: Axes) -> Iterator[Address]:
     return (frozenset(zip(axes, keys, strict=True)) for keys in itertools.product(*axes.values()))
 
 
-def arguments(axes: Axes, address: Address) -> dict[str, Any]:
+def arguments(axes: Axes, address: Address) -> dict[str, object]:
     keys = dict(address)
     return {name: axis[keys[name]] for name, axis in axes.items()}
 

@@ -103,9 +103,8 @@ def _check_size(
     stages: list[Stage], observed: dict[str, int], records: int, cells: int, replicas: int
 ) -> None:
     sizes = dict(observed)
-    for name, shape in {
-        (a.name, a.shape) for stage in stages for a in stage.experiment.layout.kept
-    }:
+    kept = {(array.name, array.shape) for stage in stages for array in stage.experiment.layout.kept}
+    for name, shape in kept:
         sizes[name] = max(sizes.get(name, 0), math.prod(shape))
     records = max(records, *(stage.most_records for stage in stages))
     per_replica = records * sum(sizes.values()) + _VALUES_BESIDE_RECORDS
@@ -127,11 +126,8 @@ def _observed_sizes(stages: list[Stage]) -> dict[str, int]:
     for stage in stages:
         experiment = stage.experiment
         for observer in experiment.observers:
-            question = (
-                type(observer),
-                label(observer),
-                reads_vectors(observer) and experiment.model.d,
-            )
+            d = experiment.model.d if reads_vectors(observer) else None
+            question = type(observer), label(observer), d
             if question in asked:
                 continue
             asked.add(question)

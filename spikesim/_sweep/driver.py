@@ -81,11 +81,8 @@ def run_sweep(
     shard: Shard | None = None,
 ) -> xr.Dataset:
     """`sweep`, once its arguments are checked."""
-    with (
-        Writer(request.out, request.if_exists)
-        if request.out
-        else contextlib.nullcontext() as writer
-    ):
+    target = Writer(request.out, request.if_exists) if request.out else contextlib.nullcontext()
+    with target as writer:
         workers = workers_of(executor)
         saved = writer.take_previous() if writer else None
         plan = Plan(build, axes, request, common_seed, shard, saved)

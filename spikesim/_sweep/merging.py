@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import attrs
 import numpy as np
@@ -29,6 +29,7 @@ from .axes import Address, Axes
 # Coordinates that follow from others, and that an earlier format lacks.
 _DERIVED = "basis", "field_variance", "passage_direction", "passage_sign", "target_sign", "labelled"
 
+Value = TypeVar("Value")
 Place = frozenset[tuple[str, Any]]  # a sweep's cell by its address, or a run by its settings
 
 
@@ -145,14 +146,12 @@ class _Collection:
         place = frozenset(settings.items())
         if not parents.recorded(run):
             return place
-        siblings = self._children.setdefault(
-            frozenset((settings | {"initializer": ""}).items()), []
-        )
+        other_settings = frozenset((settings | {"initializer": ""}).items())
+        siblings = self._children.setdefault(other_settings, [])
         for other_place in siblings:
             others = self._cells[other_place].values()
-            if all(parents.have_like_parents(other, run) for other in others) and not _difference(
-                next(iter(others)), run
-            ):
+            like_parents = all(parents.have_like_parents(other, run) for other in others)
+            if like_parents and not _difference(next(iter(others)), run):
                 return other_place
         siblings.append(place)
         return place
@@ -210,10 +209,8 @@ class _Collection:
         _check_dimensions(every)
         roots = self._attributes if self._axes else [cell.notes for cell in every]
         seeds = " ".join(dict.fromkeys(s for root in roots for s in root["seed"].split()))
-        words = [[s for seed in held for s in seed.split()] for held in self._cells.values()]
-        digits = (
-            max(len(s) for of_cell in words for s in of_cell) if max(map(len, words)) > 1 else 0
-        )
+        by_cell = [" ".join(held).split() for held in self._cells.values()]
+        digits = max(map(len, itertools.chain(*by_cell))) if max(map(len, by_cell)) > 1 else 0
         cells = {place: _pooled(held, digits) for place, held in self._cells.items()}
         notes = {k: v for k, v in self._attributes[0].items() if k != "shard"} | versions()
         axes = self._axes
@@ -225,11 +222,10 @@ class _Collection:
         sizes = (sum(values[:1].size for values in c.values.values()) for c in cells.values())
         size = math.prod(map(len, axes.values())) * replicas * max(sizes)
         check_memory("the merged result", size, MAX_RESULT_BYTES, "Merge fewer at a time.")
-        listed = (
-            [cells.get(a, Checkpoint()) for a in ax.addresses(axes)] if axes else cells.values()
-        )
+        places = ax.addresses(axes) if axes else cells
+        listed = [cells.get(place, Checkpoint()) for place in places]
         coordinates = {name: ax.coordinate(axis) for name, axis in axes.items()}
-        return Grid(list(listed), max(replicas, 1), coordinates, notes)
+        return Grid(listed, max(replicas, 1), coordinates, notes)
 
 
 def _count(cell: Checkpoint) -> int:
@@ -346,7 +342,7 @@ def _check_alignments(cells: list[Checkpoint]) -> None:
         )
 
 
-def _labelled(held: dict[str, Any]) -> dict[str, Any]:
+def _labelled(held: dict[str, Value]) -> dict[str, Value]:
     return {name: value for name, value in held.items() if not name.endswith("unlabelled_samples")}
 
 

@@ -61,7 +61,9 @@ class Scheduler:
 
     def run(self, must_stop: Callable[[], bool], between: Callable[[], None]) -> None:
         try:
-            while self._has_work() and not must_stop():
+            while self._waiting or self._running or self._lost or self._suspects:
+                if must_stop():
+                    break
                 try:
                     self._supply()
                     self._collect(must_stop)
@@ -73,9 +75,6 @@ class Scheduler:
                 abandoned.add(self._name)
             for future in self._running:
                 future.cancel()
-
-    def _has_work(self) -> bool:
-        return bool(self._waiting or self._running or self._lost or self._suspects)
 
     def _supply(self) -> None:
         count = self._workers.count()
@@ -189,9 +188,7 @@ class Scheduler:
     def _admit(self, checkpoint: Checkpoint) -> None:
         for name, variable in checkpoint.variables.items():
             known = self._dims.setdefault(name, variable.dims)
-            neurons_aside = {
-                tuple(d for d in dims if d != "neuron") for dims in (known, variable.dims)
-            }
+            neurons_aside = {tuple(d for d in v if d != "neuron") for v in (known, variable.dims)}
             if name in self._plan.grid.axes or len(neurons_aside) > 1:
                 raise SettingError(
                     f"the variable {name!r} clashes with a grid name, or with another cell's "

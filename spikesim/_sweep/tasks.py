@@ -8,6 +8,7 @@ import functools
 import io
 import pickle
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class Pickled(NamedTuple):
     """A `Simulator` on its way to another process. Tables are large, and are sent apart."""
 
     content: bytes
-    tables: dict[str, Any]  # by name: each a Table, or a file that holds it
+    tables: Mapping[str, Table | Path]  # by name. A path is a file that holds the table
 
     def loaded(self) -> Simulator:
         tables = {k: _loaded(v) if isinstance(v, Path) else v for k, v in self.tables.items()}

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 import cloudpickle
 
-from .._model.data import save_table
+from .._model.data import Table, save_table
 from .._run.request import usable_cores
 from .._spec.errors import SettingError, notify
 from .tasks import Outcome, Pickled, Task, advance
@@ -43,11 +43,10 @@ class Workers:
     stretch = 1  # of a task's usual time
     backlog = 0  # tasks to keep queued, beyond one for each worker
 
-    def __init__(self, executor: Any) -> None:
+    def __init__(self, executor: Executor | None) -> None:
         self._owns_executor = executor is None
         self._executor: Any = executor or ThreadPoolExecutor(usable_cores(), "spikesim-sweep")
         self._count = getattr(self._executor, "_max_workers", usable_cores())
-        self._tables: dict[str, object] = {}
         self.in_process = isinstance(self._executor, ThreadPoolExecutor)
 
     def count(self) -> int:
@@ -83,6 +82,7 @@ class _Processes(Workers):
 
     def __init__(self, executor: ProcessPoolExecutor) -> None:
         super().__init__(executor)
+        self._files: dict[str, Path] = {}  # of the tables, by name
         self._folder = tempfile.TemporaryDirectory(prefix="spikesim-", ignore_cleanup_errors=True)
 
     def submit(self, task: Task) -> Future[Outcome]:
@@ -90,10 +90,10 @@ class _Processes(Workers):
         if "jax" in sys.modules and self._executor._mp_context.get_start_method() != "spawn":
             self._replace_pool(multiprocessing.get_context("spawn"))
         pickled = task.simulator
-        for name in pickled.tables.keys() - self._tables.keys():
-            file = Path(self._folder.name, f"{len(self._tables)}.npz")
-            self._tables[name] = save_table(pickled.tables[name], file)
-        files = {name: self._tables[name] for name in pickled.tables}
+        for name in pickled.tables.keys() - self._files.keys():
+            file = Path(self._folder.name, f"{len(self._files)}.npz")
+            self._files[name] = save_table(pickled.tables[name], file)
+        files = {name: self._files[name] for name in pickled.tables}
         return super().submit(attrs.evolve(task, simulator=Pickled(pickled.content, files)))
 
     def restart(self) -> Future[None]:
@@ -124,6 +124,7 @@ class _Cluster(Workers):
     def __init__(self, executor: Any) -> None:
         super().__init__(executor)
         self._client, self._recount_due = executor._client, 0.0
+        self._tables: dict[str, object] = {}  # Dask's futures of them, by name
         self._notice_due = time.monotonic() + _WAIT_SECONDS
 
     def count(self) -> int:
@@ -168,9 +169,9 @@ def _initialize(setup: bytes) -> None:
         initializer(*arguments)
 
 
-def _itself(table: Any) -> Any:
+def _itself(table: Table | None) -> Table | None:
     return table
 
 
-def _advance_with(task: Task, tables: dict[str, object]) -> Outcome:
+def _advance_with(task: Task, tables: dict[str, Table | Path]) -> Outcome:
     return advance(attrs.evolve(task, simulator=Pickled(task.simulator, tables)))
