@@ -62,8 +62,9 @@ def test_no_order_of_resumes_loses_or_changes_anything(tmp_path_factory, request
     stored = load(out)
     for result in results:
         kept = stored.sel(d=result.d, eta=result.eta, replica=result.replica)
-        kept = kept.isel(record=slice(result.sizes["record"])).transpose(*result.m1.dims, ...)
-        xr.testing.assert_equal(kept, result)
+        # The file pads these two to its longest cell.
+        kept = kept.isel({dim: slice(result.sizes[dim]) for dim in ("record", "look_word")})
+        xr.testing.assert_equal(kept.transpose(*result.m1.dims, ...), result)
 
 
 def test_a_value_that_differs_by_rounding_is_the_stored_cell(out):
