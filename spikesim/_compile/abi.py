@@ -3,17 +3,21 @@
 A kernel therefore never depends on the function, and is compiled once for all of them.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from llvmlite.ir import IRBuilder
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from .._spec.arrays import Reals
-from .simd import call_at
+from .simd import Generated, Values, call_at
 
 _REALS = types.CPointer(types.float64)
-# A function of several numbers finds a row of inputs for each, and gives the slope in the first.
-# inputs, values, slopes, how many, parameters, whether slopes are wanted
+# The arguments: inputs, values, slopes, how many, parameters, and whether slopes are wanted.
+# A function of several numbers reads one row of inputs for each, and gives its slope in the first.
 SIGNATURE = types.void(_REALS, _REALS, _REALS, types.int64, _REALS, types.int64)
 
 
@@ -24,9 +28,9 @@ class Function(NamedTuple):
 
 @intrinsic
 def evaluate(
-    typing: Any, function: Any, x: Any, f: Any, df: Any, count: Any, parameters: Any, slopes: Any
-) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    typing: Context, code: Type, x: Type, f: Type, df: Type, count: Type, params: Type, slopes: Type
+) -> Generated:
+    def emit(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> None:
         call_at(builder, values[0], values[1:])
 
     return types.void(types.int64, *SIGNATURE.args), emit

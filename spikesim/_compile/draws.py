@@ -1,4 +1,11 @@
-"""Random draws in vector lanes: SFC64 words, and exact normal, Student and chi-square variates."""
+"""Random draws in vector lanes: SFC64 words, and exact normal, Student and chi-square variates.
+
+The generator is Chris Doty-Humphrey's SFC64, from his PractRand library. The variates follow:
+
+- Box and Muller, "A Note on the Generation of Random Normal Deviates", doi:10.1214/aoms/1177706645.
+- Bailey, "Polar Generation of Random Variates with the t-Distribution", doi:10.2307/2153537.
+- Marsaglia and Tsang, "A Simple Method for Generating Gamma Variables", doi:10.1145/358407.358414.
+"""
 
 import math
 
@@ -8,6 +15,7 @@ from .elementary import ONE_BITS, cos_sin, expm1, log
 from .jit import inline, outline
 from .simd import Lanes, Pointer, fma, from_bits, load, select, sqrt, store, to_bits
 
+Stream = tuple[Lanes, Lanes, Lanes, Lanes]  # a generator's state, held in registers
 STREAM_WORDS = 4
 _MIXING_ROUNDS = 18  # what SFC64's author advises
 _ONE = np.uint64(1)
@@ -16,7 +24,7 @@ _SPARE_BITS = np.uint64(2**12 - 1)  # the part of a word that `uniform` leaves u
 
 
 @inline
-def open_stream(like: Lanes, words: Pointer, at: int, stride: int) -> Lanes:
+def open_stream(like: Lanes, words: Pointer, at: int, stride: int) -> Stream:
     return (
         load(like, words, at),
         load(like, words, at + stride),
@@ -26,7 +34,7 @@ def open_stream(like: Lanes, words: Pointer, at: int, stride: int) -> Lanes:
 
 
 @inline
-def close_stream(stream: Lanes, words: Pointer, at: int, stride: int) -> None:
+def close_stream(stream: Stream, words: Pointer, at: int, stride: int) -> None:
     store(words, at, stream[0])
     store(words, at + stride, stream[1])
     store(words, at + 2 * stride, stream[2])
@@ -34,16 +42,16 @@ def close_stream(stream: Lanes, words: Pointer, at: int, stride: int) -> None:
 
 
 @inline
-def next_word(stream: Lanes) -> tuple[Lanes, Lanes]:
-    """One step of Doty-Humphrey's SFC64: the word, and the stream after it."""
+def next_word(stream: Stream) -> tuple[Lanes, Stream]:
+    """One step of SFC64: the word, and the stream after it."""
     a, b, c, counter = stream
     word = a + b + counter
     return word, (b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + word, counter + _ONE)
 
 
 @inline
-def mixed(stream: Lanes) -> Lanes:
-    """Ready for use, though its words were not all random."""
+def mixed(stream: Stream) -> Stream:
+    """The stream after enough steps to hide any pattern in the words that seeded it."""
     for _ in range(_MIXING_ROUNDS):
         stream = next_word(stream)[1]
     return stream

@@ -1,6 +1,8 @@
 """Elementary functions without branches or library calls, so that they run in vector lanes.
 
-Each is a near-minimax polynomial, within a few units of float64 rounding.
+Each is a near-minimax polynomial, within a few units of float64 rounding. All but that of erf are
+Taylor series, shortened as in Lanczos, "Trigonometric Interpolation of Empirical and Analytical
+Functions", doi:10.1002/sapm1938171123.
 """
 
 import math
@@ -34,13 +36,13 @@ def _chebyshev(degree: int, slope: float = 1.0, shift: float = 0.0) -> list[list
 
 
 def economised(taylor: Sequence[float], low: float, high: float, terms: int) -> tuple[float, ...]:
-    """Shorten a Taylor series on [low, high] by trading its last terms for Chebyshev ripples."""
+    """Shorten a Taylor series on [low, high] by subtracting multiples of Chebyshev polynomials."""
     series = list(taylor)
     table = _chebyshev(len(series) - 1, 2 / (high - low), (low + high) / (low - high))
     while len(series) > terms:
-        ripple = table[len(series) - 1]
-        weight = series.pop() / ripple[-1]
-        series = [term - weight * part for term, part in zip(series, ripple, strict=False)]
+        highest = table[len(series) - 1]
+        weight = series.pop() / highest[-1]
+        series = [term - weight * part for term, part in zip(series, highest, strict=False)]
     return tuple(series)
 
 
@@ -57,7 +59,8 @@ _EXPM1 = economised([1 / math.factorial(k + 2) for k in range(18)], -_LN2 / 2, _
 _ARC = [(-1) ** (k // 2) * (math.pi / 2) ** k / math.factorial(k) for k in range(24)]
 _SINE, _COSINE = economised(_ARC[1::2], 0, 0.25, 7), economised(_ARC[0::2], 0, 0.25, 7)
 # P in 1 − exp(x²)·erfc(x) = u·P(u), where u = x/(x + 3). It is the minimax fit, by Lawson's
-# iteration in 40 digits, for the relative error of erf, which it leaves at 3e-17.
+# iteration in 40 digits, for the relative error of erf, which it leaves at 3e-17. (Lawson,
+# "Contributions to the Theory of Linear Least Maximum Approximation", thesis, UCLA, 1961.)
 _ERF = (
     *(3.385137501286538, -5.614862498713551, 5.695962509018339, -3.1823874762477455),
     *(0.369057594791298, 0.5882374033460291, -0.14772521991352688, -0.15714449721183457),
@@ -158,7 +161,7 @@ def cos_sin(quarter_turns: Lanes) -> tuple[Lanes, Lanes]:
 
 @inline
 def inverse_root(x: Lanes) -> Lanes:
-    """1/√x, and NaN if x has overflowed. Near 1 a series spares the divider, which is slow."""
+    """1/√x, and NaN if x has overflowed. Near 1 a series avoids the slow division."""
     excess = x - 1.0
     near = absolute(excess) < 2.0**-14  # the first term left out is below 2⁻⁵⁷
     series = fma(excess * excess, fma(excess, -5 / 16, 3 / 8), fma(excess, -1 / 2, 1.0))

@@ -2,13 +2,12 @@
 
 import functools
 import math
-from typing import Any
 
 import numba
 
 from . import elementary
 from .abi import SIGNATURE
-from .jit import function_pointer, inline
+from .jit import MachineCode, function_pointer, inline
 from .simd import WIDTH, Lanes, Pointer, absolute, copysign, fma, load, select, store, wide
 
 Pair = tuple[Lanes, Lanes]
@@ -20,7 +19,7 @@ def _polynomial(x: Lanes, parameters: Pointer) -> Pair:
     slope = fma(x, 0.0, parameters[1])
     value = fma(x, parameters[1], parameters[2])
     power, degree = 3, parameters[0]
-    while degree > 1:  # a loop over integers would be unrolled, which low degrees only pay for
+    while degree > 1:  # LLVM would unroll a loop over integers, which slows low degrees
         slope = fma(x, slope, value)
         value = fma(x, value, parameters[power])
         power, degree = power + 1, degree - 1
@@ -140,7 +139,7 @@ _FORMULAS = {
 
 
 @functools.cache
-def compiled_formula(name: str) -> Any:
+def compiled_formula(name: str) -> MachineCode:
     # The closure holds only the name: numba cannot cache one that holds a compiled function.
     def block(
         x: Pointer, f: Pointer, df: Pointer, count: int, parameters: Pointer, slopes: int

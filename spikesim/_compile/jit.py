@@ -11,10 +11,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numba
 from llvmlite import binding
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Signature
 
 from .._spec.errors import SettingError, notify
 
@@ -24,12 +27,20 @@ if numba.config.DISABLE_JIT:
         "Unset it. To debug a function of your own, call it directly."
     )
 
-OPTIONS: dict[str, Any] = {"error_model": "numpy"}
-_NEWEST_TRIED = (0, 68)  # with the shortcuts of `_helper_options` and `_adapt_loading`
-_IDLE_PASSES = {"inline_closure_likes", "LiteralPropagation", "literal_unroll"}  # on our helpers
+_Compiled = TypeVar("_Compiled")
+OPTIONS: dict[str, object] = {"error_model": "numpy"}
+_NEWEST_TRIED = (0, 68)  # the newest numba on which our uses of its internals were tested
+# These passes of the compiler take time, and change nothing in our helpers.
+_IDLE_PASSES = {"inline_closure_likes", "LiteralPropagation", "literal_unroll"}
 _NOTICE_SECONDS = 30.0  # a run compiles several kernels, and one notice serves them all
 _compiling = threading.RLock()
 _last_notice = -math.inf
+
+
+class MachineCode(Protocol):
+    """A numba cfunc. Its address is valid for as long as it is kept."""
+
+    address: int
 
 
 def announce_compiling(what: str) -> None:
@@ -42,8 +53,8 @@ def announce_compiling(what: str) -> None:
 
 
 @functools.cache
-def _helper_options() -> dict[str, Any]:
-    """Leave a helper as it is lowered. Its callers optimise it again and make the machine code.
+def _helper_options() -> dict[str, object]:
+    """Options that skip optimising a helper, since each kernel that calls it does so anyway.
 
     This leans on numba's internals. Without them, compiling only takes longer.
     """
@@ -55,7 +66,7 @@ def _helper_options() -> dict[str, Any]:
     except ImportError:
         return options
 
-    def nothing(*_: Any) -> int:
+    def nothing(*_: object) -> int:
         return 0
 
     class Unoptimised(codegen.JITCodeLibrary):
@@ -66,22 +77,22 @@ def _helper_options() -> dict[str, Any]:
             self._finalized = True
 
     class Pipeline(compiler.Compiler):
-        def define_pipelines(self) -> Any:
+        def define_pipelines(self) -> list[compiler.PassManager]:
             state = self.state
             state.library = Unoptimised(state.targetctx.codegen(), state.func_id.func_qualname)
             (passes,) = super().define_pipelines()
-            passes.passes = [each for each in passes.passes if each[0].name() not in _IDLE_PASSES]
+            passes.passes = [step for step in passes.passes if step[0].name() not in _IDLE_PASSES]
             return [passes]
 
     return options | {"pipeline_class": Pipeline}
 
 
-def inline(function: Callable[..., Any]) -> Any:
+def inline(function: Callable) -> Callable:
     """Compile a helper into the kernels that call it."""
     return numba.njit(forceinline=True, **_helper_options())(function)
 
 
-def outline(function: Callable[..., Any]) -> Any:
+def outline(function: Callable) -> Callable:
     """Compile a helper that is too rare or too large to be copied into its callers."""
     return numba.njit(**_helper_options())(function)
 
@@ -104,8 +115,8 @@ def _processor() -> str:
     return binding.get_host_cpu_name()
 
 
-def _cache_name(function: Callable[..., Any], signature: Any, variant: str) -> str:
-    """One for each piece of machine code.
+def _cache_name(function: Callable[..., object], signature: object, variant: str) -> str:
+    """A name in the cache that changes with the sources, the processor and the signature.
 
     numba watches only the file that defines a kernel, not the helpers compiled into it. And two
     processes that add to one index at once can leave each other's code under their own entry.
@@ -128,7 +139,7 @@ def _adapt_loading(wrapper: Any) -> None:
         cache, initialize = wrapper._cache, rtsys.initialize
         shortcut, usual, forget = cache._load_overload, cache.load_overload, cache.flush
 
-        def load(signature: Any, context: Any) -> Any:
+        def load(signature: Signature, context: BaseContext) -> object:
             if numba.version_info.short <= _NEWEST_TRIED:
                 with contextlib.suppress(Exception):
                     initialize(context)
@@ -140,10 +151,10 @@ def _adapt_loading(wrapper: Any) -> None:
                 _notify_once(f"the kernel cache in {cache.cache_path} was damaged: compiling again")
                 return None
 
-        def load_or_announce(signature: Any, context: Any) -> Any:
-            if (found := load(signature, context)) is None:
+        def load_or_announce(signature: Signature, context: BaseContext) -> object:
+            if (cached := load(signature, context)) is None:
                 announce_compiling("this kind of run for the first time")
-            return found
+            return cached
 
         cache.load_overload = load_or_announce
 
@@ -152,7 +163,7 @@ _notify_once = functools.cache(notify)
 
 
 @contextlib.contextmanager
-def _garbage_left() -> Iterator[None]:
+def _collector_paused() -> Iterator[None]:
     """The compiler makes millions of objects, which the collector would walk again and again."""
     was_on = gc.isenabled()
     gc.disable()
@@ -163,9 +174,11 @@ def _garbage_left() -> Iterator[None]:
             gc.enable()
 
 
-def _compiled(function: Callable[..., Any], compile_it: Callable[[bool], Any], name: str) -> Any:
+def _compiled(
+    function: Callable[..., object], compile_it: Callable[[bool], _Compiled], name: str
+) -> _Compiled:
     """`compile_it(cache)`, through the disk cache where that is usable."""
-    with _compiling, _garbage_left():
+    with _compiling, _collector_paused():
         function.__qualname__ = name
         with contextlib.suppress(Exception):  # a fault in the code itself is raised again below
             return compile_it(True)
@@ -178,7 +191,9 @@ def _compiled(function: Callable[..., Any], compile_it: Callable[[bool], Any], n
         return compiled
 
 
-def function_pointer(function: Callable[..., Any], signature: Any, variant: str = "") -> Any:
+def function_pointer(
+    function: Callable[..., object], signature: Signature, variant: str = ""
+) -> MachineCode:
     """A cached numba cfunc. Each signature of a function needs its own name, the `variant`."""
 
     def compile_it(cache: bool) -> Any:
@@ -201,22 +216,22 @@ def function_pointer(function: Callable[..., Any], signature: Any, variant: str 
 class Kernel:
     """A function called from Python: compiled at first use, cached on disk, run without the GIL."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
         self.compiled: Any = None
 
-    def prepare(self, *arguments: Any) -> None:
+    def prepare(self, *arguments: object) -> None:
         """Compile for arguments of these types."""
         if self.compiled is None:
             with _compiling:
                 self.compiled = self.compiled or self._compile(tuple(map(numba.typeof, arguments)))
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         self.prepare(*arguments)
         return self.compiled(*arguments)
 
-    def _compile(self, signature: tuple[Any, ...]) -> Any:
-        def compile_it(cache: bool) -> Any:
+    def _compile(self, signature: tuple[numba.types.Type, ...]) -> Dispatcher:
+        def compile_it(cache: bool) -> Dispatcher:
             options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "cache": cache}
             dispatcher = numba.njit(**options)(self.function)
             if cache:

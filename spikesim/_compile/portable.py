@@ -4,8 +4,8 @@ import dis
 import functools
 import math
 import types
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple, TypeGuard
 
 import numba
 import numpy as np
@@ -25,29 +25,30 @@ def _clip(x: float, low: float, high: float) -> float:
     return min(max(x, low), high)
 
 
-def _on_floats(function: Any) -> Any:
+def _on_floats(function: Callable[[float], float]) -> Callable[[float], float]:
     return inline(lambda x: function(float(x)))
 
 
 @functools.cache
-def _stand_ins() -> dict[int, Any]:
+def _stand_ins() -> dict[int, object]:
     """Versions that run in vector lanes, of library functions that numba calls one at a time."""
     exp, tanh, erf = map(_on_floats, (elementary.exp, elementary.tanh, elementary.erf))
     pairs = [(math.exp, exp), (np.exp, exp), (math.tanh, tanh), (np.tanh, tanh), (math.erf, erf)]
-    return {id(known): own for known, own in [*pairs, (np.where, _where), (np.clip, _clip)]}
+    return {id(theirs): ours for theirs, ours in [*pairs, (np.where, _where), (np.clip, _clip)]}
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> TypeGuard[types.FunctionType]:
+    """Whether it is a Python function that numba does not already know."""
     if not isinstance(value, types.FunctionType):
         return False
     return (value.__module__ or "").partition(".")[0] not in ("numpy", "scipy", "numba")
 
 
-def _members(module: types.ModuleType, names: Collection[str]) -> dict[str, Any]:
+def _members(module: types.ModuleType, names: Collection[str]) -> dict[str, object]:
     return {name: vars(module)[name] for name in sorted(names) if name in vars(module)}
 
 
-def identity(value: Any, names: Collection[str] = (), seen: tuple[int, ...] = ()) -> Any:
+def identity(value: object, names: Collection[str] = (), seen: tuple[int, ...] = ()) -> Hashable:
     """A key that changes whenever anything that numba would freeze into the code does."""
     if id(value) in seen:
         return seen.index(id(value))
@@ -58,7 +59,7 @@ def identity(value: Any, names: Collection[str] = (), seen: tuple[int, ...] = ()
     if isinstance(value, types.ModuleType):
         return value.__name__, identity(tuple(_members(value, names).values()), names, seen)
     if isinstance(value, tuple):
-        return tuple(identity(item, names, seen) for item in value)
+        return tuple(identity(entry, names, seen) for entry in value)
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, int | float | complex | str | np.generic | None):
@@ -69,7 +70,7 @@ def identity(value: Any, names: Collection[str] = (), seen: tuple[int, ...] = ()
 class _Same:
     """Compares by identity, and keeps its object alive so that no other can take its address."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
@@ -79,7 +80,7 @@ class _Same:
         return id(self.value)
 
 
-def portable(value: Any, in_lanes: bool, names: Collection[str] = (), depth: int = 0) -> Any:
+def portable(value: object, in_lanes: bool, names: Collection[str] = (), depth: int = 0) -> Any:
     """A copy of the value that compiled code can use. The original is left as it is."""
     if depth > 16:
         raise RecursionError("it calls itself")
@@ -89,24 +90,24 @@ def portable(value: Any, in_lanes: bool, names: Collection[str] = (), depth: int
         module = types.ModuleType(value.__name__)
         members = _members(value, names)
         ported = {
-            name: item
-            if isinstance(item, types.ModuleType)
-            else portable(item, in_lanes, names, depth + 1)
-            for name, item in members.items()
+            name: member
+            if isinstance(member, types.ModuleType)
+            else portable(member, in_lanes, names, depth + 1)
+            for name, member in members.items()
         }
         vars(module).update(ported)
         return module if any(ported[name] is not members[name] for name in members) else value
     if not _is_plain(value):
         return value
-    copy = rebound(value, lambda item: portable(item, in_lanes, names_in(value), depth + 1), {})
+    copy = rebound(value, lambda member: portable(member, in_lanes, names_in(value), depth + 1), {})
     copy.__module__ = copy.__globals__["__name__"] = __name__
     return numba.njit(forceinline=True, boundscheck=True, **OPTIONS)(copy)
 
 
 class Member(NamedTuple):
-    """A function, as its family and its own numbers."""
+    """A function, as one of a family that differ only in the numbers they capture."""
 
-    family: Any  # takes the function's arguments, and then the numbers
+    family: Callable[..., float] | None  # takes the function's arguments, and then the numbers
     numbers: tuple[float, ...]
 
 
@@ -120,12 +121,12 @@ def _kind(value: Any, has_powers: bool) -> str | None:
     return "int" if is_whole else "float"
 
 
-def split(function: Any, arguments: int) -> Member:
+def split(function: Callable[..., float] | None, arguments: int) -> Member:
     """Make arguments of the numbers that it has captured, so that a family compiles once."""
     if not _is_plain(function) or function.__code__.co_argcount < arguments:
         return Member(function, ())
     code, numbers = function.__code__, []
-    constants: dict[str, Any] = {}
+    constants: dict[str, object] = {}
     words = [instruction.argrepr for instruction in dis.get_instructions(code)]
     has_powers = any(word.startswith("**") or "pow" in word for word in words)
 
@@ -151,6 +152,6 @@ def split(function: Any, arguments: int) -> Member:
         f"    return member({call})",
     ]
     outer = compile("\n".join(lines), "<family>", "exec").co_consts[0]
-    inner = (code if isinstance(each, types.CodeType) else each for each in outer.co_consts)
+    inner = (code if isinstance(const, types.CodeType) else const for const in outer.co_consts)
     family = outer.replace(co_consts=tuple(inner))
     return Member(types.FunctionType(family, function.__globals__ | constants), tuple(numbers))

@@ -6,12 +6,17 @@ other records. `Packed` lays one out in memory, with eight bytes for each number
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -22,14 +27,15 @@ from numba.extending import (
     register_model,
 )
 
-from .simd import read_as, write_to
+from .simd import Generated, Pointer, Values, read_as, write_to
 
 _FLOATS = types.CPointer(types.float64)
-Floats = Annotated[Any, _FLOATS]
-Rows = Annotated[Any, types.CPointer(_FLOATS)]
-Indices = Annotated[Any, types.CPointer(types.int64)]
-RandomWords = Annotated[Any, types.CPointer(types.uint64)]
-Bits = Annotated[Any, types.uint64]
+# Python puts an array in such a field, or 0 for none. A kernel sees a pointer of the marked type.
+Floats = Annotated[Pointer, _FLOATS]
+Rows = Annotated[Pointer, types.CPointer(_FLOATS)]
+Indices = Annotated[Pointer, types.CPointer(types.int64)]
+RandomWords = Annotated[Pointer, types.CPointer(types.uint64)]
+Bits = Annotated[int, types.uint64]
 
 
 class RecordType(types.Type):
@@ -40,9 +46,9 @@ class RecordType(types.Type):
         super().__init__(f"{cls.__name__}_{variant}")
 
 
-def numba_type(annotation: Any) -> Any:
-    if dataclasses.is_dataclass(annotation):
-        return RecordType(annotation)  # type: ignore[arg-type]
+def numba_type(annotation: Any) -> Type:
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        return RecordType(annotation)
     plain = {int: types.int64, bool: types.int64, float: types.float64}
     return plain.get(annotation) or getattr(annotation, "__metadata__", [_FLOATS])[0]
 
@@ -57,12 +63,12 @@ def _leaves(cls: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
 
 @functools.cache
 def offsets(cls: type) -> dict[str, int]:
-    """In words, for the dotted name of each field at any depth."""
-    found: dict[str, int] = {}
+    """Where each field begins, in words of eight bytes, by its dotted name."""
+    starts: dict[str, int] = {}
     for offset, path in enumerate(_leaves(cls)):
         for depth in range(len(path)):
-            found.setdefault(".".join(path[: depth + 1]), offset)
-    return found
+            starts.setdefault(".".join(path[: depth + 1]), offset)
+    return starts
 
 
 class Packed:
@@ -78,7 +84,7 @@ class Packed:
     def __getitem__(self, name: str) -> int:
         return self._words[self._offsets[name]]
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: float | np.ndarray) -> None:
         if isinstance(value, np.ndarray):
             assert value.flags.c_contiguous
             value = value.ctypes.data
@@ -88,11 +94,11 @@ class Packed:
 
 @register_model(RecordType)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, record: RecordType) -> None:
+    def __init__(self, manager: DataModelManager, record: RecordType) -> None:
         super().__init__(manager, record, ir.PointerType(ir.IntType(64)))
 
 
-def _field_type(record: RecordType, name: str) -> Any:
+def _field_type(record: RecordType, name: str) -> Type | None:
     fields = {field.name: field.type for field in dataclasses.fields(record.cls)}
     return numba_type(fields[name]) if name in fields else None
 
@@ -101,17 +107,19 @@ def _field_type(record: RecordType, name: str) -> Any:
 class _Fields(AttributeTemplate):
     key = RecordType
 
-    def generic_resolve(self, record: RecordType, name: str) -> Any:
+    def generic_resolve(self, record: RecordType, name: str) -> Type | None:
         return _field_type(record, name)
 
 
-def place_of(builder: Any, record: RecordType, value: Any, name: str) -> Any:
+def place_of(builder: IRBuilder, record: RecordType, value: Value, name: str) -> Value:
     word = ir.IntType(64)
     return builder.gep(value, [word(offsets(record.cls)[name])], source_etype=word)
 
 
 @lower_getattr_generic(RecordType)
-def _read(context: Any, builder: Any, record: RecordType, value: Any, name: str) -> Any:
+def _read(
+    context: BaseContext, builder: IRBuilder, record: RecordType, value: Value, name: str
+) -> Value:
     kind, place = _field_type(record, name), place_of(builder, record, value, name)
     if isinstance(kind, RecordType):
         return place
@@ -119,20 +127,22 @@ def _read(context: Any, builder: Any, record: RecordType, value: Any, name: str)
 
 
 @lower_setattr_generic(RecordType)
-def _write(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
-    record, given = signature.args
+def _write(
+    context: BaseContext, builder: IRBuilder, call: Signature, values: Values, name: str
+) -> None:
+    record, given = call.args
     value = context.cast(builder, values[1], given, _field_type(record, name))
     place = place_of(builder, record, values[0], name)
     write_to(builder, place, value)
 
 
-def record_at(cls: type) -> Any:
+def record_at(cls: type) -> Callable:
     """A compiled function from a `Packed`'s address to its record."""
 
     @intrinsic
-    def convert(typing: Any, place: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+    def convert(typing: Context, place: Type) -> Generated:
+        def emit(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+            return builder.inttoptr(values[0], context.get_value_type(RecordType(cls)))
 
         return RecordType(cls)(types.int64), emit
 

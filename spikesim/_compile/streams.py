@@ -1,4 +1,8 @@
-"""From a seed to each replica's own random streams."""
+"""From a seed to each replica's own random streams.
+
+Philox seeds them: Salmon, Moraes, Dror and Shaw, "Parallel Random Numbers: As Easy as 1, 2, 3",
+doi:10.1145/2063384.2063405.
+"""
 
 import enum
 

@@ -1,6 +1,10 @@
 """Exact normals by Marsaglia and Tsang's ziggurat, in lanes.
 
-Each takes one word of its lane's stream. The one in 230 that needs more takes them from a spare.
+A normal takes one word of its lane's stream. One in 230 needs more, and takes them from a spare
+stream, so that the lanes stay in step.
+
+Marsaglia and Tsang, "The Ziggurat Method for Generating Random Variables",
+doi:10.18637/jss.v005.i08.
 """
 
 import math
@@ -83,19 +87,21 @@ def settle(word: Pointer, table: Pointer, spare: Pointer, lanes: int) -> float:
 @inline
 def fill_normals(like: Lanes, out: Pointer, length: int, words: Pointer, table: Pointer) -> None:
     """`words` holds each lane's stream, and after those its spare one."""
-    lanes, some, raw = width(like), narrowed(like), as_words(out)
-    for first in range(0, lanes, width(some)):
-        stream = draws.open_stream(some, words, first, lanes)
+    lanes, pack, raw = width(like), narrowed(like), as_words(out)
+    for first in range(0, lanes, width(pack)):
+        stream = draws.open_stream(pack, words, first, lanes)
         for at in range(first, length, lanes):
             word, stream = draws.next_word(stream)
             store(raw, at, word)
         draws.close_stream(stream, words, first, lanes)
     at, spares = 0, shifted(words, draws.STREAM_WORDS * lanes)
     while at < length:
-        x, sure = propose(some, shifted(raw, at), table)
+        x, sure = propose(pack, shifted(raw, at), table)
         unsure = failing(sure)
-        store(out, at, select(sure, x, load(some, out, at)) if unsure else x)
+        store(out, at, select(sure, x, load(pack, out, at)) if unsure else x)
         while unsure:
-            one, unsure = at + lowest_bit(unsure), unsure & (unsure - 1)
-            out[one] = settle(shifted(raw, one), table, shifted(spares, one & (lanes - 1)), lanes)
-        at += width(some)
+            place, unsure = at + lowest_bit(unsure), unsure & (unsure - 1)
+            out[place] = settle(
+                shifted(raw, place), table, shifted(spares, place & (lanes - 1)), lanes
+            )
+        at += width(pack)

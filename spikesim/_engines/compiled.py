@@ -1,6 +1,7 @@
 """What engines with a compiled kernel share: functions as pointers, and schedules as tables."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._compile.formulas import compiled_formula
 from .._compile.jit import inline
 from .._compile.simd import Pointer
 from .._compile.user_functions import PythonCallback, compile_function
+from .._model import functions
 from .._model.activation import formula_of
 from .._plugins.registry import blame, source_of
 from .._spec.arrays import Arrays, Integers, Reals
@@ -44,13 +46,20 @@ def fill_step_sizes(rates: StepSizes, first: int, count: int, sizes: Pointer) ->
             sizes[offset] *= math.pow(rates.starts[piece] / step, rates.powers[piece])
 
 
+def cohorts(tracker: Tracker, members: Integers, stops: Integers) -> Iterator[tuple[Integers, int]]:
+    """The members that are at the same step, and so can share lanes, with their earliest stop."""
+    steps = tracker.steps_done[members]
+    for step in set(steps.tolist()):  # replicas that were added to a run lag behind
+        yield members[steps == step], int(stops[steps == step].min())
+
+
 class CompiledEngine(Engine):
     """Its unit of work is a step, unless it replaces `advance`."""
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self._callbacks: list[PythonCallback] = []
-        self._linked: dict[Any, Function] = {}
+        self._linked: dict[tuple[int, int, type], Function] = {}
 
     def link(self, function: Any) -> Function:
         """An activation, a loss or a teacher's function, as kernels call it."""
@@ -61,7 +70,7 @@ class CompiledEngine(Engine):
             self._linked[key] = self._link_users(function)
         return self._linked[key]
 
-    def _link_users(self, function: Any) -> Function:
+    def _link_users(self, function: functions.Function) -> Function:
         with blame(function):
             compiled = compile_function(function)
         if isinstance(compiled, Function):

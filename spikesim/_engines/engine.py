@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from .._spec.arrays import Arrays, Integers, Reals, Words
 from .._training.carrying import End
 from .._training.drawing import Samples
 from .._training.experiment import Experiment
+
+if TYPE_CHECKING:  # importing it loads numba
+    from .tracker import Tracker
 
 CHUNK = 8  # samples of a batch that a kernel holds at once
 ONE_BY_ONE_UP_TO = 2  # so few replicas are quicker one after the other than in mostly empty lanes
@@ -35,9 +38,9 @@ class Engine(abc.ABC):
 
     stream_words: int  # random words that `begin` wants for each replica
     first_work: int  # work, over all members, that takes a few milliseconds at most
-    least_work = 1  # for a member, below which a call takes nearly as long
+    least_work = 1  # for one member: a call that does less is hardly quicker
     calls_python = False  # `advance` may raise, and must stay on one thread
-    calls_blas = True  # itself or for its starts, so BLAS must be held to one thread
+    calls_blas = True  # it or its starts use BLAS, which must then be held to one thread
     approximation = ""  # says in what way the law is not exact, if it is not
     group = 1  # members that a thread advances most cheaply together
     full_share = 1  # members beyond which a thread gains nothing by taking more at once
@@ -45,20 +48,21 @@ class Engine(abc.ABC):
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.bases = Bases(experiment.model.d)
-        self.threads = 1  # that will call `advance`. It is set before `prepare`
-        self.first_replica = 0  # the number of the state's first row. So is this
-        # Flags that another thread may set. `advance` may then return after the step in hand, or
-        # at once and with any state.
+        # The driver sets these two before it calls `prepare`.
+        self.threads = 1  # how many will call `advance`
+        self.first_replica = 0  # the number of the replica in the state's first row
+        # Flags that another thread may set. With `pausing`, `advance` may return after the current
+        # step. With `abandoned` it may return at once, since the state will be thrown away.
         self.pausing, self.abandoned = np.zeros((2, 1), np.int64)
         self.warnings: list[str] = []
         self.notices: list[str] = []  # added to as it runs, for the driver to pass on
 
     @abc.abstractmethod
-    def prepare(self, tracker: Any, replicas: int) -> None:
+    def prepare(self, tracker: "Tracker", replicas: int) -> None:
         """Compile whatever the other methods will need, so that they are never slow to return."""
 
     def own_samples(self, words: Words) -> Samples | None:
-        """A replica's data, for its start to see, unless they are the model's fresh Gaussians."""
+        """The data that a replica's initializer may use, or None for fresh Gaussian samples."""
         return None
 
     @abc.abstractmethod
@@ -66,12 +70,12 @@ class Engine(abc.ABC):
         """One replica's entries in the state."""
 
     @abc.abstractmethod
-    def record_start(self, tracker: Any, state: Arrays, replica: int) -> None:
+    def record_start(self, tracker: "Tracker", state: Arrays, replica: int) -> None:
         """Tell the tracker of step 0."""
 
     @abc.abstractmethod
     def advance(
-        self, tracker: Any, state: Arrays, members: Integers, ends: Integers, work: int
+        self, tracker: "Tracker", state: Arrays, members: Integers, ends: Integers, work: int
     ) -> int:
         """Do up to `work` units for each member, and take none beyond its step in `ends`.
 
@@ -84,7 +88,7 @@ class Allocation(NamedTuple):
 
     what: str
     values: float
-    settings: str  # that make it smaller
+    settings: str  # those that the user can lower to make it smaller
 
 
 class Declaration(NamedTuple):

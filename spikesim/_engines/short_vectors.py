@@ -1,4 +1,9 @@
-"""What a run on short vectors holds, and when it cannot be had or does not pay."""
+"""How many axes a run on short vectors needs, and when it is impossible or slower.
+
+Short vectors gain axes at each step, and are compressed when they run out of room. That is one
+algorithm, a QR decomposition. `Space.compressed` is its plain form, which `compress` in
+network/reduced.py repeats for lanes, and `compressed` in jax/stepping.py for fixed shapes.
+"""
 
 from typing import NamedTuple
 
@@ -11,7 +16,7 @@ _MOST_OPENED = 2**13  # axes in one step, whose cost grows as their square
 
 class ShortVectors(NamedTuple):
     held: int  # vectors that it keeps from step to step
-    keeps_samples: bool  # each sample of a batch opens an axis. If not, each neuron does
+    keeps_samples: bool  # a step adds one axis per sample of the batch; otherwise one per neuron
     compressed: int  # the axes in use after compressing
     capacity: int
 
@@ -26,9 +31,9 @@ def short_vectors(experiment: Experiment, for_each_neuron: int = 0) -> ShortVect
 
 
 def why_not_short(experiment: Experiment, short: ShortVectors) -> str | None:
-    """Why the vectors must be whole, the optimizer apart."""
+    """Why the vectors need all d coordinates, whatever the optimizer is."""
     if data := experiment.problem.distribution.data:
-        return f"a {type(data).__name__} set's samples are met again"
+        return f"training reuses the samples of a {type(data).__name__} set"
     if reason := changed_law(experiment.model) or experiment.why_vectors():
         return reason
     if short.keeps_samples and min(experiment.rule.batch, experiment.problem.d) > _MOST_OPENED:

@@ -21,6 +21,8 @@ class Tracker(NamedTuple):
     """The first axis of the arrays from `records` on is the replica. Rows follow the `Layout`.
 
     A *goal* is one level or, if the watched variable has directions, one level of one direction.
+    A *look* is a step at which it is noted whether a replica is beyond each goal. A *stay* is an
+    unbroken stretch beyond one. The *headline* is the first column of a row.
     """
 
     levels: Reals  # ascending, on the scale of `oriented`
@@ -30,7 +32,7 @@ class Tracker(NamedTuple):
     hold: int
     whole_looks: bool  # a look needs the costly columns too, such as the loss on a set
     record_steps: Integers
-    look_steps: Integers  # which end with one that is never reached
+    look_steps: Integers  # the last is never reached, so there is always a next one
     records: Reals  # (replica, record, column): the columns that are kept
     recent: Reals  # the other columns, of the latest few records in turn
     looked: Reals  # whole rows of the latest few looks in turn, if Python is to watch them
@@ -101,7 +103,7 @@ def _has_settled(
 ) -> bool:
     """Add this look to the stay of a replica that is `lead` beyond the level. Is it there for good?
 
-    The stay must fill the second half of its life, so one from step 0 never counts. And its lead
+    The stay must cover the later half of the steps so far, and not begin at step 0. The lead
     must be twice its largest fall, or a replica that hovers near the level would be stopped on a
     lucky stretch.
     """

@@ -2,9 +2,9 @@
 
 import math
 import threading
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import poch
 
 from ..._compile import draws
@@ -15,6 +15,7 @@ from ..._spec.arrays import Arrays, Integers, Words
 from ..._spec.errors import SettingError
 from ..._training.experiment import Experiment
 from ...theory._answers import NoAnswerError
+from ..engine import Start
 from ..neuron import workspace as exact_memory
 from ..neuron.engine import NeuronEngine, SingleNeuronEngine
 from ..tracker import Tracker, note_arrival
@@ -24,7 +25,8 @@ from .moments import SCRATCH, table_of
 from .step import Setting
 
 _SAMPLES_PER_LEAP = 128  # exact samples that take as long as a leap
-_WORTH_SAYING, _ALWAYS_SAID = 10**5, 10**7  # exact steps of one replica, for one reason
+# Exact steps of one replica for one reason: enough that the user may be told, and always is.
+_WORTH_SAYING, _ALWAYS_SAID = 10**5, 10**7
 _REASONS = {
     kernel.LARGE_STEPS: "a few steps already change the drift or the noise. Smaller steps",
     kernel.HEAVY_TAILS: (
@@ -35,6 +37,13 @@ _REASONS = {
         "the next record or passage level is nearer than the shortest valid leap. Fewer of them"
     ),
 }
+
+
+def _first_memory(words: Words) -> dict[str, ArrayLike]:
+    """One replica's row of each array of `Memory`."""
+    exact, leaping = np.split(words, [SingleNeuronEngine.stream_words])
+    row = exact, leaping, 0.0, np.int64(0), np.int64(0), np.zeros(len(_REASONS), np.int64)
+    return dict(zip(Memory._fields, row, strict=True))
 
 
 class DiffusionEngine(NeuronEngine):
@@ -60,15 +69,12 @@ class DiffusionEngine(NeuronEngine):
         self.first_work = 300 if experiment.rule.batch < 10**5 else 1
         self._unsaid, self._saying = dict(_REASONS), threading.Lock()
 
-    def begin(self, start: Any, words: Words) -> dict[str, Any]:
-        exact, leaping = np.split(words, [SingleNeuronEngine.stream_words])
-        counts = np.zeros(len(_REASONS), np.int64)
-        row: tuple[Any, ...] = exact, leaping, 0.0, np.int64(0), np.int64(0), counts
-        return (super().begin(start, exact) if start else {}) | Memory(*row)._asdict()
+    def begin(self, start: Start, words: Words) -> dict[str, ArrayLike]:
+        return super().begin(start, words) | _first_memory(words)
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         note_arrival.prepare(tracker, 0, 0)
-        row = self.begin(None, np.zeros(self.stream_words, np.uint64))
+        row = _first_memory(np.zeros(self.stream_words, np.uint64))
         nobody = np.zeros(0, np.int64)
         self.advance(tracker, {name: np.array([row[name]]) for name in row}, nobody, nobody, 0)
 

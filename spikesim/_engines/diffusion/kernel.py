@@ -6,6 +6,10 @@ leap's own Gaussian, after a third of it and at its end (Radau's nodes), and fed
 the fast direction's fluctuations do drive the slow one. Every passage is made by an exact step.
 
 A leap's length is settled before its noise is drawn, so the choice cannot bias the path.
+
+Ben Arous, Gheissari and Jagannath prove that such overlaps follow a diffusion as d → ∞, in
+"High-dimensional limit theorems for SGD: Effective dynamics and critical scaling",
+arXiv:2206.04030. Here the drift and the noise are instead those of one step at the given d.
 """
 
 import math
@@ -13,7 +17,7 @@ from typing import NamedTuple
 
 from ..._compile import draws
 from ..._compile.jit import Kernel, inline, outline
-from ..._compile.simd import Lanes, Pointer, address
+from ..._compile.simd import Pointer, address
 from ..._spec.arrays import Integers, Reals, Words
 from ..compiled import StepSizes, fill_step_sizes
 from ..neuron.kernel import advance_narrow
@@ -177,7 +181,7 @@ def _plan_leap(
 
     slope = scaled(1 / (whole.steps - third.steps), along(late, -1.0, early))
     force = along(along(start.drift, 1.0, early), -third.steps, slope)
-    growing = spectrum(start.jacobian)[0] * whole.steps  # beyond e-fold the remainder is no ramp
+    growing = spectrum(start.jacobian)[0] * whole.steps  # past 1, the remainder is far from linear
     return _Leap(
         apply(third.push, start.drift),
         along(apply(whole.push, force), 1.0, apply(whole.ramp, slope)),
@@ -350,7 +354,7 @@ def _try_leap(
 
 
 @Kernel
-def advance(arguments: Lanes) -> int:
+def advance(arguments: tuple) -> int:
     """Give each member `work` units, or a little more: an attempt to leap is one."""
     table, setting, law, rates, tracker, memory, members, ends, work = arguments[:9]
     samples_per_unit, scratch, exact_scratch, lane_owners = arguments[9:]

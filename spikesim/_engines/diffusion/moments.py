@@ -12,7 +12,7 @@ The table holds Chebyshev series in (α, cos φ), on cells that are halved as ne
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -51,29 +51,32 @@ def _moments_at(quadrature: Quadrature, compiled: Neuron, alpha: float, cos_phi:
     along = law.eta1 * cos + law.eta2 * sin * cos_phi
     across = law.eta2 * cos * cos_phi - law.eta1 * sin
     variance = 1 + law.lam * along**2
-    std, own = math.sqrt(variance), math.sqrt(1 + law.lam * across**2 / variance)
+    std = math.sqrt(variance)
+    std_a = math.sqrt(1 + law.lam * across**2 / variance)  # A's deviation once u is known
     pull = law.lam * along / std
-    third = 1 + law.lam * law.eta2**2 * sin_phi_squared / (variance * own**2)
+    third = 1 + law.lam * law.eta2**2 * sin_phi_squared / (variance * std_a**2)
 
-    rule = quadrature.nodes(np.array([std]), math.atan2(sin * own, cos * std - sin * pull * across))
+    rule = quadrature.nodes(
+        np.array([std]), math.atan2(sin * std_a, cos * std - sin * pull * across)
+    )
     u, w = std * rule.x, np.ravel(rule.w)
     outputs = np.empty((2, len(u))), np.empty((2, len(w)))
-    a = pull * across, -own
-    f = -law.eta2 * pull, law.eta2 * law.lam * across / (variance * own)
-    found = np.zeros(_COUNT)
+    a = pull * across, -std_a
+    f = -law.eta2 * pull, law.eta2 * law.lam * across / (variance * std_a)
+    moments = np.zeros(_COUNT)
     parts = rule.x, rule.x_weights, *np.atleast_2d(rule.z, rule.z_weights)
     nodes = tuple(np.array(part, order="C") for part in parts)
-    _sum_over_nodes((compiled, nodes, (u, w, *outputs), (a, f, sin_phi_squared, third), found))
+    _sum_over_nodes((compiled, nodes, (u, w, *outputs), (a, f, sin_phi_squared, third), moments))
     for tail, fourth in (G_TAIL, GGGG), (H_TAIL, HHHH):
-        if found[tail] > 0:
-            found[tail] = math.log(found[tail]) - 1.25 * math.log(found[fourth])
-    return found
+        if moments[tail] > 0:
+            moments[tail] = math.log(moments[tail]) - 1.25 * math.log(moments[fourth])
+    return moments
 
 
 @Kernel
-def _sum_over_nodes(arguments: Any) -> None:
+def _sum_over_nodes(arguments: tuple) -> None:
     """A and F/sin φ are linear in (x, z), but for a part of F of variance `third`."""
-    law, (xs, x_weights, zs, z_weights), (u, w, student, teacher), tangent, found = arguments
+    law, (xs, x_weights, zs, z_weights), (u, w, student, teacher), tangent, moments = arguments
     of_a, of_f, sin_phi_squared, third = tangent
     _activate(law.student, u, student, 1)
     _activate(law.teacher, w, teacher, 0)
@@ -88,14 +91,14 @@ def _sum_over_nodes(arguments: Any) -> None:
             ff = sin_phi_squared * f * f + third
             t4 = (a * a + ff) ** 2 + third * (4 * ff - 2 * third)
             gg, hh = weight * g * g, weight * h * h
-            _add(found, GA, weight * g, (a, f))
-            _add(found, GG, gg, (1.0, a * a, a * f, ff))
-            _add(found, HH, hh, (1.0, a * a, a * f, ff))
-            _add(found, GGGA, g, (gg * a, gg * f, hh * a, hh * f))
+            _add(moments, GA, weight * g, (a, f))
+            _add(moments, GG, gg, (1.0, a * a, a * f, ff))
+            _add(moments, HH, hh, (1.0, a * a, a * f, ff))
+            _add(moments, GGGA, g, (gg * a, gg * f, hh * a, hh * f))
             fourth = gg * g * g, gg * h * h, hh * h * h
-            _add(found, GGGG, 1.0, fourth)
-            _add(found, GGGG_T4, t4, fourth)
-            _add(found, G_TAIL, 1.0, (fourth[0] * abs(g), fourth[2] * abs(h)))
+            _add(moments, GGGG, 1.0, fourth)
+            _add(moments, GGGG_T4, t4, fourth)
+            _add(moments, G_TAIL, 1.0, (fourth[0] * abs(g), fourth[2] * abs(h)))
 
 
 @inline
@@ -105,22 +108,22 @@ def _activate(function: Function, x: Reals, outputs: Reals, slopes: int) -> None
 
 
 @inline
-def _add(found: Reals, first: int, factor: float, terms: tuple[float, ...]) -> None:
+def _add(moments: Reals, first: int, factor: float, terms: tuple[float, ...]) -> None:
     for offset in range(len(terms)):
-        found[first + offset] += factor * terms[offset]
+        moments[first + offset] += factor * terms[offset]
 
 
 def _sizes(moments: Reals) -> Reals:
     """For each moment, in the last axis, the size against which its error counts."""
     second, fourth = moments[..., GG], moments[..., GGGG]
     mixed = np.sqrt(moments[..., GGHH] * moments[..., HH])
-    found = np.abs(moments)
-    found[..., GA : GF + 1] = np.sqrt(second)[..., None]
-    found[..., GGAF], found[..., HHAF] = moments[..., GGAA], moments[..., HHAA]
-    found[..., GGGA : GGGF + 1] = np.sqrt(second * fourth)[..., None]
-    found[..., GHHA : GHHF + 1] = mixed[..., None]
-    found[..., G_TAIL:] = 1.0
-    return found
+    sizes = np.abs(moments)
+    sizes[..., GA : GF + 1] = np.sqrt(second)[..., None]
+    sizes[..., GGAF], sizes[..., HHAF] = moments[..., GGAA], moments[..., HHAA]
+    sizes[..., GGGA : GGGF + 1] = np.sqrt(second * fourth)[..., None]
+    sizes[..., GHHA : GHHF + 1] = mixed[..., None]
+    sizes[..., G_TAIL:] = 1.0
+    return sizes
 
 
 _Moments = Callable[[float, float], Reals]  # of (α, cos φ)
@@ -157,7 +160,7 @@ def _vanishing(alpha: float, quiet_north: bool, quiet_south: bool) -> float:
 
 
 def table_of(model: Model, compiled: Neuron) -> MomentTable:
-    """It depends on neither d, the noise nor the optimizer, so the cells of a sweep share it."""
+    """The table depends on neither d, the noise nor the optimizer, so a sweep's runs share it."""
     law = law_of(model)
 
     def build() -> MomentTable:
@@ -253,7 +256,9 @@ def _within(table: MomentTable, cell: int, axis: int, value: float) -> float:
 
 
 @outline
-def look_up(table: MomentTable, m1: float, radius: float, cos_phi: float, found: Pointer) -> float:
+def look_up(
+    table: MomentTable, m1: float, radius: float, cos_phi: float, moments: Pointer
+) -> float:
     """Write the table's values at a point. Return the factor by which each G was divided."""
     alpha, cell = math.atan2(radius, m1), 0
     while table.cells[cell, 0] != _LEAF:
@@ -263,7 +268,7 @@ def look_up(table: MomentTable, m1: float, radius: float, cos_phi: float, found:
     rows, columns, stride = table.cells[cell, 2], table.cells[cell, 3], table.series.shape[2]
     series = shifted(address(table.series), table.cells[cell, 1] * _ORDER * stride * _COUNT)
 
-    in_y, before, term = shifted(found, _COUNT), y, 1.0
+    in_y, before, term = shifted(moments, _COUNT), y, 1.0
     for column in range(columns):
         in_y[column] = term
         before, term = term, 2 * y * term - before
@@ -276,9 +281,9 @@ def look_up(table: MomentTable, m1: float, radius: float, cos_phi: float, found:
             second = fma(weight, load(like, series, at + WIDTH), second)
             third = fma(weight, load(like, series, at + 2 * WIDTH), third)
         before, term = term, 2 * x * term - before
-    store(found, 0, first)
-    store(found, WIDTH, second)
-    store(found, 2 * WIDTH, third)
+    store(moments, 0, first)
+    store(moments, WIDTH, second)
+    store(moments, 2 * WIDTH, third)
 
     # Measured from the nearer pole, because π − α has no digits left near π.
     if m1 < 0:

@@ -66,36 +66,36 @@ class Step(NamedTuple):
 
 
 @inline
-def _read(table: MomentTable, here: Chart, found: Pointer) -> float:
-    return look_up(table, here.centre[0], here.radius, here.f[2], found)
+def _read(table: MomentTable, here: Chart, moments: Pointer) -> float:
+    return look_up(table, here.centre[0], here.radius, here.f[2], moments)
 
 
 @inline
-def _mix(found: Pointer, clean: int, factor: float, noisy: int, noise_factor: float) -> float:
-    return factor * found[clean] + noise_factor * found[noisy]
+def _mix(moments: Pointer, clean: int, factor: float, noisy: int, noise_factor: float) -> float:
+    return factor * moments[clean] + noise_factor * moments[noisy]
 
 
 @inline
-def _fourth(setting: Setting, found: Pointer, g: float, first: int) -> float:
+def _fourth(setting: Setting, moments: Pointer, g: float, first: int) -> float:
     """E(G + Hε)⁴, from the moments with GGGG, GGHH and HHHH, which begin at `first`."""
-    even = _mix(found, first, g * g, first + 1, 6 * setting.noise2)
-    return g * g * even + setting.noise4 * found[first + 2]
+    even = _mix(moments, first, g * g, first + 1, 6 * setting.noise2)
+    return g * g * even + setting.noise4 * moments[first + 2]
 
 
 @inline
-def _gradient(setting: Setting, here: Chart, found: Pointer, g: float) -> Gradient:
+def _gradient(setting: Setting, here: Chart, moments: Pointer, g: float) -> Gradient:
     sin_phi, gg, noise = -here.f[1], g * g, setting.noise2
-    af = sin_phi * _mix(found, at.GGAF, gg, at.HHAF, noise)
-    aa, ff = _mix(found, at.GGAA, gg, at.HHAA, noise), _mix(found, at.GGFF, gg, at.HHFF, noise)
+    af = sin_phi * _mix(moments, at.GGAF, gg, at.HHAF, noise)
+    aa, ff = _mix(moments, at.GGAA, gg, at.HHAA, noise), _mix(moments, at.GGFF, gg, at.HHFF, noise)
     return Gradient(
-        (g * found[at.GA], g * sin_phi * found[at.GF]),
-        _mix(found, at.GG, gg, at.HH, noise),
+        (g * moments[at.GA], g * sin_phi * moments[at.GF]),
+        _mix(moments, at.GG, gg, at.HH, noise),
         (aa, af, af, ff),
         (
-            g * _mix(found, at.GGGA, gg, at.GHHA, 3 * noise),
-            g * sin_phi * _mix(found, at.GGGF, gg, at.GHHF, 3 * noise),
+            g * _mix(moments, at.GGGA, gg, at.GHHA, 3 * noise),
+            g * sin_phi * _mix(moments, at.GGGF, gg, at.GHHF, 3 * noise),
         ),
-        _fourth(setting, found, g, at.GGGG),
+        _fourth(setting, moments, g, at.GGGG),
     )
 
 
@@ -110,13 +110,13 @@ def _over_q(setting: Setting, q: float) -> float:
 @inline
 def _step(setting: Setting, of: Gradient, size: float, over_q: float) -> Step:
     others, batch = setting.others, setting.batch
-    each = size / batch
-    unit = each * each * over_q / 2  # of W, for each L²·χ²
+    per_sample = size / batch
+    unit = per_sample * per_sample * over_q / 2  # of W, for each L²·χ²
     spread = (others + 2) * (of.llll - of.ll * of.ll) + 2 * batch * of.ll * of.ll
     return Step(
         scaled(-size, of.lt),
         unit * others * batch * of.ll,
-        plus(ZERO, size * each, plus(of.lltt, -1.0, outer(of.lt, of.lt))),
+        plus(ZERO, size * per_sample, plus(of.lltt, -1.0, outer(of.lt, of.lt))),
         scaled(-size * unit * others, along(of.lllt, -of.ll, of.lt)),
         unit * unit * others * batch * spread,
     )

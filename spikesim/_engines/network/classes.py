@@ -10,14 +10,12 @@ from .workspace import Workspace, kinds, routine
 
 @inline
 def largest_of(like: Lanes, values: Pointer, count: int, stride: int) -> tuple[Lanes, Lanes]:
-    """It, and its place."""
+    """The largest of the values, and its index."""
     largest, place = load(like, values, 0), like
     for k in range(1, count):
         value = load(like, values, k * stride)
-        largest, place = (
-            select(largest < value, value, largest),
-            select(largest < value, like + float(k), place),
-        )
+        place = select(largest < value, like + float(k), place)
+        largest = select(largest < value, value, largest)
     return largest, place
 
 
@@ -26,14 +24,17 @@ def _cross_entropy(
     like: Lanes, outputs: Pointer, targets: Pointer, slopes: Pointer, count: int
 ) -> Lanes:
     lanes = width(like)
-    largest, total, own = largest_of(like, outputs, count, lanes)[0], like, like
+    largest, total, on_target = largest_of(like, outputs, count, lanes)[0], like, like
     for k in range(0, count * lanes, lanes):
         lowered = load(like, outputs, k) - largest
         store(slopes, k, exp(lowered))
-        total, own = total + load(like, slopes, k), fma(load(like, targets, k), lowered, own)
+        total, on_target = (
+            total + load(like, slopes, k),
+            fma(load(like, targets, k), lowered, on_target),
+        )
     for k in range(0, count * lanes, lanes):
         store(slopes, k, load(like, slopes, k) / total - load(like, targets, k))
-    return log(total) - own
+    return log(total) - on_target
 
 
 @routine
@@ -41,31 +42,20 @@ def class_losses(work: Workspace, count: int, with_slopes: int) -> None:
     """From the chunk's `activations` to each sample's `outputs`, their slopes and its loss."""
     like, chunk, classes = kinds(work)[0], work.chunk, work.neurons.outputs
     lanes = width(like)
-    each, pitch = work.neurons.width * lanes, classes * lanes
+    layer, pitch = work.neurons.width * lanes, classes * lanes
     targets = shifted(chunk.outputs, count * pitch)
     for number in range(count):
-        values, label = (
-            shifted(chunk.activations, number * each),
-            load(like, chunk.labels, number * lanes),
-        )
+        values = shifted(chunk.activations, number * layer)
+        label = load(like, chunk.labels, number * lanes)
         for k in range(classes):
-            place, readout = number * pitch + k * lanes, shifted(work.neurons.top, k * each)
-            store(chunk.outputs, place, dot(like, like, readout, values, each))
-            store(
-                targets,
-                place,
-                select(absolute(label - float(k)) < 0.5, like + 1.0, like + chunk.other_target),
-            )
+            place, readout = number * pitch + k * lanes, shifted(work.neurons.top, k * layer)
+            store(chunk.outputs, place, dot(like, like, readout, values, layer))
+            is_label = absolute(label - float(k)) < 0.5
+            store(targets, place, select(is_label, like + 1.0, like + chunk.other_target))
     if chunk.loss.address:
-        numbers = chunk.loss.parameters
+        f, size = chunk.loss, count * pitch
         evaluate(
-            chunk.loss.address,
-            chunk.outputs,
-            chunk.losses,
-            chunk.outer,
-            count * pitch,
-            numbers,
-            with_slopes,
+            f.address, chunk.outputs, chunk.losses, chunk.outer, size, f.parameters, with_slopes
         )
     for number in range(count):
         loss, first = like, number * pitch
@@ -82,29 +72,27 @@ def class_losses(work: Workspace, count: int, with_slopes: int) -> None:
 def class_factors(work: Workspace, number: int, share: float, top_gradient: Pointer) -> None:
     """Fill this sample's `factors`, and add to the gradient of the readout and the bias."""
     like, chunk, classes = kinds(work)[0], work.chunk, work.neurons.outputs
-    lanes, each = width(like), work.neurons.width * width(like)
-    outer, factors = (
-        shifted(chunk.outer, number * classes * lanes),
-        shifted(chunk.factors, number * each),
-    )
-    for j in range(0, each, lanes):
+    lanes, layer = width(like), work.neurons.width * width(like)
+    outer = shifted(chunk.outer, number * classes * lanes)
+    factors = shifted(chunk.factors, number * layer)
+    for j in range(0, layer, lanes):
         pulled = like
         for k in range(classes):
             pulled = fma(
-                load(like, outer, k * lanes), load(like, work.neurons.top, k * each + j), pulled
+                load(like, outer, k * lanes), load(like, work.neurons.top, k * layer + j), pulled
             )
-        store(factors, j, share * pulled * load(like, chunk.slopes, number * each + j))
+        store(factors, j, share * pulled * load(like, chunk.slopes, number * layer + j))
     if work.rule.trains_readout | work.rule.trains_bias:
-        values = shifted(chunk.activations, number * each)
+        values = shifted(chunk.activations, number * layer)
         for k in range(classes):
             slope = share * load(like, outer, k * lanes)
-            add_multiple(like, shifted(top_gradient, k * each), slope, values, each)
-        add_multiple(like, shifted(top_gradient, classes * each), 1.0, factors, each)
+            add_multiple(like, shifted(top_gradient, k * layer), slope, values, layer)
+        add_multiple(like, shifted(top_gradient, classes * layer), 1.0, factors, layer)
 
 
 @inline
 def credit(outputs: Pointer, count: int, label: float) -> float:
-    """1 if the label's output is the largest, which outputs that tie share."""
+    """1 if the label's output is the largest, 1/k if it is one of k that tie, and else 0."""
     largest, tied = largest_of(0.0, outputs, count, 1)[0], 0
     for k in range(count):
         tied += 1 if outputs[k] == largest else 0

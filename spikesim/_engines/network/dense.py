@@ -49,7 +49,7 @@ def dense_step(work: Workspace) -> None:
 
 @routine
 def measure_set(work: Workspace, held_out: bool) -> None:
-    """Put its mean loss and its accuracy in `row`, if the layout has them."""
+    """Put the training or test set's mean loss and accuracy in `row`, if the layout has them."""
     columns, classes = work.row.columns, work.neurons.outputs
     loss_column = columns.test_loss if held_out else columns.train_loss
     accuracy_column = columns.test_accuracy if held_out else columns.train_accuracy
@@ -109,11 +109,11 @@ def draw_fresh(work: Workspace, number: int, words: RandomWords) -> None:
 @outline
 def _words_for(work: Workspace, key: np.uint64) -> RandomWords:
     """Streams of their own for one sample or epoch, so that it can be drawn at any time."""
-    own = work.streams.saved
+    words = work.streams.saved
     for first in range(0, 2 * _PACK, _PACK):
         a, b, c, counter = draws.open_stream(wide(0.0), work.streams.words, first, WIDTH)
-        draws.close_stream(draws.mixed((a ^ key, b, c, counter)), own, first, WIDTH)
-    return work.streams.saved
+        draws.close_stream(draws.mixed((a ^ key, b, c, counter)), words, first, WIDTH)
+    return words
 
 
 @inline
@@ -138,7 +138,11 @@ def take_from_set(work: Workspace, number: int, index: int) -> None:
 
 @routine
 def shuffle(work: Workspace, epoch: int) -> None:
-    """Fill `order`, by Fisher and Yates. A full batch needs no shuffling, nor does a new set."""
+    """Fill `order`. A full batch needs no shuffling, nor does a newly drawn set.
+
+    This is the Fisher–Yates shuffle: Durstenfeld, "Algorithm 235: Random Permutation",
+    doi:10.1145/364520.364540.
+    """
     order, work.sets.epoch = work.sets.order, epoch
     for i in range(work.sets.train.size):
         order[i] = i
@@ -156,7 +160,7 @@ def shuffle(work: Workspace, epoch: int) -> None:
 
 @Kernel
 def copy_of_set(packed: int, first: int, rows: Reals, labels: Reals) -> None:
-    """Some samples of a finite set, for its replica's start to see."""
+    """Some samples of a finite set, for its replica's initializer to use."""
     work = _workspace_at(packed)
     work.sets.train.stored = False
     for number in range(len(rows)):

@@ -1,7 +1,7 @@
 """From the gradient to the new parameters, by the update that NumPy runs too."""
 
 import types
-from typing import Any
+from collections.abc import Callable
 
 from ..._compile.jit import inline
 from ..._compile.simd import Lanes, Pointer, fma, load, shifted, sqrt, store, summed, width
@@ -11,21 +11,32 @@ from .structure import precondition
 from .vectors import add_multiple, clear, copy, dot, dots, sample, scale_along_spikes
 from .workspace import SIZES_AT_ONCE, Workspace, kinds, routine
 
+_Memory = tuple[Pointer, Pointer]  # where the method keeps the gradients' mean and mean square
+_Gradient = tuple[Pointer, Lanes, Lanes]  # `source`, `factor` and `decay`, as `update` takes them
+_Numbers = tuple[float, ...]  # from `step_numbers`
 
-def _in_lanes(function: Any) -> Any:
+
+def _in_lanes(function: Callable) -> Callable:
+    """Compile a formula of `update.py`, with the `sqrt` and `fma` that work on lanes."""
     return inline(
         types.FunctionType(function.__code__, vars(formulas) | {"sqrt": sqrt, "fma": fma})
     )
 
 
-_update, _step_numbers = map(_in_lanes, (formulas.update, formulas.step_numbers))
+_update, _step_numbers = _in_lanes(formulas.update), _in_lanes(formulas.step_numbers)
 
 
 @inline
 def _move(
-    method: int, axis: Lanes, theta: Pointer, memory: Any, length: int, gradient: Any, numbers: Any
+    method: int,
+    axis: Lanes,
+    theta: Pointer,
+    memory: _Memory,
+    length: int,
+    gradient: _Gradient,
+    numbers: _Numbers,
 ) -> Lanes:
-    """Return the sum of squares. `memory` is where the method keeps its mean and its square."""
+    """Update `theta` in place, and return its sum of squares."""
     source, factor, decay = gradient
     total = mean = square = axis
     for i in range(0, length, width(axis)):
@@ -33,16 +44,8 @@ def _move(
             mean = load(axis, memory[0], i)
         if method == ADAM:
             square = load(axis, memory[1], i)
-        moved, mean, square = _update(
-            method,
-            load(axis, theta, i),
-            factor,
-            load(axis, source, i),
-            mean,
-            square,
-            decay,
-            numbers,
-        )
+        old, entry = load(axis, theta, i), load(axis, source, i)
+        moved, mean, square = _update(method, old, factor, entry, mean, square, decay, numbers)
         store(theta, i, moved)
         if method != PLAIN:
             store(memory[0], i, mean)
@@ -54,7 +57,13 @@ def _move(
 
 @inline
 def _move_by_method(
-    method: int, axis: Lanes, theta: Pointer, memory: Any, length: int, gradient: Any, numbers: Any
+    method: int,
+    axis: Lanes,
+    theta: Pointer,
+    memory: _Memory,
+    length: int,
+    gradient: _Gradient,
+    numbers: _Numbers,
 ) -> Lanes:
     """Each branch is compiled for its own method."""
     if method == PLAIN:
@@ -65,7 +74,7 @@ def _move_by_method(
 
 
 @inline
-def _memory(theta: Pointer, apart: int) -> Any:
+def _memory(theta: Pointer, apart: int) -> _Memory:
     return shifted(theta, apart), shifted(theta, 2 * apart)
 
 
@@ -92,9 +101,9 @@ def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
     amounts = shifted(basis.products, count * count)
     dots(work, basis.rows, pitch, count, x, length, amounts)
     for turn in range(count):
-        own = count - 1 - turn if backwards else turn
-        for before in range(own + 1 if backwards else 0, count if backwards else own):
-            amounts[own] -= amounts[before] * basis.products[own * count + before]
+        mirror = count - 1 - turn if backwards else turn
+        for before in range(mirror + 1 if backwards else 0, count if backwards else mirror):
+            amounts[mirror] -= amounts[before] * basis.products[mirror * count + before]
     for i in range(0, length, width(axis)):
         value = load(axis, x, i)
         for k in range(count):
@@ -104,9 +113,14 @@ def reflect(work: Workspace, x: Pointer, backwards: bool) -> None:
 
 @inline
 def _move_in_basis(
-    axis: Lanes, work: Workspace, theta: Pointer, memory: Any, gradient: Any, numbers: Any
+    axis: Lanes,
+    work: Workspace,
+    theta: Pointer,
+    memory: _Memory,
+    gradient: _Gradient,
+    numbers: _Numbers,
 ) -> Lanes:
-    """Adam's move is found in its own coordinates, which the gradient is in, and turned back."""
+    """The gradient is in Adam's coordinates. Work out the move there, and rotate it back."""
     move, length, total = shifted(work.basis.vectors, work.neurons.pitch), work.neurons.length, axis
     clear(axis, move, 0, length)
     _move(ADAM, axis, move, memory, length, gradient, numbers)
@@ -120,17 +134,19 @@ def _move_in_basis(
 
 
 @inline
-def _descend_top(like: Lanes, work: Workspace, numbers: Any) -> Lanes:
+def _descend_top(like: Lanes, work: Workspace, numbers: _Numbers) -> Lanes:
     """Move the readout and the bias. Return the sum of squares of those that are trained."""
-    each, outputs, total = work.neurons.width * width(like), work.neurons.outputs, like
-    apart = (outputs + 1) * each
+    layer, outputs, total = work.neurons.width * width(like), work.neurons.outputs, like
+    apart = (outputs + 1) * layer
     for which in range(2):
         if work.rule.trains_bias if which else work.rule.trains_readout:
-            theta = shifted(work.neurons.top, which * outputs * each)
+            theta = shifted(work.neurons.top, which * outputs * layer)
             gradient = shifted(theta, 3 * apart), like + 1.0, like + work.rule.weight_decay
-            own = (_step_size(work, which + 1), *numbers[1:])
-            memory, length = _memory(theta, apart), each if which else outputs * each
-            total = total + _move(work.rule.method, like, theta, memory, length, gradient, own)
+            top_numbers = (_step_size(work, which + 1), *numbers[1:])
+            memory, length = _memory(theta, apart), layer if which else outputs * layer
+            total = total + _move(
+                work.rule.method, like, theta, memory, length, gradient, top_numbers
+            )
     return total
 
 
@@ -158,7 +174,7 @@ def descend(work: Workspace, repeat: int) -> None:
         single = work.basis.vectors
         copy(axis, single, sample(work, 0), length)
         reflect(work, single, False)
-    # The last to be read are the likeliest in the cache.
+    # Go backwards, since the neurons that were read last are the likeliest to be in the cache.
     for j in range(work.neurons.width - 1, -1, -1):
         weights, decay = shifted(work.neurons.vectors, j * pitch), like + work.rule.weight_decay
         if work.rule.gradient_is_sample:
@@ -204,8 +220,8 @@ def descend_and_look_ahead(work: Workspace) -> None:
         push = -numbers[0] * load(like, work.chunk.factors, j * lanes)
         squared = field = like
         for i in range(0, length, lanes):
-            old, own = load(like, theta, i), load(like, source, i)
-            moved = fma(push, own, fma(shrink, old, old) if shrink else old)
+            old, feature = load(like, theta, i), load(like, source, i)
+            moved = fma(push, feature, fma(shrink, old, old) if shrink else old)
             store(theta, i, moved)
             squared, field = fma(moved, moved, squared), fma(moved, load(like, following, i), field)
         store(work.neurons.norms, j * lanes, squared)

@@ -1,4 +1,7 @@
-"""From a chunk of samples to their labels, their losses, and the gradient."""
+"""From a chunk of samples to their labels, their losses, and the gradient.
+
+`layer` is the room that one number for each neuron takes, in all the lanes.
+"""
 
 from ..._compile.abi import evaluate
 from ..._compile.jit import inline
@@ -21,19 +24,15 @@ def stretch_and_label(like: Lanes, work: Workspace, first: int, count: int, word
         else:
             scale_along_spikes(like, work, row, law.stretches)
         for direction in range(rank):
-            store(
-                law.fields, (direction * count + number) * lanes, load(like, row, direction * lanes)
-            )
+            field = load(like, row, direction * lanes)
+            store(law.fields, (direction * count + number) * lanes, field)
     if not law.teacher.address:
         return
     terms, labels = rank if law.committee else 1, shifted(work.chunk.labels, first * lanes)
     if work.neurons.outputs > 1:
         for number in range(0, count * lanes, lanes):
-            store(
-                labels,
-                number,
-                largest_of(like, shifted(law.fields, number), rank, count * lanes)[1],
-            )
+            winner = largest_of(like, shifted(law.fields, number), rank, count * lanes)[1]
+            store(labels, number, winner)
         return
     unused, numbers = shifted(law.values, rank * count * lanes), law.teacher.parameters
     evaluate(law.teacher.address, law.fields, law.values, unused, terms * count * lanes, numbers, 0)
@@ -51,22 +50,22 @@ def forward(work: Workspace, count: int, with_slopes: int) -> None:
     like, axis = kinds(work)
     neurons, chunk, lanes = work.neurons, work.chunk, width(like)
     weights, pitch, length = neurons.vectors, neurons.pitch, neurons.length
-    each, inputs, values = neurons.width * lanes, chunk.factors, chunk.activations
-    readout, bias = neurons.top, shifted(neurons.top, neurons.outputs * each)
+    layer, inputs, values = neurons.width * lanes, chunk.factors, chunk.activations
+    readout, bias = neurons.top, shifted(neurons.top, neurons.outputs * layer)
     for number in range(count):
-        own = shifted(chunk.fields, number * each)
+        fields = shifted(chunk.fields, number * layer)
         if not work.clock.ahead:
-            dots(work, weights, pitch, neurons.width, sample(work, number), length, own)
-        for j in range(0, each, lanes):
-            store(inputs, number * each + j, load(like, own, j) + load(like, bias, j))
+            dots(work, weights, pitch, neurons.width, sample(work, number), length, fields)
+        for j in range(0, layer, lanes):
+            store(inputs, number * layer + j, load(like, fields, j) + load(like, bias, j))
     f = neurons.activation
-    evaluate(f.address, inputs, values, chunk.slopes, count * each, f.parameters, with_slopes)
+    evaluate(f.address, inputs, values, chunk.slopes, count * layer, f.parameters, with_slopes)
     if not chunk.labelled:
         for number in range(count):
             rebuilt = sample(work, chunk.size + number)
             clear(axis, rebuilt, 0, length)
             for j in range(neurons.width):
-                value = load(like, values, number * each + j * lanes)
+                value = load(like, values, number * layer + j * lanes)
                 add_multiple(axis, rebuilt, value, shifted(weights, j * pitch), length)
         return
     if neurons.outputs > 1:
@@ -75,8 +74,8 @@ def forward(work: Workspace, count: int, with_slopes: int) -> None:
     outputs, f = chunk.outputs, chunk.loss
     for number in range(count):
         output = like
-        for j in range(0, each, lanes):
-            output = fma(load(like, readout, j), load(like, values, number * each + j), output)
+        for j in range(0, layer, lanes):
+            output = fma(load(like, readout, j), load(like, values, number * layer + j), output)
         store(outputs, number * lanes, output)
         store(outputs, (count + number) * lanes, load(like, chunk.labels, number * lanes))
     evaluate(
@@ -93,9 +92,9 @@ def backward(work: Workspace, count: int, share: float, fresh: bool) -> None:
     """
     like, axis = kinds(work)
     neurons, chunk, rule, lanes = work.neurons, work.chunk, work.rule, width(like)
-    each, pitch, length, top = neurons.width * lanes, neurons.pitch, neurons.length, neurons.top
+    layer, pitch, length, top = neurons.width * lanes, neurons.pitch, neurons.length, neurons.top
     values, slopes, factors = chunk.activations, chunk.slopes, chunk.factors
-    trains_top, top_size = rule.trains_readout | rule.trains_bias, (neurons.outputs + 1) * each
+    trains_top, top_size = (rule.trains_readout | rule.trains_bias, (neurons.outputs + 1) * layer)
     top_gradient = shifted(top, 3 * top_size)
     if fresh and trains_top:
         clear(like, top_gradient, 0, top_size)
@@ -103,23 +102,24 @@ def backward(work: Workspace, count: int, share: float, fresh: bool) -> None:
         for j in range(neurons.width):
             clear(axis, neurons.gradient, j * pitch, j * pitch + length)
     for number in range(count):
-        first = number * each
+        first = number * layer
         if neurons.outputs > 1:
             class_factors(work, number, share, top_gradient)
         elif chunk.labelled:
             outer = share * load(like, chunk.outer, number * lanes)
-            for j in range(0, each, lanes):
+            for j in range(0, layer, lanes):
                 store(
                     factors, first + j, outer * load(like, top, j) * load(like, slopes, first + j)
                 )
             if trains_top:
-                add_multiple(like, top_gradient, outer, shifted(values, first), each)
-                add_multiple(like, shifted(top_gradient, each), 1.0, shifted(factors, first), each)
+                add_multiple(like, top_gradient, outer, shifted(values, first), layer)
+                bias_gradient = shifted(top_gradient, layer)
+                add_multiple(like, bias_gradient, 1.0, shifted(factors, first), layer)
         else:
             rebuilt = sample(work, chunk.size + number)
-            overlaps = shifted(factors, (chunk.size + number) * each)
+            overlaps = shifted(factors, (chunk.size + number) * layer)
             dots(work, neurons.vectors, pitch, neurons.width, rebuilt, length, overlaps)
-            for j in range(0, each, lanes):
+            for j in range(0, layer, lanes):
                 value, slope = load(like, values, first + j), load(like, slopes, first + j)
                 error = load(like, overlaps, j) - load(like, chunk.fields, first + j)
                 store(factors, first + j, 2 * share * (error * slope - value))
@@ -135,21 +135,21 @@ def accumulate(work: Workspace, first: int, count: int, gradient: Pointer, lengt
     """Add these rows, times their `factors`, to each neuron's gradient."""
     like, axis = kinds(work)
     lanes, neurons, pitch = width(like), work.neurons.width, work.neurons.pitch
-    each, whole = neurons * lanes, first + (count & -4)
+    layer, whole = neurons * lanes, first + (count & -4)
     for number in range(first, whole, 4):
         a, b = sample(work, number), sample(work, number + 1)
         c, d = sample(work, number + 2), sample(work, number + 3)
         for j in range(neurons):
-            own = shifted(work.chunk.factors, number * each + j * lanes)
+            factors = shifted(work.chunk.factors, number * layer + j * lanes)
             total = shifted(gradient, j * pitch)
-            of_a, of_b = load(like, own, 0), load(like, own, each)
-            of_c, of_d = load(like, own, 2 * each), load(like, own, 3 * each)
+            of_a, of_b = load(like, factors, 0), load(like, factors, layer)
+            of_c, of_d = load(like, factors, 2 * layer), load(like, factors, 3 * layer)
             for i in range(0, length, width(axis)):
-                some = fma(
+                partial = fma(
                     of_b, load(axis, b, i), fma(of_a, load(axis, a, i), load(axis, total, i))
                 )
-                store(total, i, fma(of_d, load(axis, d, i), fma(of_c, load(axis, c, i), some)))
+                store(total, i, fma(of_d, load(axis, d, i), fma(of_c, load(axis, c, i), partial)))
     for number in range(whole, first + count):
         for j in range(neurons):
-            factor = load(like, work.chunk.factors, number * each + j * lanes)
+            factor = load(like, work.chunk.factors, number * layer + j * lanes)
             add_multiple(axis, shifted(gradient, j * pitch), factor, sample(work, number), length)

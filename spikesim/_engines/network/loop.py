@@ -30,7 +30,7 @@ _workspace_at = record_at(Workspace)
 
 @routine
 def run_until(work: Workspace, pause: int, watching: bool) -> None:
-    """Take steps until that one, or until a replica diverges or is beyond its entry in `levels`."""
+    """Take steps up to `pause`, or until a replica diverges or passes its entry in `levels`."""
     like, work.clock.pause = kinds(work)[0], pause
     while work.clock.step < pause:
         if work.axes.held:  # only short vectors have that record filled

@@ -26,14 +26,14 @@ _BISECTIONS = 40
 
 @inline
 def _over_length(like: Lanes, work: Workspace, neuron: int) -> Lanes:
-    """A neuron of length 0 has no direction, and counts as orthogonal to all."""
+    """1/length, or 0 for a neuron of length 0, which so counts as orthogonal to everything."""
     squared = load(like, work.neurons.norms, neuron * width(like))
     return select(like < squared, 1.0 / sqrt(squared), like)
 
 
 @inline
 def _neurons_in_frame(like: Lanes, work: Workspace) -> tuple[Pointer, int]:
-    """Their coordinates on the frame, and the pitch from one neuron's to the next."""
+    """The neurons' coordinates on the frame, and the pitch from one neuron's to the next."""
     neurons, pitch = work.neurons, work.law.frame_axes * width(like)
     if not work.frame.length:
         return neurons.vectors, neurons.pitch
@@ -63,9 +63,11 @@ def alignment(work: Workspace) -> None:
     for goal in range(goals):
         best = like - 1.0
         for j in range(neurons.width):
-            own = shifted(inside, j * pitch)
+            on_frame = shifted(inside, j * pitch)
             overlap = (
-                load(like, own, goal * lanes) if labelled else along_spike(like, work, own, goal)
+                load(like, on_frame, goal * lanes)
+                if labelled
+                else along_spike(like, work, on_frame, goal)
             )
             cosine = overlap * load(like, scales, j * lanes)
             cosine = _counted(like, work, cosine, j, row.signs[j * goals + goal])
@@ -110,18 +112,18 @@ def _project_directions(like: Lanes, axis: Lanes, work: Workspace) -> None:
     neurons, row, rank, lanes = work.neurons, work.row, work.law.rank, width(like)
     clear(like, row.cosines, 0, rank * rank * lanes)
     for j in range(neurons.width):  # Gram and Schmidt's method
-        own = shifted(row.span, j * neurons.pitch)
-        copy(axis, own, shifted(neurons.vectors, j * neurons.pitch), neurons.length)
+        unit = shifted(row.span, j * neurons.pitch)
+        copy(axis, unit, shifted(neurons.vectors, j * neurons.pitch), neurons.length)
         for earlier in range(j):
             other = shifted(row.span, earlier * neurons.pitch)
-            along = dot(like, axis, own, other, neurons.length)
-            add_multiple(axis, own, like - along, other, neurons.length)
-        left = dot(like, axis, own, own, neurons.length)
+            along = dot(like, axis, unit, other, neurons.length)
+            add_multiple(axis, unit, like - along, other, neurons.length)
+        left = dot(like, axis, unit, unit, neurons.length)
         is_new = DEPENDENT * load(like, neurons.norms, j * lanes) < left
         scale = select(is_new, 1.0 / sqrt(left), like)
         for i in range(0, neurons.length, width(axis)):
-            store(own, i, load(axis, own, i) * scale)
-        inside = in_frame(work, own)
+            store(unit, i, load(axis, unit, i) * scale)
+        inside = in_frame(work, unit)
         for r in range(rank):
             entries = shifted(row.cosines, r * rank * lanes)
             add_multiple(like, entries, load(like, inside, r * lanes), inside, (r + 1) * lanes)
@@ -129,37 +131,40 @@ def _project_directions(like: Lanes, axis: Lanes, work: Workspace) -> None:
 
 @inline
 def _all_beyond(like: Lanes, work: Workspace, cosine: Lanes) -> Lanes:
-    """1 where every principal cosine is larger, which Gauss's elimination tells, and else 0."""
-    rank, lanes, found = work.law.rank, width(like), like + 1.0
+    """1 if every principal cosine exceeds `cosine`, and else 0.
+
+    They do if `cosines` − cosine²·I is positive definite, so that all its pivots are positive.
+    """
+    rank, lanes, is_definite = work.law.rank, width(like), like + 1.0
     matrix = shifted(work.row.cosines, rank * rank * lanes)
     copy(like, matrix, work.row.cosines, rank * rank * lanes)
     for r in range(rank - 1, -1, -1):
         entries = shifted(matrix, r * rank * lanes)
         pivot = load(like, entries, r * lanes) - cosine * cosine
-        found = select(like < pivot, found, like)
+        is_definite = select(like < pivot, is_definite, like)
         for other in range(r):
             factor = like - load(like, entries, other * lanes) / pivot
             add_multiple(
                 like, shifted(matrix, other * rank * lanes), factor, entries, (other + 1) * lanes
             )
-    return found
+    return is_definite
 
 
 @routine
 def subspace_overlap(work: Workspace, exact: bool) -> None:
-    """By bisection. Unless it is to be `exact`, it is 1 above the watched level and 0 below it."""
+    """The least principal cosine or, unless `exact`, just 1 above the watched level and 0 below."""
     like, axis = kinds(work)
     _project_directions(like, axis, work)
-    found, half = like, 0.5
+    cosine, half = like, 0.5
     if not exact:
-        found = _all_beyond(like, work, load(like, work.clock.levels, 0))
+        cosine = _all_beyond(like, work, load(like, work.clock.levels, 0))
     elif work.law.rank == 1:
-        found = sqrt(load(like, work.row.cosines, 0))
+        cosine = sqrt(load(like, work.row.cosines, 0))
     else:
         for _ in range(_BISECTIONS):
-            found, half = fma(half, _all_beyond(like, work, found + half), found), half / 2
-    found = select(found < 1.0, found, like + 1.0)
-    store(work.row.values, work.row.columns.subspace_overlap * width(like), found)
+            cosine, half = fma(half, _all_beyond(like, work, cosine + half), cosine), half / 2
+    cosine = select(cosine < 1.0, cosine, like + 1.0)
+    store(work.row.values, work.row.columns.subspace_overlap * width(like), cosine)
 
 
 @inline
@@ -208,14 +213,13 @@ def _measure_neurons(like: Lanes, work: Workspace) -> None:
     lanes, count, outputs = width(like), neurons.width, neurons.outputs
     inside, pitch = _neurons_in_frame(like, work)
     for j in range(count):
-        whole, own = shifted(neurons.vectors, j * neurons.pitch), shifted(inside, j * pitch)
+        whole, on_frame = shifted(neurons.vectors, j * neurons.pitch), shifted(inside, j * pitch)
         if columns.overlap >= 0:
-            copy(
-                like, shifted(row, (columns.overlap + j * law.rank) * lanes), own, law.rank * lanes
-            )
+            out = shifted(row, (columns.overlap + j * law.rank) * lanes)
+            copy(like, out, on_frame, law.rank * lanes)
         for spike in range(law.spike_count if columns.spike_overlap >= 0 else 0):
             column = columns.spike_overlap + j * law.spike_count + spike
-            store(row, column * lanes, along_spike(like, work, own, spike))
+            store(row, column * lanes, along_spike(like, work, on_frame, spike))
         if columns.norm >= 0:
             store(row, (columns.norm + j) * lanes, sqrt(load(like, neurons.norms, j * lanes)))
         if columns.weights >= 0:
@@ -231,10 +235,10 @@ def _measure_neurons(like: Lanes, work: Workspace) -> None:
 
 @routine
 def measure(work: Workspace, whole: bool) -> None:
-    """Fill `row`. Without `whole`, what takes a pass over a set or the blocks stays as it was."""
+    """Fill `row`. The costly columns, of a data set or the blocks, are filled only if `whole`."""
     like, axis = kinds(work)
     neurons, columns = work.neurons, work.row.columns
-    if work.clock.step == 0:  # after a step, the update has left these
+    if work.clock.step == 0:  # at later steps, `descend` has filled `norms` and `size`
         size = like
         for j in range(neurons.width):
             neuron = shifted(neurons.vectors, j * neurons.pitch)

@@ -31,7 +31,7 @@ def _levels_in_use(work: Workspace) -> int:
 
 @routine
 def draw_chunk(work: Workspace, first: int, count: int) -> None:
-    """These samples of the batch."""
+    """Draw and label `count` samples of the batch, from number `first` on."""
     like, axes, law, words = kinds(work)[0], work.axes, work.law, work.streams.words
     lanes, length = width(like), work.neurons.length
     for number in range(count):
@@ -69,7 +69,11 @@ def _gather_factors(like: Lanes, work: Workspace, count: int, columns: int) -> i
 
 @routine
 def add_unseen_gradient(work: Workspace, columns: int, opened: int) -> None:
-    """Beyond the axes in use the gradient is HᵀZ: in law, `root` times one draw a neuron."""
+    """Draw the part of the gradient that lies beyond the axes in use.
+
+    It is HᵀZ, for the samples' factors H and a Gaussian matrix Z. That has the same law as `root`
+    times a Gaussian matrix with only one row for each neuron.
+    """
     like, neurons, axes = kinds(work)[0], work.neurons, work.axes
     lanes, level = width(like), _levels_in_use(work)
     compress(work, axes.root, axes.root_pitch, neurons.width, columns * lanes)
@@ -163,7 +167,11 @@ def next_words(like: Lanes, work: Workspace) -> Lanes:
 
 @routine
 def draw_gaussian(work: Workspace, row: Pointer, before: int, level: int, length: int) -> None:
-    """A Gaussian vector: normals `before` a new level, and on it each block's length beyond."""
+    """A Gaussian vector: normals on the first `before` axes, and then one new axis for each block.
+
+    That axis holds the length of the rest of the block, so successive vectors form the triangle of
+    Bartlett, "On the Theory of Statistical Regression", doi:10.1017/S0370164600015595.
+    """
     like = kinds(work)[0]
     lanes = width(like)
     drawn = min((before + work.axes.stride) * lanes, length)
@@ -182,13 +190,15 @@ def _turn_into_length(like: Lanes, work: Workspace, new: Pointer, free: int) -> 
     shape, scale = draws.chi_square_constants(float(free))
     squared, sure = draws.propose_chi_square(load(like, new, 0), word, shape, scale)
     if not every(sure):
-        own = as_words(work.streams.scratch)
-        store(own, 0, word)
+        lane_words = as_words(work.streams.scratch)
+        store(lane_words, 0, word)
         for lane in range(lanes):
-            value, accepted = draws.propose_chi_square(new[lane], own[lane], shape, scale)
+            value, accepted = draws.propose_chi_square(new[lane], lane_words[lane], shape, scale)
             if not accepted:
                 spare = shifted(words, draws.STREAM_WORDS * lanes + lane)
-                value = draws.settle_chi_square(new[lane], own[lane], shape, scale, spare, lanes)
+                value = draws.settle_chi_square(
+                    new[lane], lane_words[lane], shape, scale, spare, lanes
+                )
             new[lane] = value
         squared = load(like, new, 0)
     store(new, 0, sqrt(squared))
@@ -196,23 +206,21 @@ def _turn_into_length(like: Lanes, work: Workspace, new: Pointer, free: int) -> 
 
 @routine
 def compress_blocks(work: Workspace, beyond: Pointer) -> None:
-    """Each block has a rotation of its own."""
+    """`compress` the held vectors within each block of the spectrum, separately."""
     like, axes, pitch = kinds(work)[0], work.axes, work.neurons.pitch
     lanes = width(like)
     for block in range(axes.stride):
-        own, length = (
-            shifted(beyond, block * lanes),
-            min(_levels_in_use(work), axes.spare[block]) * lanes,
-        )
+        start = shifted(beyond, block * lanes)
+        length = min(_levels_in_use(work), axes.spare[block]) * lanes
         if length <= axes.held * lanes:
             continue
         for k in range(axes.held):
             for i in range(0, length, lanes):
-                store(axes.gathered, k * length + i, load(like, own, k * pitch + i * axes.stride))
+                store(axes.gathered, k * length + i, load(like, start, k * pitch + i * axes.stride))
         compress(work, axes.gathered, length, axes.held, length)
         for k in range(axes.held):
             for i in range(0, length, lanes):
-                store(own, k * pitch + i * axes.stride, load(like, axes.gathered, k * length + i))
+                store(start, k * pitch + i * axes.stride, load(like, axes.gathered, k * length + i))
 
 
 @routine
@@ -220,6 +228,8 @@ def compress(work: Workspace, rows: Pointer, pitch: int, count: int, length: int
     """Rotate all the rows at once so that they are lower triangular, by Householder's reflections.
 
     They may be dependent or zero. Rows that are equal stay so to the last bit, as they do in Rᵈ.
+    This is the algorithm of `Space.compressed`, which is the plain form to read first. Householder,
+    "Unitary Triangularization of a Nonsymmetric Matrix", doi:10.1145/320941.320947.
     """
     like = kinds(work)[0]
     lanes, mirror = width(like), work.axes.mirror

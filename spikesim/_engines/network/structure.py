@@ -9,7 +9,7 @@ from .workspace import Workspace, kinds, routine
 
 @inline
 def in_frame(work: Workspace, x: Pointer) -> Pointer:
-    """Its coordinates on the frame, which hold until the next call."""
+    """The coordinates of x on the frame. The next call overwrites them."""
     frame = work.frame
     if not frame.length:
         return x
@@ -26,12 +26,12 @@ def multiply(axis: Lanes, x: Pointer, factors: Pointer, length: int) -> None:
 @inline
 def _join_cluster(like: Lanes, axis: Lanes, work: Workspace, number: int, normal: Lanes) -> None:
     """Scale the sample and its `shift`, and add the mean to that. Each lane has its own cluster."""
-    own, lanes, columns = work.structure, width(like), work.law.frame_axes + 2
+    structure, lanes, columns = work.structure, width(like), work.law.frame_axes + 2
     for column in range(columns):
-        value = like + own.clusters[column]
-        for cluster in range(1, own.cluster_count):
-            beyond = like + own.thresholds[cluster - 1] < normal
-            value = select(beyond, like + own.clusters[cluster * columns + column], value)
+        value = like + structure.clusters[column]
+        for cluster in range(1, structure.cluster_count):
+            beyond = like + structure.thresholds[cluster - 1] < normal
+            value = select(beyond, like + structure.clusters[cluster * columns + column], value)
         if column == 0:
             store(work.chunk.scales, number * lanes, value)
         elif column == 1:
@@ -39,8 +39,8 @@ def _join_cluster(like: Lanes, axis: Lanes, work: Workspace, number: int, normal
             store(work.chunk.labels, number * lanes, label + value)
         else:
             scale, place = load(like, work.chunk.scales, number * lanes), (column - 2) * lanes
-            store(own.shift, place, fma(scale, load(like, own.shift, place), value))
-    if own.is_scaled:
+            store(structure.shift, place, fma(scale, load(like, structure.shift, place), value))
+    if structure.is_scaled:
         row, scale = sample(work, number), load(like, work.chunk.scales, number * lanes)
         for i in range(0, work.neurons.length, width(axis)):
             store(row, i, load(axis, row, i) * scale)
@@ -50,41 +50,42 @@ def _join_cluster(like: Lanes, axis: Lanes, work: Workspace, number: int, normal
 def shape_sample(work: Workspace, number: int, words: RandomWords) -> None:
     """Turn this row of standard normals into features, as `Distribution.shaped` does."""
     like, axis = kinds(work)
-    own, frame, lanes, axes = work.structure, work.frame, width(like), work.law.frame_axes
+    structure, frame, lanes, axes = work.structure, work.frame, width(like), work.law.frame_axes
     row = sample(work, number)
-    normals(work, own.extras, own.extras_length, words)
-    clear(like, own.shift, 0, axes * lanes)
+    normals(work, structure.extras, structure.extras_length, words)
+    clear(like, structure.shift, 0, axes * lanes)
     if frame.length:
-        multiply(axis, row, own.deviations, work.neurons.length)
+        multiply(axis, row, structure.deviations, work.neurons.length)
         for spike in range(work.law.spike_count):
-            normal = load(like, own.extras, (spike + (own.cluster_count > 0)) * lanes)
+            normal = load(like, structure.extras, (spike + (structure.cluster_count > 0)) * lanes)
             for i in range(axes):
-                pushed = fma(own.pushes[spike * axes + i], normal, load(like, own.shift, i * lanes))
-                store(own.shift, i * lanes, pushed)
+                shift = load(like, structure.shift, i * lanes)
+                pushed = fma(structure.pushes[spike * axes + i], normal, shift)
+                store(structure.shift, i * lanes, pushed)
     else:
         scale_along_spikes(like, work, row, work.law.stretches)
-    if own.cluster_count:
-        _join_cluster(like, axis, work, number, load(like, own.extras, 0))
+    if structure.cluster_count:
+        _join_cluster(like, axis, work, number, load(like, structure.extras, 0))
     if not frame.length:
-        add_multiple(like, row, 1.0, own.shift, axes * lanes)
-    elif own.cluster_count or work.law.spike_count:
+        add_multiple(like, row, 1.0, structure.shift, axes * lanes)
+    elif structure.cluster_count or work.law.spike_count:
         for i in range(axes):
             direction = shifted(frame.rows, i * frame.length)
-            add_multiple(axis, row, load(like, own.shift, i * lanes), direction, frame.length)
+            add_multiple(axis, row, load(like, structure.shift, i * lanes), direction, frame.length)
 
 
 @routine
 def precondition(work: Workspace, x: Pointer) -> None:
-    """By the scales and the rows of `Distribution.inverse_covariance`."""
+    """Multiply x by the inverse covariance, as `Distribution.inverse_covariance` gives it."""
     like, axis = kinds(work)
-    own, lanes, length = work.structure, width(like), work.structure.correction_length
-    multiply(axis, x, own.inverse_variances, work.neurons.length)
+    structure, lanes, length = work.structure, width(like), work.structure.correction_length
+    multiply(axis, x, structure.inverse_variances, work.neurons.length)
     inside = in_frame(work, x)
     for i in range(work.law.frame_axes):
-        store(own.shift, i * lanes, like - load(like, inside, i * lanes))
+        store(structure.shift, i * lanes, like - load(like, inside, i * lanes))
     for i in range(work.law.frame_axes):
-        factor = load(like, own.shift, i * lanes)
-        add_multiple(like, x, factor, shifted(own.corrections, i * length), length)
+        factor = load(like, structure.shift, i * lanes)
+        add_multiple(like, x, factor, shifted(structure.corrections, i * length), length)
 
 
 @routine
@@ -98,11 +99,8 @@ def measure_blocks(work: Workspace) -> None:
             column = row.columns.named + j * frame.named + i
             store(row.values, column * lanes, load(like, x, frame.places[i] * lanes))
         for block in range(frame.blocks):
-            first, stop, stride = (
-                frame.spans[3 * block],
-                frame.spans[3 * block + 1],
-                frame.spans[3 * block + 2],
-            )
+            span = shifted(frame.spans, 3 * block)
+            first, stop, stride = span[0], span[1], span[2]
             gram = shifted(row.values, (row.columns.block_gram + block * count * count) * lanes)
             for other in range(j + 1):
                 y, total = shifted(neurons.vectors, other * neurons.pitch), like

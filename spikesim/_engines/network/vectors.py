@@ -3,17 +3,7 @@
 from ..._compile.draws import STREAM_WORDS
 from ..._compile.jit import inline
 from ..._compile.records import RandomWords
-from ..._compile.simd import (
-    Lanes,
-    Pointer,
-    fma,
-    load,
-    narrowed,
-    shifted,
-    store,
-    summed,
-    width,
-)
+from ..._compile.simd import Lanes, Pointer, fma, load, narrowed, shifted, store, summed, width
 from ..._compile.ziggurat import fill_normals
 from .workspace import Workspace, kinds, routine
 
@@ -21,7 +11,7 @@ from .workspace import Workspace, kinds, routine
 @inline
 def dot(like: Lanes, axis: Lanes, x: Pointer, y: Pointer, length: int) -> Lanes:
     step, even, odd = width(axis), axis, axis
-    if width(like) == step:  # replicas in lanes have sums enough to run side by side
+    if width(like) == step:  # the replicas' sums already keep the processor busy
         for i in range(0, length, step):
             even = fma(load(axis, x, i), load(axis, y, i), even)
         return summed(like, even)
@@ -37,9 +27,9 @@ def dot(like: Lanes, axis: Lanes, x: Pointer, y: Pointer, length: int) -> Lanes:
 def dots(
     work: Workspace, rows: Pointer, pitch: int, count: int, y: Pointer, length: int, out: Pointer
 ) -> None:
-    """Of y with each of `count` rows."""
+    """Write to `out` the dot product of y with each of `count` rows."""
     like, axis = kinds(work)
-    lanes, few, some = width(like), narrowed(like), narrowed(axis)
+    lanes, narrow_like, narrow_axis = width(like), narrowed(like), narrowed(axis)
     if count < 4:
         for row in range(count):
             store(out, row * lanes, dot(like, axis, shifted(rows, row * pitch), y, length))
@@ -47,19 +37,19 @@ def dots(
     for block in range(0, count, 4):
         first = min(block, count - 4)  # the last block overlaps the one before
         x = shifted(rows, first * pitch)
-        for lane in range(0, lanes, width(few)):
-            a = b = c = d = some
+        for lane in range(0, lanes, width(narrow_like)):
+            a = b = c = d = narrow_axis
             for i in range(lane, length, width(axis)):
-                shared = load(some, y, i)
-                a = fma(load(some, x, i), shared, a)
-                b = fma(load(some, x, i + pitch), shared, b)
-                c = fma(load(some, x, i + 2 * pitch), shared, c)
-                d = fma(load(some, x, i + 3 * pitch), shared, d)
-            own = shifted(out, first * lanes + lane)
-            store(own, 0, summed(few, a))
-            store(own, lanes, summed(few, b))
-            store(own, 2 * lanes, summed(few, c))
-            store(own, 3 * lanes, summed(few, d))
+                shared = load(narrow_axis, y, i)
+                a = fma(load(narrow_axis, x, i), shared, a)
+                b = fma(load(narrow_axis, x, i + pitch), shared, b)
+                c = fma(load(narrow_axis, x, i + 2 * pitch), shared, c)
+                d = fma(load(narrow_axis, x, i + 3 * pitch), shared, d)
+            sums = shifted(out, first * lanes + lane)
+            store(sums, 0, summed(narrow_like, a))
+            store(sums, lanes, summed(narrow_like, b))
+            store(sums, 2 * lanes, summed(narrow_like, c))
+            store(sums, 3 * lanes, summed(narrow_like, d))
 
 
 @inline

@@ -14,10 +14,14 @@ from dataclasses import dataclass, make_dataclass
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from ..._compile.jit import function_pointer
+from ..._compile.jit import MachineCode, function_pointer
 from ..._compile.records import (
     Bits,
     Floats,
@@ -28,7 +32,7 @@ from ..._compile.records import (
     numba_type,
     place_of,
 )
-from ..._compile.simd import WIDTH, Pack, aligned_zeros, call_at, read_as
+from ..._compile.simd import WIDTH, Generated, Pack, Values, aligned_zeros, call_at, read_as
 from ..._spec.arrays import Reals
 
 SIZES_AT_ONCE = 64  # steps whose step sizes are worked out together
@@ -68,7 +72,7 @@ class Law:
     spike_count: int
     spikes: Floats
     stretches: Floats
-    shrinks: Floats  # which multiply by the inverse covariance
+    shrinks: Floats  # as `stretches`, for multiplying by the inverse covariance
     teacher: Call
     committee: bool
     readout: Floats
@@ -143,7 +147,7 @@ class Rule:
     precondition: bool
     trains_readout: bool
     trains_bias: bool
-    gradient_is_sample: bool  # times a factor for each neuron, so that it is never formed
+    gradient_is_sample: bool  # each neuron's is a multiple of the one sample, and is not stored
     weight_decay: float
     beta1: float
     beta2: float
@@ -172,7 +176,7 @@ class Streams:
 
 @dataclass
 class Clock:
-    """For `run_until`."""
+    """The current step, and what makes `run_until` return."""
 
     lanes: int
     levels: Floats
@@ -228,21 +232,21 @@ class Row:
     values: Floats
     first_measure: int
     columns: Columns
-    signs: Floats  # that count for the alignment
-    span: Floats  # an orthonormal basis of the neurons'
+    signs: Floats  # for each neuron and goal, the sign of overlap that counts as aligned
+    span: Floats  # an orthonormal basis of the neurons' span
     cosines: Floats  # two matrices, over the directions
     fields: Fields
 
 
 @dataclass
 class Axes:
-    """Of short vectors, for `reduced_step`."""
+    """The axes of short vectors, for `reduced_step`. See `ShortVectors`."""
 
     held: int = 0
     used: int = 0
     capacity: int = 0
     longest: int = 0
-    stride: int = 0  # the blocks that have axes to open. One of each is a level
+    stride: int = 0  # how many blocks have unused axes. A level is one axis from each of them
     spare: Indices = 0  # how many each has
     gathered: Floats = 0  # one block's part of the held vectors
     keeps_samples: bool = False
@@ -254,7 +258,7 @@ class Axes:
 
 @dataclass
 class Samples:
-    """Of a set, if they are `stored`."""
+    """A data set. Unless it is `stored`, a sample is drawn again each time it is needed."""
 
     size: int = 0
     stored: bool = False
@@ -264,7 +268,7 @@ class Samples:
 
 @dataclass
 class Sets:
-    """For `dense_step`."""
+    """The training and test sets, and the order of the current epoch, for `dense_step`."""
 
     train: Samples
     test: Samples
@@ -285,7 +289,7 @@ Routines = make_dataclass("Routines", [(name, int, 0) for name in _ROUTINES])
 
 @dataclass
 class Workspace:
-    """One thread's."""
+    """All that the kernels read and write. Each thread has one."""
 
     routines: Routines  # type: ignore[valid-type]
     neurons: Neurons
@@ -311,7 +315,8 @@ _KINDS = {
     MORE_LANES: (Pack(types.float64, 4 * WIDTH),) * 2,
     COORDINATES: (types.float64, Pack(types.float64)),
 }
-_SOURCES: dict[Any, Callable[..., None]] = {}
+Routine = Callable[..., None]  # as `routine` returns it. Only compiled code can call one
+_SOURCES: dict[Routine, Callable[..., None]] = {}
 
 
 def in_lanes(lanes: int, *shape: int) -> Reals:
@@ -319,46 +324,47 @@ def in_lanes(lanes: int, *shape: int) -> Reals:
 
 
 @intrinsic
-def kinds(typing: Any, work: Any) -> Any:
+def kinds(typing: Context, work: RecordType) -> Generated:
     """Zeros of the types `like` and `axis`."""
     wanted = types.Tuple(_KINDS[work.variant])
     return wanted(work), lambda context, *_: context.get_constant_null(wanted)
 
 
-def _argument_types(function: Callable[..., None]) -> list[Any]:
+def _argument_types(function: Callable[..., None]) -> list[Type]:
     parameters = list(inspect.signature(function).parameters.values())[1:]
-    return [numba_type(each.annotation) for each in parameters]
+    return [numba_type(parameter.annotation) for parameter in parameters]
 
 
-def routine(function: Callable[..., None]) -> Any:
-    """Its first argument is the workspace, and its others are numbers or pointers."""
+def routine(function: Callable[..., None]) -> Routine:
+    """Have it called through its address. It takes the workspace, then numbers or pointers."""
     name, wanted = f"routines.{function.__name__}", _argument_types(function)
 
     @intrinsic
-    def call(typing: Any, work: Any, *given: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            record, listed = values[0], signature.args[1]
+    def call(typing: Context, work: RecordType, *given: Type) -> Generated | None:
+        def emit(context: BaseContext, builder: IRBuilder, sig: Signature, values: Values) -> None:
+            record = values[0]
             arguments = [
-                context.cast(builder, builder.extract_value(values[1], k), own, wanted[k])
-                for k, own in enumerate(listed)
+                context.cast(builder, builder.extract_value(values[1], k), kind, wanted[k])
+                for k, kind in enumerate(sig.args[1])
             ]
             callee = read_as(builder, place_of(builder, work, record, name), ir.IntType(64))
             call_at(builder, callee, [record, *arguments])
 
         if len(given) == len(wanted):
             return types.void(work, types.StarArgTuple.from_types(given)), emit
+        return None
 
     _SOURCES[call] = function
     return call
 
 
 @functools.cache
-def _compiled(function: Callable[..., None], variant: str) -> Any:
+def _compiled(function: Callable[..., None], variant: str) -> MachineCode:
     signature = types.void(RecordType(Workspace, variant), *_argument_types(function))
     return function_pointer(function, signature, variant)
 
 
-def addresses(routines: Iterable[Any], variant: str) -> Any:
-    """They are compiled, or loaded from the cache."""
-    functions = (_SOURCES[each] for each in routines)
-    return Routines(**{each.__name__: _compiled(each, variant).address for each in functions})
+def addresses(routines: Iterable[Routine], variant: str) -> Any:
+    """The `Routines` record of these, which are compiled or loaded from the cache."""
+    functions = (_SOURCES[call] for call in routines)
+    return Routines(**{f.__name__: _compiled(f, variant).address for f in functions})

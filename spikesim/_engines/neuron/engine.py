@@ -1,9 +1,9 @@
-"""The chain of three numbers, as the driver sees it."""
+"""The engine for one neuron, whose whole state is the three overlaps (m₁, m₂, q)."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._compile import draws, ziggurat
 from ..._compile.jit import Kernel
@@ -13,14 +13,13 @@ from ..._model.neuron import etas
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Words
 from ..._training.experiment import Experiment
-from ..compiled import CompiledEngine, step_sizes
-from ..engine import Start
+from ..compiled import CompiledEngine, cohorts, step_sizes
+from ..engine import ONE_BY_ONE_UP_TO, Start
 from ..tracker import Tracker, note_arrival
 from . import workspace
 from .kernel import advance_narrow, advance_wide
 from .workspace import Neuron
 
-_NARROW_UP_TO = 2  # so few replicas are quicker one after the other than in mostly empty lanes
 _LONG = 10**7  # steps. In a shorter run, the last few replicas are not worth a kernel of their own
 _NOBODY = np.zeros(0, np.int64)
 
@@ -49,7 +48,7 @@ class NeuronEngine(CompiledEngine):
         )
         self.rates = step_sizes(experiment.rule.sizes)
 
-    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> dict[str, ArrayLike]:
         m1, m2, *rest = start.weights[0].tolist()
         return {"streams": words, "current": (m1, m2, math.hypot(*rest))}
 
@@ -69,7 +68,7 @@ class SingleNeuronEngine(NeuronEngine):
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         note_arrival.prepare(tracker, 0, 0)
         streams = np.zeros((0, self.stream_words), np.uint64)
-        few = replicas <= _NARROW_UP_TO
+        few = replicas <= ONE_BY_ONE_UP_TO
         self._for_few = advance_narrow if few or tracker.record_steps[-1] >= _LONG else advance_wide
         for kernel in self._for_few, advance_narrow if few else advance_wide:
             self._call(kernel, tracker, streams, _NOBODY, 0)
@@ -77,11 +76,9 @@ class SingleNeuronEngine(NeuronEngine):
     def run_kernel(
         self, tracker: Tracker, state: Arrays, members: Integers, stops: Integers
     ) -> None:
-        at = tracker.steps_done[members]
-        for step in set(at.tolist()):  # replicas in lanes share a clock; added ones lag behind
-            cohort = members[at == step]
-            kernel = advance_wide if len(cohort) > _NARROW_UP_TO else self._for_few
-            self._call(kernel, tracker, state["streams"], cohort, int(stops[at == step].min()))
+        for cohort, stop in cohorts(tracker, members, stops):
+            kernel = advance_wide if len(cohort) > ONE_BY_ONE_UP_TO else self._for_few
+            self._call(kernel, tracker, state["streams"], cohort, stop)
 
     def _call(
         self, kernel: Kernel, tracker: Tracker, streams: Words, cohort: Integers, stop: int

@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ..._compile.abi import evaluate
 from ..._compile.draws import STREAM_WORDS
 from ..._compile.elementary import inverse_root
@@ -23,31 +20,31 @@ from ..._compile.simd import (
     wide,
     width,
 )
-from ..._spec.arrays import Integers, Reals
+from ..._spec.arrays import Integers, Reals, Words
 from ..compiled import StepSizes, fill_step_sizes
 from ..tracker import LIVE, Tracker, count_up_to, needs_looks, next_level, next_look, oriented
 from . import workspace as at
 from .samples import draw_words, fill_samples
 from .workspace import BLOCK, LANES, Neuron, arrive_at, loss_slope, put
 
-Streams = NDArray[np.uint64]
+_Triple = tuple[Lanes, Lanes, Lanes]  # coordinates on the axes of m₁, m₂ and q
 _VACANT = -1
 
 
 @inline
-def _position(like: Lanes, memory: Pointer, lane: int) -> Lanes:
+def _position(like: Lanes, memory: Pointer, lane: int) -> _Triple:
     here = shifted(memory, lane)
     return load(like, here, at.M1), load(like, here, at.M2), load(like, here, at.Q)
 
 
 @inline
-def _features(like: Lanes, memory: Pointer, sample: int) -> Lanes:
+def _features(like: Lanes, memory: Pointer, sample: int) -> _Triple:
     here = shifted(memory, sample)
     return load(like, here, at.A1), load(like, here, at.A2), load(like, here, at.G)
 
 
 @inline
-def _dot(x: Lanes, a: Lanes) -> Lanes:
+def _dot(x: _Triple, a: _Triple) -> Lanes:
     return fma(x[2], a[2], fma(x[1], a[1], x[0] * a[0]))
 
 
@@ -65,7 +62,7 @@ def _weight(like: Lanes, here: Pointer, sample: int, square_loss: bool, size: fl
 
 
 @inline
-def _tangent(like: Lanes, memory: Pointer, lane: int, sample: int) -> Lanes:
+def _tangent(like: Lanes, memory: Pointer, lane: int, sample: int) -> _Triple:
     """u·X − a: the direction in which a sample moves X, within the three known coordinates."""
     m1, m2, q = _position(like, memory, lane)
     a1, a2, g = _features(like, memory, sample + lane)
@@ -74,7 +71,7 @@ def _tangent(like: Lanes, memory: Pointer, lane: int, sample: int) -> Lanes:
 
 
 @inline
-def _land(memory: Pointer, lane: int, following: int, moved: Lanes, sideways: Lanes) -> Lanes:
+def _land(memory: Pointer, lane: int, following: int, moved: _Triple, sideways: Lanes) -> Lanes:
     """Merge the squared move out of the three coordinates into q, normalise, and return m₁."""
     m1, m2, q = moved
     q_squared = fma(q, q, sideways)
@@ -134,9 +131,7 @@ def _batch_step(like: Lanes, memory: Pointer, lane: int, lanes: int, sample: int
 
 
 @outline
-def _load_lane(
-    tracker: Tracker, streams: Streams, memory: Pointer, lane: int, replica: int
-) -> None:
+def _load_lane(tracker: Tracker, streams: Words, memory: Pointer, lane: int, replica: int) -> None:
     memory[at.M1 + lane] = tracker.current[replica, 0]
     memory[at.M2 + lane] = tracker.current[replica, 1]
     memory[at.Q + lane] = tracker.current[replica, 2]
@@ -147,7 +142,7 @@ def _load_lane(
 
 @outline
 def _store_lane(
-    tracker: Tracker, streams: Streams, memory: Pointer, lane: int, replica: int, step: int
+    tracker: Tracker, streams: Words, memory: Pointer, lane: int, replica: int, step: int
 ) -> None:
     m1, m2, q = _position(0.0, memory, lane)
     put(tracker.current[replica], m1, m2, q)
@@ -266,7 +261,7 @@ def _advance(
     law: Neuron,
     rates: StepSizes,
     tracker: Tracker,
-    streams: Streams,
+    streams: Words,
     members: Integers,
     stop: int,
     scratch: Reals,
@@ -297,10 +292,10 @@ def _advance(
 
 
 @Kernel
-def advance_wide(arguments: Lanes) -> None:
+def advance_wide(arguments: tuple) -> None:
     _advance(wide(0.0), *arguments)
 
 
 @Kernel
-def advance_narrow(arguments: Lanes) -> None:
+def advance_narrow(arguments: tuple) -> None:
     _advance(0.0, *arguments)

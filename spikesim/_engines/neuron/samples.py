@@ -26,19 +26,7 @@ from ..._compile.simd import (
     wide,
     width,
 )
-from .workspace import (
-    A1,
-    A2,
-    CHI,
-    LABEL,
-    LANES,
-    ROW,
-    SPARE_STREAM,
-    STREAM,
-    WORDS,
-    Neuron,
-    spiked,
-)
+from .workspace import A1, A2, CHI, LABEL, LANES, ROW, SPARE_STREAM, STREAM, WORDS, Neuron, spiked
 
 # A sample's words: four normals, for the rows from A1 to CHI; the chi-square's test; the noise.
 _TEST, _NOISE, _ALL = 4, 5, 7
@@ -70,11 +58,14 @@ def _fill_normals(memory: Pointer, table: Pointer, lanes: int, count: int) -> No
             store(memory, A1 + which * ROW + at, normals)
             doubts, samples = doubts | failing(sure) << which * WIDTH, samples | failing(sure)
         while samples:
-            one, samples = lowest_bit(samples), samples & (samples - 1)
-            own = doubts >> one & _EACH_ROW if at + one < count else 0
-            spare = shifted(as_words(memory), SPARE_STREAM + (at + one) % lanes)
-            while own:
-                place, own = lowest_bit(own) // WIDTH * ROW + at + one, own & (own - 1)
+            sample, samples = lowest_bit(samples), samples & (samples - 1)
+            unsettled = doubts >> sample & _EACH_ROW if at + sample < count else 0
+            spare = shifted(as_words(memory), SPARE_STREAM + (at + sample) % lanes)
+            while unsettled:
+                place, unsettled = (
+                    lowest_bit(unsettled) // WIDTH * ROW + at + sample,
+                    unsettled & (unsettled - 1),
+                )
                 memory[A1 + place] = ziggurat.settle(shifted(words, place), table, spare, LANES)
 
 
@@ -94,11 +85,11 @@ def _fill_chi_square(memory: Pointer, count: int, dof: float) -> None:
         doubts = failing(sure)
         store(memory, CHI + at, select(sure, proposals, normals) if doubts else proposals)
         while doubts:
-            one, doubts = at + lowest_bit(doubts), doubts & (doubts - 1)
-            word = words[_TEST * ROW + one]
+            sample, doubts = at + lowest_bit(doubts), doubts & (doubts - 1)
+            word = words[_TEST * ROW + sample]
             draws.close_stream(draws.mixed((word, word, word, np.uint64(1))), words, 0, 1)
-            memory[CHI + one] = draws.settle_chi_square(
-                memory[CHI + one], word, shape, scale, words, 1
+            memory[CHI + sample] = draws.settle_chi_square(
+                memory[CHI + sample], word, shape, scale, words, 1
             )
 
 
@@ -118,9 +109,7 @@ def fill_samples(law: Neuron, memory: Pointer, lanes: int, count: int) -> None:
     evaluate(law.teacher.address, inputs, labels, unused, count, address(law.teacher.parameters), 0)
     if law.noise > 0:
         for at in range(0, count, WIDTH):
-            first, second = (
-                load(like, words, _NOISE * ROW + at),
-                load(like, words, (_NOISE + 1) * ROW + at),
-            )
+            first = load(like, words, _NOISE * ROW + at)
+            second = load(like, words, (_NOISE + 1) * ROW + at)
             noise = draws.unit_noise(first, second, law.noise_dof)
             store(labels, at, fma(law.noise, noise, load(like, labels, at)))

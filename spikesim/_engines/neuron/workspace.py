@@ -25,7 +25,7 @@ class Neuron(NamedTuple):
     student: Function
     teacher: Function
     normal_table: Reals
-    abandoned: Integers  # the engine's
+    abandoned: Integers  # the engine's flag of that name
 
 
 @inline
@@ -57,11 +57,13 @@ def arrive_at(tracker: Tracker, replica: int, step: int, m1: float, m2: float, q
 LANES = 32  # replicas that advance side by side
 BLOCK = 128  # samples, over all lanes, that are drawn at once
 
-# One entry for each lane.
+# Offsets in the kernel's memory. These rows have an entry for each lane: the overlaps; the next
+# level; the field u, f(u) and f′(u); a batch's summed move and squared weights; the stream.
 M1, M2, Q, LEVEL, U, F, DF, MOVE1, MOVE2, MOVE3, WEIGHTS, STREAM = range(0, 12 * LANES, LANES)
 SPARE_STREAM = STREAM + STREAM_WORDS * LANES
 
-# One entry for each sample of a block, with room for a look at the sample after the last.
+# One entry for each sample of a block, with room to read past the last: its features on the three
+# axes; the squared length of its other features; its label; the step size; its random words.
 ROW = BLOCK + LANES + WIDTH
 _BLOCK_START = SPARE_STREAM + STREAM_WORDS * LANES
 A1, A2, G, CHI, LABEL, STEP_SIZE, WORDS = range(_BLOCK_START, _BLOCK_START + 7 * ROW, ROW)
