@@ -12,6 +12,7 @@ from .._run.session import salvage, warn_if_not_replaced
 from .._run.signals import Signals
 from .._run.simulator import Simulator
 from .._spec.checks import flag
+from .._spec.description import running
 from .._storage import Writer
 from .._storage.disk import PathLike
 from .axes import Axes, Shard, as_shard, read_axes
@@ -87,7 +88,8 @@ def run_sweep(
         saved = writer.take_previous() if writer else None
         plan = Plan(build, axes, request, common_seed, shard, saved)
         scheduler = Scheduler(plan, workers, Reports(plan, audience))
-        with Signals() as signals, contextlib.closing(workers):
+        simulators = (job.stages[-1].simulator for job in plan.jobs)
+        with Signals() as signals, running(*simulators), contextlib.closing(workers):
             _compute(plan, scheduler, writer, signals, request.progress)
     dataset = plan.result()
     if signals.received:
