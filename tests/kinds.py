@@ -194,3 +194,11 @@ KINDS = {
     "format 3, a sweep": stored("version3/sweep.nc"),
     "format 3, a search": stored("version3/search-unfinished.nc"),
 }
+
+# The quick suite checks these. The others take much the same paths through the views.
+QUICK = {
+    *("neuron", "no steps", "stopped", "diverged", "unfinished", "not begun", "merged"),
+    *("network", "autoencoder", "staged", "power law", "three classes", "table of two classes"),
+    *("sweep", "sweep of models", "sweep with a failure", "search"),
+    *("format 1", "format 2", "format 3, a loss", "format 3, a search"),
+}

@@ -64,10 +64,8 @@ class Cell:
         self.watched = experiment.passage.of or experiment.layout.first
         self.level = float(np.ravel(experiment.passage.level)[0])
         first_budget = max(self.example.model.d, _LEAST_BUDGET)
-        own = [
-            r._replace(is_whole=False) if self._takes_fraction(n) else r for n, r in ranges.items()
-        ]
-        self.search = Search(own, self._allows, first_budget, q, replicas)
+        spans = [span._replace(is_whole=not self._takes_fraction(k)) for k, span in ranges.items()]
+        self.search = Search(spans, self._allows, first_budget, q, replicas)
         self._searching = self.search.run()
         self._go_on(None)
 
@@ -83,13 +81,11 @@ class Cell:
             self.error, self.cause = in_one_line(error), error
 
     def _first_allowed(self) -> Simulator:
-        """At a corner of the first guess. If build refuses them all, its own error says why."""
-        ends = ((own.at(0), own.at(own.points)) for own in self._ranges.values())
+        """The experiment at a corner of the first guess. If build refuses them all, it raises."""
+        ends = ((span.at(0), span.at(span.points)) for span in self._ranges.values())
         corners = list(itertools.product(*ends))
         self._corner = next(filter(self._allows, corners), corners[0])
-        return (
-            self._built[self._corner] if self._corner in self._built else self.build(self._corner)
-        )
+        return self._built.get(self._corner) or self.build(self._corner)
 
     def _takes_fraction(self, name: str) -> bool:
         """A range of (1, 10) for a step size is not meant to be one of whole numbers."""
@@ -97,9 +93,7 @@ class Cell:
             return True
         pairs = zip(self._ranges, self._corner, strict=True)
         try:
-            return self._allows(
-                tuple(value - 0.5 if own == name else value for own, value in pairs)
-            )
+            return self._allows(tuple(value - 0.5 if k == name else value for k, value in pairs))
         except (TypeError, LookupError):
             return False
 
@@ -114,9 +108,11 @@ class Cell:
                 return False
         return True
 
-    def _go_on(self, outcomes: Any) -> None:
+    def _go_on(self, outcomes: list[Outcome] | None) -> None:
         try:
-            self.waiting = self._searching.send(outcomes)
+            self.waiting = (
+                next(self._searching) if outcomes is None else self._searching.send(outcomes)
+            )
         except StopIteration:
             self.waiting = []
         except Exception as error:
@@ -162,7 +158,7 @@ class Cell:
 
 
 def _passage_of(simulator: Simulator) -> FirstPassage | None:
-    return next((each for each in simulator.observers if isinstance(each, FirstPassage)), None)
+    return next((part for part in simulator.observers if isinstance(part, FirstPassage)), None)
 
 
 def _check_passage(simulator: Simulator, name: str) -> None:
@@ -246,8 +242,7 @@ def _shortfall(ds: xr.Dataset, trial: int, watched: str) -> float:
     """How far from the level the median replica of this trial ended."""
     last = ds[watched].values[trial, :, ds.step.values[trial].argmax()]
     last = np.abs(last) if ds.passage_sign.values[trial] == "ignored" else last
-    gaps = (ds.level.values[trial] - last) * (
-        -1 if ds.passage_direction.values[trial] == "fall" else 1
-    )
+    level = ds.level.values[trial]
+    gaps = last - level if ds.passage_direction.values[trial] == "fall" else level - last
     worst = np.fmax.reduce(gaps.reshape(len(gaps), -1), -1)
     return float(np.median(np.where(np.isnan(worst), np.inf, worst)))

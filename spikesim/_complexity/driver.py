@@ -61,7 +61,7 @@ _LONG_NAMES = {
 
 def sample_complexity(
     build: Callable[..., Simulator],
-    grid: Mapping[str, Iterable[Any]],
+    grid: Mapping[str, Iterable[object]],
     *,
     tune: Mapping[str, tuple[float, float]],
     quantile: float = 0.5,
@@ -172,8 +172,8 @@ class _Study:
         if saved:
             self._resume(saved)
 
-    def _question(self) -> dict[str, Any]:
-        ranges = {name: [own.low, own.high] for name, own in self._ranges.items()}
+    def _question(self) -> dict[str, object]:
+        ranges = {name: [span.low, span.high] for name, span in self._ranges.items()}
         return {"tune": json.dumps(ranges), "quantile": self._q, "unit": self._unit}
 
     def _resume(self, saved: Saved) -> None:
@@ -184,18 +184,20 @@ class _Study:
                 "Save to another path."
             )
         asked = self._question() | ({} if self._request.seed is None else {"seed": str(self._seed)})
-        found = [f"{k} was {old[k]} and is now {now}" for k, now in asked.items() if old[k] != now]
+        changes = [
+            f"{k} was {old[k]} and is now {now}" for k, now in asked.items() if old[k] != now
+        ]
         names = {cell.name for cell in self._cells}
         for name, then in stored["experiments"].items():
             then = upgraded(then)
             if name not in names:
-                found.append(f"the grid no longer has the cell {name}")
+                changes.append(f"the grid no longer has the cell {name}")
             elif now := self._experiments.setdefault(name, then):
                 free = {key: now["settings"][key] for key in ("steps", "record")}
-                found += differences(then | {"settings": then["settings"] | free}, now)
-        if found:
+                changes += differences(then | {"settings": then["settings"] | free}, now)
+        if changes:
             raise SettingError(
-                f"cannot resume {path}, which holds a different experiment: {found[0]}. The grid "
+                f"cannot resume {path}, which holds a different experiment: {changes[0]}. The grid "
                 "may grow, and replicas and steps may change. Restore the rest, or save to "
                 "another path."
             )
@@ -251,8 +253,8 @@ class _Study:
         name = hashlib.sha256(json.dumps([seed, keys]).encode()).hexdigest()[:24]
 
         def build(trial: str) -> Simulator:
-            cell, own = keyed[labels[trial]]
-            return cut_to(cell.build(own.setting), own)
+            cell, planned = keyed[labels[trial]]
+            return cut_to(cell.build(planned.setting), planned)
 
         request = Request(
             replicas=replicas,
@@ -279,21 +281,21 @@ class _Study:
         cells, count = self._cells, self._request.replicas
         dims, shape = tuple(self._axes), tuple(map(len, self._axes.values()))
 
-        def over_grid(values: Any, *inner: str) -> xr.Variable:
+        def over_grid(values: object, *inner: str) -> xr.Variable:
             array = np.array(values)
             return xr.Variable((*dims, *inner), array.reshape(shape + array.shape[1:]))
 
-        def answers(name: str, missing: Any, *inner: str) -> xr.Variable:
+        def answers(name: str, missing: object, *inner: str) -> xr.Variable:
             return over_grid([c.answer[name] if c.answer else missing for c in cells], *inner)
 
         coords = {k: (k, ax.coordinate(axis), attributes(k)) for k, axis in self._axes.items()}
         times = {
             k: answers(k, [math.nan] * count, "replica") for k in ("needed", "at_least", "at_most")
         }
-        found, tail = measured(xr.Dataset(times, coords)), tail_of(0.95)
-        estimate = over_grid(np.ravel(agreed(*quantile_bounds(found, self._q))))
+        measurement, tail = measured(xr.Dataset(times, coords)), tail_of(0.95)
+        estimate = over_grid(np.ravel(agreed(*quantile_bounds(measurement, self._q))))
         low, high = (
-            over_grid(np.ravel(limit(found, self._q, tail))).where(answers("steps", -1) >= 0)
+            over_grid(np.ravel(limit(measurement, self._q, tail))).where(answers("steps", -1) >= 0)
             for limit in (lower_limit, upper_limit)
         )
         solved = estimate < math.inf

@@ -7,7 +7,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from scipy.special import bdtr
 
@@ -40,7 +40,7 @@ class Range(NamedTuple):
         return max(round(value), 1) if self.is_whole else float(f"{value:.4g}")
 
 
-def read_ranges(tune: Any) -> dict[str, Range]:
+def read_ranges(tune: object) -> dict[str, Range]:
     if not isinstance(tune, Mapping) or not 1 <= len(tune) <= 2:
         raise SettingError(
             "tune must give a range for one or two settings, as {'delta': (1e-4, 1.0)} does, "
@@ -49,7 +49,7 @@ def read_ranges(tune: Any) -> dict[str, Range]:
     return {name: _read_range(name, ends) for name, ends in tune.items()}
 
 
-def _read_range(name: Any, ends: Any) -> Range:
+def _read_range(name: object, ends: object) -> Range:
     if not (isinstance(name, str) and name.isidentifier()):
         raise SettingError(f"{name!r} cannot be tuned: name an argument of build")
     if not isinstance(ends, tuple | list) or len(ends) != 2:
@@ -87,7 +87,8 @@ class Outcome(NamedTuple):
 
 
 Outcomes = dict[Point, Outcome]
-Searching = Generator[list[Trial], list[Outcome], Any]
+T = TypeVar("T")
+Searching = Generator[list[Trial], list[Outcome], T]  # yields trials, and is sent their outcomes
 
 
 def _were_given_up(outcomes: list[Outcome]) -> bool:
@@ -111,7 +112,7 @@ class Search:
         self._lucky: Outcomes = {}  # of the first stage, with what they count as from now on
         self.at_edge = False
 
-    def run(self) -> Searching:
+    def run(self) -> Searching[None]:
         """Yields lists of trials. The last is the measurement, at the chosen setting.
 
         A few replicas that only wander can all be beyond the level by luck. More replicas find that
@@ -124,7 +125,7 @@ class Search:
                 return
             self._lucky[first] = outcomes[first]._replace(cost=math.inf, exhausted=True)
 
-    def _refine(self, best: Point, leader: Outcome) -> Searching:
+    def _refine(self, best: Point, leader: Outcome) -> Searching[bool]:
         """Close in on the best setting, and measure it. Return False if its cost was only luck."""
         # Where the scan found nothing, there is nothing to go back to.
         patience = _LUCK if leader.cost < math.inf else math.inf
@@ -143,7 +144,7 @@ class Search:
         self.at_edge = self._is_at_edge(best)
         return not _were_given_up([(yield from self._measure(best, leader.cost, patience))])
 
-    def _scan(self) -> Searching:
+    def _scan(self) -> Searching[Outcomes]:
         """A coarse grid over the first guess, and then beyond it on all sides."""
         outcomes: Outcomes = {}
         for margin in _WIDENINGS:
@@ -156,7 +157,7 @@ class Search:
 
     def _race(
         self, stage: int, points: list[Point], budget: float, most: float = math.inf
-    ) -> Searching:
+    ) -> Searching[Outcomes]:
         """Raise the budget, up to `most`, until one passes or all have had build's steps."""
         outcomes: Outcomes = {}
         points = self._new(points, outcomes)
@@ -172,7 +173,7 @@ class Search:
             budget = min(_GROWTH * max(budget, 1), lead)
         return outcomes
 
-    def _descend(self, stage: int, outcomes: Outcomes) -> Searching:
+    def _descend(self, stage: int, outcomes: Outcomes) -> Searching[Point]:
         """Move until no neighbour is better. None is followed beyond the leader's passage."""
         while True:
             best = min(outcomes, key=lambda point: outcomes[point].rank)  # the earliest, of equals
@@ -183,7 +184,7 @@ class Search:
             if not any(outcome.passed for outcome in outcomes.values()):
                 return min(outcomes, key=lambda point: outcomes[point].rank)
 
-    def _try(self, stage: int, points: list[Point], budget: float) -> Searching:
+    def _try(self, stage: int, points: list[Point], budget: float) -> Searching[Outcomes]:
         _, share, fewest = _STAGES[stage]
         # A quantile in a tail rests on the few replicas beyond it.
         rarity = 0.5 / min(self._quantile, 1 - self._quantile)
@@ -194,7 +195,7 @@ class Search:
         outcomes = yield [Trial(stage, self._setting(p), count, budget) for p in points]
         return known | dict(zip(points, outcomes, strict=True))
 
-    def _measure(self, point: Point, expected: float, patience: float) -> Searching:
+    def _measure(self, point: Point, expected: float, patience: float) -> Searching[Outcome]:
         """Follow new replicas until enough have passed for an interval, and for a bootstrap."""
         count, budget = self._replicas, 2 * max(expected, 1)
         enough = next(k for k in range(count + 1) if bdtr(k, count, self._quantile) > 0.999) + 1

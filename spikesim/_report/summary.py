@@ -4,7 +4,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .._spec.errors import SpikesimWarning, printable, without_long_lists
 from .._storage import read
 from .._storage.disk import PathLike, resolve
 from .._storage.names import headline_of, is_present
-from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned, kind_of_whole
+from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned, kind_of_whole, setting
 from ..analysis._estimates import estimated, tail_of
 from ..analysis._outcomes import (
     has_diverged,
@@ -67,7 +67,8 @@ def summary(result: xr.Dataset | PathLike) -> str:
     kind = kind_of_whole(ds, "this" if in_memory else result)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SpikesimWarning)
-        rows, table = _search(ds) if kind == "search" else _VIEWS[kind](ds, earlier)
+        view = _run if kind == "run" else _sweep
+        rows, table = _search(ds) if kind == "search" else view(ds, earlier)
     notes = dict.fromkeys(str(w.message) for w in caught if w.category is SpikesimWarning)
     lines = _aligned(*rows, *(("note", note) for note in notes))
     return _Text("\n".join([*lines, "", *table] if table else lines))
@@ -79,7 +80,7 @@ def _aligned(*rows: Row) -> list[str]:
 
 
 def _readable(text: str) -> str:
-    """A part's label has all its numbers, to 15 digits. A user's may hold any character."""
+    """Shorten long numbers and lists, and escape the control characters of users' labels."""
     text = printable(without_long_lists(text)).replace("\n", "\\n")
     return _LONG_DECIMAL.sub(lambda number: f"{float(number[0]):.6g}", text)
 
@@ -102,8 +103,8 @@ def _provenance(ds: xr.Dataset, engines: str) -> Rows:
         yield "", note
     if blocked := ds.attrs.get("blocked_law"):
         yield "", blocked
-    common = ds.attrs.get("common_seed") == "true"
-    yield "seed", ds.attrs["seed"] + ", common to all cells" * common
+    seed = ds.attrs["seed"]
+    yield "seed", f"{seed}, common to all cells" if ds.attrs.get("common_seed") == "true" else seed
     if plugins := json.loads(ds.attrs["plugins"]):
         yield "plugins", ", ".join(f"{name} {version}".strip() for name, version in plugins.items())
 
@@ -117,35 +118,36 @@ def _statuses(ds: xr.Dataset) -> Row:
 def _run(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Report:
     """`earlier` has the Datasets of the stages before it, if they are at hand."""
     ds = ds.isel(replica=is_present(ds).values)
-    rows = *_run_settings(ds), *_stages(ds, earlier), *_samples(ds), *_run_outcomes(ds)
-    return [*rows, *_run_recoveries(ds)], []
+    rows = *_run_settings(ds), *_stages(ds, earlier), *_samples(ds)
+    ds = ds.reset_coords()  # or each operation would compare all the settings
+    return [*rows, *_run_outcomes(ds), *_run_recoveries(ds)], []
 
 
 def earlier_stages(ds: xr.Dataset) -> list[dict[str, Any]]:
     """Their stored descriptions, from the first on."""
-    found = [json.loads(ds.attrs["experiment"])]
+    stages = [json.loads(ds.attrs["experiment"])]
     while True:
-        start = found[0]["settings"]["initializer"]["settings"].values()
-        inner = (each for each in start if isinstance(each, dict) and each["is"] == "simulator")
+        start = stages[0]["settings"]["initializer"]["settings"].values()
+        inner = (value for value in start if isinstance(value, dict) and value["is"] == "simulator")
         if not (stage := next(inner, None)):
-            return found[:-1]
-        found.insert(0, stage)
+            return stages[:-1]
+        stages.insert(0, stage)
 
 
 def _stages(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Rows:
     stages = earlier_stages(ds)
     for number, stage in enumerate(stages):
-        own = stage["settings"]
-        at_zero = tuple(name for name, value in own["model"]["settings"].items() if value == 0)
-        yield f"stage {number}", label_of(own["model"], at_zero)
-        start = label_of(own["initializer"], _STAGE_KEYS)
-        yield "", f"{own['steps']:,} steps of {label_of(own['optimizer'])} from {start}"
+        settings = stage["settings"]
+        at_zero = tuple(name for name, value in settings["model"]["settings"].items() if value == 0)
+        yield f"stage {number}", label_of(settings["model"], at_zero)
+        start = label_of(settings["initializer"], _STAGE_KEYS)
+        yield "", f"{settings['steps']:,} steps of {label_of(settings['optimizer'])} from {start}"
         if len(earlier) == len(stages):
             yield "", "; ".join(text for _, text in _run_outcomes(earlier[number], named=True))
 
 
 def _samples(ds: xr.Dataset) -> Rows:
-    """Only where they are not simply the steps' own."""
+    """The counts of samples, unless the steps and the batch already give them."""
     counts = {"labelled": ds.samples, "unlabelled": ds.get("unlabelled_samples")}
     counts["labelled on other tasks"] = ds.get("source_samples")
     listed = [f"{int(v.max()):,} {name}" for name, v in counts.items() if v is not None]
@@ -156,26 +158,24 @@ def _samples(ds: xr.Dataset) -> Rows:
 
 
 def _run_settings(ds: xr.Dataset) -> Rows:
-    setting = {name: value.item() for name, value in ds.coords.items() if value.ndim == 0}
+    settings = {name: value.item() for name, value in ds.coords.items() if value.ndim == 0}
     stored = json.loads(ds.attrs["experiment"])["settings"]
-    model = [f"d = {setting['d']:,}"]
+    model = [f"d = {settings['d']:,}"]
     if "activation" in stored["model"]["settings"]:
-        model.insert(0, setting["activation"])
-    usual = {"noise": 0, "teacher": setting["activation"], "model": "model"}
-    if (
-        stored["model"]["settings"].get("loss", "square") == "square"
-    ):  # a user's Loss is a dict
+        model.insert(0, settings["activation"])
+    usual = {"noise": 0, "teacher": settings["activation"], "model": "model"}
+    if stored["model"]["settings"].get("loss", "square") == "square":  # a user's Loss is a dict
         usual["loss"] = "square"
-    if "width" in setting:
-        model.insert(0, f"{setting.pop('model')}, width {setting['width']}")
-    if setting["teacher"] in ("none", setting.get("training_set")):
-        del setting["teacher"]
+    if "width" in settings:
+        model.insert(0, f"{settings.pop('model')}, width {settings['width']}")
+    if settings["teacher"] in ("none", settings.get("training_set")):
+        del settings["teacher"]
     for name in ("lam", "eta", "noise", "noise_dof", "teacher", "loss", *_DATA, "model"):
-        value = setting.get(name, usual.get(name))
+        value = settings.get(name, usual.get(name))
         if value != usual.get(name) and not (isinstance(value, float) and np.isnan(value)):
             model.append(f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}")
     yield "model", ", ".join(model)
-    if not math.isclose(variance := setting.get("field_variance", 1), 1):
+    if not math.isclose(variance := settings.get("field_variance", 1), 1):
         yield (
             "",
             f"the teacher's input has the variance {variance:.3g}. field_variance=1 rescales it",
@@ -184,16 +184,16 @@ def _run_settings(ds: xr.Dataset) -> Rows:
         yield "", "the derivative is by finite differences, good to about 1e-10"
 
     stages = len(earlier_stages(ds))
-    start = label_of(stored["initializer"], _STAGE_KEYS) if stages else setting["initializer"]
-    yield "start", start + f", after stage {stages - 1}" * bool(stages)
+    start = label_of(stored["initializer"], _STAGE_KEYS) if stages else settings["initializer"]
+    yield "start", f"{start}, after stage {stages - 1}" if stages else start
     if stored["initializer"]["settings"].get("sign") == "spike":
         yield "", _ORACLE
-    schedule = "" if setting["step_schedule"] == "constant" else f", {setting['step_schedule']}"
-    size = f"step size {setting['step_size']:g} (delta = {setting['delta']:g}){schedule}"
-    sizes = [] if np.isnan(setting["step_size"]) else [size]  # optax keeps its own
-    yield "optimizer", ", ".join([setting["optimizer"], *sizes, f"batch {setting['batch']}"])
+    schedule = "" if settings["step_schedule"] == "constant" else f", {settings['step_schedule']}"
+    size = f"step size {settings['step_size']:g} (delta = {settings['delta']:g}){schedule}"
+    sizes = [] if np.isnan(settings["step_size"]) else [size]  # optax keeps its own
+    yield "optimizer", ", ".join([settings["optimizer"], *sizes, f"batch {settings['batch']}"])
     records = f"{ds.sizes['step']:,} records"
-    yield "steps", f"{setting['steps']:,} (time {ds.time.values[-1]:g}), {records}"
+    yield "steps", f"{settings['steps']:,} (time {ds.time.values[-1]:g}), {records}"
     yield from _provenance(ds, ds.attrs["engine"])
 
 
@@ -215,11 +215,8 @@ def _run_outcomes(ds: xr.Dataset, named: bool = False) -> Rows:
 
 def _answers(ds: xr.Dataset) -> tuple[xr.Dataset, xr.DataArray, xr.DataArray]:
     """For each cell by itself: the chance of recovery, the median passage and the labels needed."""
-    unit = (
-        "unlabelled_samples"
-        if (has_labels(ds) == 0).all() and "unlabelled_samples" in ds
-        else "samples"
-    )
+    is_unlabelled = "unlabelled_samples" in ds and not has_labels(ds).any()
+    unit = "unlabelled_samples" if is_unlabelled else "samples"
     times = needed(*with_passages(ds, unit), unit, 0.5)
     samples = estimated(times, 0.5, tail_of(0.95), UNITS[unit]).estimate
     return analysis.recovery_probability(ds), analysis.passage_quantile(ds).estimate, samples
@@ -254,26 +251,26 @@ def _run_recoveries(ds: xr.Dataset) -> Rows:
 
 
 def _watching(ds: xr.Dataset) -> Rows:
+    """What a passage is, in a run or in any cell of a sweep."""
     words = []
-    if "passage_watched" in ds and not ds.passage_of.ndim:
-        words.append(f"of {ds.passage_of.item()}, watched {ds.passage_watched.item()}")
-    hold = ds.get("passage_hold", xr.DataArray(0))
-    if hold.any() and not hold.ndim:
-        words.append(f"held for {hold.item():,} steps")
-    if words:
-        yield "passages", ", ".join(words)
+    if "passage_watched" in ds:
+        pairs = zip(ds.passage_of.values.flat, ds.passage_watched.values.flat, strict=True)
+        ways = dict.fromkeys(f"of {name}, watched {when}" for name, when in pairs if when)
+        words.append(" or ".join(ways))
+    holds = np.unique(setting(ds, "passage_hold", 0))
+    if (holds := holds[holds > 0]).size:
+        words.append(f"held for {' or '.join(f'{hold:,.0f}' for hold in holds)} steps")
+    if any(words):
+        yield "passages", ", ".join(filter(None, words))
 
 
 def _sweep(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Report:
     stages = [(f"stage {number}", _statuses(stage)[1]) for number, stage in enumerate(earlier)]
     rows = *_sweep_settings(ds), *stages, *_sweep_outcomes(ds), *_watching(ds), *_exponents(ds)
-    return list(rows), _table(ds)
+    return list(rows), _table(ds.reset_coords())
 
 
-_VIEWS = {"run": _run, "sweep": _sweep}
-
-
-def _listed(values: list[Any]) -> str:
+def _listed(values: Sequence[object]) -> str:
     words = list(map(as_text, values))
     shown = words if len(words) <= 8 else [*words[:3], "...", f"{words[-1]} ({len(words)})"]
     return ", ".join(shown)
@@ -292,7 +289,8 @@ def _sweep_settings(ds: xr.Dataset) -> Rows:
     shared = []
     for name in (name for name in _SETTINGS if name in ds.coords and name not in dims):
         values = set(map(as_text, ds[name].values[built].tolist()))
-        shared += [f"{name} = {values.pop()}"] if len(values) == 1 and values != {"nan"} else []
+        if len(values) == 1 and values != {"nan"}:
+            shared.append(f"{name} = {values.pop()}")
     yield "in all", ", ".join(shared) or "no setting is the same"
     optimizers = list(dict.fromkeys(ds.optimizer.values[built])) if "optimizer" in ds.coords else []
     if "optimizer" not in dims and any(name.startswith("optax:") for name in optimizers):
@@ -309,12 +307,13 @@ def _sweep_outcomes(ds: xr.Dataset) -> Rows:
         yield "", f"this is the shard {ds.attrs['shard']}: join it with the others by merge"
     elif (ds.status == "unfinished").any():
         yield "", "to go on, run the sweep again with if_exists='resume'"
-    failed = np.argwhere(ds.error.values != "")
+    yield from _failures(ds)
+
+
+def _failures(ds: xr.Dataset) -> Rows:
+    failed, dims = np.argwhere(ds.error.values != ""), grid_dimensions(ds)
     for index in failed[:5]:
-        yield (
-            "failed",
-            f"{cell_name(ds, grid_dimensions(ds), index)}: {ds.error.values[tuple(index)]}",
-        )
+        yield "failed", f"{cell_name(ds, dims, index)}: {ds.error.values[tuple(index)]}"
     if len(failed) > 5:
         yield "", f"and {len(failed) - 5:,} more cells"
 
@@ -333,7 +332,8 @@ def _exponents(ds: xr.Dataset) -> Rows:
 
 
 def _table(ds: xr.Dataset) -> list[str]:
-    finals, columns = [median_final(ds, name) for name in measures(ds)], dict[str, Any]()
+    finals = [median_final(ds, name) for name in measures(ds)]
+    columns: dict[str, tuple[xr.DataArray, Callable[[float], str]]] = {}
     if "passed" in ds:
         chance, median, samples = _answers(ds)
         columns = {} if "level" in chance.dims else {"level": (ds.level, _number)}
@@ -349,7 +349,7 @@ def _table(ds: xr.Dataset) -> list[str]:
     for index in list(np.ndindex(*arrays[0].shape))[:_MOST_ROWS]:
         row = [as_text(arrays[0][k].values[i].item()) for k, i in zip(dims, index, strict=True)]
         shown = zip(columns.values(), arrays, strict=True)
-        rows.append(row + [show(array.values[index]) for (_, show), array in shown])
+        rows.append(row + [show(array.values.item(index)) for (_, show), array in shown])
     return _columns(rows, arrays[0].size, "spikesim.analysis")
 
 
@@ -383,9 +383,7 @@ def _search(ds: xr.Dataset) -> Report:
     rows.append(("seed", ds.attrs["seed"]))
     if note := ds.attrs.get("approximation"):
         rows.append(("approximate", note))
-    for index in np.argwhere(ds.error.values != "")[:5]:
-        name = cell_name(ds, grid_dimensions(ds), index)
-        rows.append(("failed", f"{name}: {ds.error.values[tuple(index)]}"))
+    rows += _failures(ds)
     if ds.needed.isnull().any():
         rows.append(("unfinished", "to go on, run it again with if_exists='resume'"))
     table = analysis.table(ds)
@@ -399,7 +397,7 @@ def _search(ds: xr.Dataset) -> Report:
     return [*rows, *_exponents(ds)], lines
 
 
-def _fractions(*counts: Any) -> xr.DataArray:
+def _fractions(*counts: xr.DataArray | int) -> xr.DataArray:
     return xr.apply_ufunc(_fraction, *counts, vectorize=True, output_dtypes=[object])
 
 

@@ -1,16 +1,18 @@
 """A result's dimensions and settings, and its cells in words."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._storage.names import headline_of
 
 
-def is_tuned(ds: Any) -> bool:
+def is_tuned(ds: object) -> bool:
     """Whether it is a result of `sample_complexity`."""
     return isinstance(ds, xr.Dataset) and {"needed", "at_least", "steps_spent"} <= set(ds)
 
@@ -65,23 +67,24 @@ def grid_dimensions(ds: xr.Dataset) -> list[str]:
     ]
 
 
-def dimension(name: str, value: Any, ds: xr.Dataset) -> str:
+def dimension(name: str, value: str, ds: xr.Dataset) -> str:
     """The grid dimension that an argument names."""
     if not (known := grid_dimensions(ds)):
         raise SettingError(f"{name}={value!r} needs a sweep, and this result is a single run")
     return one_of(name, value, *known)
 
 
-def setting(ds: xr.Dataset, name: str, default: Any) -> Any:
-    """A positive number for each cell. A sweep may pad it or give it names, and .sel drop it."""
-    if name not in ds or ds[name].dtype.kind not in "iuf":
+def setting(ds: xr.Dataset, name: str, default: xr.DataArray | float) -> xr.DataArray | float:
+    """A positive number for each cell, or the default where it is padding, text or missing."""
+    if name not in ds or (values := ds[name]).dtype.kind not in "iuf":
         return default
-    return ds[name].where(ds[name] > 0, default)
+    return values.where(values > 0, default)
 
 
 def text(ds: xr.Dataset, name: str) -> xr.DataArray:
     """A setting that is text, which is empty for a cell that lacks it."""
-    return ds[name].fillna("") if name in ds else xr.DataArray("")
+    values = ds[name] if name in ds else xr.DataArray("")
+    return values if values.dtype.kind == "U" else values.fillna("")
 
 
 def record_steps(ds: xr.Dataset) -> tuple[xr.DataArray, str]:
@@ -91,24 +94,28 @@ def record_steps(ds: xr.Dataset) -> tuple[xr.DataArray, str]:
     return ds.step if "record" in ds.dims else xr.DataArray([-1], dims="record"), "record"
 
 
-def over_replicas_of(cells: xr.DataArray, ds: xr.Dataset, values: Any, *more: str) -> Any:
+def over_replicas_of(
+    cells: xr.DataArray, ds: xr.Dataset, values: xr.DataArray | float, *more: str
+) -> NDArray[Any]:
     """As a NumPy array over the cells, the replicas and the dimensions in `more`."""
     sizes = {dim: ds.sizes[dim] for dim in (*cells.dims, "replica", *more)}
     return xr.DataArray(values).variable.set_dims(sizes).values
 
 
-def as_text(value: Any, digits: int = 6) -> str:
+def as_text(value: object, digits: int = 6) -> str:
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
-def cell_name(array: xr.DataArray | xr.Dataset, dims: Any, index: Any) -> str:
+def cell_name(
+    array: xr.DataArray | xr.Dataset, dims: Iterable[object], index: Iterable[int]
+) -> str:
     pairs = zip(dims, index, strict=True)
     return ", ".join(f"{name}={as_text(array[name].values.item(i))}" for name, i in pairs)
 
 
 def places(where: xr.DataArray) -> str:
     """The first few cells at which something is true, to go into a sentence."""
-    found = np.argwhere(where.values)
-    first = "; ".join(cell_name(where, where.dims, index) for index in found[:3])
-    more = f" and {len(found) - 3} more" if len(found) > 3 else ""
+    indices = np.argwhere(where.values)
+    first = "; ".join(cell_name(where, where.dims, index) for index in indices[:3])
+    more = f" and {len(indices) - 3} more" if len(indices) > 3 else ""
     return f" for {first}{more}" if where.dims else ""

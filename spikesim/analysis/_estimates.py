@@ -1,12 +1,10 @@
 """The chance of recovery, and quantiles of its times, some of which are censored."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from scipy.special import bdtr, betaincinv
 
-from .._spec.arrays import Reals
+from .._spec.arrays import Flags, Integers, Reals
 from .._spec.checks import real
 from .._spec.errors import SettingError, warn
 from ._cells import places
@@ -22,6 +20,9 @@ def recovery_probability(
     confidence: float = 0.95,
 ) -> xr.Dataset:
     """The share of the replicas that are recovered at the end, with its Clopper–Pearson interval.
+
+    The interval is from Clopper and Pearson, "The use of confidence or fiducial limits illustrated
+    in the case of the binomial" (doi:10.1093/biomet/26.4.404).
 
     Args:
         ds: A run or a sweep that has a `FirstPassage`.
@@ -116,13 +117,13 @@ def tail_of(confidence: float) -> float:
 
 
 def quantile_bounds(times: Times, q: float) -> tuple[Reals, Reals]:
-    """Of these replicas' quantile. One that ended early may pass sooner than others did."""
+    """The least and the most that the quantile can be, given that some replicas ended early."""
     within_runs = quantile(times.soonest, q)
     soonest = np.where(np.isfinite(within_runs), quantile(times.floor, q), within_runs)
     return soonest, quantile(times.latest, q)
 
 
-def warn_of_censoring(times: Times, q: float, among: Any = True) -> None:
+def warn_of_censoring(times: Times, q: float, among: Flags | bool = True) -> None:
     soonest, latest = quantile_bounds(times, q)
     cut = times.cells.copy(data=among & (soonest < latest) & (quantile(times.soonest, q) == latest))
     if cut.any():
@@ -153,17 +154,17 @@ def upper_limit(times: Times, q: float, tail: float) -> Reals:
     return np.where(rank <= count, _ranked(times.high, rank), np.inf)
 
 
-def _count(times: Reals) -> Any:
+def _count(times: Reals) -> Integers:
     return np.asarray((~np.isnan(times)).sum(-1))
 
 
-def _ranked(times: Reals, rank: Any) -> Reals:
+def _ranked(times: Reals, rank: Integers) -> Reals:
     """The rank-th smallest, from 1."""
     index = np.clip(np.asarray(rank) - 1, 0, times.shape[-1] - 1)[..., None]
     return np.take_along_axis(np.sort(times), index, -1)[..., 0]
 
 
-def _binomial_quantile(chance: float, trials: Any, q: float) -> Any:
+def _binomial_quantile(chance: float, trials: Integers, q: float) -> Integers:
     # scipy.stats has this, and takes most of a second to import.
     distinct, inverse = np.unique(trials, return_inverse=True)
     quantiles = [np.searchsorted(bdtr(np.arange(n + 1), n, q), chance) for n in distinct]

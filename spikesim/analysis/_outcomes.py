@@ -1,9 +1,7 @@
 """How replicas ended, and quantiles over them in which those that diverged count as the worst."""
 
-import functools
-import operator
 import warnings
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -17,28 +15,38 @@ _HUGE = 1e300
 
 def has_diverged(ds: xr.Dataset) -> xr.DataArray:
     """Also where the weights blew up short of overflow, which an older file's status omits."""
-    return (ds.status == "diverged") | _blown_up(ds, "_final")
+    return _like_status(ds, (ds.variables["status"] == "diverged") | _blown_up(ds, "_final"))
 
 
-def _blown_up(ds: xr.Dataset, suffix: str = "") -> Any:
-    names = (f"{name}{suffix}" for name in ("norm", "readout", "bias"))
-    large = (abs(ds[name]) > _BLOWN_UP for name in names if name in ds.data_vars)
-    outer = {*ds.status.dims, "step", "record"}
-    return functools.reduce(
-        operator.or_, (flags.any(set(flags.dims) - outer) for flags in large), False
-    )
+def _like_status(ds: xr.Dataset, flags: xr.Variable) -> xr.DataArray:
+    """Flags are worked out on Variables: an operation on DataArrays compares every setting."""
+    status = ds.status
+    return xr.DataArray(flags.transpose(*status.dims), status.coords)
+
+
+def _blown_up(ds: xr.Dataset, suffix: str = "") -> xr.Variable:
+    outer, flags = {*ds.variables["status"].dims, "step", "record"}, xr.Variable((), False)
+    for name in f"norm{suffix}", f"readout{suffix}", f"bias{suffix}":
+        if name in ds.data_vars:
+            large = abs(ds.variables[name]) > _BLOWN_UP
+            flags = flags | large.any(set(large.dims) - outer)
+    return flags
 
 
 def has_begun(ds: xr.Dataset) -> xr.DataArray:
-    """Leaving out the others biases nothing. Leaving out the slow ones would."""
-    finals = [v for k, v in ds.data_vars.items() if str(k).endswith("_final")]
-    scalars = (final.notnull() for final in finals if final.dims == ds.status.dims)
-    started = functools.reduce(operator.or_, scalars, ds.steps_done > 0)
-    return is_present(ds) & ((ds.status != "unfinished") | started)
+    """Leaving out replicas that have not begun biases nothing. Leaving out slow ones would."""
+    status = ds.variables["status"]
+    started = (status != "unfinished") | (ds.variables["steps_done"] > 0)
+    for name, values in ds.variables.items():
+        if str(name).endswith("_final") and values.dims == status.dims:
+            started = started | values.notnull()
+    return _like_status(ds, is_present(ds).variable & started)
 
 
 def is_pending(ds: xr.Dataset) -> xr.DataArray:
-    return ds.status.isin(["unfinished", "failed"]) & ~has_diverged(ds)
+    status = ds.variables["status"]
+    is_open = (status == "unfinished") | (status == "failed")
+    return _like_status(ds, is_open & ~has_diverged(ds).variable)
 
 
 def ignores_sign(ds: xr.Dataset, name: str) -> xr.DataArray:
@@ -51,11 +59,14 @@ def ignores_sign(ds: xr.Dataset, name: str) -> xr.DataArray:
 def spelt(ds: xr.Dataset, name: str) -> str:
     """What `ranked_finals` gives, for a heading."""
     ignored = ignores_sign(ds, name)
-    return f"|{name}|" if ignored.all() else name + f" (|{name}| if even)" * bool(ignored.any())
+    if ignored.all():
+        return f"|{name}|"
+    return f"{name} (|{name}| if even)" if ignored.any() else name
 
 
 def ranked_finals(ds: xr.Dataset, name: str) -> xr.DataArray:
     """The final values, with an infinity on the bad side for the replicas that diverged."""
+    ds = ds.reset_coords()  # or each operation would compare all the settings
     return _ranked(ds, name, _finals(ds, name), has_diverged(ds))
 
 
@@ -73,7 +84,7 @@ def _finals(ds: xr.Dataset, name: str) -> xr.DataArray:
 def recorded_numbers(ds: xr.Dataset) -> list[str]:
     """The variables that have one number for each record."""
     dims = {*ds.status.dims, record_steps(ds)[1]}
-    return [str(name) for name, values in ds.data_vars.items() if set(values.dims) == dims]
+    return [str(name) for name in ds.data_vars if set(ds.variables[name].dims) == dims]
 
 
 def measures(ds: xr.Dataset) -> list[str]:
@@ -84,6 +95,7 @@ def measures(ds: xr.Dataset) -> list[str]:
 
 def ranked_records(ds: xr.Dataset, name: str) -> xr.DataArray:
     """The same for a run's records. A stopped replica keeps its last value, also in older files."""
+    ds = ds.reset_coords()
     values = ds[name].transpose("replica", "step")
     is_held = (ds.status == "stopped") & (ds.step > ds.steps_done)
     values = values.fillna(_finals(ds, name).where(is_held))
@@ -91,7 +103,7 @@ def ranked_records(ds: xr.Dataset, name: str) -> xr.DataArray:
     return _ranked(ds, name, values, lost)
 
 
-def _ranked(ds: xr.Dataset, name: str, values: xr.DataArray, lost: Any) -> xr.DataArray:
+def _ranked(ds: xr.Dataset, name: str, values: xr.DataArray, lost: xr.DataArray) -> xr.DataArray:
     values = values.where(~ignores_sign(ds, name), abs(values))
     worst = {"high": -np.inf, "low": np.inf}.get(better_of(ds, name))
     if worst is None:  # no side is worse, so they widen a band on both, and leave the median alone
@@ -99,19 +111,22 @@ def _ranked(ds: xr.Dataset, name: str, values: xr.DataArray, lost: Any) -> xr.Da
     return values.where(~lost, worst)
 
 
-def over_replicas(ranked: xr.DataArray, q: Any, skipna: bool = True) -> xr.DataArray:
+def over_replicas(
+    ranked: xr.DataArray, q: float | Sequence[float], skipna: bool = True
+) -> xr.DataArray:
     """Quantiles, which are infinite where they rest on a replica that diverged."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of an empty cell
         # Interpolating towards an infinity itself would give NaN.
-        found = ranked.clip(-_HUGE, _HUGE).quantile(q, "replica", skipna=skipna)
-    return found.where(~(abs(found) > 1e-30 * _HUGE), np.copysign(np.inf, found))
+        quantiles = ranked.clip(-_HUGE, _HUGE).quantile(q, "replica", skipna=skipna)
+    return quantiles.where(~(abs(quantiles) > 1e-30 * _HUGE), np.copysign(np.inf, quantiles))
 
 
 def median_final(ds: xr.Dataset, name: str) -> xr.Dataset:
     """The `estimate`, in cells where all that began have ended, and how many `diverged`."""
     ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
+    labels, ds = ds.status.count("replica").coords, ds.reset_coords()
     known = ~(is_pending(ds) & has_begun(ds)).any("replica")
     median = over_replicas(ranked_finals(ds, name), 0.5).drop_vars("quantile").where(known)
     median.attrs = {"long_name": f"median final {spelt(ds, name)}"}
     counts = {"diverged": has_diverged(ds).sum("replica"), "replicas": has_begun(ds).sum("replica")}
-    return xr.Dataset({"estimate": median} | counts, attrs=ds.attrs)
+    return xr.Dataset({"estimate": median} | counts, labels, ds.attrs)

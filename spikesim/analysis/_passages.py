@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from .._spec.arrays import Flags, Reals
 from .._spec.checks import one_of
@@ -36,7 +37,9 @@ class Times(NamedTuple):
     diverged: Flags
     cells: xr.DataArray  # the other axes, with the coordinates and attributes for an estimate
 
-    def labelled(self, long_name: str, without: tuple[str, ...] = (), **values: Any) -> xr.Dataset:
+    def labelled(
+        self, long_name: str, without: tuple[str, ...] = (), **values: ArrayLike
+    ) -> xr.Dataset:
         """A Dataset over the cells, less the dimensions in `without`."""
         cells = self.cells.sum(without) if without else self.cells
         result = xr.Dataset({k: (cells.dims, v) for k, v in values.items()}, cells.coords)
@@ -75,6 +78,7 @@ def spending(ds: xr.Dataset, unit: str) -> Spending:
     if unit == "steps":
         return Spending(0, 1, np.inf)
     prior = setting(ds, f"prior_{unit}", 0)
+    # Where the batch was dropped from the result, the passages still tell it.
     from_passers = ((ds[f"passage_{unit}"] - prior) / ds.passage_step).max("replica").fillna(1)
     rate = setting(ds, "batch", from_passers) * (has_labels(ds) == (unit == "samples"))
     return Spending(prior, rate, setting(ds, "set_size", np.inf) - setting(ds, "reused_samples", 0))
@@ -85,7 +89,7 @@ def with_passages(
 ) -> tuple[xr.Dataset, xr.DataArray]:
     """The result with its coordinates as variables, and its cells, with those in `last` last.
 
-    It refuses what is no result with passages.
+    Anything but a run or a sweep with passages is refused.
     """
     if is_tuned(ds):
         raise SettingError(

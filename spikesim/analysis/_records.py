@@ -1,7 +1,6 @@
 """What the records tell of who is beyond the level. Results up to format 3 have nothing else."""
 
 import json
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -27,10 +26,10 @@ def looks_from_records(
     After its passage, a replica was likely beyond the level if it was so at the next record. It
     surely was if it was so at the record before too.
     """
-    steps, along = record_steps(ds)
-    records, last, level = _watched(ds, steps, along)
+    recorded_at, along = record_steps(ds)
+    records, last, level = _watched(ds, recorded_at, along)
     ds = ds if along in ds.dims else ds.assign(record=[0])
-    steps, beyond = (over_replicas_of(cells, ds, v, along) for v in (steps, records >= level))
+    steps, beyond = (over_replicas_of(cells, ds, v, along) for v in (recorded_at, records >= level))
     per_replica = ds.steps_done, ds.passage_step, ds.status, last >= level, (last + level).notnull()
     done, passage, status, ends_beyond, is_known = (
         over_replicas_of(cells, ds, v) for v in per_replica
@@ -45,13 +44,12 @@ def looks_from_records(
     likely = np.zeros((*older.shape, count))
     likely[..., : words.shape[-1]] = words
     certain = likely.copy()
+    look_steps = looks.LOOK_STEPS.take(np.arange(count * looks.LOOKS_IN_A_WORD), mode="clip")
     for index in map(tuple, np.argwhere(older)):
         kept = (steps[index] >= 0) & (steps[index] < done[index])
         seen_at = np.append(steps[index][kept], done[index])
         seen = np.append(beyond[index][kept], ends_beyond[index])
-        at = np.minimum(
-            looks.LOOK_STEPS.take(np.arange(count * looks.LOOKS_IN_A_WORD), mode="clip"), end[index]
-        )
+        at = np.minimum(look_steps, end[index])
         following = seen.take(np.searchsorted(seen_at, at), mode="clip") & (at >= passage[index])
         previous = np.searchsorted(seen_at, at, "right") - 1
         likely[index] = looks.packed(following)
@@ -87,12 +85,12 @@ def _sides(ds: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
     return xr.where(direction == "fall", -1, 1).where(direction != ""), sign == "ignored"
 
 
-def _stored_sides(experiment: Any) -> tuple[str, str]:
-    known = isinstance(experiment, str) and experiment
-    for observer in json.loads(experiment)["settings"]["observers"] if known else ():
+def _stored_sides(experiment: object) -> tuple[str, str]:
+    if not (isinstance(experiment, str) and experiment):
+        return "", ""
+    for observer in json.loads(experiment)["settings"]["observers"]:
         stored = observer.get("settings", {})
         if {"level", "below", "absolute"} <= stored.keys() and stored["below"] is not None:
-            return "fall" if stored["below"] else "rise", "ignored" if stored[
-                "absolute"
-            ] else "counts"
+            sign = "ignored" if stored["absolute"] else "counts"
+            return "fall" if stored["below"] else "rise", sign
     return "", ""

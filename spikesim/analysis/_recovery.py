@@ -7,7 +7,7 @@ average until twice that step, or the run's end.
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -20,11 +20,13 @@ from ._outcomes import is_pending
 from ._passages import Spending, Times, passages, spending
 from ._records import looks_from_records
 
+Index = tuple[int | Integers, ...]  # of some replicas in one cell
+
 _REPLICAS_AT_ONCE = 4096
 
 
 class Replicas(NamedTuple):
-    """Those of one cell that count, at one level. The first axis of each array is the replica."""
+    """The replicas that count in one cell, at one level. They are the first axis of each array."""
 
     likely: Integers  # the looks at which it was beyond the level, as words
     certain: Integers  # fewer than those only in an older result, between its records
@@ -37,7 +39,7 @@ class Replicas(NamedTuple):
     rate: Reals
     most: Reals
 
-    def taken(self, chosen: Any) -> "Replicas":
+    def taken(self, chosen: slice | Index) -> "Replicas":
         return Replicas._make(array[chosen] for array in self)
 
     def beyond(self, steps: Reals, words: Integers) -> tuple[Flags, Flags]:
@@ -56,7 +58,7 @@ class Replicas(NamedTuple):
         return sure, sure | (unseen & ~self.diverged[:, None])
 
 
-def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Any, Replicas]]:
+def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Index, Replicas]]:
     """The replicas of each cell that has no `hold`, and their index in the arrays of `first`."""
     cells = first.cells
     unheld = ~np.isnan(first.latest) & (
@@ -154,9 +156,9 @@ def needed(ds: xr.Dataset, cells: xr.DataArray, unit: str, q: float) -> Times:
         array.copy() for array in (held.soonest, held.latest, held.floor, held.low, held.high)
     ]
     for index, replicas in _unheld(ds, held, unit):
-        order = np.argsort(held.floor[index], kind="stable")
+        in_order = np.asarray(index[-1])[np.argsort(held.floor[index], kind="stable")]
         for array, ranked in zip(arrays, _needed_in_cell(replicas, q), strict=True):
-            array[(*index[:-1], index[-1][order])] = ranked
+            array[(*index[:-1], in_order)] = ranked
     return Times._make([*arrays, held.diverged, cells])
 
 
@@ -212,13 +214,13 @@ def _first_lasting(steps: Integers, recovered: Reals, count: int, q: float) -> I
     return np.searchsorted(np.maximum.accumulate(lasting), np.arange(1, count + 1))
 
 
-def rank_of(q: float, count: Any) -> Any:
+def rank_of(q: float, count: int | Integers) -> Integers:
     """How many of `count` replicas make up the share q."""
     return np.maximum(np.ceil(q * count * (1 - 1e-12)).astype(int), 1)  # 0.07 * 100 is 7
 
 
 def measured(ds: xr.Dataset, last: tuple[str, ...] = ()) -> Times:
-    """Those of the replicas with which `sample_complexity` measured its chosen settings."""
+    """The times of the replicas with which `sample_complexity` measured its chosen settings."""
     ds = (ds.sortby(list(last)) if last else ds).transpose(..., *last, "replica")
     times, cells = ds.needed.values, ds.needed.count("replica")
     cells.attrs = {key: note for key, note in ds.attrs.items() if key == "approximation"}

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from .._spec.arrays import Flags, Reals
+from .._spec.arrays import Flags, Integers, Reals
 from .._spec.checks import whole
 from .._spec.errors import SettingError, warn
 from ._cells import dimension, is_tuned, places
@@ -149,13 +148,13 @@ def _question(
         return 0.5 if probability is None else probability, tuned_over(ds, over), unit
     if not {"quantile", "unit"} <= ds.attrs.keys():
         raise SettingError("this result has lost its attributes: use keep_attrs=True in xarray")
-    own, counted = float(ds.attrs["quantile"]), ds.attrs["unit"]
-    if over is not None or probability not in (None, own) or unit not in (None, counted):
+    q, counted = float(ds.attrs["quantile"]), ds.attrs["unit"]
+    if over is not None or probability not in (None, q) or unit not in (None, counted):
         raise SettingError(
-            f"this result is tuned already, for the {UNITS[counted]} until {100 * own:g}% recover. "
+            f"this result is tuned already, for the {UNITS[counted]} until {100 * q:g}% recover. "
             "Leave out probability, over and unit, or run sample_complexity with another quantile."
         )
-    return own, None, counted
+    return q, None, counted
 
 
 def points_of_fit(
@@ -169,7 +168,7 @@ def points_of_fit(
 
 
 def _resampled(
-    times: Times, best: Any, q: float, resamples: int, rng: np.random.Generator
+    times: Times, best: Integers, q: float, resamples: int, rng: np.random.Generator
 ) -> Iterator[tuple[Reals, Reals]]:
     """Bounds on the logarithm of the tuned quantile, with the replicas given random weights.
 
@@ -190,11 +189,11 @@ def _resampled(
         first = (sums + extra < goal).sum(-1, keepdims=True) + (extra < goal)
         last = (sums < goal).sum(-1, keepdims=True) + 1
         lower = np.take_along_axis(logs[0], first[0], -1)[..., 0].min(-1)
-        each = np.take_along_axis(logs[1], last[1], -1)[..., 0]
-        chosen = np.take_along_axis(each, best[..., None], -1)[..., 0]
+        rivals = np.take_along_axis(logs[1], last[1], -1)[..., 0]
+        chosen = np.take_along_axis(rivals, best[..., None], -1)[..., 0]
         # The best of several was partly lucky, by about what a rival gains on it in a resample.
         with np.errstate(invalid="ignore"):
-            upper = 2 * chosen - each.min(-1)
+            upper = 2 * chosen - rivals.min(-1)
         yield lower, upper
 
 
@@ -208,7 +207,7 @@ def _logarithms(x: xr.DataArray, over: str | None) -> Reals:
     return np.log(np.sort(x.values))
 
 
-def _fit(log_x: Reals, y: Reals, used: Any) -> tuple[Reals, Reals, Reals]:
+def _fit(log_x: Reals, y: Reals, used: Flags) -> tuple[Reals, Reals, Reals]:
     """The slope, the prefactor, and the weight of each log y in the slope.
 
     The first two are NaN unless every y in use is positive and finite.
@@ -222,7 +221,7 @@ def _fit(log_x: Reals, y: Reals, used: Any) -> tuple[Reals, Reals, Reals]:
         return slope, np.exp(mean_y - slope * mean_x), weights
 
 
-def _warn_of_few(times: Times, fitted: Any, q: float, tail: float) -> None:
+def _warn_of_few(times: Times, fitted: Flags, q: float, tail: float) -> None:
     counts = (~np.isnan(times.latest)).sum(-1).max(-1)[fitted]
     if len(counts) and max(q, 1 - q) ** counts.min() > tail:
         least = math.ceil(math.log(tail, max(q, 1 - q))) if q < 1 else None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from .._spec.errors import SettingError, printable
 
@@ -29,36 +30,38 @@ class Estimates(pd.DataFrame):
     def __repr__(self) -> str:
         return printable(super().__repr__())
 
-    def pivot(self, *arguments: Any, **options: Any) -> Any:
+    def pivot(self, *arguments: object, **options: object) -> "Estimates":
         return Estimates(super().pivot(*arguments, **options))  # pandas forgets the class here
 
-    def to_csv(self, *arguments: Any, **options: Any) -> Any:
+    def to_csv(self, *arguments: object, **options: object) -> str | None:
         """Text is quoted, and gets a ' in front if a spreadsheet would take it for a formula."""
         usual = {"index": self._has_labels(), "quoting": csv.QUOTE_NONNUMERIC}
         return self._with_text(_for_spreadsheet).to_csv(*arguments, **usual | options)
 
-    def to_latex(self, *arguments: Any, **options: Any) -> Any:
+    def to_latex(self, *arguments: object, **options: Any) -> str | None:
         """Text is escaped, unless you give `escape` yourself."""
         usual = {"index": self._has_labels(), "float_format": _number_for_tex, "na_rep": "--"}
         if "escape" in options:
             return pd.DataFrame(self).to_latex(*arguments, **usual | options)
         if options.get("columns") is not None:
             options["columns"] = [_on_text(_for_tex)(name) for name in options["columns"]]
-        if isinstance(own := options.get("formatters"), dict):
-            options["formatters"] = {_on_text(_for_tex)(name): own[name] for name in own}
+        if isinstance(formatters := options.get("formatters"), dict):
+            options["formatters"] = {_on_text(_for_tex)(k): v for k, v in formatters.items()}
         return self._with_text(_for_tex).to_latex(*arguments, escape=False, **usual | options)
 
     def _has_labels(self) -> bool:
         return any(name is not None for name in self.index.names) or self.index.dtype.kind != "i"
 
     def _with_text(self, change: Callable[[str], str]) -> pd.DataFrame:
-        each = _on_text(change)
-        found = pd.DataFrame(self).map(each).rename(index=each, columns=each)
-        names = {axis: list(map(each, getattr(found, axis).names)) for axis in ("index", "columns")}
-        return found.rename_axis(**names)
+        convert = _on_text(change)
+        frame = pd.DataFrame(self).map(convert).rename(index=convert, columns=convert)
+        names = {
+            axis: list(map(convert, getattr(frame, axis).names)) for axis in ("index", "columns")
+        }
+        return frame.rename_axis(**names)
 
 
-def _on_text(change: Callable[[str], str]) -> Callable[[Any], Any]:
+def _on_text(change: Callable[[str], str]) -> Callable[[object], object]:
     return lambda value: change(value) if isinstance(value, str) else value
 
 
@@ -102,11 +105,11 @@ def table(estimates: xr.Dataset) -> pd.DataFrame:
     dims = list(map(str, estimates.estimate.dims))
     extra = [k for k in map(str, estimates) if k in ("best", "prefactor") or k.startswith("best_")]
     names = [*dims, "estimate", "low", "high", *extra]
-    note = "note" + "_" * ("note" in dims)
+    note = "note_" if "note" in dims else "note"
     return Estimates({name: _flat(estimates, name) for name in names} | {note: _notes(estimates)})
 
 
-def _flat(ds: xr.Dataset, name: str, default: Any = None) -> Any:
+def _flat(ds: xr.Dataset, name: str, default: object = None) -> NDArray[Any]:
     values = ds[name] if default is None else ds.data_vars.get(name, xr.DataArray(default))
     return values.variable.set_dims(dict(ds.estimate.sizes)).values.ravel()
 
@@ -124,6 +127,7 @@ def _notes(ds: xr.Dataset) -> list[str]:
         "not on a power law": _flat(ds, "off_power_law", False),
         "approximate": rough,
     }
-    rows = ([text for text, where in marks.items() if where[k]] for k in range(len(estimate)))
-    lost = ([f"{count:,.0f} diverged"] * bool(count > 0) for count in diverged)
-    return ["; ".join(row + more) for row, more in zip(rows, lost, strict=True)]
+    rows = [[text for text, where in marks.items() if where[k]] for k in range(len(estimate))]
+    for k in np.flatnonzero(diverged > 0):
+        rows[k].append(f"{diverged[k]:,.0f} diverged")
+    return ["; ".join(row) for row in rows]

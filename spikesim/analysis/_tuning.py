@@ -63,7 +63,7 @@ def samples_to_recover(
     tried = times.cells[over].values if ordered else times.cells[over].values.astype(str)
     estimate, index = least_quantile(times, probability)
     reached = np.isfinite(estimate)
-    result = times.labelled(
+    tuned = times.labelled(
         long_name,
         (over,),
         estimate=estimate,
@@ -74,15 +74,15 @@ def samples_to_recover(
         best=np.where(reached, tried[index], np.nan if ordered else ""),
         at_edge=reached & ordered & np.isin(index, [0, len(tried) - 1]),
     )
-    result.best.attrs["long_name"] = f"best {over}"
+    tuned.best.attrs["long_name"] = f"best {over}"
     warn_of_censoring(times, probability, np.isnan(estimate)[..., None])
-    if result.at_edge.any():
-        ends = " and ".join(f"{end:g}" for end in np.unique(result.best.values[result.at_edge]))
+    if tuned.at_edge.any():
+        ends = " and ".join(f"{end:g}" for end in np.unique(tuned.best.values[tuned.at_edge]))
         warn(
-            f"the best {over} is at the edge of the grid ({ends}){places(result.at_edge)}, so "
+            f"the best {over} is at the edge of the grid ({ends}){places(tuned.at_edge)}, so "
             f"fewer samples may be enough. Extend the grid of {over} beyond it."
         )
-    cut_short = result.at_edge.copy(
+    cut_short = tuned.at_edge.copy(
         data=reached & (quantile(times.floor, probability).min(-1) < estimate)
     )
     if cut_short.any():
@@ -90,7 +90,7 @@ def samples_to_recover(
             f"some values of {over} ran out of steps before the best one had recovered"
             f"{places(cut_short)}, so they may yet be better. Give them at least as many samples."
         )
-    return result
+    return tuned
 
 
 def needed_name(unit: str, q: float) -> str:

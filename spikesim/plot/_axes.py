@@ -5,13 +5,14 @@ from typing import Any
 import matplotlib
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.path import Path
 from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
-from numpy.typing import NDArray
 
+from .._spec.arrays import Reals
 from .._spec.errors import printable
 from ..analysis._table import FOR_TEX
 
@@ -44,14 +45,14 @@ def mark_approximate(ax: Axes, ds: xr.Dataset) -> None:
         ax.text(0.99, 0.01, note, transform=ax.transAxes, ha="right", va="bottom", size="small")
 
 
-def mark_diverged(ax: Axes, x: Any, y: Any, **style: Any) -> None:
+def mark_diverged(ax: Axes, x: Reals, y: Reals, **style: Any) -> None:
     """Put a cross on these points, with one entry in the legend."""
     if np.size(x):
-        label = "_" * any(line.get_label() == DIVERGED for line in ax.lines) + DIVERGED
+        label = None if any(line.get_label() == DIVERGED for line in ax.lines) else DIVERGED
         ax.plot(x, y, "x", color="red", label=label, zorder=7, clip_on=False, **style)
 
 
-def legend_clear_of_data(ax: Axes, handles: list[Any], labels: list[str]) -> None:
+def legend_clear_of_data(ax: Axes, handles: list[Artist], labels: list[str]) -> None:
     """In a corner that is free, or else below the axes."""
     frame = ax.get_window_extent()
     ax.get_xlim(), ax.get_ylim()  # settles the limits, on which the places of the data depend
@@ -88,20 +89,20 @@ def _is_logarithmic(values: xr.DataArray) -> bool:
     return bool(evener and rising[-1] >= 5 * rising[0])
 
 
-def ordered(found: xr.Dataset, name: str) -> xr.Dataset:
-    return found.sortby(name) if _is_numeric(found[name]) else found
+def ordered(estimates: xr.Dataset, name: str) -> xr.Dataset:
+    return estimates.sortby(name) if _is_numeric(estimates[name]) else estimates
 
 
-def positions(values: xr.DataArray) -> NDArray[Any]:
+def positions(values: xr.DataArray) -> Reals:
     return values.values.astype(float) if _is_numeric(values) else np.arange(float(values.size))
 
 
-def edges(values: xr.DataArray) -> NDArray[Any]:
+def edges(values: xr.DataArray) -> Reals:
     logarithmic = _is_logarithmic(values)
     at = np.log(positions(values)) if logarithmic else positions(values)
     gaps = np.diff(at) if len(at) > 1 else np.array([abs(at[0]) or 1])
-    found = np.concatenate([[at[0] - gaps[0] / 2], at + np.append(gaps, gaps[-1])[: len(at)] / 2])
-    return np.exp(found) if logarithmic else found
+    borders = np.concatenate([[at[0] - gaps[0] / 2], at + np.append(gaps, gaps[-1])[: len(at)] / 2])
+    return np.exp(borders) if logarithmic else borders
 
 
 def set_axis(ax: Axes, which: str, values: xr.DataArray) -> None:

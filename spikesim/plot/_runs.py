@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
+from .._spec.arrays import Reals
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError
 from .._storage.names import headline_of, is_present
@@ -22,7 +24,7 @@ from ..analysis._outcomes import (
 from ._axes import axes, mark_approximate, mark_diverged, meaning
 
 _CLOCKS = ("step", "time", "samples", "unlabelled_samples", "epoch")
-_SYMBOLS = {"m1": "$m_1$", "m2": "$m_2$", "q": "$q$"}
+_SYMBOLS = {"m1": "m_1", "m2": "m_2", "q": "q"}  # as the paper writes them
 _MOST_IN_LEGEND = 10
 _MOST_LINES = 100
 _MOST_NUMBERED = 80  # cells of a matrix
@@ -105,9 +107,10 @@ def trajectories(
         mark_diverged(ax, position.values[last], median[last])
     for path in values.values[:paths]:
         ax.plot(position, path, color=curve.get_color(), alpha=0.4, linewidth=0.5)
-    name = _SYMBOLS.get(variable, meaning(ds[variable]))
-    if variable == "m1":
-        name = f"{meaning(ds.m1)}, {'$|m_1|$' if ignores_sign(ds, variable) else name}"
+    name = meaning(ds[variable])
+    if symbol := _SYMBOLS.get(variable):
+        symbol = f"$|{symbol}|$" if ignores_sign(ds, variable) else f"${symbol}$"
+        name = f"{name}, {symbol}" if variable == headline_of(ds) else symbol  # or it is too long
     ax.set(xlabel=meaning(position), ylabel=name)
     mark_approximate(ax, ds)
     if diverged.any():
@@ -115,7 +118,7 @@ def trajectories(
     return ax
 
 
-def _draw_band(ax: Axes, x: Any, ends: Any, colour: Any) -> None:
+def _draw_band(ax: Axes, x: Reals, ends: Reals, colour: ColorType) -> None:
     """An infinite end goes far beyond the axes, whose limits follow the finite ones alone."""
     finite, limits = np.isfinite(ends), ax.dataLim.frozen()
     far = 1e3 * max(np.abs(ends[finite]).max(initial=0), 1)
@@ -125,7 +128,9 @@ def _draw_band(ax: Axes, x: Any, ends: Any, colour: Any) -> None:
     ax.update_datalim(np.column_stack([x, x]), updatey=False)
 
 
-def one_replica(ds: xr.Dataset, variable: str, replica: int | None, ranks: set[int]) -> Any:
+def one_replica(
+    ds: xr.Dataset, variable: str, replica: int | None, ranks: set[int]
+) -> xr.DataArray:
     ds = one_run(ds)
     shaped = (str(k) for k, v in ds.data_vars.items() if v.ndim - 2 in ranks and "step" in v.dims)
     if not (known := [name for name in shaped if "neuron" in ds[name].dims]):
@@ -198,10 +203,10 @@ def neurons(
     return ax
 
 
-def _extremes(paths: Any, one: bool) -> Any:
+def _extremes(paths: Reals, leader_only: bool) -> Reals:
     """Of paths over (step, neuron), judged at the last record at which they have values."""
     last = paths[np.flatnonzero(np.isfinite(paths).all(1)).max(initial=0)]
-    return paths[:, [np.abs(last).argmax()] if one else [last.argmax(), last.argmin()]]
+    return paths[:, [np.abs(last).argmax()] if leader_only else [last.argmax(), last.argmin()]]
 
 
 def overlap_matrix(
@@ -246,7 +251,8 @@ def overlap_matrix(
     for axis in ax.xaxis, ax.yaxis:
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     across = str(values.dims[-1]).replace("_", " ")
-    title = f"replica {values.replica.item()}{' (diverged)' * _diverged(ds, values)}, step {step:,}"
+    fate = " (diverged)" if _diverged(ds, values) else ""
+    title = f"replica {values.replica.item()}{fate}, step {step:,}"
     ax.set(xlabel=across, ylabel="neuron", title=title)
     return ax
 

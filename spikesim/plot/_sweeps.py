@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
+from .._spec.arrays import Reals
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError, SpikesimWarning
 from .._storage.names import headline_of
@@ -64,16 +67,16 @@ def recovery_curve(
     Example:
         >>> ax = plot.recovery_curve(cells, x="delta")  # cells is the sweep in `help(plot)`
     """
-    found = recovery_probability(ds, within=within)
-    x, ax = _along("x", x, found), axes(ax)
-    for name, curve in _curves(found, x, label):
+    chance = recovery_probability(ds, within=within)
+    x, ax = _along("x", x, chance), axes(ax)
+    for name, curve in _curves(chance, x, label):
         at, known = positions(curve[x]), curve.where(curve.estimate.notnull())
         style: dict[str, Any] = {"marker": "o", "markersize": 3.5} | line
         (drawn,) = ax.plot(at, known.estimate, label=name, **style)
         ax.fill_between(at, known.low, known.high, color=drawn.get_color(), alpha=0.2, linewidth=0)
         _mark_diverged(ax, curve, x, known.estimate.values)
     ax.set_ylim(-0.03, 1.03)
-    return _finished(ax, found, x)
+    return _finished(ax, chance, x)
 
 
 def passage_times(
@@ -102,12 +105,12 @@ def passage_times(
     Example:
         >>> ax = plot.passage_times(cells, x="d")  # cells is the sweep in `help(plot)`
     """
-    found = passage_quantile(ds, q, unit=unit)
-    x, ax = _along("x", x, found), axes(ax)
-    for name, curve in _curves(found, x, label):
+    times = passage_quantile(ds, q, unit=unit)
+    x, ax = _along("x", x, times), axes(ax)
+    for name, curve in _curves(times, x, label):
         _points(ax, curve, x, label=name, **line)
-    _set_count_scale(ax, found.estimate)
-    return _finished(ax, found, x)
+    _set_count_scale(ax, times.estimate)
+    return _finished(ax, times, x)
 
 
 def scaling(
@@ -197,18 +200,18 @@ def recovery_map(
     Example:
         >>> ax = plot.recovery_map(cells, x="d", y="delta")  # cells is the sweep in `help(plot)`
     """
-    found = recovery_probability(ds, within=within)
-    found = found.squeeze([k for k, n in found.sizes.items() if n == 1 and k not in (x, y)])
-    if len(found.dims) != 2:
+    chance = recovery_probability(ds, within=within)
+    chance = chance.squeeze([k for k, n in chance.sizes.items() if n == 1 and k not in (x, y)])
+    if len(chance.dims) != 2:
         raise SettingError(
-            f"recovery_map shows two dimensions, and this has {list(found.dims)}: select with "
+            f"recovery_map shows two dimensions, and this has {list(chance.dims)}: select with "
             ".sel, or use recovery_curve"
         )
-    names = list(map(str, found.dims))
+    names = list(map(str, chance.dims))
     x = one_of("x", x or next(name for name in names if name != y), *names)
     names.remove(x)
     y = one_of("y", y or names[0], *names)
-    return _heat_map(found, x, y, axes(ax), **{"vmin": 0, "vmax": 1} | mesh)
+    return _heat_map(chance, x, y, axes(ax), **{"vmin": 0, "vmax": 1} | mesh)
 
 
 def overview(ds: xr.Dataset, ax: Axes, variable: str | None = None) -> None:
@@ -268,21 +271,24 @@ def _has_scaling(ds: xr.Dataset) -> bool:
 
 
 def _draw_finals(ds: xr.Dataset, variable: str, dims: list[str], ax: Axes) -> None:
-    found, x = median_final(ds, variable), dims[0]
-    if len(dims) == 2 and found.sizes[dims[1]] > 4:
-        _heat_map(found, x, dims[1], ax)
+    medians, x = median_final(ds, variable), dims[0]
+    if len(dims) == 2 and medians.sizes[dims[1]] > 4:
+        _heat_map(medians, x, dims[1], ax)
         return
-    for name, curve in _curves(found, x, None):
+    for name, curve in _curves(medians, x, None):
         ax.plot(positions(curve[x]), curve.estimate, marker="o", label=name)
         _mark_diverged(ax, curve, x, curve.estimate.values)
-    _finished(ax, found, x)
+    _finished(ax, medians, x)
 
 
-def _heat_map(found: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
-    found = ordered(ordered(found, x), y)
-    values, borders = found.estimate.transpose(y, x).values, (edges(found[x]), edges(found[y]))
+def _heat_map(estimates: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
+    estimates = ordered(ordered(estimates, x), y)
+    values, borders = (
+        estimates.estimate.transpose(y, x).values,
+        (edges(estimates[x]), edges(estimates[y])),
+    )
     drawn = ax.pcolormesh(*borders, values, **mesh)
-    ax.figure.colorbar(drawn, ax=ax, label=meaning(found.estimate))
+    ax.figure.colorbar(drawn, ax=ax, label=meaning(estimates.estimate))
     if np.isinf(values).any():
         ax.pcolormesh(*borders, np.where(np.isinf(values), 1, np.nan), cmap="gray", vmin=1, vmax=2)
         ax.fill([], [], color="black", label="median diverged")
@@ -291,40 +297,40 @@ def _heat_map(found: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
         style: dict[str, Any] = {"hatch": "//", "facecolor": "white", "edgecolor": "grey"}
         # It shows through the cells that have no colour.
         ax.fill_between([left, right], bottom, top, zorder=0, label="not known", **style)
-    rows, columns = np.nonzero(found.diverged.transpose(y, x).values)
-    mark_diverged(ax, positions(found[x])[columns], positions(found[y])[rows])
+    rows, columns = np.nonzero(estimates.diverged.transpose(y, x).values)
+    mark_diverged(ax, positions(estimates[x])[columns], positions(estimates[y])[rows])
     if ax.get_legend_handles_labels()[1]:
         ax.legend(fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
-    set_axis(ax, "x", found[x])
-    set_axis(ax, "y", found[y])
-    mark_approximate(ax, found)
+    set_axis(ax, "x", estimates[x])
+    set_axis(ax, "y", estimates[y])
+    mark_approximate(ax, estimates)
     return ax
 
 
-def _along(name: str, value: str | None, found: xr.Dataset) -> str:
-    sizes = {str(key): size for key, size in found.sizes.items()}
+def _along(name: str, value: str | None, estimates: xr.Dataset) -> str:
+    sizes = {str(key): size for key, size in estimates.sizes.items()}
     if not sizes:
         raise SettingError("this plot needs a sweep, and this is a single run: use trajectories")
     return one_of(name, value or max(sizes, key=sizes.__getitem__), *sizes)
 
 
 def _curves(
-    found: xr.Dataset, x: str, label: str | None
+    estimates: xr.Dataset, x: str, label: str | None
 ) -> Iterator[tuple[str | None, xr.Dataset]]:
-    others = [str(name) for name in found.estimate.dims if name != x]
-    lengths = [found.sizes[name] for name in others]
+    others = [str(name) for name in estimates.estimate.dims if name != x]
+    lengths = [estimates.sizes[name] for name in others]
     if math.prod(lengths) > _MOST_CURVES:
         raise SettingError(
             f"that would be {math.prod(lengths)} curves, and at most {_MOST_CURVES} can be told "
             f"apart: select some of {' or '.join(others)} with .sel"
         )
     for index in np.ndindex(*lengths):
-        curve = ordered(found.isel(dict(zip(others, index, strict=True))), x)
+        curve = ordered(estimates.isel(dict(zip(others, index, strict=True))), x)
         words = [f"{name} = {as_text(curve[name].item(), 4)}" for name in others]
         yield ", ".join(filter(None, [label, *map(literal, words)])) or None, curve
 
 
-def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> Any:
+def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> ColorType:
     """Draw estimates that may be censored, and return their colour."""
     at = positions(curve[x])
     estimate, low, high = (curve[name].values for name in ("estimate", "low", "high"))
@@ -347,7 +353,7 @@ def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> Any:
     return colour
 
 
-def _mark_diverged(ax: Axes, curve: xr.Dataset, x: str, heights: Any) -> None:
+def _mark_diverged(ax: Axes, curve: xr.Dataset, x: str, heights: Reals) -> None:
     """The cross for an infinite value goes on the edge of the axes."""
     at, some = positions(curve[x]), curve.diverged.values > 0
     inside, outside = some & np.isfinite(heights), some & np.isinf(heights)
@@ -371,20 +377,20 @@ def _set_count_scale(ax: Axes, counts: xr.DataArray) -> None:
     ax.set_yscale("log")
 
 
-def _finished(ax: Axes, found: xr.Dataset, x: str) -> Axes:
-    at = positions(found[x])
+def _finished(ax: Axes, estimates: xr.Dataset, x: str) -> Axes:
+    at = positions(estimates[x])
     ax.update_datalim(np.column_stack([at, at]), updatey=False)  # so that unknown cells leave gaps
     ax.autoscale_view()
-    set_axis(ax, "x", found[x])
-    ax.set_ylabel(meaning(found.estimate))
-    mark_approximate(ax, found)
+    set_axis(ax, "x", estimates[x])
+    ax.set_ylabel(meaning(estimates.estimate))
+    mark_approximate(ax, estimates)
     handles, labels = _legend_entries(ax)
     if handles:
         ax.legend(handles, labels, fontsize="small")
     return ax
 
 
-def _legend_entries(ax: Axes) -> tuple[list[Any], list[str]]:
+def _legend_entries(ax: Axes) -> tuple[list[Artist], list[str]]:
     """The curves first, and then what the markers mean."""
     last = {*_KEYS, DIVERGED}
     entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in last)

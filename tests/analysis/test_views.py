@@ -11,6 +11,7 @@ from spikesim import (
     FirstPassage,
     Loss,
     Model,
+    PopulationLoss,
     SphericalSGD,
     SpikesimError,
     analysis,
@@ -125,6 +126,15 @@ def test_a_sweep_with_nothing_positive_to_draw_still_spans_its_grid(draw, status
     ds.status[:] = status
     low, high = draw(ds, ax=ax).get_xlim()
     assert 0 < low <= 10 and high >= 1000
+
+
+def test_a_sweep_says_what_its_level_is_of():
+    def by_loss(hold):
+        watch = FirstPassage(0.05, of="population_loss", hold=hold)
+        return small(observers=[PopulationLoss(), watch])
+
+    shown = summary(sweep(by_loss, {"hold": [0, 20]}, replicas=2, seed=0))
+    assert "of population_loss, watched" in shown and "held for 20 steps" in shown
 
 
 def test_only_the_built_in_square_loss_goes_without_saying():

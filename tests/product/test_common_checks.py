@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 import pytest
 import xarray as xr
-from kinds import KINDS, REPLICAS, neuron, pets
+from kinds import KINDS, QUICK, REPLICAS, neuron, pets
 from matplotlib.figure import Figure
 from support import large_steps, small
 
@@ -78,7 +78,6 @@ def tabled(function, **options):
 
 # Each view, and the results of which it must work.
 VIEWS = {
-    "summary": (summary, lambda ds: True),
     "recovery_probability": (tabled(analysis.recovery_probability), has_passages),
     "recovery within": (tabled(analysis.recovery_probability, within=50), has_passages),
     "passage_quantile": (tabled(analysis.passage_quantile), has_passages),
@@ -122,7 +121,10 @@ def command(capsys, *arguments):
     return capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in KINDS],
+)
 def test_every_view_command_and_operation(name, tmp_path, capsys):
     kind, path = KINDS[name], tmp_path / "result.nc"
     returned, ds = kind.save(path), load(path)
@@ -138,14 +140,16 @@ def test_every_view_command_and_operation(name, tmp_path, capsys):
                 with working_or_refused(f"trajectories of {variable}", True):
                     drawn(plot.trajectories, variable)(cell)
 
-    assert summary(path) in command(capsys, "show", path)
+    text = summary(ds)
+    shown = command(capsys, "show", path).splitlines()  # with more, if it has earlier stages
+    assert all(line.split() in map(str.split, shown) for line in text.splitlines())
     with working_or_refused("plot", not is_search(ds) or ds.estimate.ndim):
         command(capsys, "plot", path, "-o", tmp_path / "picture.svg")
     with pytest.raises(SpikesimError, match="variable"):
         command(capsys, "plot", path, "--variable", "nothing", "-o", tmp_path / "other.svg")
 
     ds.to_netcdf(tmp_path / "copy.nc")
-    assert summary(load(tmp_path / "copy.nc")) == summary(ds)
+    assert summary(load(tmp_path / "copy.nc")) == text
     with working_or_refused("merge", not is_search(ds)):
         assert merge([path]).status.shape == ds.status.shape
     if kind.simulator and kind.simulator.steps < 10**9:
