@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
+from optax import OptState
 
 from ..._model.jax_trace import is_key
 from ..._spec.errors import SettingError
@@ -13,9 +13,7 @@ from ..._spec.errors import SettingError
 _DRAWS = "random_bits", "random_gamma"  # the primitives that turn a key into numbers
 
 
-def lasting_types(
-    first: optax.OptState, stepped: Callable[[optax.OptState], optax.OptState]
-) -> optax.OptState:
+def lasting_types(first: OptState, stepped: Callable[[OptState], OptState]) -> OptState:
     """The state's shapes, with types that hold its values at every step of a run.
 
     `stepped` gives the shapes of the state after a step. optax counts in 32 bits, which runs and
@@ -25,7 +23,7 @@ def lasting_types(
     leaves, tree = jax.tree.flatten(state)
     counts = [k for k, leaf in enumerate(leaves) if leaf.dtype == jnp.int32 and not leaf.shape]
 
-    def widened(state: optax.OptState, places: list[int]) -> optax.OptState | None:
+    def widened(state: OptState, places: list[int]) -> OptState | None:
         leaves = jax.tree.leaves(state)
         for k in places:
             leaves[k] = jax.ShapeDtypeStruct((), jnp.promote_types(leaves[k].dtype, jnp.int64))
@@ -41,9 +39,7 @@ def lasting_types(
     return state
 
 
-def _settled(
-    state: optax.OptState, stepped: Callable[[optax.OptState], optax.OptState]
-) -> optax.OptState:
+def _settled(state: OptState, stepped: Callable[[OptState], OptState]) -> OptState:
     """A float may take several steps to reach an array that began as an integer."""
     while True:
         before, (after, tree) = jax.tree.leaves(state), jax.tree.flatten(stepped(state))

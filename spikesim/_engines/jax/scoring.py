@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import stdtrit
 
 from ..._model.jax_model import jax_settings
@@ -27,15 +28,15 @@ _VALUES_AT_ONCE, _KEPT_VALUES = 2**20, 2**25
 
 
 def _scores(
-    program: Program, name: str, plan: Plan, length: int, params: list[jax.Array], *batches: Any
-) -> jax.Array:
+    program: Program, name: str, plan: Plan, length: int, params: list[Array], *batches: Any
+) -> Array:
     """A row for each batch: the loss, then the metrics or, for "gradient", each slope's sum."""
     (weights, *small), (drawn, numbers, key, basis) = params, batches
     function = program.function(name, plan.space.whole)
     if plan.compresses:
         weights = compressed(weights[None], plan.space)[0, :, :length]
 
-    def of_batch(drawn: dict[str, jax.Array], number: jax.Array) -> jax.Array:
+    def of_batch(drawn: dict[str, Array], number: Array) -> Array:
         batch = batch_arrays(program, plan.space, drawn, key, number, basis)
         return jnp.stack([output.sum() for output in function(weights, *small, *batch)])
 
@@ -57,7 +58,7 @@ class Scorer:
         with jax_settings():
             self._scores = self._compiled("scores")
 
-    def _compiled(self, name: str) -> Callable[..., jax.Array]:
+    def _compiled(self, name: str) -> Callable[..., Array]:
         # The shared function must not hold `self`, which keeps batches.
         plan, length = self._plan, self._length
         return self._program.compiled(

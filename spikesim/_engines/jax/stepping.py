@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from ..._model.distribution import Distribution
 from ..._model.fields import field_covariance
@@ -26,9 +27,9 @@ _FOR_SMALL_ARRAYS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
 }
-Stepped = tuple[Arrays, jax.Array | bool]  # what is carried, and whether the loss was undefined
+Stepped = tuple[Arrays, Array | bool]  # what is carried, and whether the loss was undefined
 # The iteration, what is carried, who blew up, whose loss was undefined, and the trail.
-_Progress = tuple[jax.Array | int, Arrays, jax.Array, jax.Array, Arrays]
+_Progress = tuple[Array | int, Arrays, Array, Array, Arrays]
 
 
 class Turn(NamedTuple):
@@ -47,7 +48,7 @@ def undefined_loss(where: str) -> SettingError:
     )
 
 
-def compressed(rows: jax.Array, space: Space) -> jax.Array:
+def compressed(rows: Array, space: Space) -> Array:
     """As `Space.compressed` for each replica of a group, on vectors that keep their length.
 
     Every row gets the same reflections, so that equal neurons stay equal to the last bit. See
@@ -59,7 +60,7 @@ def compressed(rows: jax.Array, space: Space) -> jax.Array:
     beyond = beyond.reshape(count, -1, group * blocks)
     levels = jnp.arange(beyond.shape[1])[:, None]
 
-    def reflect(state: tuple[jax.Array, ...], j: jax.Array) -> tuple[tuple[jax.Array, ...], None]:
+    def reflect(state: tuple[Array, ...], j: Array) -> tuple[tuple[Array, ...], None]:
         beyond, mirror, along = state
         beyond -= along[:, None] * mirror
         tail = jnp.where(levels >= j, beyond[j], 0.0)
@@ -73,7 +74,7 @@ def compressed(rows: jax.Array, space: Space) -> jax.Array:
         return (beyond, mirror, (beyond * mirror).sum(1) * factor), None
 
     # Each turn applies the reflection that the one before found, so XLA can work in place.
-    first: tuple[jax.Array, ...] = beyond, jnp.zeros_like(beyond[0]), jnp.zeros_like(beyond[:, 0])
+    first: tuple[Array, ...] = beyond, jnp.zeros_like(beyond[0]), jnp.zeros_like(beyond[:, 0])
     (beyond, mirror, along), _ = jax.lax.scan(reflect, first, jnp.arange(count))
     beyond = jnp.where(levels < count, beyond - along[:, None] * mirror, 0.0)
     beyond = jnp.moveaxis(beyond.reshape(count, -1, group, blocks), 2, 0)
@@ -91,16 +92,14 @@ def compressed_together(arrays: Arrays, axes: Sequence[Any], space: Space) -> Ar
     return rotated
 
 
-def in_basis(
-    rows: jax.Array, basis: jax.Array | None, space: Space, backwards: bool = False
-) -> jax.Array:
+def in_basis(rows: Array, basis: Array | None, space: Space, backwards: bool = False) -> Array:
     """The rows in a replica's random basis, if it has one. `basis` is that `Basis`'s `rows`."""
     if basis is None:
         return rows
     if has_blocks(space):
         return rows @ (basis if backwards else basis.T)
 
-    def reflect(rows: jax.Array, mirror: jax.Array) -> tuple[jax.Array, None]:
+    def reflect(rows: Array, mirror: Array) -> tuple[Array, None]:
         return rows - (rows * mirror).sum(-1, keepdims=True) * mirror, None
 
     return jax.lax.scan(reflect, rows, basis, reverse=backwards, unroll=4)[0]
@@ -109,10 +108,10 @@ def in_basis(
 def batch_arrays(
     program: Program,
     space: Space,
-    drawn: dict[str, jax.Array],
-    key: jax.Array,
-    step: jax.Array,
-    basis: jax.Array | None,
+    drawn: dict[str, Array],
+    key: Array,
+    step: Array,
+    basis: Array | None,
 ) -> Arrays:
     """A batch as the program takes it: in its coordinates, and with the step's own key."""
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
@@ -127,16 +126,14 @@ def _frame(plan: Plan) -> np.ndarray:
     return widened(np.eye(space.frame_axes) if space.frame is None else space.frame, plan.length)
 
 
-def _preconditioned(
-    rows: jax.Array, law: Distribution, plan: Plan, basis: jax.Array | None
-) -> jax.Array:
+def _preconditioned(rows: Array, law: Distribution, plan: Plan, basis: Array | None) -> Array:
     scales, corrections = law.inverse_covariance(plan.space, plan.length)
     rows = in_basis(rows, basis, plan.space, backwards=True) * scales
     rows -= rows @ _frame(plan)[: len(corrections)].T @ widened(corrections, plan.length)
     return in_basis(rows, basis, plan.space)
 
 
-def _chosen(active: jax.Array, new: Arrays, old: Arrays) -> Arrays:
+def _chosen(active: Array, new: Arrays, old: Arrays) -> Arrays:
     pairs = zip(new, old, strict=True)
     return [jnp.where(active.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
 
@@ -158,11 +155,7 @@ def _make_loop(
     left_over = (law.set_size or 0) % program.batch
 
     def step(
-        carried: Arrays,
-        drawn: dict[str, jax.Array],
-        number: jax.Array,
-        key: jax.Array,
-        basis: jax.Array | None,
+        carried: Arrays, drawn: dict[str, Array], number: Array, key: Array, basis: Array | None
     ) -> Stepped:
         batch = batch_arrays(program, space, drawn, key, number, basis)
 
@@ -181,7 +174,7 @@ def _make_loop(
     def compress(carried: Arrays) -> Arrays:
         return compressed_together(carried, program.carried_axes, space)
 
-    def watched(weights: jax.Array, frame: jax.Array, basis: jax.Array | None) -> Arrays:
+    def watched(weights: Array, frame: Array, basis: Array | None) -> Arrays:
         if trail is None:
             return []
         if trail == Measure.FIELD_ALIGNMENT:
@@ -195,16 +188,12 @@ def _make_loop(
         return [weights @ frame.mT, (weights * weights).sum(-1)]
 
     def loop(
-        carried: Arrays,
-        turn: Turn,
-        drawn: dict[str, jax.Array],
-        keys: jax.Array,
-        basis: jax.Array | None,
+        carried: Arrays, turn: Turn, drawn: dict[str, Array], keys: Array, basis: Array | None
     ) -> tuple[object, ...]:
         frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
         frame = jax.vmap(functools.partial(in_basis, space=space))(frame, basis)
 
-        def goes_on(state: _Progress) -> jax.Array:
+        def goes_on(state: _Progress) -> Array:
             i, _, blown, undefined, _ = state
             return (i < turn.ends.max()) & ~(blown | undefined).any()
 
@@ -218,9 +207,7 @@ def _make_loop(
 
             if plan.compresses:
                 carried = jax.lax.cond(
-                    place == 0,
-                    lambda: _chosen(active, compress(carried), carried),
-                    lambda: carried,
+                    place == 0, lambda: _chosen(active, compress(carried), carried), lambda: carried
                 )
             if left_over:
                 is_last = place == plan.period - 1

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.scipy import special
 
 from ..._model.activation import formula_of
@@ -14,7 +15,7 @@ from ..._model.jax_model import Batch
 from ..._model.objective import Classification, Objective
 
 
-def _polynomial(degree: float, *rest: jax.Array) -> jax.Array:
+def _polynomial(degree: float, *rest: Array) -> Array:
     *falling, x = rest
     total = falling[0]
     for term in falling[1:]:
@@ -22,13 +23,13 @@ def _polynomial(degree: float, *rest: jax.Array) -> jax.Array:
     return total
 
 
-def _huber(threshold: float, output: jax.Array, label: jax.Array) -> jax.Array:
+def _huber(threshold: float, output: Array, label: Array) -> Array:
     slope = jnp.clip(output - label, -threshold, threshold)
     return slope * (output - label - slope / 2)
 
 
 # Each takes its formula's numbers first. Kinks have the slopes that they have in NumPy.
-_FORMULAS: dict[str, Callable[..., jax.Array]] = {
+_FORMULAS: dict[str, Callable[..., Array]] = {
     "polynomial": _polynomial,
     "hinge": lambda left, x: jnp.where(x > 0, x, left * x),
     "tanh": jnp.tanh,
@@ -48,25 +49,23 @@ _FORMULAS: dict[str, Callable[..., jax.Array]] = {
 }
 
 
-def in_jax(function: Any) -> Callable[..., jax.Array]:
+def in_jax(function: Any) -> Callable[..., Array]:
     """An `Activation` or a `Loss`. A user's own stays in Python, and JAX calls back to it."""
     if formula := formula_of(function):
         return lambda *arguments: _FORMULAS[formula[0]](*formula[1], *arguments)
 
     @jax.custom_jvp
-    def in_python(*arguments: jax.Array) -> jax.Array:
+    def in_python(*arguments: Array) -> Array:
         return _called_back(function, arguments)
 
     @in_python.defjvp
-    def slope(
-        arguments: Sequence[jax.Array], tangents: Sequence[jax.Array]
-    ) -> tuple[jax.Array, jax.Array]:
+    def slope(arguments: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
         return in_python(*arguments), _called_back(function.derivative, arguments) * tangents[0]
 
     return in_python
 
 
-def _called_back(function: Callable[..., object], arguments: Sequence[jax.Array]) -> jax.Array:
+def _called_back(function: Callable[..., object], arguments: Sequence[Array]) -> Array:
     """Numbers travel as pairs of words, since JAX calls back with its usual float32 setting."""
 
     def on_words(*words: np.ndarray) -> np.ndarray:
@@ -80,11 +79,11 @@ def _called_back(function: Callable[..., object], arguments: Sequence[jax.Array]
     return jax.lax.bitcast_convert_type(returned, jnp.float64)
 
 
-def loss_in_jax(objective: Objective) -> Callable[[dict[str, jax.Array], Batch], jax.Array]:
+def loss_in_jax(objective: Objective) -> Callable[[dict[str, Array], Batch], Array]:
     """The objective's `mean_loss`."""
     activation = in_jax(objective.student.activation)
 
-    def mean_loss(params: dict[str, jax.Array], batch: Batch) -> jax.Array:
+    def mean_loss(params: dict[str, Array], batch: Batch) -> Array:
         values = activation(batch.features @ params["w"].T + params.get("bias", 0.0))
         if not objective.labelled:
             return ((batch.features - values @ params["w"]) ** 2).sum(-1).mean()

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
+from optax import OptState, Params
 from optax.contrib import ScheduleFreeState, schedule_free_eval_params
 
 from ..._spec.errors import SettingError, in_one_line
@@ -15,7 +17,7 @@ from ..._training import update
 from ..._training.optax import Optax, update_of
 from ..._training.optimizers import first_memory, method_of
 
-Arrays = list[jax.Array]
+Arrays = list[Array]
 
 # The NumPy engine's own formulas, with JAX's square root in place of NumPy's.
 _update, _step_numbers = (
@@ -24,15 +26,15 @@ _update, _step_numbers = (
 )
 
 
-def _along(gradient: jax.Array, weights: jax.Array) -> jax.Array:
+def _along(gradient: Array, weights: Array) -> Array:
     return (gradient * weights).sum(1, keepdims=True)
 
 
-def _unit(weights: jax.Array) -> jax.Array:
+def _unit(weights: Array) -> Array:
     return weights / jnp.sqrt(_along(weights, weights))
 
 
-def _size_at(pieces: Pieces, step: jax.Array) -> float | jax.Array:
+def _size_at(pieces: Pieces, step: Array) -> float | Array:
     if len(pieces) == 1:
         return pieces[0][1]
     starts, sizes, powers = map(jnp.array, zip(*pieces, strict=True))
@@ -46,24 +48,17 @@ class BuiltInUpdate:
     def __init__(self, rule: UpdateRule) -> None:
         self._rule = rule
 
-    def first_state(self, params: Arrays) -> optax.OptState:
+    def first_state(self, params: Arrays) -> OptState:
         names = [name for name in first_memory(self._rule, np.zeros(0)) if name != "count"]
-        state: optax.OptState = {
-            name: [jnp.zeros_like(theta) for theta in params] for name in names
-        }
+        state: OptState = {name: [jnp.zeros_like(theta) for theta in params] for name in names}
         return state | ({"count": jnp.zeros(())} if self._rule.adam else {})
 
     def apply(
-        self,
-        params: Arrays,
-        state: optax.OptState,
-        value: jax.Array,
-        gradients: Arrays,
-        step: jax.Array,
-    ) -> tuple[Arrays, optax.OptState]:
+        self, params: Arrays, state: OptState, value: Array, gradients: Arrays, step: Array
+    ) -> tuple[Arrays, OptState]:
         rule, nothing = self._rule, [None] * len(params)
         method, (beta2, eps) = method_of(rule), rule.adam or (0.0, 0.0)
-        count, rows = state.get("count", 0) + 1, list[tuple[jax.Array, ...]]()
+        count, rows = state.get("count", 0) + 1, list[tuple[Array, ...]]()
         kept = zip(state.get("velocity", nothing), state.get("square", nothing), strict=True)
         for k, (theta, gradient, memory) in enumerate(zip(params, gradients, kept, strict=True)):
             sizes, on_sphere = rule.readout_sizes if k else rule.sizes, rule.spherical and not k
@@ -90,8 +85,8 @@ class OptaxUpdate:
     def __init__(
         self,
         optimizer: Optax,
-        as_tree: Callable[..., optax.Params],
-        as_list: Callable[[optax.Params], Arrays],
+        as_tree: Callable[..., Params],
+        as_list: Callable[[Params], Arrays],
         parameters: list[jax.ShapeDtypeStruct],
     ) -> None:
         """The two functions lead from a list of parameters to the user's dict, and back."""
@@ -100,18 +95,13 @@ class OptaxUpdate:
         state = jax.eval_shape(self._transformation.init, as_tree(parameters))
         self.trains_elsewhere = bool(_schedule_free_states(state))
 
-    def first_state(self, params: Arrays) -> optax.OptState:
+    def first_state(self, params: Arrays) -> OptState:
         elsewhere = params if self.trains_elsewhere else []
         return elsewhere, self._transformation.init(self._as_tree(params))
 
     def apply(
-        self,
-        params: Arrays,
-        state: optax.OptState,
-        value: jax.Array,
-        gradients: Arrays,
-        step: jax.Array,
-    ) -> tuple[Arrays, optax.OptState]:
+        self, params: Arrays, state: OptState, value: Array, gradients: Arrays, step: Array
+    ) -> tuple[Arrays, OptState]:
         elsewhere, state = state
         params, state = self._stepped(elsewhere or params, state, value, gradients)
         if not self.trains_elsewhere:
@@ -125,8 +115,8 @@ class OptaxUpdate:
         return [_unit(params[0]), *params[1:]] if self._spherical else params
 
     def _stepped(
-        self, params: Arrays, state: optax.OptState, value: jax.Array, gradients: Arrays
-    ) -> tuple[Arrays, optax.OptState]:
+        self, params: Arrays, state: OptState, value: Array, gradients: Arrays
+    ) -> tuple[Arrays, OptState]:
         if self._spherical:
             gradients = [gradients[0] - _along(gradients[0], params[0]) * params[0], *gradients[1:]]
         tree, slopes = self._as_tree(params), self._as_tree(gradients)
@@ -144,9 +134,7 @@ class OptaxUpdate:
         return self._on_sphere(self._as_list(optax.apply_updates(tree, changes))), state
 
 
-def _check_shape(
-    path: jax.tree_util.KeyPath, parameter: jax.Array, change: jax.Array | None
-) -> None:
+def _check_shape(path: jax.tree_util.KeyPath, parameter: Array, change: Array | None) -> None:
     """optax would broadcast it without a word."""
     if change is not None and jnp.shape(change) != parameter.shape:
         raise SettingError(
@@ -156,17 +144,17 @@ def _check_shape(
         )
 
 
-def _schedule_free_states(state: optax.OptState) -> list[ScheduleFreeState]:
+def _schedule_free_states(state: OptState) -> list[ScheduleFreeState]:
     def is_schedule_free(node: object) -> bool:
         return isinstance(node, ScheduleFreeState)
 
     return list(filter(is_schedule_free, jax.tree.leaves(state, is_schedule_free)))
 
 
-def _evaluation_point(state: ScheduleFreeState, params: optax.Params) -> optax.Params:
+def _evaluation_point(state: ScheduleFreeState, params: Params) -> Params:
     """Under a mask, the state is of some of the parameters alone."""
 
-    def judged(z: object, parameter: jax.Array) -> jax.Array:
+    def judged(z: object, parameter: Array) -> Array:
         if is_masked(z):
             return parameter
         return schedule_free_eval_params(state._replace(z=z), parameter)
