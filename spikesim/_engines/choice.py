@@ -1,7 +1,5 @@
 """Which engine an experiment runs on, and why."""
 
-from typing import Any
-
 from .._model.space import has_blocks
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
@@ -11,7 +9,7 @@ from . import diffusion, jax, network, neuron, numpy
 from .diffusion import Diffusion
 from .engine import Declaration
 
-# In order of preference. Those of one name run ever more, ever more slowly.
+# In order of preference. Engines that share a name are listed from the fastest to the most general.
 ENGINES = [
     neuron.ENGINE,
     network.REDUCED,
@@ -26,7 +24,7 @@ def _candidates(experiment: Experiment) -> list[Declaration]:
     return jax.ENGINES if jax.is_traced(experiment) else ENGINES
 
 
-def as_engine(name: str, value: Any) -> str | Diffusion:
+def as_engine(name: str, value: object) -> str | Diffusion:
     if isinstance(value, Diffusion):
         return value
     value = one_of(name, value, "auto", *dict.fromkeys(engine.name for engine in ENGINES))

@@ -1,15 +1,18 @@
 """What an engine declares, and what the driver needs of it."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .._compile import streams
 from .._model.bases import Bases, Basis
+from .._model.source import Batch, StartSamples
 from .._spec.arrays import Arrays, Integers, Reals, Words
 from .._training.carrying import End
-from .._training.drawing import Samples
+from .._training.drawing import start_samples
 from .._training.experiment import Experiment
 
 if TYPE_CHECKING:  # importing it loads numba
@@ -47,7 +50,7 @@ class Engine(abc.ABC):
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.bases = Bases(experiment.model.d)
+        self.bases, self._rng = Bases(experiment.model.d), streams.new_generator()
         # The driver sets these two before it calls `prepare`.
         self.threads = 1  # how many will call `advance`
         self.first_replica = 0  # the number of the replica in the state's first row
@@ -61,9 +64,15 @@ class Engine(abc.ABC):
     def prepare(self, tracker: "Tracker", replicas: int) -> None:
         """Compile whatever the other methods will need, so that they are never slow to return."""
 
-    def own_samples(self, words: Words) -> Samples | None:
+    def start_samples(self, words: Words) -> StartSamples | None:
         """The data that a replica's initializer may use, or None for fresh Gaussian samples."""
-        return None
+        model, batch = self.experiment.model, self.experiment.rule.batch
+        rng = streams.restore(self._rng, words[:4])
+        return start_samples(model, rng, batch, functools.partial(self.set_rows, words))
+
+    def set_rows(self, words: Words, first: int, count: int) -> Batch:
+        """Some samples of a replica's finite set, if the engine trains on those."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def begin(self, start: Start, words: Words) -> dict[str, Any]:

@@ -8,6 +8,7 @@ network/reduced.py repeats for lanes, and `compressed` in jax/stepping.py for fi
 from typing import NamedTuple
 
 from .._model.problem import changed_law
+from .._model.source import Trait
 from .._training.experiment import Experiment
 from .._training.optimizers import method_of
 
@@ -32,9 +33,8 @@ def short_vectors(experiment: Experiment, for_each_neuron: int = 0) -> ShortVect
 
 def why_not_short(experiment: Experiment, short: ShortVectors) -> str | None:
     """Why the vectors need all d coordinates, whatever the optimizer is."""
-    if data := experiment.problem.distribution.data:
-        return f"training reuses the samples of a {type(data).__name__} set"
-    if reason := changed_law(experiment.model) or experiment.why_vectors():
+    reason = changed_law(experiment.model) or experiment.source.lacks(*Trait)
+    if reason := reason or experiment.why_vectors():
         return reason
     if short.keeps_samples and min(experiment.rule.batch, experiment.problem.d) > _MOST_OPENED:
         return (

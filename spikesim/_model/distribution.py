@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._spec.arrays import Reals
+from .._spec.arrays import Integers, Reals
 from .._spec.checks import real_array
 from .._spec.display import brief
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_RANK, MAX_SPIKES
 from .classes import Classes, Clusters, Mixture
-from .data import Finite, Table, has_signs, rows_of, set_size
+from .data import Table, has_signs
+from .source import BUILT_IN, Batch, Source, TableRows, Trait
 from .space import BlockSpace, Space, semidefinite_root, widened
 from .spectra import Blocks
 from .teacher import StudentNoise, Teacher, gives_signs, noise_std, with_noise
@@ -30,7 +32,7 @@ class Sample(NamedTuple):
 
     features: Reals
     latents: Reals  # the coordinates on the frame
-    cluster: Any  # its number, or None
+    cluster: Integers | None  # its number
 
 
 @attrs.frozen(eq=False)
@@ -47,20 +49,19 @@ class Distribution:
     spikes: Reals  # a row of coordinates in the frame for each
     teacher: Teacher | None = None
     noise: float | StudentNoise = 0.0
-    data: Finite | Table | None = None  # unless every sample is fresh
-    own_features: bool = False  # a subclass draws them in its own way
-    own_labels: bool = False
+    source: Source = BUILT_IN
     blocks: Blocks | None = None
     clusters: Mixture | None = None
     classes: Classes | None = None  # if the student sees the labels as such
 
     @classmethod
-    def of_table(cls, table: Table) -> "Distribution":
-        return cls(0, np.zeros(0), np.zeros((0, 0)), data=table)
-
-    @classmethod
     def spiked(
-        cls, lam: Any, eta: Any, rank: int | None, clusters: Clusters | None = None, **rest: Any
+        cls,
+        lam: ArrayLike,
+        eta: ArrayLike | None,
+        rank: int | None,
+        clusters: Clusters | None = None,
+        **rest: Any,
     ) -> "Distribution":
         """From a model's settings. Without labels, `rank` is None and comes from the others."""
         mixture = Mixture.of(clusters) if clusters else None
@@ -98,16 +99,11 @@ class Distribution:
 
     @property
     def table(self) -> Table | None:
-        return self.data if isinstance(self.data, Table) else None
+        return self.source.table if isinstance(self.source, TableRows) else None
 
     @property
     def set_size(self) -> int | None:
-        return set_size(self.data)
-
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether the features are known to be those of `shaped`."""
-        return not (self.table or self.own_features)
+        return self.source.size
 
     @property
     def is_structured(self) -> bool:
@@ -138,18 +134,21 @@ class Distribution:
             return has_signs(self.table)
         if (labels := self.cluster_labels) is not None:
             return bool((np.abs(labels) == 1).all()) and not noise_std(self)
-        return bool(self.teacher and not self.own_labels and gives_signs(self.teacher, self.noise))
+        is_taught = self.source.has(Trait.KNOWN_LABELS)
+        return bool(is_taught and self.teacher and gives_signs(self.teacher, self.noise))
 
     def encoded(self, labels: Any) -> Any:
         """A table's or the clusters' labels, as the student sees them."""
         return self.classes.encoded(labels) if self.classes and labels is not None else labels
 
-    @functools.cached_property
-    def table_sets(self) -> dict[str, tuple[Reals, Any]]:
-        """The features and encoded labels of "train" and "test"."""
-        assert self.table
-        both = zip(("train", "test"), rows_of(self.table), strict=True)
-        return {name: (rows.features, self.encoded(rows.labels)) for name, rows in both}
+    def with_classes(self, classes: Classes | None) -> "Distribution":
+        if isinstance(source := self.source, TableRows):
+            source = attrs.evolve(source, classes=classes)
+        return attrs.evolve(self, classes=classes, source=source)
+
+    @property
+    def table_sets(self) -> dict[str, Batch]:
+        return self.source.sets if isinstance(self.source, TableRows) else {}
 
     def covariance(self) -> Reals:
         """Of the Gaussian, within the frame."""
@@ -167,7 +166,7 @@ class Distribution:
     @property
     def extra_normals(self) -> int:
         """That a sample needs beside its vector: for each spike on a spectrum, and its cluster."""
-        return len(self.lam) * bool(self.blocks) + bool(self.clusters)
+        return (len(self.lam) if self.blocks else 0) + (1 if self.clusters else 0)
 
     def shaped(self, normals: Reals, extras: Reals, space: Space) -> Sample:
         """The samples that standard normal vectors become. It overwrites those."""
@@ -184,20 +183,20 @@ class Distribution:
             _add_in_frame(rows, mixture.means[cluster], space)
         return Sample(rows, _in_frame(rows, space), cluster)
 
-    def clean_labels(self, latents: Reals, cluster: Any = None) -> Any:
+    def clean_labels(self, latents: Reals, cluster: Integers | None = None) -> Any:
         """Without their noise, or None if there are none."""
         if (labels := self.cluster_labels) is not None:
             return labels[cluster]
         fields = latents[..., : self.rank]
         return fields.argmax(-1) + 0.0 if self.classes else self.teacher and self.teacher(fields)
 
-    def samples(self, rng: np.random.Generator, normals: Reals, space: Space) -> tuple[Reals, Any]:
+    def samples(self, rng: np.random.Generator, normals: Reals, space: Space) -> Batch:
         """The features and labels that rows of standard normals become."""
         sample = self.shaped(
             normals, rng.standard_normal((len(normals), self.extra_normals)), space
         )
         clean = self.clean_labels(sample.latents, sample.cluster)
-        return sample.features, None if clean is None else with_noise(rng, clean, self.noise)
+        return Batch(sample.features, None if clean is None else with_noise(rng, clean, self.noise))
 
     @property
     def mean_square_scale(self) -> float:
@@ -278,7 +277,7 @@ def spike_order(rank: int, spikes: Reals) -> Reals:
     return rotation
 
 
-def _spikes(lam: Any, eta: Any, rank: int | None) -> tuple[int, Reals, Reals]:
+def _spikes(lam: ArrayLike, eta: ArrayLike | None, rank: int | None) -> tuple[int, Reals, Reals]:
     """The rank, the spikes' strengths, and their coordinates."""
     strengths = np.atleast_1d(real_array("lam", lam, 0))
     if strengths.ndim > 1 or not 0 < len(strengths) <= MAX_SPIKES:

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from .._spec.arrays import Reals
 from .layout import Array, Measure, Recording
 from .problem import Problem
+from .source import Trait
 
 _GRID = np.arange(-128, 129) / 16  # an activation is known to work this far out
 _DENSITY = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
@@ -31,8 +32,8 @@ def best_cosines(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
 
 def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
     """The cosine of the largest principal angle between the directions and the neurons' span."""
-    finite: Any = np.isfinite(gram).all((-2, -1))
-    overlap, gram = (np.where(finite[..., None, None], each, 0) for each in (overlap, gram))
+    finite = np.asarray(np.isfinite(gram).all((-2, -1)))
+    overlap, gram = (np.where(finite[..., None, None], values, 0) for values in (overlap, gram))
     norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
     scale = 1 / np.where(norm > 0, norm, np.inf)
     squares, turn = np.linalg.eigh(scale * gram * scale.mT)
@@ -59,7 +60,7 @@ def overlap_name(problem: Problem) -> str:
     return "subspace_overlap"
 
 
-def _has_degree(function: Any, degree: int) -> bool:
+def _has_degree(function: Callable[[Reals], Reals], degree: int) -> bool:
     """Whether it is a polynomial of at most that degree."""
     values = function(_GRID[::8])
     return bool(np.abs(np.diff(values, degree + 1)).max() <= 1e-9 * np.abs(values).max())
@@ -71,7 +72,7 @@ def why_overlaps_mislead(problem: Problem, frozen: bool) -> str:
     if frozen:
         return "the neurons are frozen"
     if not teacher:
-        has_goal = law.lam.any() or law.clusters or law.own_features
+        has_goal = law.lam.any() or law.clusters or not law.source.has(Trait.GAUSSIAN)
         return "" if has_goal else "there is no teacher and no spike to find"
     # A `JaxModel`'s loss may read each direction's field by itself, whatever the teacher's link.
     if not student.is_opaque:
@@ -107,7 +108,7 @@ def with_field_alignment(
     first, since only the first array is watched at every step.
     """
     law, first = problem.distribution, arrays[0]
-    if not (law.blocks and law.is_gaussian):
+    if not (law.blocks and law.source.has(Trait.GAUSSIAN)):
         return arrays, first.name
     meaning = "alignment of the fields"
     fields = Array("field_alignment", meaning, better="high", measure=Measure.FIELD_ALIGNMENT)

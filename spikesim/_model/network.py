@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .._spec.arrays import Reals
+from .._spec.arrays import Integers, Reals
 from .._spec.checks import checked, nested_numbers, numbers_for, one_of, real, whole
 from .._spec.description import label
 from .._spec.errors import SettingError
@@ -29,7 +29,7 @@ from .problem import (
     Problem,
     changed_law,
     default_basis,
-    own_draws,
+    fresh_source,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
@@ -38,6 +38,7 @@ from .problem import (
     structure_coordinates,
     whole_frame,
 )
+from .source import Trait, source_with
 from .spectra import as_spectrum
 from .teacher import (
     StudentNoise,
@@ -116,11 +117,14 @@ class Layer(BaseModel):
     def _assemble(self) -> Problem:
         raise NotImplementedError
 
-    def _distribution(self, teacher: Teacher | None, noise: Any = 0.0) -> Distribution:
+    def _distribution(
+        self, teacher: Teacher | None, noise: float | StudentNoise = 0.0
+    ) -> Distribution:
+        source = source_with(self.data, fresh_source(self))
         if isinstance(self.data, Table):
-            return Distribution.of_table(self.data)
-        rest = {"teacher": teacher, "noise": noise, "data": self.data} | own_draws(self)
-        rest["blocks"] = self.spectrum and self.spectrum.blocks(self.d)
+            return Distribution(0, np.zeros(0), np.zeros((0, 0)), source=source)
+        blocks = self.spectrum and self.spectrum.blocks(self.d)
+        rest = {"teacher": teacher, "noise": noise, "source": source, "blocks": blocks}
         rank = teacher.rank if teacher else None
         if self.clusters and self.clusters.labels and isinstance(self, LabelledModel):
             rank = len(self.clusters.means[0])
@@ -225,14 +229,14 @@ class Network(Layer, LabelledModel):
         if classes and noise_std(self):
             raise SettingError("labels that are classes take no noise: leave out `noise`")
         loss = loss_of(self.loss)
-        if teacher and not classes and not distribution.own_labels:
+        if teacher and not classes and distribution.source.has(Trait.KNOWN_LABELS):
             check_labels(loss, lambda: teacher, self.noise)
         outputs = classes.outputs if classes else 1
         student = self._student(not teacher or bool(classes) or self._needs_signs, outputs)
         objective = Objective(student, loss)
         if outputs > 1:
             objective = Classification(student, loss, -1.0 if self._needs_signs else 0.0)
-        return Problem(self.d, attrs.evolve(distribution, classes=classes), objective)
+        return Problem(self.d, distribution.with_classes(classes), objective)
 
     @property
     def _needs_signs(self) -> bool:
@@ -350,7 +354,7 @@ class Autoencoder(Layer):
 class Records:
     """Many records of a network at once, of any replicas: `step`, and its arrays by name."""
 
-    def __init__(self, step: Any, **arrays: Reals) -> None:
+    def __init__(self, step: Integers, **arrays: Reals) -> None:
         vars(self).update(step=step, **arrays)
 
     def __getattr__(self, name: str) -> Any:
@@ -416,9 +420,9 @@ def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
         Array("alignment", f"alignment with the {goals}", better="high", measure=Measure.ALIGNMENT)
     ]
     if labelled:
-        each = {"direction": distribution.rank}
+        sizes = {"direction": distribution.rank}
         arrays.append(
-            Array("direction_alignment", "alignment with the direction", each, better="high")
+            Array("direction_alignment", "alignment with the direction", sizes, better="high")
         )
         span = Array(
             "subspace_overlap",
@@ -447,7 +451,7 @@ def _coordinates(model: Layer) -> dict[str, Any]:
     apart += ["spectrum", "clusters"]
     apart += [name for name in ("readout_std", "bias", "bias_std") if not getattr(model, name, 0)]
     table = distribution.table
-    found = {
+    return {
         "model": label(model, (*apart, *(name for name in single if single[name]))),
         "activation": str(model.activation),
         "teacher": str(distribution.teacher or (objective.labelled and table) or "none"),
@@ -458,6 +462,4 @@ def _coordinates(model: Layer) -> dict[str, Any]:
         "noise": noise_std(distribution),
         "noise_dof": noise_dof(distribution, math.nan),
         "width": model.width,
-    }
-    training_set = {"training_set": str(table or "finite"), "set_size": distribution.set_size}
-    return found | (training_set if model.data else {}) | structure_coordinates(model)
+    } | structure_coordinates(model)

@@ -24,7 +24,7 @@ from .problem import (
     LabelledModel,
     Problem,
     default_basis,
-    own_draws,
+    fresh_source,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
@@ -33,6 +33,7 @@ from .problem import (
     structure_coordinates,
     whole_frame,
 )
+from .source import Trait
 from .space import remainder
 from .spectra import as_spectrum
 from .teacher import StudentNoise, Teacher, as_noise, check_labels, noise_dof, noise_std
@@ -116,7 +117,7 @@ class Model(LabelledModel):
                 f"the {loss} loss needs an output for each class, and a Model has one. Use a "
                 "Network, or loss='logistic' for two classes."
             )
-        if not own_draws(self)["own_labels"]:
+        if fresh_source(self).has(Trait.KNOWN_LABELS):
             check_labels(loss, lambda: Teacher(self.teacher or self.activation), self.noise)
 
     @functools.cached_property
@@ -124,15 +125,12 @@ class Model(LabelledModel):
         count = 0 if self.eta is None else 1
         spikes = np.array([self.lam])[:count], np.array([etas(self)])[:count]
         teacher = Teacher(self.teacher or self.activation)
-        rest: dict[str, Any] = own_draws(self) | {
-            "blocks": self.spectrum and self.spectrum.blocks(self.d)
-        }
-        distribution = Distribution(1, *spikes, teacher, self.noise, **rest)
+        blocks = self.spectrum and self.spectrum.blocks(self.d)
+        distribution = Distribution(1, *spikes, teacher, self.noise, fresh_source(self), blocks)
         parts = Student(self.activation), loss_of(self.loss)
-        is_own = "gradient" in replaced_members(self)
-        return Problem(
-            self.d, distribution, OwnObjective(*parts, self) if is_own else Objective(*parts)
-        )
+        if "gradient" in replaced_members(self):
+            return Problem(self.d, distribution, OwnObjective(*parts, self))
+        return Problem(self.d, distribution, Objective(*parts))
 
     @functools.cached_property
     def _frame(self) -> Reals | None:  # type: ignore[override]
@@ -230,12 +228,19 @@ _OVERLAPS = (
 
 @layout_of.register
 def _layout(model: Model, recording: Recording) -> Layout:
-    norm = [] if recording.on_sphere else [Array("norm", "length of the weights")]
-    weights = [Array("weights", "weights", {"feature": model.d})] * ("weights" in recording.wanted)
-    overlaps, headline = with_field_alignment(list(_OVERLAPS), problem_of(model), recording)
-    arrays = *overlaps, *norm, *weights, *block_arrays(1, recording)
+    arrays, headline = with_field_alignment(list(_OVERLAPS), problem_of(model), recording)
+    if not recording.on_sphere:
+        arrays.append(Array("norm", "length of the weights"))
+    if "weights" in recording.wanted:
+        arrays.append(Array("weights", "weights", {"feature": model.d}))
+    arrays += block_arrays(1, recording)
     return Layout(
-        arrays, Overlaps, (model.d,), headline, single_neuron=True, ignores_sign=_is_even(model)
+        tuple(arrays),
+        Overlaps,
+        (model.d,),
+        headline,
+        single_neuron=True,
+        ignores_sign=_is_even(model),
     )
 
 

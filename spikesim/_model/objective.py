@@ -5,12 +5,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._spec.arrays import Reals
+from .._spec.arrays import Integers, Reals
 from .._spec.errors import SettingError
 from . import probing
 from .activation import Activation
 from .losses import Loss
+from .source import Features
 
 _FEW_NEURONS = 16  # up to here, numbers are quicker than arrays
 
@@ -21,6 +23,10 @@ class Parameters(NamedTuple):
     weights: Reals
     readout: Reals
     bias: Reals
+
+    def sliced(self, index: int | slice | Integers | None) -> "Parameters":
+        """Of arrays that have a first axis over steps."""
+        return Parameters(self.weights[index], self.readout[index], self.bias[index])
 
 
 @attrs.frozen(eq=False)
@@ -65,25 +71,25 @@ class Objective:
     student: Student
     loss: Any  # a `Loss`, if the objective is `labelled`
 
-    def outputs(self, at: Parameters, features: Reals) -> Reals:
+    def outputs(self, at: Parameters, features: Features) -> Reals:
         return self.student.activation(features @ at.weights.T + at.bias) @ at.readout
 
-    def losses(self, outputs: Reals, features: Reals, labels: Any) -> Reals:
+    def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         """One for each sample."""
         return self.loss(outputs, labels)
 
-    def slopes(self, outputs: Reals, labels: Any) -> Reals:
+    def slopes(self, outputs: Reals, labels: Reals) -> Reals:
         """Of each sample's loss, in its outputs."""
         return self.loss.derivative(outputs, labels)
 
-    def right(self, outputs: Reals, labels: Any) -> Reals:
+    def right(self, outputs: Reals, labels: Reals) -> Reals:
         """1 for each sample whose class is named, 0 for a mistake, and a share of 1 for a tie."""
         return np.heaviside(np.nan_to_num(outputs * labels, nan=-1), 0.5)
 
-    def mean_loss(self, at: Parameters, features: Reals, labels: Any) -> float:
+    def mean_loss(self, at: Parameters, features: Reals, labels: Reals) -> float:
         return float(np.mean(self.losses(self.outputs(at, features), features, labels)))
 
-    def gradient(self, at: Parameters, features: Reals, labels: Any) -> Parameters:
+    def gradient(self, at: Parameters, features: Features, labels: Reals) -> Parameters:
         """Of the mean loss."""
         activation, u = self.student.activation, features @ at.weights.T + at.bias
         values = activation(u)
@@ -131,15 +137,15 @@ class Classification(Objective):
     def targets(self, labels: Reals) -> Reals:
         return np.where(labels[..., None] == np.arange(self.student.outputs), 1, self.other_target)
 
-    def losses(self, outputs: Reals, features: Any, labels: Any) -> Reals:
+    def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         terms = self.loss.f if self.loss.couples_outputs else self.loss
         return terms(outputs, self.targets(labels)).sum(-1)
 
-    def slopes(self, outputs: Reals, labels: Any) -> Reals:
+    def slopes(self, outputs: Reals, labels: Reals) -> Reals:
         slopes = self.loss.df if self.loss.couples_outputs else self.loss.derivative
         return slopes(outputs, self.targets(labels))
 
-    def right(self, outputs: Reals, labels: Any) -> Reals:
+    def right(self, outputs: Reals, labels: Reals) -> Reals:
         best = outputs == outputs.max(-1, keepdims=True)
         return (best & (self.targets(labels) == 1)).sum(-1) / np.maximum(best.sum(-1), 1)
 
@@ -152,13 +158,13 @@ class Reconstruction(Objective):
 
     loss: Loss | None = None
 
-    def outputs(self, at: Parameters, features: Reals) -> Reals:
+    def outputs(self, at: Parameters, features: Features) -> Reals:
         return self.student.activation(features @ at.weights.T) @ at.weights
 
-    def losses(self, outputs: Reals, features: Reals, labels: Any) -> Reals:
+    def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         return ((_targets(features, labels) - outputs) ** 2).sum(-1)
 
-    def gradient(self, at: Parameters, features: Reals, labels: Any) -> Parameters:
+    def gradient(self, at: Parameters, features: Any, labels: Reals) -> Parameters:
         activation, u = self.student.activation, features @ at.weights.T
         values = activation(u)
         errors = 2 / len(u) * (values @ at.weights - _targets(features, labels))
@@ -166,7 +172,7 @@ class Reconstruction(Objective):
         return Parameters(values.T @ errors + inner.T @ features, 0 * at.readout, 0 * at.bias)
 
 
-def _targets(features: Reals, given: Any) -> Reals:
+def _targets(features: Reals, given: Reals | None) -> Reals:
     if given is not None and np.shape(given) != features.shape:
         raise SettingError(
             f"sample must return the features and the targets to rebuild, both of shape "
@@ -182,16 +188,16 @@ class OwnObjective(Objective):
 
     model: Any
 
-    def mean_loss(self, at: Parameters, features: Reals, labels: Any) -> float:
+    def mean_loss(self, at: Parameters, features: Reals, labels: Reals) -> float:
         return self.model.mean_loss(at.weights[0].copy(), features, labels)
 
-    def gradient(self, at: Parameters, features: Reals, labels: Any) -> Parameters:
+    def gradient(self, at: Parameters, features: Features, labels: Reals) -> Parameters:
         gradient = self.model.gradient(at.weights[0].copy(), features, labels)
         check_vector("gradient", gradient, at.weights.shape[1])
         return at._replace(weights=np.array(gradient, float)[None])
 
 
-def check_vector(method: str, value: Any, length: int) -> None:
+def check_vector(method: str, value: ArrayLike, length: int) -> None:
     if np.shape(value) != (length,):
         raise SettingError(
             f"{method} must return a vector of length {length}, "

@@ -9,8 +9,10 @@ from .._spec.arrays import Reals
 from .._spec.description import describe, digest, label
 from .._spec.errors import SettingError
 from .._spec.part import BUILT_IN_CLASSES, Part, overridden
+from .classes import Clusters
 from .distribution import Distribution
 from .objective import Objective, Student
+from .source import BUILT_IN, Source, Trait
 from .space import Space
 from .teacher import with_noise
 
@@ -46,6 +48,10 @@ class BaseModel(Part):
 
     __slots__ = ()
     _kind: ClassVar[str] = "model"
+    d: int
+    basis: str
+    spectrum: Any
+    clusters: Clusters | None
     _problem: Problem
     _frame: Reals | None  # its axes as rows of length d, unless they are the first coordinates
 
@@ -101,31 +107,32 @@ class LabelledModel(BaseModel):
         return features, self.labels(rng, features)
 
 
-def problem_of(model: Any) -> Problem:
+def problem_of(model: BaseModel) -> Problem:
     return model._problem
 
 
-def space_of(model: Any, whole: bool = False) -> Space:
+def space_of(model: BaseModel, whole: bool = False) -> Space:
     return model._space.as_whole if whole else model._space
 
 
-def has_own_frame(model: Any) -> bool:
+def has_own_frame(model: BaseModel) -> bool:
     return model._frame is not None
 
 
-def default_basis(model: Any) -> str:
+def default_basis(model: BaseModel) -> str:
     """Features of a subclass's own keep the axes, if its labels or a spectrum may count on them."""
-    draws = own_draws(model)
-    return "axes" if draws["own_features"] and (draws["own_labels"] or model.spectrum) else "random"
+    source = fresh_source(model)
+    counts_on_axes = model.spectrum or not source.has(Trait.KNOWN_LABELS)
+    return "axes" if counts_on_axes and not source.has(Trait.GAUSSIAN) else "random"
 
 
-def spreads_frame(model: Any) -> bool:
+def spreads_frame(model: BaseModel) -> bool:
     """A subclass's own features cannot be turned, so a random basis turns the directions."""
     is_placed = _FRAME_MEMBERS & set(replaced_members(model))
-    return own_draws(model)["own_features"] and model.basis == "random" and not is_placed
+    return model.basis == "random" and not (is_placed or fresh_source(model).has(Trait.GAUSSIAN))
 
 
-def whole_frame(model: Any) -> Reals:
+def whole_frame(model: BaseModel) -> Reals:
     """The built-in directions e₁, e₂, … as rows of length d."""
     distribution = model._problem.distribution
     if spreads_frame(model):
@@ -137,7 +144,7 @@ def whole_frame(model: Any) -> Reals:
     return np.eye(distribution.frame_axes, model.d) if frame is None else frame
 
 
-def refuse_own_frame(model: Any) -> None:
+def refuse_own_frame(model: BaseModel) -> None:
     if spreads_frame(model):
         raise SettingError(
             f"a spectrum places the directions itself, among the features that "
@@ -150,20 +157,23 @@ def refuse_own_frame(model: Any) -> None:
     space_of(model)  # which refuses too many blocks
 
 
-def structure_coordinates(model: Any) -> dict[str, Any]:
-    """What a result says of a spectrum, of clusters and of classes."""
-    distribution, found = model._problem.distribution, dict[str, Any]()
+def structure_coordinates(model: BaseModel) -> dict[str, str | float]:
+    """What a result says of a training set, a spectrum, clusters and classes."""
+    distribution = model._problem.distribution
+    coordinates: dict[str, str | float] = {**distribution.source.coordinates}
     if blocks := distribution.blocks:
-        found |= {"spectrum": _short_label(model.spectrum), "blocks": len(blocks.sizes)}
-        found["field_variance"] = float(f"{blocks.field_variance:.12g}")  # so that 1 is exactly 1
+        coordinates |= {"spectrum": _short_label(model.spectrum), "blocks": len(blocks.sizes)}
+        coordinates["field_variance"] = float(
+            f"{blocks.field_variance:.12g}"
+        )  # so that 1 is exactly 1
     if distribution.clusters:
-        found["clusters"] = _short_label(model.clusters)
+        coordinates["clusters"] = _short_label(model.clusters)
     if distribution.classes:
-        found["classes"] = distribution.classes.spelt
-    return found
+        coordinates["classes"] = distribution.classes.spelt
+    return coordinates
 
 
-def blocked_law(model: Any) -> str:
+def blocked_law(model: BaseModel) -> str:
     """A sentence, if blocks stand in for the variances of a power law."""
     blocks = model._problem.distribution.blocks
     if not (blocks and blocks.averaged):
@@ -171,32 +181,38 @@ def blocked_law(model: Any) -> str:
     return f"The power law is averaged within {len(blocks.sizes)} blocks. That law is run exactly."
 
 
-def _short_label(value: Any) -> str:
+def _short_label(value: object) -> str:
     text = label(value)
     return text if len(text) <= 100 else f"{text.partition(':')[0]}#{digest(text)[:12]}"
 
 
-def task_of(model: Any) -> str:
+def task_of(model: BaseModel) -> str:
     """What is the same for models whose labels come from the same function, and for no others."""
     distribution = model._problem.distribution
-    own = type(model).__name__ if distribution.own_labels else None
+    labeller = None if fresh_source(model).has(Trait.KNOWN_LABELS) else type(model).__name__
     clusters = describe(model.clusters) if distribution.cluster_labels is not None else ""
-    return digest(describe(distribution.teacher), distribution.table, own, clusters)
+    return digest(describe(distribution.teacher), distribution.table, labeller, clusters)
 
 
-def replaced_members(model: Any) -> list[str]:
+def replaced_members(model: BaseModel) -> list[str]:
     """Those of its built-in class that a subclass replaces."""
     return [] if type(model) in BUILT_IN_CLASSES else overridden(model, _built_in_base(model))
 
 
-def own_draws(model: Any) -> dict[str, bool]:
-    """What a subclass draws in its own way, as settings of a `Distribution`."""
+def fresh_source(model: BaseModel) -> Source:
+    """Of its fresh samples. A subclass that draws them in its own way loses those traits."""
     replaced = set(replaced_members(model))
-    own_labels = bool(replaced & {"labels", "sample"})
-    return {"own_features": bool(replaced & {"features", "sample"}), "own_labels": own_labels}
+    if not replaced:
+        return BUILT_IN
+    traits = {Trait.FRESH}
+    if not replaced & {"features", "sample"}:
+        traits.add(Trait.GAUSSIAN)
+    if not replaced & {"labels", "sample"}:
+        traits.add(Trait.KNOWN_LABELS)
+    return Source(f"the samples of {type(model).__name__}", frozenset(traits))
 
 
-def changed_law(model: Any) -> str | None:
+def changed_law(model: BaseModel) -> str | None:
     """Why the model's law may not be that of its built-in class, or None if it is."""
     if replaced := replaced_members(model):
         base = _built_in_base(model)
@@ -204,18 +220,17 @@ def changed_law(model: Any) -> str | None:
     return None
 
 
-def refuse_unused_methods(model: Any) -> None:
+def refuse_unused_methods(model: BaseModel) -> None:
     """A subclass may define a method that only another kind of model has, and expect its effect."""
     if type(model) in BUILT_IN_CLASSES:
         return
-    base = _built_in_base(model)
-    settings = attrs.fields_dict(type(model))
+    base, cls = _built_in_base(model), type(model)
+    settings = attrs.fields_dict(cls) if attrs.has(cls) else {}
     for name in sorted(_METHODS - set(settings)):
         if hasattr(type(model), name) and not hasattr(base, name):
-            obeyed = sorted(own for own in _METHODS - {"spike", "spikes"} if hasattr(base, own))
-            hint = " For another loss, give a Network loss=Loss(...)." * (
-                name in ("mean_loss", "gradient")
-            )
+            obeyed = sorted(used for used in _METHODS - {"spike", "spikes"} if hasattr(base, used))
+            is_loss = name in ("mean_loss", "gradient")
+            hint = " For another loss, give a Network loss=Loss(...)." if is_loss else ""
             raise SettingError(
                 f"{type(model).__name__} defines {name}, which {base.__name__} would never use. "
                 f"A subclass may replace {', '.join(obeyed)}.{hint} If it is only a helper, "
@@ -223,5 +238,5 @@ def refuse_unused_methods(model: Any) -> None:
             )
 
 
-def _built_in_base(model: Any) -> Any:
+def _built_in_base(model: BaseModel) -> type:
     return next(base for base in type(model).__mro__ if base in BUILT_IN_CLASSES)

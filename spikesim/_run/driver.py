@@ -55,12 +55,12 @@ class Driver:
     ) -> None:
         """Both checkpoints begin at the first of these replicas. Unneeded stages may be missing."""
         saved = checkpoint.stages
-        self._stages = stages[-len(saved) :]
+        self.stages = stages[-len(saved) :]
         self._parent = parent
         self.final_warnings: list[str] = []  # to give once the work is safe, since they may raise
         self.ensembles = [
-            Ensemble(stage.experiment, own, numbers)
-            for stage, own in zip(self._stages, saved, strict=True)
+            Ensemble(stage.experiment, stored, numbers)
+            for stage, stored in zip(self.stages, saved, strict=True)
         ]
 
     def checkpoint(self) -> Checkpoint:
@@ -71,7 +71,7 @@ class Driver:
         return latest
 
     def run(self, supervisor: Supervisor) -> None:
-        last, first = len(self._stages) - 1, len(self._stages) - 1
+        last, first = len(self.stages) - 1, len(self.stages) - 1
         while first and len(self.ensembles[first].waiting()):
             first -= 1
         for number in range(first, last + 1):
@@ -88,7 +88,7 @@ class Driver:
                 Observing(ensemble).declare_variables()
 
     def _run_stage(self, number: int, supervisor: Supervisor) -> None:
-        stage, ensemble = self._stages[number], self.ensembles[number]
+        stage, ensemble = self.stages[number], self.ensembles[number]
         where = "" if ensemble is self.ensembles[-1] else "in an earlier stage: "
         already_ended, engine = ensemble.finished(), None
         with supervisor.abandonable():
@@ -127,7 +127,7 @@ class Driver:
         self, number: int, engine: Engine, observing: Observing, supervisor: Supervisor
     ) -> bool:
         """Start the waiting replicas. Return whether all did."""
-        stage, ensemble = self._stages[number], self.ensembles[number]
+        stage, ensemble = self.stages[number], self.ensembles[number]
         if stage.engine.uses_vectors:
             supervisor.before_long_wait()
         earlier = self.ensembles[number - 1].checkpoint() if number else self._parent

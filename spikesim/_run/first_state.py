@@ -52,10 +52,11 @@ class Starts:
     def draw(self, replica: int) -> dict[str, Any]:
         experiment, words = self._stage.experiment, self._training_words[replica]
         rng = streams.restore(self._rng, self._start_words[replica])
-        own_samples = self._engine.own_samples(words)
+        with blame(experiment.model):
+            samples = self._engine.start_samples(words)
         with blame(experiment.initializer), np.errstate(all="ignore"):
             end = self._end_of(replica, self._earlier) if self._earlier else None
-            start = draw_start(experiment, rng, self._stage.engine.uses_vectors, end, own_samples)
+            start = draw_start(experiment, rng, self._stage.engine.uses_vectors, end, samples)
             row: dict[str, Any] = self._costs.of(replica)
         basis = None
         if experiment.coordinates == "random":

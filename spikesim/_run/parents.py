@@ -47,6 +47,17 @@ def needs_parent(stages: list[Stage], checkpoint: Checkpoint, replicas: int) -> 
     return isinstance(stages[0].experiment.initializer, FromRun) and begun < replicas
 
 
+def parent_for(stages: list[Stage], checkpoint: Checkpoint, replicas: int) -> Checkpoint | None:
+    """The parent, checked, if some of that many replicas need it."""
+    if needs_parent(stages, checkpoint, replicas):
+        parent = read_parent(stages)
+        check_parent(stages, parent, checkpoint, replicas)
+        return parent
+    if parent_path(stages):
+        check_unchanged(checkpoint, lambda: read_parent(stages))
+    return None
+
+
 def read_parent(stages: list[Stage]) -> Checkpoint:
     """Only where its replicas ended. Its note "parent" is what identifies it."""
     start = stages[0].experiment.initializer
@@ -167,7 +178,7 @@ def changed_settings(*experiments: str) -> str:
     stored = (
         json.loads(text, parse_float=lambda x: float(f"{float(x):.12g}")) for text in experiments
     )
-    one, other = (upgraded(each)["settings"] | {"engine": None} for each in stored)
+    one, other = (upgraded(data)["settings"] | {"engine": None} for data in stored)
     return "; ".join(differences(one, other))
 
 
@@ -191,7 +202,7 @@ def common_past(one: Checkpoint, other: Checkpoint) -> str:
     """Why two runs of one experiment are not independent replicas of it, if they are not."""
     if not (recorded(one) and recorded(other)):
         hidden = (continues_a_run(run) and not recorded(run) for run in (one, other))
-        return "only their files say which run FromRun started from" * any(hidden)
+        return "only their files say which run FromRun started from" if any(hidden) else ""
     for ours, theirs in zip(_generations(one), _generations(other), strict=False):
         if shared := set(ours.split()) & set(theirs.split()):
             return f"both go on from the replicas of one run, with the seed {min(shared)}"

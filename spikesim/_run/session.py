@@ -25,11 +25,36 @@ from .signals import Signals
 
 
 def execute(simulator: Any, request: Request) -> xr.Dataset:
+    """A run, from top to bottom. `Driver.run` is its loop."""
     parents.check_spares_parent(stages.stages_of(simulator), request.out)
     with Signals() as signals, contextlib.ExitStack() as stack:
-        path, if_exists = request.out, request.if_exists
-        writer = stack.enter_context(Writer(path, if_exists)) if path else None
-        dataset = _Session(simulator, request, writer, signals).run()
+        writer = (
+            stack.enter_context(Writer(request.out, request.if_exists)) if request.out else None
+        )
+        saved = writer.take_previous() if writer else None
+        listed, checkpoint = _plan(simulator, request, saved)
+        parent = parents.parent_for(listed, checkpoint, request.replicas)
+        driver = Driver(listed, checkpoint, range(request.replicas), parent)
+        session = _Session(driver, request, writer, signals, saved)
+        try:
+            with contextlib.closing(session.meter):
+                session.events.send("run_start")
+                driver.run(session)
+            driver.declare_variables()
+            if writer:
+                (writer.save_quickly if signals.received else writer.publish)(session.grid)
+        except Exception as error:
+            if driver.checkpoint().has_begun:
+                salvage(error, session.dataset, writer, session.grid)
+            raise
+        dataset = session.dataset()
+        try:
+            session.events.send("run_end", dataset=dataset)
+        except SpikesimError as error:
+            error.dataset = dataset
+            raise
+        for message in driver.final_warnings:
+            warn(message)
     if signals.received:
         notify(advice.after_signal(simulator, writer))
         signals.pass_on(dataset)
@@ -77,85 +102,56 @@ def _plan(
     new = stages.first_checkpoint(listed, seed, request.replicas)
     if not saved:
         return listed, new
-    found = resuming.changes(stored, new)
+    changed = resuming.changes(stored, new)
     if request.seed not in (None, seed):
-        found.append(f"seed was {seed} and is now {request.seed}")
+        changed.append(f"seed was {seed} and is now {request.seed}")
     if request.replicas < saved.grid.replicas:
-        found.append(f"replicas was {saved.grid.replicas} and is now {request.replicas}")
-    if found:
+        changed.append(f"replicas was {saved.grid.replicas} and is now {request.replicas}")
+    if changed:
         raise SettingError(
-            f"cannot resume {request.out}, which holds a different experiment: {'; '.join(found)}. "
-            "Only steps and replicas may grow. Restore the rest, or save to another path."
+            f"cannot resume {request.out}, which holds a different experiment: "
+            f"{'; '.join(changed)}. Only steps and replicas may grow. Restore the rest, or save to "
+            "another path."
         )
     return listed, resuming.continued(listed, stored, new, str(request.out))
 
 
 class _Session(Supervisor):
+    """Reports to the user, the listeners and the file, and says when the run must stop."""
+
     def __init__(
-        self, simulator: Any, request: Request, writer: Writer | None, signals: Signals
+        self,
+        driver: Driver,
+        request: Request,
+        writer: Writer | None,
+        signals: Signals,
+        saved: Saved | None,
     ) -> None:
         self._began, self.threads = time.monotonic(), request.threads or usable_cores()
-        self._request, self._writer, self._signals = request, writer, signals
-        saved = writer.take_previous() if writer else None
-        self._stages, checkpoint = _plan(simulator, request, saved)
+        self._driver, self._request, self._writer, self._signals = driver, request, writer, signals
         self._attributes = (saved.grid.attributes if saved else {}) | versions()
-        parent = None
-        if parents.needs_parent(self._stages, checkpoint, request.replicas):
-            parent = parents.read_parent(self._stages)
-            parents.check_parent(self._stages, parent, checkpoint, request.replicas)
-        elif parents.parent_path(self._stages):
-            parents.check_unchanged(checkpoint, lambda: parents.read_parent(self._stages))
-        self._driver = Driver(self._stages, checkpoint, range(request.replicas), parent)
-
-        last, ensemble = self._stages[-1], self._driver.ensembles[-1]
+        last, ensemble = driver.stages[-1], driver.ensembles[-1]
         experiment = last.experiment
-        parts = (
-            experiment.model,
-            experiment.initializer,
-            experiment.optimizer,
-            *experiment.observers,
-        )
-        if last.engine_reason and not all(map(is_built_in, parts)):
+        parts = experiment.model, experiment.initializer, experiment.optimizer
+        if last.engine_reason and not all(map(is_built_in, (*parts, *experiment.observers))):
             notify(f"running on the {last.engine.name} engine, because {last.engine_reason}")
         self._reported = ensemble.finished()
-        self._meter, self._shown_stage = Meter(request.progress, "steps"), -1
+        self.meter, self._shown_stage = Meter(request.progress, "steps"), -1
         facts = request.replicas, int(ensemble.notes["seed"]), request.out, last.engine.name
-        self._events = Events(Run(last.simulator, *facts, ensemble.steps_taken), request.hooks)
+        self.events = Events(Run(last.simulator, *facts, ensemble.steps_taken), request.hooks)
 
-    def run(self) -> xr.Dataset:
-        try:
-            with contextlib.closing(self._meter):
-                self._events.send("run_start")
-                self._driver.run(self)
-            self._driver.declare_variables()
-            if writer := self._writer:
-                (writer.save_quickly if self._signals.received else writer.publish)(self._grid)
-        except Exception as error:
-            if self._driver.checkpoint().has_begun:
-                salvage(error, self._dataset, self._writer, self._grid)
-            raise
-        dataset = self._dataset()
-        try:
-            self._events.send("run_end", dataset=dataset)
-        except SpikesimError as error:
-            error.dataset = dataset
-            raise
-        for message in self._driver.final_warnings:
-            warn(message)
-        return dataset
-
-    def _grid(self) -> Grid:
+    def grid(self) -> Grid:
         return Grid([self._driver.checkpoint()], self._request.replicas, {}, self._attributes)
 
-    def _dataset(self) -> xr.Dataset:
-        grid = self._grid()
+    def dataset(self) -> xr.Dataset:
+        grid = self.grid()
         grid.cells[0].values = {name: v.copy() for name, v in grid.cells[0].values.items()}
         return to_dataset(grid)
 
     def must_stop(self) -> bool:
         allowed = self._request.max_seconds
         out_of_time = allowed is not None and time.monotonic() - self._began >= allowed
-        return bool(self._signals.received) or self._events.stop_requested or out_of_time
+        return bool(self._signals.received) or self.events.stop_requested or out_of_time
 
     def warn(self, message: str) -> None:
         warn(message)
@@ -168,27 +164,31 @@ class _Session(Supervisor):
 
     def before_long_wait(self) -> None:
         if self._writer:
-            self._writer.save(self._grid)
+            self._writer.save(self.grid)
 
     def report(self, number: int, ensemble: Ensemble, new: Index) -> None:
         total = ensemble.steps * len(ensemble.numbers)
         done = total - ensemble.steps_left()
         if ensemble is self._driver.ensembles[-1]:
             self._tell_listeners(ensemble, new)
-            self._events.send("progress", done=done, total=total)
+            self.events.send("progress", done=done, total=total)
         if number != self._shown_stage:
-            self._shown_stage, stage, count = number, self._stages[number], len(self._stages)
+            self._shown_stage, stage, count = (
+                number,
+                self._driver.stages[number],
+                len(self._driver.stages),
+            )
             quicker = quicker_approximation(stage.experiment, stage.engine)
-            self._meter.begin(
+            self.meter.begin(
                 f"stage {number + 1} of {count}" if count > 1 else "",
                 f"engine={quicker!r} is approximate, but far quicker" if quicker else "",
             )
-        self._meter.update(done, total, ensemble.steps_taken())
+        self.meter.update(done, total, ensemble.steps_taken())
         if self._writer and not self._signals.received:  # a signal's own save comes next
-            self._writer.save_if_due(self._grid)
+            self._writer.save_if_due(self.grid)
 
     def _tell_listeners(self, ensemble: Ensemble, new: Index) -> None:
-        events = self._events
+        events = self.events
         if len(new[0]) and events.wanted("records"):
             events.send("records", records=_only(ensemble.checkpoint(), new))
         newly_ended = np.flatnonzero(ensemble.ended() & ~self._reported)

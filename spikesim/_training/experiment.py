@@ -9,7 +9,8 @@ import numpy as np
 
 from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import counted_signs
-from .._model.problem import Problem, changed_law, has_own_frame, problem_of, space_of
+from .._model.problem import BaseModel, Problem, changed_law, has_own_frame, problem_of, space_of
+from .._model.source import Source, Trait
 from .._model.space import Space, has_blocks
 from .._spec.arrays import Reals
 from .._spec.checks import nearest_match
@@ -22,15 +23,15 @@ from .optimizers import Optimizer
 from .population import OnFreshData, PopulationLoss, Probe, TestLoss
 
 
-def frame_needed(model: Any, observers: Sequence[Observer]) -> int:
+def frame_needed(model: BaseModel, observers: Sequence[Observer]) -> int:
     """The axes of its own frame, and of those of the models that it is measured on."""
     if problem_of(model).distribution.table:
         return 0
-    others = (each.model for each in observers if isinstance(each, OnFreshData) and each.model)
-    return max(problem_of(each).distribution.frame_axes for each in (model, *others))
+    others = (o.model for o in observers if isinstance(o, OnFreshData) and o.model)
+    return max(problem_of(task).distribution.frame_axes for task in (model, *others))
 
 
-def _own_loss(model: Any, observers: Sequence[Observer]) -> OnFreshData:
+def _loss_observer(model: BaseModel, observers: Sequence[Observer]) -> OnFreshData:
     """The observer that records the model's loss on fresh data, or a new one with a free name."""
     if problem_of(model).student.is_opaque:
         return TestLoss()
@@ -51,9 +52,9 @@ class Experiment:
 
     def __attrs_post_init__(self) -> None:
         bare = layout_of(self.model, self._recording)
-        recorded = {*bare.offsets(), *(name for each in self.observers for name in each.long_names)}
+        recorded = {*bare.offsets(), *(name for o in self.observers for name in o.long_names)}
         if bare.headline not in recorded:
-            loss = _own_loss(self.model, self.observers) if bare.why_loss else TestLoss()
+            loss = _loss_observer(self.model, self.observers) if bare.why_loss else TestLoss()
             object.__setattr__(self, "observers", (*self.observers, loss))
 
     @property
@@ -65,15 +66,21 @@ class Experiment:
             {},
             frozen=not moves(self.rule.sizes),
             watched=next(named, ""),
-            loss_name=_own_loss(self.model, self.observers).loss_name,
+            loss_name=_loss_observer(self.model, self.observers).loss_name,
         )
 
     @functools.cached_property
     def problem(self) -> Problem:
-        own, axes = problem_of(self.model), frame_needed(self.model, self.observers)
-        if max(axes, self.frame_axes) <= own.distribution.frame_axes or changed_law(self.model):
-            return own
-        return attrs.evolve(own, distribution=own.distribution.on_frame(max(axes, self.frame_axes)))
+        problem, axes = problem_of(self.model), frame_needed(self.model, self.observers)
+        if max(axes, self.frame_axes) <= problem.distribution.frame_axes or changed_law(self.model):
+            return problem
+        return attrs.evolve(
+            problem, distribution=problem.distribution.on_frame(max(axes, self.frame_axes))
+        )
+
+    @property
+    def source(self) -> Source:
+        return self.problem.distribution.source
 
     @functools.cached_property
     def space(self) -> Space:
@@ -135,7 +142,7 @@ class Experiment:
     @property
     def coordinates(self) -> str:
         """The model's `basis` or "own", if a rotation of the weights could be noticed."""
-        if not self.rule.equivariant and self.problem.distribution.is_gaussian:
+        if not self.rule.equivariant and self.source.has(Trait.GAUSSIAN):
             return "own" if has_own_frame(self.model) else self.model.basis
         return "own" if changed_law(self.model) or not self.rule.equivariant else ""
 
@@ -170,7 +177,7 @@ class Experiment:
                 f"{type(model).__name__} has no readout or bias to train: use a Network, or leave "
                 "out readout_step_size and bias_step_size"
             )
-        if rule.precondition and not self.problem.distribution.is_gaussian:
+        if rule.precondition and not self.source.has(Trait.GAUSSIAN):
             raise SettingError(
                 "precondition needs the covariance of the features, which is known only for the "
                 "built-in Gaussian ones. Leave it out, and whiten your own features instead."
@@ -185,7 +192,7 @@ class Experiment:
                 "Start with unit neurons, or use SGD."
             )
         self._check_recorded()
-        if any(isinstance(each, FirstPassage) and not each.of for each in self.observers):
+        if any(isinstance(o, FirstPassage) and not o.of for o in self.observers):
             self._check_default_passage()
         if self.passage:
             self._check_watched(self.passage.of or self.layout.first)
@@ -194,14 +201,14 @@ class Experiment:
         recorded = self.layout.offsets()
         if self.layout.single_neuron and not np.all(start_norm(self.initializer)):
             raise SettingError("a Model's start needs a direction, so norm must be above 0")
-        if "gram" not in recorded and any(isinstance(each, Gram) for each in self.observers):
+        if "gram" not in recorded and any(isinstance(o, Gram) for o in self.observers):
             raise SettingError("a Model has one neuron, whose length is `norm`: leave out Gram()")
 
     def _check_default_passage(self) -> None:
         """A level that was meant for an overlap must not be taken for one of the loss."""
         if not (reason := self.layout.why_loss):
             return
-        losses = [each.loss_name for each in self.observers if isinstance(each, OnFreshData)]
+        losses = [o.loss_name for o in self.observers if isinstance(o, OnFreshData)]
         arrays = [array.name for array in self.layout.kept if array.better != "neither"]
         choices = dict.fromkeys([self.layout.headline, *losses, *arrays])
         raise SettingError(

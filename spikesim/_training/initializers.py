@@ -30,10 +30,10 @@ from .drawing import (
     Drawing,
     check_sign_rule,
     draw_weights,
-    models_samples,
     signs_by_coin,
     signs_by_labels,
     signs_towards,
+    start_samples,
 )
 
 Generator = np.random.Generator
@@ -116,9 +116,9 @@ class Drawn(Initializer):
 
 
 def _drawing(model: Any, rng: Generator, whole: bool) -> Drawing:
-    own_samples = models_samples(model, rng, 1)
+    samples = start_samples(model, rng, 1)
     top = problem_of(model).student.draw_readout_and_bias(rng)
-    return Drawing(model, space_of(model, whole or bool(own_samples)), rng, *top, own_samples)
+    return Drawing(model, space_of(model, whole or bool(samples)), rng, *top, samples)
 
 
 def _unit_neurons(initializer: Drawn, drawing: Drawing) -> Reals:
@@ -473,8 +473,8 @@ def _given_weights(start: FixedOverlaps, drawing: Drawing) -> Reals:
 @draw_weights.register
 def _principal_weights(start: PCA, drawing: Drawing) -> Reals:
     count, source = start.components, problem_of(start.source or drawing.model).distribution
-    if drawing.own_samples and not start.source:
-        chunks = (rows for rows, _ in drawing.own_samples(drawing.rng, start.samples, False))
+    if drawing.samples and not start.source:
+        chunks = (rows for rows, _ in drawing.samples(drawing.rng, start.samples, False))
         weights = pca.top_components(drawing.model, chunks, drawing.rng, start.samples, count)
         weights = signs_towards(weights, weights[range(count), np.abs(weights).argmax(1)])
         on_spikes = drawing.spike_overlaps(weights)

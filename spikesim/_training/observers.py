@@ -302,7 +302,7 @@ class TrainLoss(Observer):
     """
 
     def validate(self, model: Any) -> None:
-        if problem_of(model).distribution.data is None:
+        if problem_of(model).distribution.source.size is None:
             raise SettingError(
                 "fresh samples make no training set: use PopulationLoss(), or give a Network "
                 "data=Finite(samples)"

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from .._model.problem import problem_of
+from .._model.problem import BaseModel, problem_of
+from .._model.source import Trait
 from .._spec.arrays import Flags, Reals
 from .._spec.errors import SettingError
 
@@ -30,6 +30,9 @@ def sample_components(
     Householder steps that leave the s spikes' axes alone turn the n × d data into a matrix B with s
     bands above its diagonal: chi entries at both edges, and normals between. The top eigenvectors
     of BᵀB live in its leading rows, so a leading block is doubled until their tails are negligible.
+
+    The band model is that of A. Bloemendal and B. Virág, "Limits of spiked random matrices II",
+    arXiv:1109.3704.
     """
     spikes = max(len(lam), 1)
     if spikes > 1 and count > (lam**2 > d / n).sum():
@@ -77,13 +80,13 @@ def _top_of_tridiagonal(diagonal: Reals, beside: Reals, count: int) -> Reals:
     from scipy.linalg.lapack import dstebz, dstein  # slow to import
 
     size, by_index = len(diagonal), 2
-    found, values, blocks, splits, failed = dstebz(
+    number, values, blocks, splits, failed = dstebz(
         diagonal, beside, by_index, 0.0, 0.0, size - count + 1, size, 0.0, "B"
     )
-    vectors, unconverged = dstein(diagonal, beside, values[:found], blocks, splits)
+    vectors, unconverged = dstein(diagonal, beside, values[:number], blocks, splits)
     if failed or unconverged:
         raise np.linalg.LinAlgError("the principal components did not converge")
-    return vectors.T[values[:found].argsort()[::-1]]
+    return vectors.T[values[:number].argsort()[::-1]]
 
 
 def _top_of_band(band: Reals, count: int, earlier: Reals) -> Reals:
@@ -112,8 +115,8 @@ def _top_of_band(band: Reals, count: int, earlier: Reals) -> Reals:
         above = int((factors.U.diagonal() > 0).sum())
     inverse = LinearOperator(matrix.shape, splu(shifted, "NATURAL").solve, dtype=float)
     start = {"v0": np.ones(size), "rng": np.random.default_rng(0)}
-    values, found = eigsh(matrix, count - above, sigma=shift, which="SA", OPinv=inverse, **start)
-    vectors[above:] = found.T[values.argsort()[::-1]]
+    values, columns = eigsh(matrix, count - above, sigma=shift, which="SA", OPinv=inverse, **start)
+    vectors[above:] = columns.T[values.argsort()[::-1]]
     return vectors
 
 
@@ -122,7 +125,7 @@ def _have_died_out(vectors: Reals, bands: int) -> Flags:
 
 
 def top_components(
-    model: Any, chunks: Iterator[Reals], rng: np.random.Generator, n: int, count: int
+    model: BaseModel, chunks: Iterator[Reals], rng: np.random.Generator, n: int, count: int
 ) -> Reals:
     """The top principal components of n of the model's feature vectors, as rows, up to sign."""
     d, centre = model.d, n > 1 and _mean_is_unknown(model)
@@ -146,10 +149,10 @@ def top_components(
     return _top_eigenvectors(lambda x: data.T @ (data @ x), d, count, rng)
 
 
-def _mean_is_unknown(model: Any) -> bool:
+def _mean_is_unknown(model: BaseModel) -> bool:
     """That of the built-in Gaussian features is 0, and the paper does not estimate it."""
     distribution = problem_of(model).distribution
-    return bool(distribution.table or distribution.own_features or distribution.clusters)
+    return bool(distribution.clusters) or not distribution.source.has(Trait.GAUSSIAN)
 
 
 def _top_eigenvectors(
@@ -161,5 +164,5 @@ def _top_eigenvectors(
 
     operator = LinearOperator((d, d), matvec=times, dtype=float)
     # With repeated eigenvalues it draws further starts, from `rng`.
-    found = eigsh(operator, k=count, which="LA", v0=rng.standard_normal(d), rng=rng)
-    return found[1].T[::-1].copy()
+    _, columns = eigsh(operator, k=count, which="LA", v0=rng.standard_normal(d), rng=rng)
+    return columns.T[::-1].copy()

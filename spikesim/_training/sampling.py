@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._model.problem import Problem, changed_law
+from .._model.source import Trait
 from .._plugins.registry import blame
 from .._spec.arrays import Reals
 from ..theory import NoAnswerError, pca_overlap
@@ -25,7 +26,7 @@ def _draw_starts(
     experiment = Experiment(model, initializer, optimizer or SGD(1.0))
     problem, as_vectors = experiment.problem, needs_vectors(initializer)
     name = type(initializer).__name__
-    if changed_law(model) or problem.distribution.table:
+    if changed_law(model) or not problem.distribution.source.has(Trait.GAUSSIAN):
         raise NoAnswerError("theory draws starts for the built-in Gaussian features only")
     if earlier_stage(initializer) or isinstance(initializer, FromRun):
         raise NoAnswerError(

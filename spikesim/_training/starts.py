@@ -5,12 +5,13 @@ import numpy as np
 
 from .._model.objective import Parameters
 from .._model.problem import problem_of, task_of
+from .._model.source import StartSamples
 from .._model.space import unit_rows
 from .._spec.arrays import Reals
 from .._spec.errors import SettingError
 from .._spec.update_rule import moves, rule_of
 from .carrying import End
-from .drawing import Drawing, Samples
+from .drawing import Drawing
 from .earlier import FromRun, carried_weights, earlier_stage, with_chosen_signs
 from .experiment import Experiment
 from .held_out import in_columns_of
@@ -22,7 +23,7 @@ def draw_start(
     rng: np.random.Generator,
     whole: bool,
     end: End | None,
-    own_samples: Samples | None,
+    samples: StartSamples | None,
 ) -> Parameters:
     """Unless they are `whole`, the weights are on the frame and at most a further axis each."""
     initializer, rule = experiment.initializer, experiment.rule
@@ -32,7 +33,7 @@ def draw_start(
         readout = _carried(experiment, end, "readout", readout)
         bias = _carried(experiment, end, "bias", bias)
     space = experiment.space.as_whole if whole else experiment.space
-    drawing = Drawing(experiment.model, space, rng, readout, bias, own_samples)
+    drawing = Drawing(experiment.model, space, rng, readout, bias, samples)
     if end:
         weights, shift = in_columns_of(
             experiment.model, end.notes, carried_weights(initializer, drawing, end)
@@ -66,7 +67,7 @@ def _check_coordinates_kept(experiment: Experiment, end: End) -> None:
         )
 
 
-def _carried(experiment: Experiment, end: End, name: str, own: Reals) -> Reals:
+def _carried(experiment: Experiment, end: End, name: str, drawn: Reals) -> Reals:
     """The earlier readout or bias, unless it was never trained and this model asks for another."""
     earlier, student = end.finals.get(name), experiment.problem.student
     classes = experiment.problem.distribution.classes
@@ -75,17 +76,17 @@ def _carried(experiment: Experiment, end: End, name: str, own: Reals) -> Reals:
         and classes
         and end.notes.get("class_names", classes.spelt) != classes.spelt
     ):
-        return own
+        return drawn
     trained = end.of_jax_engine(name)
-    if trained is not None and student.has_readout and trained.shape == own.shape:
+    if trained is not None and student.has_readout and trained.shape == drawn.shape:
         return trained
-    if earlier is None or not student.has_readout or np.shape(earlier) != own.shape:
-        return own
+    if earlier is None or not student.has_readout or np.shape(earlier) != drawn.shape:
+        return drawn
     initializer = experiment.initializer
     if stage := earlier_stage(initializer):
         laws = (
-            (getattr(each, name), getattr(each, f"{name}_std"))
-            for each in (student, problem_of(stage.model).student)
+            (getattr(law, name), getattr(law, f"{name}_std"))
+            for law in (student, problem_of(stage.model).student)
         )
         model, fields = experiment.model, attrs.fields_dict(type(experiment.model))
         left_out = all(getattr(model, key) == fields[key].default for key in (name, f"{name}_std"))
@@ -96,4 +97,4 @@ def _carried(experiment: Experiment, end: End, name: str, own: Reals) -> Reals:
         if moves(getattr(rule_of(stage.optimizer, stage.model), f"{name}_sizes")):
             return earlier
         initializer = stage.initializer
-    return earlier if isinstance(initializer, FromRun) else own
+    return earlier if isinstance(initializer, FromRun) else drawn

@@ -11,6 +11,7 @@ from .._model.fields import field_covariance
 from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import best_cosines, counted_signs, subspace_overlap
 from .._model.problem import Problem, changed_law, problem_of
+from .._model.source import Trait
 from .._model.space import BlockSpace, Space
 from .._plugins.registry import as_part
 from .._spec.arrays import Reals
@@ -141,8 +142,9 @@ def gaussian_problem(model: Any) -> Problem:
         raise SettingError(f"model must be a Model, a Network or an Autoencoder, not {model!r}")
     if reason := changed_law(model):
         raise NoAnswerError(f"theory holds for the built-in Gaussian law only, and {reason}")
-    if (problem := problem_of(model)).distribution.table:
-        raise NoAnswerError("theory needs Gaussian features, and a Table brings its own")
+    problem = problem_of(model)
+    if reason := problem.distribution.source.lacks(Trait.GAUSSIAN, Trait.KNOWN_LABELS):
+        raise NoAnswerError(f"theory needs Gaussian features, and {reason}")
     if problem.student.is_opaque:
         raise NoAnswerError(
             "theory cannot see into a JaxModel's loss. To measure it in a run, use TestLoss()."

@@ -9,6 +9,7 @@ import attrs
 
 from ..._model.jax_model import JaxModel
 from ..._model.problem import changed_law
+from ..._model.source import Trait
 from ..._spec.errors import SettingError
 from ..._training.experiment import Experiment
 from ..._training.optax import Optax
@@ -41,6 +42,8 @@ def with_symmetry_settled(experiment: Experiment) -> Experiment:
             f"Optax cannot train this model, because {reason}, which JAX cannot trace. Write it as "
             "a JaxModel, or use a built-in optimizer."
         )
+    if reason := experiment.source.lacks(Trait.COMPILED):
+        raise SettingError(f"JAX cannot train this model, because {reason}")
     if not isinstance(experiment.optimizer, Optax):
         if experiment.rule.own_code:
             raise SettingError(

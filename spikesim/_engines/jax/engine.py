@@ -5,19 +5,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._compile import streams
 from ..._compile.jit import Kernel
 from ..._model import jax_model
 from ..._model.bases import row_count
-from ..._model.data import Finite
 from ..._model.jax_model import JaxModel, jax_settings
 from ..._model.layout import Measure
 from ..._model.measures import best_cosines, subspace_overlap
 from ..._model.objective import Parameters
+from ..._model.source import Batch
 from ..._model.space import widened
 from ..._plugins.registry import blame
 from ..._spec.arrays import Arrays, Flags, Integers, Reals, Words
-from ..._training import drawing
 from ..._training.carrying import End
 from ..._training.experiment import Experiment
 from ..._training.initializers import needs_vectors
@@ -134,19 +132,12 @@ class JaxEngine(Engine):
             program, plan, self.experiment.problem, self._trail, self._turned, arguments_of_loop
         )
 
-    def own_samples(self, words: Words) -> drawing.Samples | None:
-        model, data = self.experiment.model, self._law.data
-        if not isinstance(data, Finite):
-            return drawing.models_samples(model, streams.new_generator(), 1)
-        return drawing.finite_samples(
-            model, data.samples, lambda first, count: self._finite_rows(words, first, count)
-        )
-
-    def _finite_rows(self, words: Words, first: int, count: int) -> tuple[Reals, Reals | None]:
-        """The features and labels of these samples. Of a sequence, a start sees the first token."""
+    def set_rows(self, words: Words, first: int, count: int) -> Batch:
+        """Of a sequence, a start sees the first token."""
         samples = self._sampler.samples(words[None], first + np.arange(count)[None, None])
         features = samples["features"].reshape(count, -1, self._plan.length)[:, 0]
-        return features, samples["labels"].reshape(count, -1)[:, 0] if "labels" in samples else None
+        labels = samples["labels"].reshape(count, -1)[:, 0] if "labels" in samples else None
+        return Batch(features, labels)
 
     def begin(self, start: Start, words: Words) -> Arrays:
         program, space, weights = self._program, self._plan.space, start.weights
@@ -359,7 +350,7 @@ class JaxEngine(Engine):
             measure_losses(late)
             tracker.current[members[late]] = rows[late]
 
-    def _sets(self, words: Words) -> dict[str, tuple[Reals, Reals | None]]:
+    def _sets(self, words: Words) -> dict[str, Batch]:
         if self._law.table:
             return self._law.table_sets
-        return {"train": self._finite_rows(words, 0, self._law.set_size or 0)}
+        return {"train": self.set_rows(words, 0, self._law.set_size or 0)}

@@ -11,9 +11,9 @@ import numpy as np
 from ..._compile import draws, ziggurat
 from ..._compile.jit import Kernel, inline
 from ..._compile.simd import Pointer, address, aligned_zeros, shifted
-from ..._model.data import Finite
 from ..._model.jax_model import JaxModel
 from ..._model.problem import problem_of
+from ..._model.source import Epochs
 from ..._model.space import Space
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Reals, Words
@@ -107,7 +107,7 @@ class Sampler:
             problem_of(model).objective.labelled,
         )
         self._tokens = getattr(model, "tokens", None)
-        self._orders: dict[bytes, tuple[int, Integers]] = {}
+        self._epochs: dict[bytes, Epochs] = {}
         self._standard(np.zeros((0, SEED_WORDS), np.uint64), np.zeros((0, 0, 0), int), 0, 0)
 
     def _standard(
@@ -149,13 +149,13 @@ class Sampler:
         if law.clusters:  # the tokens of a sample share it
             extras[..., law.extra_normals - 1] = extras[..., :1, law.extra_normals - 1]
         sample = law.shaped(rows, extras[..., : law.extra_normals], self._space)
-        found = {"features": sample.features, "latents": sample.latents[..., : law.rank]}
+        found: Arrays = {"features": sample.features, "latents": sample.latents[..., : law.rank]}
         if self._labelled:
             found["labels"] = law.clean_labels(sample.latents, sample.cluster)
             if std:
                 scale = np.sqrt((dof - 2) / extras[..., -1]) if dof else 1.0
                 found["labels"] = found["labels"] + std * scale * extras[..., law.extra_normals]
-        if law.clusters:
+        if sample.cluster is not None:
             found["cluster"] = sample.cluster
         by_token = ("features", "latents", "labels" * bool(law.teacher)) if self._tokens else ()
         return {k: v if k in by_token else v[:, :, :, 0] for k, v in found.items()}
@@ -181,7 +181,7 @@ class Sampler:
 
     def batches(self, words: Words, steps: Integers, levels: Any, size: int) -> Arrays:
         """Those that these steps train on. An epoch's last one is filled up with repeats."""
-        if self._law.data:
+        if self._law.set_size:
             places = [self._places(w, own, size) for w, own in zip(words, steps.T, strict=True)]
             found = self.of_set(words, np.stack(places, 1))
         else:
@@ -189,17 +189,6 @@ class Sampler:
         return self.with_gaussians(found, words, steps, levels)
 
     def _places(self, words: Words, steps: Integers, size: int) -> Integers:
-        count = self._law.set_size
-        assert count
-        epochs, within = np.divmod(steps, -(-count // size))
-        places = np.minimum(within[:, None] * size + np.arange(size), count - 1)
-        for epoch in np.unique(epochs).tolist() if size < count else ():
-            if epoch > 0 or (epoch == 0 and not isinstance(self._law.data, Finite)):
-                places[epochs == epoch] = self._order(words, epoch, count)[places[epochs == epoch]]
-        return places
-
-    def _order(self, words: Words, epoch: int, count: int) -> Integers:
-        if self._orders.get(key := words.tobytes(), (-1,))[0] != epoch:
-            keys = np.random.Philox(key=words[:2], counter=epoch << 64).random_raw(count)
-            self._orders[key] = epoch, np.argsort(keys, kind="stable")
-        return self._orders[key][1]
+        if (key := words.tobytes()) not in self._epochs:
+            self._epochs[key] = Epochs(self._law.source, size, words)
+        return self._epochs[key].places(steps)

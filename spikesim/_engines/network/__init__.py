@@ -1,7 +1,8 @@
 """One step of any network, on coordinates. The reduced and the dense engine both run it.
 
-The code holds two zeros for their types alone. `like` is the type of a number of each replica,
-and `axis` that of the piece of a vector that is handled at once:
+Both compile the same source, for scalars or for SIMD lanes. Two arguments select which, by their
+types alone: `like` for a number that each replica has, and `axis` for the piece of a vector that is
+handled at once.
 
 | Engine | `like` | `axis` | A vector is |
 |---|---|---|---|
@@ -11,9 +12,9 @@ and `axis` that of the piece of a vector that is handled at once:
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 from ..._model.problem import changed_law
+from ..._model.source import Trait
 from ..._training.experiment import Experiment
 from ..._training.initializers import PCA
 from ..._training.optimizers import method_of
@@ -22,13 +23,16 @@ from ..short_vectors import short_vectors, why_not_short, why_short_is_slower
 
 
 def _why_not_compiled(experiment: Experiment) -> str | None:
-    return changed_law(experiment.model) or experiment.rule.own_code
+    reason = changed_law(experiment.model) or experiment.source.lacks(Trait.COMPILED)
+    return reason or experiment.rule.own_code
 
 
 def _reduced_refusal(experiment: Experiment) -> str | None:
-    own_axes = None if experiment.rule.equivariant else "Adam depends on the coordinates"
-    reason = _why_not_compiled(experiment) or own_axes
-    return reason or why_not_short(experiment, short_vectors(experiment))
+    if reason := _why_not_compiled(experiment):
+        return reason
+    if not experiment.rule.equivariant:
+        return "Adam's update depends on the coordinates"
+    return why_not_short(experiment, short_vectors(experiment))
 
 
 def _reduced_size(experiment: Experiment) -> float:
@@ -59,7 +63,8 @@ def _dense_size(experiment: Experiment) -> float:
 def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
     distribution, d = experiment.problem.distribution, experiment.problem.d
     width = experiment.problem.student.width
-    values, settings = (replicas + 3) * _dense_size(experiment), f"`d`{', `width`' * (width > 1)}"
+    values = (replicas + 3) * _dense_size(experiment)
+    settings = "`d`, `width`" if width > 1 else "`d`"
     yield Allocation(
         f"{replicas * width:,} dense vectors at d = {d:,}", values, f"{settings} or `replicas`"
     )
@@ -76,13 +81,13 @@ def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]
         )
 
 
-def _build_reduced(experiment: Experiment, setting: Any) -> Engine:
+def _build_reduced(experiment: Experiment, setting: object) -> Engine:
     from .engine import ReducedEngine
 
     return ReducedEngine(experiment)
 
 
-def _build_dense(experiment: Experiment, setting: Any) -> Engine:
+def _build_dense(experiment: Experiment, setting: object) -> Engine:
     from .engine import DenseEngine
 
     return DenseEngine(experiment)

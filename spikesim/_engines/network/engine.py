@@ -3,25 +3,25 @@
 import abc
 import dataclasses
 import threading
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._compile import draws, ziggurat
 from ..._compile.records import Packed
 from ..._compile.simd import WIDTH, aligned_zeros
 from ..._model.bases import row_count
-from ..._model.data import ROW_PADDING, Finite, Rows, rows_of
+from ..._model.data import ROW_PADDING, Rows, rows_of
 from ..._model.distribution import stretch
 from ..._model.fields import field_covariance
+from ..._model.source import Batch, FiniteSet
 from ..._model.space import Space, has_blocks, widened
 from ..._model.teacher import noise_dof, noise_std
 from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._spec.update_rule import moves
-from ..._training import drawing
 from ..._training.experiment import Experiment
 from ..._training.optimizers import method_of
-from ..compiled import CompiledEngine, step_sizes
+from ..compiled import CompiledEngine, cohorts, step_sizes
 from ..engine import CHUNK, ONE_BY_ONE_UP_TO, Start
 from ..short_vectors import short_vectors
 from ..tracker import LIVE, Tracker
@@ -30,17 +30,23 @@ from . import workspace as records
 from .loop import advance, run_until
 from .workspace import REPLICAS_AT_ONCE, Workspace, in_lanes
 
-CACHE_BYTES = 10**9  # for all finite sets. Beyond it, a sample is drawn each time it is met
+CACHE_BYTES = 10**9  # for all finite sets. Beyond it, a sample is drawn anew for each use
 _TINY = 64  # numbers in the state. A step is then mostly overhead, which more lanes share
 _LARGE = 2**15  # numbers in the state, beyond which moving it may fill most of a slice
+_MEASURED_BY = {
+    "block_gram": structure.measure_blocks,
+    "alignment": measuring.alignment,
+    "field_alignment": measuring.field_alignment,
+    "subspace_overlap": measuring.subspace_overlap,
+}
 
 
 class NetworkEngine(CompiledEngine):
     variant: str
     space: Space
-    coordinates: int  # that a vector can hold
+    coordinates: int  # how many a vector has room for
     chunk_size: int
-    copy_samples: int  # that take several times as long as moving the state in and out
+    copy_samples: int  # so many samples take several times as long as copying the state
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -49,7 +55,7 @@ class NetworkEngine(CompiledEngine):
         loss = problem.objective.loss
         if loss and loss.couples_outputs:
             loss = None  # the kernel has the cross-entropy written out
-        used = problem.student.activation, loss, teacher and teacher.link
+        used = problem.student.activation, loss, teacher.link if teacher else None
         self._calls = [records.Call(*self.link(f)) if callable(f) else records.Call() for f in used]
         self.schedules = tuple(map(step_sizes, (rule.sizes, rule.readout_sizes, rule.bias_sizes)))
         self._top_memory = method_of(rule) and (moves(rule.readout_sizes) or moves(rule.bias_sizes))
@@ -57,25 +63,22 @@ class NetworkEngine(CompiledEngine):
         self._threads = threading.local()
         self.routines = [vectors.dots, vectors.normals, gradient.forward, gradient.backward]
         self.routines += [descent.descend, measuring.measure, run_until]
-        self.routines += [gradient.accumulate] * (not self._gradient_is_sample)
-        structured = problem.distribution.is_structured
-        self.routines += [structure.shape_sample] * structured
-        self.routines += [structure.precondition] * (structured and rule.precondition)
-        self.routines += [structure.measure_blocks] * ("block_gram" in offsets)
-        self.routines += [classes.class_losses, classes.class_factors] * (
-            problem.student.outputs > 1
-        )
-        self.routines += [measuring.alignment] * ("alignment" in offsets)
-        if "field_alignment" in offsets:
-            self.routines.append(measuring.field_alignment)
-        self.routines += [measuring.subspace_overlap] * ("subspace_overlap" in offsets)
+        if not self._gradient_is_sample:
+            self.routines.append(gradient.accumulate)
+        if problem.distribution.is_structured:
+            self.routines.append(structure.shape_sample)
+            if rule.precondition:
+                self.routines.append(structure.precondition)
+        if problem.student.outputs > 1:
+            self.routines += [classes.class_losses, classes.class_factors]
+        self.routines += [routine for name, routine in _MEASURED_BY.items() if name in offsets]
 
     @abc.abstractmethod
     def complete(self, work: Workspace) -> None:
         """Fill the records that are this engine's own."""
 
     def workspace(self) -> tuple[Workspace, Packed]:
-        """This thread's."""
+        """This thread's workspace, and its packed form for the kernels."""
         if not hasattr(self._threads, "workspace"):
             self.complete(work := self._new_workspace(REPLICAS_AT_ONCE[self.variant]))
             self._threads.workspace = work, Packed(work)
@@ -141,10 +144,8 @@ class NetworkEngine(CompiledEngine):
         frame = records.Frame(named=len(places), places=places, blocks=len(spans), spans=spans)
         if space.frame is not None:
             columns = self.coordinates if space.whole else space.named_axes
-            frame.length, frame.rows = (
-                columns * lanes,
-                _repeated(widened(space.frame, columns), lanes),
-            )
+            frame.length = columns * lanes
+            frame.rows = _repeated(widened(space.frame, columns), lanes)
             frame.inside = in_lanes(lanes, space.frame_axes)
             frame.neurons = in_lanes(lanes, width, space.frame_axes)
         return frame
@@ -154,7 +155,7 @@ class NetworkEngine(CompiledEngine):
         if not law.is_structured:
             return records.Structure()
         extras = law.extra_normals + -law.extra_normals % (WIDTH if space.whole else 1)
-        own = records.Structure(
+        record = records.Structure(
             is_present=True,
             deviations=_repeated(np.sqrt(law.variances(space, self.coordinates)), lanes),
             pushes=np.ascontiguousarray(np.sqrt(law.lam)[:, None] * law.spikes),
@@ -164,19 +165,17 @@ class NetworkEngine(CompiledEngine):
         )
         if mixture := law.clusters:
             labels = 0 * mixture.scales if law.cluster_labels is None else law.cluster_labels
-            own.cluster_count, own.thresholds = len(labels), mixture.thresholds()
-            own.clusters = np.ascontiguousarray(
+            record.cluster_count, record.thresholds = len(labels), mixture.thresholds()
+            record.clusters = np.ascontiguousarray(
                 np.column_stack([mixture.scales, labels, mixture.means])
             )
-            own.is_scaled = bool((mixture.scales != 1).any())
+            record.is_scaled = bool((mixture.scales != 1).any())
         if self.experiment.rule.precondition:
             scales, rows = law.inverse_covariance(space, self.coordinates)
-            own.inverse_variances, own.corrections = (
-                _repeated(scales, lanes),
-                _repeated(rows, lanes),
-            )
-            own.correction_length = rows.shape[1] * lanes
-        return own
+            record.inverse_variances = _repeated(scales, lanes)
+            record.corrections = _repeated(rows, lanes)
+            record.correction_length = rows.shape[1] * lanes
+        return record
 
     def _chunk(self, lanes: int) -> records.Chunk:
         problem, size = self.experiment.problem, self.chunk_size
@@ -188,10 +187,8 @@ class NetworkEngine(CompiledEngine):
         for name in "labels", "outputs", "losses", "outer":
             arrays[name] = in_lanes(lanes, 2, size, problem.student.outputs)
         arrays["scales"] = _repeated(np.ones(size), lanes)
-        labelled, target = (
-            problem.objective.labelled,
-            getattr(problem.objective, "other_target", 0.0),
-        )
+        labelled = problem.objective.labelled
+        target = getattr(problem.objective, "other_target", 0.0)
         return records.Chunk(size, labelled, self._calls[1], target, samples, rows, **arrays)
 
     def _rule(self) -> records.Rule:
@@ -246,7 +243,7 @@ class NetworkEngine(CompiledEngine):
             self.least_work = max(self.copy_samples // (rule.batch * rule.repeats), 1)
         advance.prepare(self.workspace()[1].address, tracker, self.schedules, nobody, 0)
 
-    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> dict[str, ArrayLike]:
         row = {"streams": words, "readout": start.readout, "bias": start.bias}
         shape = 2, self.experiment.problem.student.outputs + 1, len(start.bias)
         return row | ({"top_memory": np.zeros(shape)} if self._top_memory else {})
@@ -255,12 +252,12 @@ class NetworkEngine(CompiledEngine):
         self.run_kernel(tracker, state, np.array([replica]), np.zeros(1, np.int64))
         self.raise_callback_error()
 
-    def shared_arrays(self, work: Workspace) -> dict[str, Any]:
+    def shared_arrays(self, work: Workspace) -> Arrays:
         """Where the state that both engines have lies in the workspace."""
         top, lanes = work.neurons.top, work.clock.lanes
         streams = work.streams.words[: self.stream_words * lanes].reshape(-1, lanes)
-        found = {"streams": streams, "readout": top[0, :-1].swapaxes(0, 1), "bias": top[0, -1]}
-        return found | ({"top_memory": top[1:3]} if self._top_memory else {})
+        arrays = {"streams": streams, "readout": top[0, :-1].swapaxes(0, 1), "bias": top[0, -1]}
+        return arrays | ({"top_memory": top[1:3]} if self._top_memory else {})
 
 
 class ReducedEngine(NetworkEngine):
@@ -278,15 +275,14 @@ class ReducedEngine(NetworkEngine):
         self._looks_ahead = plain and self._gradient_is_sample and self.space.frame is None
         self.coordinates = self._short.capacity
         self.chunk_size = min(CHUNK, rule.batch + self._looks_ahead)
-        self.routines += [
-            reduced.draw_gaussian,
-            reduced.compress,
-            reduced.draw_chunk,
-            reduced.reduced_step,
-        ]
-        self.routines += [reduced.compress_blocks] * (len(self.space.spare) > 1)
-        self.routines += [reduced.add_unseen_gradient] * (not self._short.keeps_samples)
-        self.routines += [descent.descend_and_look_ahead] * self._looks_ahead
+        self.routines += [reduced.draw_gaussian, reduced.draw_chunk]
+        self.routines += [reduced.compress, reduced.reduced_step]
+        if len(self.space.spare) > 1:
+            self.routines.append(reduced.compress_blocks)
+        if not self._short.keeps_samples:
+            self.routines.append(reduced.add_unseen_gradient)
+        if self._looks_ahead:
+            self.routines.append(descent.descend_and_look_ahead)
 
     def complete(self, work: Workspace) -> None:
         short, width, lanes = self._short, work.neurons.width, work.clock.lanes
@@ -314,19 +310,18 @@ class ReducedEngine(NetworkEngine):
             self.variant, self.group, self.full_share = records.MORE_LANES, more, more
         super().prepare(tracker, replicas)
 
-    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> dict[str, ArrayLike]:
         held = np.zeros((self._short.held, self._short.capacity))
         held[: len(start.weights), : start.weights.shape[1]] = start.weights
         frame, rest = np.split(held, [self.space.named_axes], axis=1)
-        own = {"frame": frame, "rest": rest, "axes": self._short.compressed}
-        return super().begin(start, words) | own
+        row = super().begin(start, words)
+        return row | {"frame": frame, "rest": rest, "axes": self._short.compressed}
 
     def run_kernel(
         self, tracker: Tracker, state: Arrays, members: Integers, stops: Integers
     ) -> None:
-        at, lanes = tracker.steps_done[members], REPLICAS_AT_ONCE[self.variant]
-        for step in set(at.tolist()):  # replicas in lanes share a clock; added ones lag behind
-            cohort, stop = members[at == step], int(stops[at == step].min())
+        lanes = REPLICAS_AT_ONCE[self.variant]
+        for cohort, stop in cohorts(tracker, members, stops):
             for first in range(0, len(cohort), lanes):
                 self._run_group(tracker, state, cohort[first : first + lanes], stop)
 
@@ -355,19 +350,24 @@ class DenseEngine(NetworkEngine):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         problem, rule = experiment.problem, experiment.rule
-        self._data, self._size = problem.distribution.data, problem.distribution.set_size or 0
+        self._size, self._is_drawn = (
+            experiment.source.size or 0,
+            isinstance(experiment.source, FiniteSet),
+        )
         self.space = experiment.space.as_whole
         self.coordinates = problem.d + -problem.d % ROW_PADDING
         self.chunk_size = CHUNK if self._size else min(CHUNK, rule.batch)
         self.routines += [dense.draw_fresh, dense.dense_step]
-        self.routines += [dense.take_from_set, dense.shuffle, dense.measure_set] * (self._size > 0)
-        self.routines += [descent.reflect] * (experiment.coordinates == "random")
+        if self._size:
+            self.routines += [dense.take_from_set, dense.shuffle, dense.measure_set]
+        if experiment.coordinates == "random":
+            self.routines.append(descent.reflect)
         per_sample = problem.student.width * problem.d + (30_000 if self.calls_python else 50)
         measured = self._size * (experiment.passage is not None)
         self.first_work = 1_000_000 // (per_sample * (rule.batch * rule.repeats + measured))
 
     def complete(self, work: Workspace) -> None:
-        work.sets.train.size, work.sets.is_drawn = self._size, isinstance(self._data, Finite)
+        work.sets.train.size, work.sets.is_drawn = self._size, self._is_drawn
         if table := self.experiment.problem.distribution.table:
             work.sets.train, work.sets.test = map(self._stored, rows_of(table))
         if self.experiment.coordinates == "random":
@@ -387,27 +387,19 @@ class DenseEngine(NetworkEngine):
         self._orders = np.empty((replicas, self._size), np.int64)
         self._epochs = np.full(replicas, -1)
         fits = 8 * replicas * self._size * self.coordinates <= CACHE_BYTES
-        cached = replicas * (isinstance(self._data, Finite) and fits)
+        cached = replicas * (self._is_drawn and fits)
         self._sets = np.empty((cached, self._size, self.coordinates))
         self._labels = np.full((cached, self._size), np.nan)  # until the sample is drawn
         super().prepare(tracker, replicas)
 
-    def own_samples(self, words: Words) -> drawing.Samples | None:
-        if not isinstance(self._data, Finite):
-            return (
-                drawing.table_samples(self.experiment.problem.distribution) if self._data else None
-            )
+    def set_rows(self, words: Words, first: int, count: int) -> Batch:
+        (work, packed), features = self.workspace(), np.empty((count, self.coordinates))
+        work.streams.words[: len(words)] = words
+        dense.copy_of_set(packed.address, first, features, labels := np.empty(count))
+        self.raise_callback_error()
+        return Batch(features[:, : work.neurons.d], labels)
 
-        def rows(first: int, count: int) -> tuple[Reals, Reals]:
-            (work, packed), features = self.workspace(), np.empty((count, self.coordinates))
-            work.streams.words[: len(words)] = words
-            dense.copy_of_set(packed.address, first, features, labels := np.empty(count))
-            self.raise_callback_error()
-            return features[:, : work.neurons.d], labels
-
-        return drawing.finite_samples(self.experiment.model, self._size, rows)
-
-    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+    def begin(self, start: Start, words: Words) -> dict[str, ArrayLike]:
         row = super().begin(start, words) | {"weights": start.weights}
         if kept := method_of(self.experiment.rule):
             row["memory"] = np.zeros((kept, *start.weights.shape))
@@ -423,7 +415,7 @@ class DenseEngine(NetworkEngine):
         for replica, stop in zip(members.tolist(), stops.tolist(), strict=True):
             if self.pausing[0]:
                 return
-            _load(arrays | {"current": work.row.values}, state, one := np.array([replica]))
+            _load(arrays | {"current": work.row.values}, state, alone := np.array([replica]))
             if basis := self.bases.of(state, replica):
                 work.basis.rows[:, : work.neurons.d, 0] = basis.rows
                 if not work.basis.is_rotation:
@@ -435,8 +427,8 @@ class DenseEngine(NetworkEngine):
             if len(self._sets):
                 packed["sets.train.stored"], packed["sets.train.rows"] = True, self._sets[replica]
                 packed["sets.train.labels"] = self._labels[replica]
-            advance(packed.address, tracker, self.schedules, one, stop)
-            _store(arrays, state, one)
+            advance(packed.address, tracker, self.schedules, alone, stop)
+            _store(arrays, state, alone)
             self._epochs[replica] = packed["sets.epoch"]
             if tracker.status[replica]:  # it may have left NaN beyond its d coordinates
                 work.neurons.vectors[:] = 0.0
@@ -444,18 +436,18 @@ class DenseEngine(NetworkEngine):
 
 def _repeated(values: Reals, lanes: int) -> Reals:
     """The same in every lane."""
-    found = in_lanes(lanes, *values.shape)
-    found[...] = values[..., None]
-    return found
+    copies = in_lanes(lanes, *values.shape)
+    copies[...] = values[..., None]
+    return copies
 
 
-def _load(arrays: dict[str, Any], state: Arrays, replicas: Integers) -> None:
+def _load(arrays: Arrays, state: Arrays, replicas: Integers) -> None:
     """Each of `arrays` has a last axis over the lanes."""
     for name, lanes in arrays.items():
         lanes[...] = state[name][replicas].reshape(len(replicas), -1).T.reshape(lanes.shape)
 
 
-def _store(arrays: dict[str, Any], state: Arrays, replicas: Integers) -> None:
+def _store(arrays: Arrays, state: Arrays, replicas: Integers) -> None:
     """The replicas are in the first lanes."""
     for name, lanes in arrays.items():
         rows = lanes.reshape(-1, lanes.shape[-1]).T[: len(replicas)]

@@ -1,8 +1,7 @@
 """The reduced engine for the paper's own setting: a Markov chain of three numbers."""
 
-from typing import Any
-
 from ..._model.problem import changed_law
+from ..._model.source import Trait
 from ..._spec.update_rule import UpdateRule
 from ..._training.experiment import Experiment
 from ..engine import Declaration, Engine
@@ -11,7 +10,7 @@ from ..engine import Declaration, Engine
 def refusal(experiment: Experiment) -> str | None:
     """Why the parts are not those of the paper."""
     rule, loss = experiment.rule, experiment.problem.objective.loss
-    if reason := changed_law(experiment.model) or rule.own_code:
+    if reason := changed_law(experiment.model) or experiment.source.lacks(*Trait) or rule.own_code:
         return reason
     if not experiment.layout.single_neuron:
         return (
@@ -30,7 +29,7 @@ def refusal(experiment: Experiment) -> str | None:
     return f"it knows SphericalSGD without {extras[0]}" if extras else experiment.why_vectors()
 
 
-def _build(experiment: Experiment, setting: Any) -> Engine:
+def _build(experiment: Experiment, setting: object) -> Engine:
     from .engine import SingleNeuronEngine
 
     return SingleNeuronEngine(experiment)

@@ -1,9 +1,8 @@
 """The engines that run a plugin's own NumPy code, step by step, on whole or short vectors."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from ..._model.data import Finite
+from ..._model.source import FiniteSet
 from ..._training.experiment import Experiment
 from .. import network
 from ..engine import Allocation, Declaration, Engine
@@ -12,18 +11,14 @@ from ..short_vectors import short_vectors, why_not_short, why_short_is_slower
 
 def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
     yield from network.DENSE.memory(experiment, replicas)
-    d, data = experiment.model.d, experiment.problem.distribution.data
-    batch = min(
-        experiment.rule.batch, experiment.problem.distribution.set_size or experiment.rule.batch
-    )
-    yield Allocation("a dense batch", batch * d, "`d` or `batch`")
-    if isinstance(data, Finite):
-        yield Allocation(
-            "the finite sets", replicas * data.samples * d, "`d`, `samples` or `replicas`"
-        )
+    d, source, batch = experiment.model.d, experiment.source, experiment.rule.batch
+    yield Allocation("a dense batch", min(batch, source.size or batch) * d, "`d` or `batch`")
+    if isinstance(source, FiniteSet):
+        values = replicas * source.size * d
+        yield Allocation("the finite sets", values, "`d`, `samples` or `replicas`")
 
 
-def _build_dense(experiment: Experiment, setting: Any) -> Engine:
+def _build_dense(experiment: Experiment, setting: object) -> Engine:
     from .engines import NumPyDenseEngine
 
     return NumPyDenseEngine(experiment)
@@ -39,7 +34,7 @@ def _reduced_refusal(experiment: Experiment) -> str | None:
     return why_not_short(experiment, short_vectors(experiment, 2))
 
 
-def _build_reduced(experiment: Experiment, setting: Any) -> Engine:
+def _build_reduced(experiment: Experiment, setting: object) -> Engine:
     from .engines import NumPyReducedEngine
 
     return NumPyReducedEngine(experiment)

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..._compile import streams
-from ..._model.data import Finite, Table
-from ..._model.problem import changed_law
+from ..._model.source import Batch, Epochs, Trait
 from ..._model.space import widened
 from ..._plugins.registry import blame
-from ..._spec.arrays import Arrays, Integers, Reals, Words
+from ..._spec.arrays import Arrays, Reals, Words
 from ..._spec.errors import SettingError
-from ..._training import drawing
 from ..._training.experiment import Experiment
-from ..._training.optimizers import first_state
+from ..._training.optimizers import Optimizer, first_state
 from ..engine import Start
 from ..short_vectors import short_vectors
 from .stepping import NumPyEngine, Replica
@@ -25,25 +23,15 @@ class NumPyDenseEngine(NumPyEngine):
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        self._data = experiment.problem.distribution.data
-        self.stream_words = 8 if self._data else 4  # the others are for the set
-        self._sets: dict[bytes, tuple[Reals, Any]] = {}
-        self._orders: dict[int, tuple[int, Integers]] = {}
-        law = experiment.problem.distribution
-        plain = not (changed_law(experiment.model) or law.is_structured or law.classes)
+        self._source, law = experiment.source, experiment.problem.distribution
+        self.stream_words = 8 if self._source.size else 4  # the others are for the set
+        self._sets: dict[bytes, Batch] = {}
+        self._epochs: dict[int, Epochs] = {}
+        plain = self._source.has(*Trait) and not (law.is_structured or law.classes)
         self._all_normal = plain and isinstance(law.noise, float)
 
-    def own_samples(self, words: Words) -> drawing.Samples | None:
-        model, data = self.experiment.model, self._data
-        if isinstance(data, Finite):
-
-            def rows(first: int, count: int) -> tuple[Reals, Any]:
-                return _taken(self._training_set(words[4:]), slice(first, first + count))
-
-            return drawing.finite_samples(model, data.samples, rows)
-        with blame(model):
-            rng = streams.restore(streams.new_generator(), words[:4])
-            return drawing.models_samples(model, rng, self.experiment.rule.batch)
+    def set_rows(self, words: Words, first: int, count: int) -> Batch:
+        return self.training_set(words[4:]).taken(slice(first, first + count))
 
     def begin(self, start: Start, words: Words) -> dict[str, Any]:
         return super().begin(start, words) | ({"engine.words": words[4:]} if len(words) > 4 else {})
@@ -51,33 +39,30 @@ class NumPyDenseEngine(NumPyEngine):
     def read_weights(self, state: Arrays, replica: int) -> Reals:
         return state["weights"][replica].copy()
 
-    def weights_row(self, weights: Reals) -> dict[str, Any]:
+    def weights_row(self, weights: Reals) -> dict[str, Reals]:
         return {"weights": weights}
 
-    def _training_set(self, words: Words) -> tuple[Reals, Any]:
-        data = self._data
-        if isinstance(data, Table):
-            return self.experiment.problem.distribution.table_sets["train"]
-        assert data
+    def training_set(self, words: Words) -> Batch:
+        if sets := self.experiment.problem.distribution.table_sets:
+            return sets["train"]
         if (key := words.tobytes()) not in self._sets:
             rng = streams.restore(streams.new_generator(), words)
-            self._sets[key] = self.experiment.model.sample(rng, data.samples, {})
+            self._sets[key] = Batch(*self.experiment.model.sample(rng, self._source.size, {}))
         return self._sets[key]
 
-    def sets(self, replica: Replica) -> dict[str, tuple[Reals, Any]]:
-        if not (data := self._data):
+    def sets(self, replica: Replica) -> dict[str, Batch]:
+        if not self._source.size:
             return {}
-        if isinstance(data, Table):
-            return self.experiment.problem.distribution.table_sets
-        return {"train": self._training_set(replica.own["engine"]["words"])}
+        train = self.training_set(replica.states["engine"]["words"])
+        return self.experiment.problem.distribution.table_sets | {"train": train}
 
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
         model, batch = self.experiment.model, self.experiment.rule.batch
-        if self._data:
-            return (self._from_set(replica, each) for each in range(step, step + count))
+        if self._source.size:
+            return (self._from_set(replica, number) for number in range(step, step + count))
         if self._all_normal:
             return self._drawn_at_once(replica.rng, count)
-        return (model.sample(replica.rng, batch, replica.own["model"]) for _ in range(count))
+        return (model.sample(replica.rng, batch, replica.states["model"]) for _ in range(count))
 
     def _drawn_at_once(self, rng: np.random.Generator, count: int) -> Iterator[tuple[Reals, Any]]:
         """The very numbers that `model.sample` would give, step after step."""
@@ -92,25 +77,14 @@ class NumPyDenseEngine(NumPyEngine):
         labels = law.teacher(features[..., : law.rank])
         return zip(features, labels + law.noise * noise if noise.size else labels, strict=True)
 
-    def _from_set(self, replica: Replica, step: int) -> tuple[Reals, Any]:
-        words, batch = replica.own["engine"]["words"], self.experiment.rule.batch
-        whole = self._training_set(words)
-        epoch, within = divmod(step, -(-len(whole[0]) // batch))
-        if batch >= len(whole[0]):
+    def _from_set(self, replica: Replica, step: int) -> Batch:
+        words, batch = replica.states["engine"]["words"], self.experiment.rule.batch
+        whole = self.training_set(words)
+        if batch >= len(whole.features):
             return whole
-        if self._orders.get(replica.number, (-1,))[0] != epoch:
-            keys = np.random.Philox(key=words[:2], counter=epoch << 64).random_raw(len(whole[0]))
-            is_new = epoch == 0 and isinstance(self._data, Finite)
-            self._orders[replica.number] = (
-                epoch,
-                np.argsort(0 * keys if is_new else keys, kind="stable"),
-            )
-        return _taken(whole, self._orders[replica.number][1][within * batch :][:batch])
-
-
-def _taken(samples: tuple[Reals, Any], chosen: Any) -> tuple[Reals, Any]:
-    features, labels = samples
-    return features[chosen], None if labels is None else labels[chosen]
+        if replica.number not in self._epochs:
+            self._epochs[replica.number] = Epochs(self._source, batch, words)
+        return whole.taken(self._epochs[replica.number].batch(step))
 
 
 class NumPyReducedEngine(NumPyEngine):
@@ -127,20 +101,20 @@ class NumPyReducedEngine(NumPyEngine):
     def read_weights(self, state: Arrays, replica: int) -> Reals:
         return np.hstack([state["frame"][replica], state["rest"][replica]])
 
-    def weights_row(self, weights: Reals) -> dict[str, Any]:
+    def weights_row(self, weights: Reals) -> dict[str, Reals]:
         return dict(
             zip(("frame", "rest"), np.split(weights, [self.space.named_axes], 1), strict=True)
         )
 
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
         space, batch = self.experiment.space, self.experiment.rule.batch
-        own = replica.own["engine"]
+        state = replica.states["engine"]
         for _ in range(count):
-            if min(own["axes"] + batch * len(space.spare), space.longest) > self._short.capacity:
+            if min(state["axes"] + batch * len(space.spare), space.longest) > self._short.capacity:
                 self._compress(replica)
-                own["axes"] = np.int64(self._short.compressed)
-            normals = space.gaussian(replica.rng, batch, int(own["axes"]))
-            own["axes"] = np.int64(normals.shape[1])
+                state["axes"] = np.int64(self._short.compressed)
+            normals = space.gaussian(replica.rng, batch, int(state["axes"]))
+            state["axes"] = np.int64(normals.shape[1])
             normals = widened(normals, self._short.capacity)
             yield self.experiment.problem.distribution.samples(replica.rng, normals, space)
 
@@ -148,20 +122,20 @@ class NumPyReducedEngine(NumPyEngine):
         """One rotation, for the weights and every vector that the optimizer keeps."""
         # A run that 0.3.0 saved lacks the inherited state, which its optimizer never used.
         vectors = {name: n for name, n in self._vectors.items() if name in replica.memories[0]}
-        held = [replica.at.weights, *(own[name] for own in replica.memories for name in vectors)]
-        rows = np.vstack([each.reshape(-1, self._short.capacity) for each in held])
+        held = [replica.at.weights, *(kept[name] for kept in replica.memories for name in vectors)]
+        rows = np.vstack([array.reshape(-1, self._short.capacity) for array in held])
         rows = widened(self.experiment.space.compressed(rows), self._short.capacity)
         width = len(replica.at.weights)
         replica.at.weights[:], rows = rows[:width], rows[width:]
-        for own in replica.memories:
+        for kept in replica.memories:
             for name, count in vectors.items():
-                own[name], rows = rows[:count].reshape(own[name].shape).copy(), rows[count:]
+                kept[name], rows = rows[:count].reshape(kept[name].shape).copy(), rows[count:]
 
 
-def _vectors_kept(optimizer: Any) -> dict[str, int]:
+def _vectors_kept(optimizer: Optimizer) -> dict[str, int]:
     """How many vectors each entry of its state holds. They are what grows with the weights."""
     short, long = (first_state(optimizer, np.eye(1, length)[0]) for length in (101, 103))
-    found = {}
+    counts = {}
     for name in sorted(short):
         if (shape := np.shape(short[name])) != np.shape(long[name]):
             if (*shape[:-1], 103) != np.shape(long[name]):
@@ -169,5 +143,5 @@ def _vectors_kept(optimizer: Any) -> dict[str, int]:
                     f"state {name!r} is neither numbers nor vectors along its last axis, so it "
                     "cannot be kept short: use engine='dense'"
                 )
-            found[name] = int(np.prod(shape[:-1]))
-    return found
+            counts[name] = int(np.prod(shape[:-1]))
+    return counts

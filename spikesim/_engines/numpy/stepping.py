@@ -13,6 +13,7 @@ from ..._model.fields import field_covariance
 from ..._model.layout import Measure
 from ..._model.measures import best_cosines, subspace_overlap
 from ..._model.objective import Parameters, check_vector
+from ..._model.source import Batch
 from ..._model.space import Space
 from ..._plugins.registry import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
@@ -34,7 +35,7 @@ class Replica:
     rng: np.random.Generator
     at: Parameters
     memories: list[dict[str, Any]]  # the optimizer's, for each neuron
-    own: dict[str, dict[str, Any]]  # the state of the model, the readout, the bias and the engine
+    states: dict[str, dict[str, Any]]  # of the model, the readout, the bias and the engine
     basis: Basis | None  # the optimizer's coordinates
 
 
@@ -42,7 +43,7 @@ class NumPyEngine(Engine):
     stream_words = 4
     first_work = 1
     calls_python = True
-    whole = False  # its vectors
+    whole = False  # whether its vectors have all d coordinates
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -60,9 +61,9 @@ class NumPyEngine(Engine):
     def read_weights(self, state: Arrays, replica: int) -> Reals: ...
 
     @abc.abstractmethod
-    def weights_row(self, weights: Reals) -> dict[str, Any]: ...
+    def weights_row(self, weights: Reals) -> dict[str, Reals]: ...
 
-    def sets(self, replica: Replica) -> dict[str, tuple[Reals, Any]]:
+    def sets(self, replica: Replica) -> dict[str, Batch]:
         """Those whose losses may be recorded."""
         return {}
 
@@ -88,13 +89,13 @@ class NumPyEngine(Engine):
         memory = part_state.read("optimizer", state, number)
         at = Parameters(weights, state["readout"][number].copy(), state["bias"][number].copy())
         memories = [{k: v[j].copy() for k, v in memory.items()} for j in range(len(weights))]
-        own = {
+        states = {
             name: part_state.read(name, state, number)
             for name in ("model", "engine", *self._trained)
         }
         rng = streams.restore(streams.new_generator(), state["streams"][number])
         basis = self.bases.of(state, number)
-        return Replica(number, rng, at, memories, own, basis)
+        return Replica(number, rng, at, memories, states, basis)
 
     def _write(self, state: Arrays, replica: Replica) -> None:
         row = self.weights_row(replica.at.weights) | {"streams": streams.capture(replica.rng)}
@@ -104,13 +105,13 @@ class NumPyEngine(Engine):
         with blame(self.experiment.optimizer):
             part_state.write("optimizer", state, replica.number, _joined(replica.memories))
         with blame(self.experiment.model):
-            for name, own in replica.own.items():
-                part_state.write(name, state, replica.number, own)
+            for name, entries in replica.states.items():
+                part_state.write(name, state, replica.number, entries)
 
     def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
-        own = self._read(state, replica)
+        first = self._read(state, replica)
         with np.errstate(all="ignore"):
-            self._note(tracker, own, 0, Parameters(*(each[None] for each in own.at)), True)
+            self._note(tracker, first, 0, first.at.sliced(None), True)
 
     def advance(
         self, tracker: Tracker, state: Arrays, members: Integers, ends: Integers, work: int
@@ -131,12 +132,12 @@ class NumPyEngine(Engine):
         """Take some steps, and then find whether the replica ended in one of them."""
         experiment, first = self.experiment, int(tracker.steps_done[replica.number])
         record = int(tracker.record_steps[np.searchsorted(tracker.record_steps, first, "right")])
-        each = replica.at.weights.size + experiment.rule.batch * replica.at.weights.shape[1]
-        count = min(min(record, stop) - first, _TRAIL_STEPS, max(_TRAIL_VALUES // each, 1))
-        trail = Parameters(*(np.repeat(each[None], count, 0) for each in replica.at))
+        values = replica.at.weights.size + experiment.rule.batch * replica.at.weights.shape[1]
+        count = min(min(record, stop) - first, _TRAIL_STEPS, max(_TRAIL_VALUES // values, 1))
+        trail = Parameters(*(np.repeat(array[None], count, 0) for array in replica.at))
         taken, failure = self._take_steps(replica, first, trail)
         if taken:
-            done = Parameters(*(each[:taken] for each in trail))
+            done = trail.sliced(slice(taken))
             self._note(tracker, replica, first + 1, done, first + taken == record)
         if failure and tracker.status[replica.number] == LIVE:
             raise blamed(*failure) from failure[1]
@@ -149,7 +150,7 @@ class NumPyEngine(Engine):
             distribution.preconditioner(self.space, length) if rule.precondition else None
         )
         constant = rule.sizes[0][1] if len(rule.sizes) == 1 else None
-        acting: Any = experiment.model
+        acting: object = experiment.model
         try:
             for features, labels in self.batches(replica, first, len(trail.weights)):
                 size = constant or size_at(rule.sizes, first + taken)
@@ -190,7 +191,7 @@ class NumPyEngine(Engine):
         rule = self.experiment.rule
         for name, sizes in self._trained.items():
             theta, slope = getattr(replica.at, name), getattr(gradient, name)
-            size, memory = size_at(sizes, step), replica.own[name]
+            size, memory = size_at(sizes, step), replica.states[name]
             theta[:] = getattr(trail, name)[place] = descend(
                 rule, theta, slope, size, rule.weight_decay, memory
             )
@@ -200,7 +201,7 @@ class NumPyEngine(Engine):
     ) -> None:
         """Tell the tracker of the steps from `first` on, up to any that ends the replica."""
         number, count, sets = replica.number, len(trail.weights), self.sets(replica)
-        finite = sum((each * each).reshape(count, -1).sum(1) for each in trail) < LARGEST
+        finite = sum((array * array).reshape(count, -1).sum(1) for array in trail) < LARGEST
         last = count - 1 if np.all(finite) else int(np.argmin(finite))
         unpassed = tracker.levels[tracker.passage[number, : len(tracker.levels)] < 0]
         places = np.arange(last + 1)
@@ -211,16 +212,10 @@ class NumPyEngine(Engine):
         if not len(unpassed):
             places = places[is_look | (places == last)]
         rows = np.tile(tracker.current[number], (len(places), 1))
-        measure(
-            self.experiment,
-            self.space,
-            Parameters(*(x[places] for x in trail)),
-            rows,
-            len(places) == 1,
-        )
+        measure(self.experiment, self.space, trail.sliced(places), rows, len(places) == 1)
         if on_table := bool(self.experiment.problem.distribution.table and len(tracker.levels)):
             for place, row in zip(places, rows, strict=True):  # its headline is the loss on a set
-                measure_sets(self.experiment, Parameters(*(x[place] for x in trail)), sets, row)
+                measure_sets(self.experiment, trail.sliced(int(place)), sets, row)
         rows[~np.asarray(finite)[places], 0] = np.nan
         values = rows[:, 0] if tracker.kept_bits >> np.uint64(63) else np.abs(rows[:, 0])
         values = values * tracker.direction
@@ -229,17 +224,11 @@ class NumPyEngine(Engine):
             tracker.looked.size > 0 or values >= tracker.levels.min(initial=np.inf)
         )
         for k in np.flatnonzero(passing | looking | (places == last)):
-            place, at = places[k], Parameters(*(x[places[k]] for x in trail))
+            place, at = places[k], trail.sliced(int(places[k]))
             is_whole = (passing[k] and tracker.stop) or (looking[k] and tracker.whole_looks)
             if np.asarray(finite)[place]:
                 if len(places) > 1 and (is_whole or place == last):
-                    measure(
-                        self.experiment,
-                        self.space,
-                        Parameters(*(x[None] for x in at)),
-                        rows[k, None],
-                        True,
-                    )
+                    measure(self.experiment, self.space, at.sliced(None), rows[k, None], True)
                 if not on_table and (is_whole or (at_record and place == last)):
                     measure_sets(self.experiment, at, sets, rows[k])
             tracker.current[number] = rows[k]
@@ -266,32 +255,32 @@ def measure(
     distribution, weights = experiment.problem.distribution, trail.weights
     arrays, norm = experiment.layout.split(rows), np.sqrt((weights * weights).sum(-1))
     inside, outside = space.split(weights)
-    found = {"norm": norm, "overlap": inside[..., : distribution.rank]} | trail._asdict()
+    measured = {"norm": norm, "overlap": inside[..., : distribution.rank]} | trail._asdict()
     if experiment.layout.single_neuron:
         scale = np.where(norm > 0, 1 / norm, 0.0)
-        found["m1"], found["m2"] = (inside[:, 0, :2] * scale).T
-        found["q"] = np.sqrt((outside**2).sum(-1) + (inside[..., 2:] ** 2).sum(-1)) * scale
+        measured["m1"], measured["m2"] = (inside[:, 0, :2] * scale).T
+        measured["q"] = np.sqrt((outside**2).sum(-1) + (inside[..., 2:] ** 2).sum(-1)) * scale
     if "spike_overlap" in arrays:
-        found["spike_overlap"] = (inside[..., None, :] * distribution.spikes).sum(-1)
+        measured["spike_overlap"] = (inside[..., None, :] * distribution.spikes).sum(-1)
     if "alignment" in arrays:
-        goals = found["overlap" if experiment.problem.objective.labelled else "spike_overlap"]
-        found["direction_alignment"] = best_cosines(goals, norm, _signs(experiment, trail))
-        found["alignment"] = found["direction_alignment"].min(-1)
+        goals = measured["overlap" if experiment.problem.objective.labelled else "spike_overlap"]
+        measured["direction_alignment"] = best_cosines(goals, norm, _signs(experiment, trail))
+        measured["alignment"] = measured["direction_alignment"].min(-1)
     is_watched = experiment.layout.first_measure == Measure.FIELD_ALIGNMENT
     if "field_alignment" in arrays and (whole or is_watched):
         fields = field_covariance(experiment.problem, space, weights.shape[-1])
         covariances, deviations = fields.with_goals(weights), np.sqrt(fields.variance(weights))
         correlations = best_cosines(covariances, deviations, _signs(experiment, trail))
-        found["field_alignment"] = correlations.min(-1)
+        measured["field_alignment"] = correlations.min(-1)
     if whole and "block_gram" in arrays:
-        found["named"], found["block_gram"] = space.block_grams(weights)
+        measured["named"], measured["block_gram"] = space.block_grams(weights)
     wanted = set(arrays) if whole else {experiment.layout.first}
     if wanted & {"gram", "subspace_overlap"}:
-        found["gram"] = np.array([one @ one.T for one in weights])
+        measured["gram"] = np.array([neurons @ neurons.T for neurons in weights])
         if "subspace_overlap" in arrays:
-            found["subspace_overlap"] = subspace_overlap(found["overlap"], found["gram"])
-    for name in arrays.keys() & found.keys():
-        arrays[name][...] = found[name].reshape(arrays[name].shape)
+            measured["subspace_overlap"] = subspace_overlap(measured["overlap"], measured["gram"])
+    for name in arrays.keys() & measured.keys():
+        arrays[name][...] = measured[name].reshape(arrays[name].shape)
 
 
 def _signs(experiment: Experiment, trail: Parameters) -> Reals:
@@ -302,7 +291,7 @@ def _signs(experiment: Experiment, trail: Parameters) -> Reals:
 
 
 def measure_sets(
-    experiment: Experiment, at: Parameters, sets: Mapping[str, tuple[Reals, Any]], row: Reals
+    experiment: Experiment, at: Parameters, sets: Mapping[str, Batch], row: Reals
 ) -> None:
     """`sets` has the features and labels of "train", and of "test" if there is one."""
     arrays, objective = experiment.layout.split(row), experiment.problem.objective

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._model.layout import Array
 from ..._model.problem import Problem, problem_of
+from ..._model.source import Trait
 from ..._model.space import semidefinite_root
 from ..._spec.arrays import Reals
 from ..._spec.errors import SettingError, warn
@@ -174,7 +175,7 @@ def _are_steps_of(rule: UpdateRule, steps: Any, times: Reals) -> bool:
 def _rule_with_limit(model: Any, optimizer: Any, on_sphere: bool) -> UpdateRule:
     """The optimizer's rule, or a refusal if the overlaps do not close on themselves under it."""
     problem = problem_of(model)
-    if problem.distribution.data:
+    if not problem.distribution.source.has(Trait.FRESH):
         raise NoAnswerError(
             "the flow needs fresh samples, and a finite set is met again, so that the weights "
             "depend on it. Leave out `data` for the flow of online SGD."

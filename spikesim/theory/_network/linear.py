@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._model.problem import Problem, blocked_law
+from ..._model.source import Trait
 from ..._model.spectra import Blocks
 from ..._model.teacher import noise_std
 from ..._plugins.registry import as_part
@@ -90,7 +91,7 @@ def _beyond_the_recursion(problem: Problem, start: Any, rule: UpdateRule) -> str
     reasons = {
         "for clusters": distribution.clusters,
         "for a spike": distribution.lam.any(),
-        "for a finite set": distribution.data,
+        "for a finite set": not distribution.source.has(Trait.FRESH),
         "for a student or a teacher that is not linear": not one_output,
         "for more than one neuron": student.width > 1,
         "for a bias or a random readout": student.bias[0]
