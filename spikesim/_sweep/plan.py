@@ -143,7 +143,6 @@ class Plan:
             self.jobs[-1].clear_failure()
         self._parents: dict[object, Checkpoint] = {}
         self._check_parents(cells)
-        resuming.check_headlines(cells)
         _check_settings(axes, dict(zip(built, self.jobs, strict=True)))
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():

@@ -19,7 +19,7 @@ def test_a_new_source_is_refused_by_all_but_the_literal_engine(monkeypatch):
     with pytest.raises(SpikesimError, match="the new samples"):
         attrs.evolve(sim, engine="reduced")
     with pytest.raises(SpikesimError, match="the new samples need not be Gaussian"):
-        theory.analyze(sim)
+        theory.analyze(sim.model, sim.initializer, sim.optimizer)
 
 
 @given(st.integers(1, 30), st.integers(1, 40), st.integers(0, 2**64 - 1))
