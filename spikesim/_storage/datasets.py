@@ -140,10 +140,12 @@ def _numbered(data: Iterable[_Entry], known: Container[str]) -> dict[str, tuple[
     return {dim: (dim, np.arange(sizes[dim])) for dim in bare}
 
 
-def _class_names(cells: list[Checkpoint], coords: Container[str]) -> dict[str, object]:
+def _class_names(cells: list[Checkpoint], coords: dict[str, Any]) -> dict[str, object]:
     """Outputs are named after their classes, unless those are 0, 1, … or differ among cells."""
     spelt = {cell.settings["classes"] for cell in cells if "classes" in cell.settings}
     names = json.loads(spelt.pop()) if len(spelt) == 1 and "output" in coords else []
+    if names and len(names) != len(coords["output"][1]):  # the outputs are another cell's
+        return {}
     return {} if names == list(map(str, range(len(names)))) else {"output": ("output", names)}
 
 

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 import pytest
 import xarray as xr
-from kinds import KINDS, QUICK, REPLICAS, neuron, pets
+from kinds import KINDS, QUICK, REPLICAS, experiment, neuron, pets
 from matplotlib.figure import Figure
 from support import large_steps, small
 
@@ -195,6 +195,13 @@ def test_three_classes_from_the_command_line(capsys):
     flags = f"--activation relu -d 12 --width 3 --loss cross_entropy --clusters {clusters}"
     shown = command(capsys, "run", *flags.split(), *"--optimizer sgd --delta 0.5 --steps 9".split())  # noqa: SIM905
     assert "final test_loss" in shown and "final test_accuracy" in shown
+
+
+def test_class_names_are_not_given_to_the_outputs_of_another_cell():
+    wider = Network("relu", 12, 3, outputs=4)
+    cells = pets(), experiment(wider, steps=5)
+    ds = sweep(lambda k: cells[k], {"k": [0, 1]}, seed=0)
+    assert ds.output.values.tolist() == [0, 1, 2, 3]
 
 
 def test_show_gives_every_recorded_loss():
