@@ -183,6 +183,7 @@ class JaxModel(Layer, LabelledModel):
         >>> model = JaxModel(loss, 10**9, 2, params={"head": [0.5, 0.5]}, teacher="square")
     """
 
+    _is_traced: ClassVar[bool] = True
     activation: Any = attrs.field(default=None, init=False, repr=False)  # it is inside the loss
     loss: Callable[..., Any] = checked(_function)
     d: int = checked(whole, 1, MAX_D, default=None)

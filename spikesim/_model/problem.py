@@ -48,6 +48,7 @@ class BaseModel(Part):
 
     __slots__ = ()
     _kind: ClassVar[str] = "model"
+    _is_traced: ClassVar[bool] = False  # it is written in JAX, so only JAX can run it
     d: int
     basis: str
     spectrum: Any

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 import numpy as np
@@ -88,6 +88,7 @@ class Optax(Optimizer):
         >>> clipped = Optax(optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(1e-3)), batch=4)
     """
 
+    _is_traced: ClassVar[bool] = True
     step_size: Any = _absent()
     delta: Any = _absent()
     readout_step_size: Any = _absent()

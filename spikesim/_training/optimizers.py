@@ -53,6 +53,7 @@ class Optimizer(Part):
     """
 
     _kind: ClassVar[str] = "optimizer"
+    _is_traced: ClassVar[bool] = False  # it is written in JAX, so only JAX can run it
 
     step_size: StepSize | None = checked(as_step_size, default=None)
     delta: StepSize | None = checked(as_step_size, default=None)

@@ -7,23 +7,22 @@ from typing import Any
 
 import attrs
 
-from ..._model.jax_model import JaxModel
-from ..._model.problem import changed_law
+from ..._model.problem import BaseModel, changed_law
 from ..._model.source import Trait
 from ..._spec.errors import SettingError
 from ..._training.experiment import Experiment
-from ..._training.optax import Optax
+from ..._training.optimizers import Optimizer
 from ..engine import Allocation, Declaration, Engine
 from ..short_vectors import ShortVectors, why_not_short
 
 
 def is_traced(experiment: Experiment) -> bool:
-    return isinstance(experiment.model, JaxModel) or isinstance(experiment.optimizer, Optax)
+    return experiment.model._is_traced or experiment.optimizer._is_traced
 
 
-def add_traces(described: dict[str, Any], model: Any, optimizer: Any) -> None:
+def add_traces(described: dict[str, Any], model: BaseModel, optimizer: Optimizer) -> None:
     """Complete the descriptions under "model" and "optimizer" with what tracing the two tells."""
-    if isinstance(model, JaxModel) or isinstance(optimizer, Optax):
+    if model._is_traced or optimizer._is_traced:
         from .program import program_for
 
         for (part, setting), entries in program_for(model, optimizer).identity.items():
@@ -44,7 +43,7 @@ def with_symmetry_settled(experiment: Experiment) -> Experiment:
         )
     if reason := experiment.source.lacks(Trait.COMPILED):
         raise SettingError(f"JAX cannot train this model, because {reason}")
-    if not isinstance(experiment.optimizer, Optax):
+    if not experiment.optimizer._is_traced:
         if experiment.rule.own_code:
             raise SettingError(
                 f"a JaxModel needs Optax or a built-in optimizer, and {experiment.rule.own_code}. "
@@ -56,7 +55,7 @@ def with_symmetry_settled(experiment: Experiment) -> Experiment:
             )
     program = program_of(experiment)
     reason = program.asymmetry
-    if not reason and isinstance(experiment.model, JaxModel):
+    if not reason and experiment.model._is_traced:
         reason = program.asymmetry_of_scores if "test_loss" in experiment.layout.offsets() else ""
     return attrs.evolve(experiment, asymmetry=reason)
 
@@ -92,7 +91,7 @@ def _memory(experiment: Experiment, replicas: int, whole: bool) -> Iterator[Allo
 
     plan, d = plan_of(experiment, whole), experiment.problem.d
     vectors = f"whole vectors at d = {d:,}" if whole else "short vectors"
-    settings = "`d`, " * whole + "`width`"
+    settings = "`d`, `width`" if whole else "`width`"
     if getattr(experiment.model, "params", None) is not None:
         settings += ", the sizes in `params`"
     values = (replicas + 4 * plan.group) * plan.state_values

@@ -25,7 +25,9 @@ _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 @inline
 def _mixed(word: Any) -> Any:
-    """SplitMix64's finaliser."""
+    """SplitMix64's finaliser. See Steele, Lea and Flood, "Fast Splittable Pseudorandom Number
+    Generators", doi:10.1145/2660193.2660195.
+    """
     word = (word ^ (word >> np.uint64(30))) * _FIRST
     word = (word ^ (word >> np.uint64(27))) * _SECOND
     return word ^ (word >> np.uint64(31))
@@ -90,10 +92,10 @@ def _fill(
                         for axis in range(named + min(spare[block], length) * blocks + block,
                                           length, blocks):  # fmt: skip
                             row[axis] = 0.0
-                own = shifted(address(extras), sample * more)
-                ziggurat.fill_normals(0.0, own, more, words, layers)
+                extra = shifted(address(extras), sample * more)
+                ziggurat.fill_normals(0.0, extra, more, words, layers)
                 for k in range(more - squares, more):
-                    own[k] = _chi_square(own[k], dof, words)
+                    extra[k] = _chi_square(extra[k], dof, words)
                 sample += 1
 
 
@@ -114,7 +116,7 @@ class Sampler:
         self,
         seeds: Words,
         numbers: Integers,
-        levels: Any,
+        levels: Integers | int,
         count: int,
         more: int = 0,
         squares: int = 0,
@@ -123,45 +125,49 @@ class Sampler:
         space, size = self._space, numbers.size
         rows = aligned_zeros(size * count * self._length).reshape(size, count, self._length)
         extras = np.zeros((size, more))
-        own = np.zeros(numbers.shape, int) + np.asarray(levels)[..., None]
-        own += count * np.arange(numbers.shape[-1])
+        firsts = np.zeros(numbers.shape, int) + np.asarray(levels)[..., None]
+        firsts += count * np.arange(numbers.shape[-1])
         spare = np.array([] if space.whole else space.spare, int)
         numbers, seeds = np.array(numbers, int, order="C"), np.array(seeds, order="C")
         dof, scratch = float(noise_dof(self._law, 0.0)), np.zeros(8, np.uint64)
         _fill(
-            rows, extras, seeds, numbers, own, space.named_axes, spare, squares, dof,
+            rows, extras, seeds, numbers, firsts, space.named_axes, spare, squares, dof,
             ziggurat.TABLE, scratch,
         )  # fmt: skip
         return rows.reshape(*numbers.shape, count, self._length), extras.reshape(
             *numbers.shape, more
         )
 
-    def samples(self, words: Words, numbers: Integers, levels: Any = 0) -> Arrays:
+    def samples(self, words: Words, numbers: Integers, levels: Integers | int = 0) -> Arrays:
         """Those of these numbers, when that many levels are in use."""
         law, tokens = self._law, self._tokens or 1
         std, dof = noise_std(law), noise_dof(law, 0.0)
-        each = law.extra_normals + bool(std) + bool(dof)
+        per_token = law.extra_normals + bool(std) + bool(dof)
         seeds = words[:, :SEED_WORDS]
         rows, extras = self._standard(
-            seeds, numbers, levels, tokens, each * tokens, tokens * bool(dof)
+            seeds, numbers, levels, tokens, per_token * tokens, tokens * bool(dof)
         )
-        extras = extras.reshape(*numbers.shape, each, tokens).swapaxes(-1, -2)
+        extras = extras.reshape(*numbers.shape, per_token, tokens).swapaxes(-1, -2)
         if law.clusters:  # the tokens of a sample share it
             extras[..., law.extra_normals - 1] = extras[..., :1, law.extra_normals - 1]
         sample = law.shaped(rows, extras[..., : law.extra_normals], self._space)
-        found: Arrays = {"features": sample.features, "latents": sample.latents[..., : law.rank]}
+        batch: Arrays = {"features": sample.features, "latents": sample.latents[..., : law.rank]}
         if self._labelled:
-            found["labels"] = law.clean_labels(sample.latents, sample.cluster)
+            batch["labels"] = law.clean_labels(sample.latents, sample.cluster)
             if std:
                 scale = np.sqrt((dof - 2) / extras[..., -1]) if dof else 1.0
-                found["labels"] = found["labels"] + std * scale * extras[..., law.extra_normals]
+                batch["labels"] = batch["labels"] + std * scale * extras[..., law.extra_normals]
         if sample.cluster is not None:
-            found["cluster"] = sample.cluster
-        by_token = ("features", "latents", "labels" * bool(law.teacher)) if self._tokens else ()
-        return {k: v if k in by_token else v[:, :, :, 0] for k, v in found.items()}
+            batch["cluster"] = sample.cluster
+        by_token = ["features", "latents"] if self._tokens else []
+        if self._tokens and law.teacher:
+            by_token.append("labels")
+        return {k: v if k in by_token else v[:, :, :, 0] for k, v in batch.items()}
 
-    def with_gaussians(self, batch: Arrays, words: Words, steps: Integers, levels: Any) -> Arrays:
-        """They are fresh at each step, even if the samples are not."""
+    def with_gaussians(
+        self, batch: Arrays, words: Words, steps: Integers, levels: Integers | int
+    ) -> Arrays:
+        """Add the Gaussians, which are fresh at each step even if the samples are not."""
         if not (isinstance(self._model, JaxModel) and self._model.gaussians):
             return batch
         size = batch["features"].shape[2]
@@ -179,14 +185,16 @@ class Sampler:
             {"labels": labels[places]} if self._labelled else {}
         )
 
-    def batches(self, words: Words, steps: Integers, levels: Any, size: int) -> Arrays:
+    def batches(self, words: Words, steps: Integers, levels: Integers | int, size: int) -> Arrays:
         """Those that these steps train on. An epoch's last one is filled up with repeats."""
         if self._law.set_size:
-            places = [self._places(w, own, size) for w, own in zip(words, steps.T, strict=True)]
-            found = self.of_set(words, np.stack(places, 1))
+            places = [
+                self._places(w, column, size) for w, column in zip(words, steps.T, strict=True)
+            ]
+            batch = self.of_set(words, np.stack(places, 1))
         else:
-            found = self.samples(words, steps[..., None] * size + np.arange(size), levels)
-        return self.with_gaussians(found, words, steps, levels)
+            batch = self.samples(words, steps[..., None] * size + np.arange(size), levels)
+        return self.with_gaussians(batch, words, steps, levels)
 
     def _places(self, words: Words, steps: Integers, size: int) -> Integers:
         if (key := words.tobytes()) not in self._epochs:
