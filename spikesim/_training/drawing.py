@@ -110,7 +110,8 @@ def signs_towards(weights: Reals, overlaps: Reals) -> Reals:
 def signs_by_labels(drawing: Drawing, weights: Reals, count: int, samples: int) -> Reals:
     """Turn each of the first `count` neurons in turn, if that lowers the network's loss."""
     objective = drawing.problem.objective
-    at = Parameters(signs_by_coin(drawing, weights, count), drawing.readout, drawing.bias)  # ties
+    # A coin is tossed first, so that a tie leaves the sign random.
+    at = Parameters(signs_by_coin(drawing, weights, count), drawing.readout, drawing.bias)
     chunks = drawing.labelled_samples(samples, weights.shape[1])
     if isinstance(objective, OwnObjective):
         both = at, at._replace(weights=-weights)

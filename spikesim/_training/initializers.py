@@ -1,6 +1,7 @@
 """Initializers: where SGD starts."""
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import attrs
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._model.distribution import Distribution, spike_order
-from .._model.problem import problem_of, space_of
+from .._model.problem import BaseModel, problem_of, space_of
 from .._model.space import (
     BlockSpace,
     Space,
@@ -63,7 +64,7 @@ class Initializer(Part):
         """How many labelled samples one start spends. Results count them."""
         return 0
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         """Raise a `ValueError` if this cannot work with `model`."""
 
     def overlaps(self, model: Any, rng: Generator) -> tuple[float, ...]:
@@ -131,7 +132,7 @@ def needs_vectors(initializer: Initializer) -> bool:
     return defining_depth(initializer, "vector") < defining_depth(initializer, "overlaps")
 
 
-def start_norm(initializer: Initializer) -> Any:
+def start_norm(initializer: Initializer) -> Reals | np.float64:
     """The length that the settings give the neurons: one for all, or one for each."""
     if isinstance(initializer, FixedOverlaps) and initializer.gram:
         return np.sqrt(np.diagonal(initializer.gram))
@@ -145,7 +146,7 @@ def unlabelled_samples(initializer: Initializer) -> int:
 
 def first_weights(initializer: Initializer, drawing: Drawing) -> Reals:
     """A row for each neuron, from a built-in initializer or from a user's own methods."""
-    if is_built_in(initializer) or not _has_own_methods(initializer):
+    if is_built_in(initializer) or not _overrides_drawing(initializer):
         return draw_weights(initializer, drawing)
     vector, overlaps = (defining_depth(initializer, name) for name in ("vector", "overlaps"))
     if drawing.problem.distribution.table and vector > overlaps:
@@ -155,17 +156,15 @@ def first_weights(initializer: Initializer, drawing: Drawing) -> Reals:
     return np.reshape(start_norm(initializer), (-1, 1)) * weights
 
 
-def _has_own_methods(initializer: Initializer) -> bool:
+def _overrides_drawing(initializer: Initializer) -> bool:
     depth = min(defining_depth(initializer, method) for method in ("overlaps", "vector"))
     return type(initializer).__mro__[depth] not in (Drawn, *BUILT_IN_CLASSES)
 
 
-def _calls(method: Any, drawing: Drawing, columns: int) -> Reals | list[Any]:
+def _calls(method: Callable[..., ArrayLike], drawing: Drawing, columns: int) -> Reals | list[Any]:
     """The method's matrix or, if it gives one neuron, a list of a call for each."""
-    first, shape = (
-        np.asarray(method(drawing.model, drawing.rng), float),
-        (len(drawing.bias), columns),
-    )
+    first = np.asarray(method(drawing.model, drawing.rng), float)
+    shape = len(drawing.bias), columns
     if first.ndim == 1 or first.shape == (columns, 1) != shape:
         return [first, *(method(drawing.model, drawing.rng) for _ in range(shape[0] - 1))]
     if first.shape != shape or not np.isfinite(first).all():
@@ -176,24 +175,25 @@ def _calls(method: Any, drawing: Drawing, columns: int) -> Reals | list[Any]:
 
 
 def _from_vectors(initializer: Initializer, drawing: Drawing) -> Reals:
-    found = _calls(initializer.vector, drawing, d := drawing.problem.d)
-    is_list = isinstance(found, list)
-    return np.array([_direction("the start", x, d) for x in found] if is_list else found)
+    vectors = _calls(initializer.vector, drawing, d := drawing.problem.d)
+    is_list = isinstance(vectors, list)
+    return np.array([_direction("the start", x, d) for x in vectors] if is_list else vectors)
 
 
 def _from_overlaps(initializer: Initializer, drawing: Drawing) -> Reals:
-    found = _calls(initializer.overlaps, drawing, rank := drawing.problem.distribution.rank)
-    if not isinstance(found, list):
-        return draw_weights(FixedOverlaps(found), drawing)
+    overlaps = _calls(initializer.overlaps, drawing, rank := drawing.problem.distribution.rank)
+    if not isinstance(overlaps, list):
+        return draw_weights(FixedOverlaps(overlaps), drawing)
     if rank > 1:
         raise SettingError(
-            f"for a teacher of rank {rank}, overlaps must give a matrix of shape {len(found), rank}"
+            f"for a teacher of rank {rank}, overlaps must give a matrix of shape "
+            f"{len(overlaps), rank}"
         )
-    triples = np.array(list(map(_triple, found)))
+    triples = np.array(list(map(_triple, overlaps)))
     return _independent_otherwise(drawing, triples[:, :2], triples[:, 2])
 
 
-def _triple(overlaps: Any) -> tuple[float, float, float]:
+def _triple(overlaps: Iterable[float]) -> tuple[float, float, float]:
     m1, m2, *rest = map(float, overlaps)
     (q,) = rest or [remainder(m1, m2)]
     if not abs(m1 * m1 + m2 * m2 + q * q - 1) < 1e-9 or q < 0:
@@ -281,7 +281,7 @@ class Fixed(Drawn):
                 f"with this m1, |m2| can be at most {remainder(self.m1):.15g}"
             )
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         width, rank = problem_of(model).student.width, problem_of(model).distribution.rank
         if not rank:
             raise SettingError(
@@ -424,7 +424,7 @@ class PCA(Drawn):
     sign: str = checked(one_of, "spike", "random", "labels", default="spike")
     sign_samples: int = checked(whole, 1, MAX_BATCH, default=1000)
     components: int = checked(whole, 1, MAX_WIDTH, default=1, kw_only=True)
-    source: Any = checked(as_part, "model", default=None, kw_only=True)
+    source: BaseModel | None = checked(as_part, "model", default=None, kw_only=True)
 
     @property
     def labelled_samples(self) -> int:
@@ -463,11 +463,9 @@ def _fixed_weights(start: Fixed, drawing: Drawing) -> Reals:
 @draw_weights.register
 def _given_weights(start: FixedOverlaps, drawing: Drawing) -> Reals:
     known, rest = np.array(start.overlap), start._rest()
-    return (
-        _independent_otherwise(drawing, known, rest)
-        if start.gram is None
-        else drawing.space.placed(drawing.rng, known, rest)
-    )
+    if start.gram is None:
+        return _independent_otherwise(drawing, known, rest)
+    return drawing.space.placed(drawing.rng, known, rest)
 
 
 @draw_weights.register
@@ -493,17 +491,21 @@ def _principal_weights(start: PCA, drawing: Drawing) -> Reals:
 def _components_without_data(
     start: PCA, drawing: Drawing, law: Distribution
 ) -> tuple[Reals, Reals]:
-    """Also their overlaps with the spikes."""
-    rng, space, own = drawing.rng, drawing.space, law.space(drawing.space.d)
+    """Principal components drawn from their exact law, and their overlaps with the spikes."""
+    rng, space, law_space = drawing.rng, drawing.space, law.space(drawing.space.d)
     if law.is_structured:
-        rows = lanczos.top_components(rng, law, own, start.samples, start.components)
+        rows = lanczos.top_components(rng, law, law_space, start.samples, start.components)
     else:
-        known, rest = pca.sample_components(rng, own.d, start.samples, law.lam, start.components)
-        rows = rotated_onto(own.placed(rng, known, rest), law.spikes)
-    inside, outside = own.split(rows)
+        known, rest = pca.sample_components(
+            rng, law_space.d, start.samples, law.lam, start.components
+        )
+        rows = rotated_onto(law_space.placed(rng, known, rest), law.spikes)
+    inside, outside = law_space.split(rows)
     if has_blocks(space):
-        assert isinstance(space, BlockSpace) and isinstance(own, BlockSpace)
-        rows = space.carried(rng, rows, own)
-    elif start.source or space.whole or space.frame_axes != own.frame_axes or law.is_structured:
+        assert isinstance(space, BlockSpace) and isinstance(law_space, BlockSpace)
+        rows = space.carried(rng, rows, law_space)
+    elif (
+        start.source or space.whole or space.frame_axes != law_space.frame_axes or law.is_structured
+    ):
         rows = placed_in_order(drawing, inside, outside, spike_order(law.rank, law.spikes))
     return rows, inside @ law.spikes.T

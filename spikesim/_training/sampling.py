@@ -13,7 +13,7 @@ from ..theory._state import BlockState, Limit, State, draw_starts, limit_overlap
 from .earlier import FromRun, Transfer, earlier_stage, task_overlap
 from .experiment import Experiment
 from .initializers import PCA, Fixed, FixedOverlaps, Initializer, Uniform, needs_vectors
-from .optimizers import SGD
+from .optimizers import SGD, Optimizer
 from .starts import draw_start
 
 _MOST_VALUES = 10**9  # of all the starts together, where they are vectors
@@ -21,7 +21,11 @@ _MOST_VALUES = 10**9  # of all the starts together, where they are vectors
 
 @draw_starts.register
 def _draw_starts(
-    initializer: Initializer, model: Any, count: int, optimizer: Any = None, seed: int = 0
+    initializer: Initializer,
+    model: Any,
+    count: int,
+    optimizer: Optimizer | None = None,
+    seed: int = 0,
 ) -> State:
     experiment = Experiment(model, initializer, optimizer or SGD(1.0))
     problem, as_vectors = experiment.problem, needs_vectors(initializer)

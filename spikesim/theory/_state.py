@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -10,15 +10,18 @@ from .._model.distribution import Distribution, spike_order
 from .._model.fields import field_covariance
 from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import best_cosines, counted_signs, subspace_overlap
-from .._model.problem import Problem, changed_law, problem_of
+from .._model.problem import BaseModel, Problem, changed_law, problem_of
 from .._model.source import Trait
 from .._model.space import BlockSpace, Space
 from .._plugins.registry import as_part
-from .._spec.arrays import Reals
+from .._spec.arrays import Flags, Integers, Reals
 from .._spec.errors import SettingError
-from .._spec.part import kind_of
+from .._spec.part import Part, kind_of
 from .._spec.update_rule import UpdateRule, moves
 from ._answers import NoAnswerError
+
+if TYPE_CHECKING:
+    import xarray
 
 # The variables of a record that a `State` is made from.
 STATE_VARIABLES = "m1", "m2", "q", "norm", "overlap", "spike_overlap", "gram", "readout", "bias"
@@ -26,7 +29,7 @@ A_RECORD = "a record of a run, such as ds.isel(replica=0, step=0); a network's n
 
 
 class State(NamedTuple):
-    """Its arrays may have leading axes, for many students at once.
+    """A student, by its overlaps. The arrays may have leading axes, for many students at once.
 
     A mean gradient has the same form, with gⱼ·wₗ as its `outside`.
     """
@@ -41,7 +44,7 @@ class State(NamedTuple):
         return self.inside
 
     def summed(self, outside: Reals) -> Reals:
-        """Over the blocks, for an array of the shape of `outside`."""
+        """The sum over a spectrum's blocks, of an array in the shape of `outside`."""
         return outside
 
     @property
@@ -54,7 +57,7 @@ class State(NamedTuple):
             np.maximum((self.inside**2).sum(-1) + diagonal(self.summed(self.outside)), 0)
         )
 
-    def take(self, index: Any) -> "State":
+    def take(self, index: int | list[int] | Integers | Flags) -> "State":
         return type(self)(*(np.ascontiguousarray(part[index]) for part in self))
 
     def is_symmetric(self, rank: int) -> bool:
@@ -67,7 +70,7 @@ class State(NamedTuple):
         alike = len(np.unique(neurons, axis=0)) < len(neurons)
         return alike or not (overlap.any(0).all() and overlap.any(1).all())
 
-    def on_sphere(self, radius: Any = 1.0) -> "State":
+    def on_sphere(self, radius: float | Reals = 1.0) -> "State":
         norm = (self.norm / radius)[..., None]
         products = norm * norm.mT
         if self.outside.ndim > products.ndim:
@@ -96,10 +99,8 @@ class BlockState(State):
 
     def whitened(self, law: Distribution, space: Space) -> "Whitened":
         assert law.blocks and space.frame is not None
-        overlap, scaled = (
-            self.inside @ space.frame.T,
-            self.inside * law.variances(space, space.named_axes),
-        )
+        overlap = self.inside @ space.frame.T
+        scaled = self.inside * law.variances(space, space.named_axes)
         spiked = overlap @ law.spikes.T * law.lam @ law.spikes
         with_frame = scaled @ space.frame.T + spiked
         fields = scaled @ self.inside.mT + spiked @ overlap.mT
@@ -123,11 +124,12 @@ class Whitened(NamedTuple):
     overlap: Reals  # of the neurons themselves
     gram: Reals
 
-    def take(self, index: Any) -> "Whitened":
+    def take(self, index: int | list[int] | Integers | Flags) -> "Whitened":
         return Whitened(*(np.ascontiguousarray(part[index]) for part in self))
 
 
 def seen_by_fields(problem: Problem, state: State) -> Any:
+    """The state from which the law of the neurons' fields can be read, in a spectrum too."""
     law = problem.distribution
     return state.whitened(law, law.space(problem.d)) if isinstance(state, BlockState) else state
 
@@ -136,7 +138,7 @@ def diagonal(matrices: Reals) -> Reals:
     return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
-def gaussian_problem(model: Any) -> Problem:
+def gaussian_problem(model: BaseModel) -> Problem:
     """The model taken apart, or a refusal if its data are not the built-in Gaussian ones."""
     if kind_of(model) != "model" or isinstance(model, type):
         raise SettingError(f"model must be a Model, a Network or an Autoencoder, not {model!r}")
@@ -152,21 +154,19 @@ def gaussian_problem(model: Any) -> Problem:
     return problem
 
 
-def full_layout(model: Any, frozen: bool = False) -> Layout:
+def full_layout(model: BaseModel, frozen: bool = False) -> Layout:
     """What a run of the model records with `Gram()`."""
     return layout_of(model, Recording(False, {"gram": True}, frozen=frozen))
 
 
-def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
+def state_of(model: BaseModel, arrays: Mapping[str, Any]) -> State:
     """From the variables of a result, `gram` among them for a network."""
     if "m1" in arrays:
         m1, m2, q, norm = (np.asarray(arrays[name], float) for name in ("m1", "m2", "q", "norm"))
         inside, one = np.stack([norm * m1, norm * m2], -1), np.ones((*norm.shape, 1))
         return State(inside[..., None, :], (norm * q)[..., None, None] ** 2, one, 0 * one)
-    features, inside = (
-        problem_of(model).distribution,
-        np.ascontiguousarray(arrays["overlap"], float),
-    )
+    features = problem_of(model).distribution
+    inside = np.ascontiguousarray(arrays["overlap"], float)
     along, across = np.split(features.spikes, [features.rank], axis=1)
     if across.size:
         beyond = (arrays["spike_overlap"] - inside @ along.T) @ np.linalg.pinv(across).T
@@ -176,13 +176,10 @@ def state_of(model: Any, arrays: Mapping[str, Any]) -> State:
     return State(inside, arrays["gram"] - inside @ inside.mT, readout, bias)
 
 
-def state_in_blocks(model: Any, other: Any, arrays: Mapping[str, Any]) -> Any:
+def state_in_blocks(model: BaseModel, other: BaseModel, arrays: Mapping[str, Reals]) -> Any:
     """From the `named` and `block_gram` of a run of `model`, as the `other` one's data meet it."""
-    own, law, student = (
-        problem_of(model).distribution,
-        problem_of(other).distribution,
-        problem_of(other).student,
-    )
+    run_law = problem_of(model).distribution
+    law, student = problem_of(other).distribution, problem_of(other).student
     named, grams = np.array(arrays["named"]), arrays["block_gram"]
     top = [
         arrays[name]
@@ -190,9 +187,9 @@ def state_in_blocks(model: Any, other: Any, arrays: Mapping[str, Any]) -> Any:
         else np.tile(given, (len(named), *[1] * np.ndim(given)))
         for name, given in (("readout", student.readout), ("bias", student.bias))
     ]
-    space = law.space(model.d)
+    space = law.space(problem_of(model).d)
     if grams.shape[1] == 1:
-        named[..., : own.frame_axes] @= spike_order(own.rank, own.spikes).T
+        named[..., : run_law.frame_axes] @= spike_order(run_law.rank, run_law.spikes).T
         named[..., : law.frame_axes] @= spike_order(law.rank, law.spikes)
     if isinstance(space, BlockSpace):
         return BlockState(named, grams, *top).whitened(law, space.deepened(named.shape[-1]))
@@ -200,9 +197,9 @@ def state_in_blocks(model: Any, other: Any, arrays: Mapping[str, Any]) -> Any:
     return State(inside, grams[:, 0] + beyond @ beyond.mT, *top)
 
 
-def arrays_of(model: Any, rule: UpdateRule, state: State) -> dict[str, Reals]:
+def arrays_of(model: BaseModel, rule: UpdateRule, state: State) -> dict[str, Reals]:
     """The variables that a run would record."""
-    problem, norm, found = problem_of(model), state.norm, dict[str, Reals]()
+    problem, norm, arrays = problem_of(model), state.norm, dict[str, Reals]()
     single_neuron = full_layout(model).single_neuron
     signs = counted_signs(problem, moves(rule.readout_sizes), moves(rule.bias_sizes))
     if single_neuron:
@@ -210,41 +207,38 @@ def arrays_of(model: Any, rule: UpdateRule, state: State) -> dict[str, Reals]:
     elif signs.any() and not moves(rule.readout_sizes):
         signs = signs * np.sign(state.readout)[..., None]
     if isinstance(state, BlockState):
-        found["field_alignment"] = state.field_alignment(problem, signs)
+        arrays["field_alignment"] = state.field_alignment(problem, signs)
         state = state.on_frame(problem.distribution.space(problem.d))
     scale = np.divide(1, norm, out=np.zeros_like(norm), where=norm > 0)[..., None]
     if single_neuron:
         m1, m2 = np.moveaxis((state.inside * scale)[..., 0, :], -1, 0)
         q = (np.sqrt(np.maximum(state.outside, 0)) * scale)[..., 0, 0]
-        return found | {"m1": m1, "m2": m2, "q": q, "norm": norm[..., 0]}
-    found["overlap"] = state.inside[..., : problem.distribution.rank]
+        return arrays | {"m1": m1, "m2": m2, "q": q, "norm": norm[..., 0]}
+    arrays["overlap"] = state.inside[..., : problem.distribution.rank]
     if len(problem.distribution.lam):
-        found["spike_overlap"] = state.inside @ problem.distribution.spikes.T
-    goals = found["overlap" if problem.objective.labelled else "spike_overlap"]
+        arrays["spike_overlap"] = state.inside @ problem.distribution.spikes.T
+    goals = arrays["overlap" if problem.objective.labelled else "spike_overlap"]
     best = best_cosines(goals, norm, signs)
-    found |= {
+    arrays |= {
         "alignment": best.min(-1),
         "direction_alignment": best,
         "norm": norm,
         "gram": state.gram,
     }
-    found["subspace_overlap"] = subspace_overlap(found["overlap"], state.gram)
-    return found | (
-        {"readout": state.readout, "bias": state.bias} if problem.objective.loss else {}
-    )
+    arrays["subspace_overlap"] = subspace_overlap(arrays["overlap"], state.gram)
+    if problem.objective.loss:
+        arrays |= {"readout": state.readout, "bias": state.bias}
+    return arrays
 
 
-def is_record(start: Any) -> bool:
+def is_record(start: object) -> TypeGuard["xarray.Dataset"]:
     return hasattr(start, "data_vars")
 
 
-def recorded_state(model: Any, record: Any) -> State:
+def recorded_state(model: BaseModel, record: "xarray.Dataset") -> State:
     """From one record of a Dataset, which a user has chosen."""
-    student, layout, law = (
-        problem_of(model).student,
-        full_layout(model),
-        problem_of(model).distribution,
-    )
+    student, law = problem_of(model).student, problem_of(model).distribution
+    layout = full_layout(model)
     if law.blocks or (law.clusters and law.clusters.means[:, law.rank :].any()):
         raise NoAnswerError(
             "a record does not say how the neurons lie in a spectrum, or along means beyond the "
@@ -254,7 +248,7 @@ def recorded_state(model: Any, record: Any) -> State:
     arrays: dict[str, Any] = {"norm": np.ones(shapes["norm"])}
     if not (student.readout_std or student.bias_std):
         arrays |= {"readout": student.readout, "bias": student.bias}
-    arrays |= {name: variable.values for name, variable in record.data_vars.items()}
+    arrays |= {str(name): variable.values for name, variable in record.data_vars.items()}
     if student.width == 1:
         arrays.setdefault("gram", arrays["norm"][..., None] ** 2)
     for name, shape in shapes.items():
@@ -289,20 +283,20 @@ class Limit(NamedTuple):
 
 
 @functools.singledispatch
-def limit_overlaps(initializer: Any, problem: Problem) -> Limit | None:
+def limit_overlaps(initializer: Part, problem: Problem) -> Limit | None:
     """None if it is not known. The layer of the initializers registers theirs."""
     return None
 
 
 @functools.singledispatch
 def draw_starts(
-    initializer: Any, model: Any, count: int, optimizer: Any = None, seed: int = 0
+    initializer: Part, model: BaseModel, count: int, optimizer: Part | None = None, seed: int = 0
 ) -> State:
     """Starts as a run draws them, along the first axis. The initializers' layer registers how."""
     raise SettingError(f"start must be a spikesim.Initializer, not {initializer!r}")
 
 
-def as_initializer(model: Any, start: Any) -> Any:
+def as_initializer(model: BaseModel, start: object) -> Any:
     if not (isinstance(start, str) or kind_of(start)):
         raise SettingError(
             f"here a start must be an initializer, such as Fixed or FixedOverlaps, not {start!r}"
@@ -312,7 +306,7 @@ def as_initializer(model: Any, start: Any) -> Any:
     return start
 
 
-def limit_of(model: Any, initializer: Any) -> Limit | None:
+def limit_of(model: BaseModel, initializer: Part) -> Limit | None:
     if problem_of(model).distribution.blocks:
         return None
     # A subclass may draw other starts than its base does.
@@ -324,8 +318,8 @@ def limit_of(model: Any, initializer: Any) -> Limit | None:
     return None
 
 
-def limit_gram(model: Any, initializer: Any) -> Reals:
-    """For a result that did not record it."""
+def limit_gram(model: BaseModel, initializer: Part) -> Reals:
+    """The Gram matrix at the start, for a result that did not record it."""
     if limit := limit_of(model, initializer):
         return limit.gram
     raise NoAnswerError(

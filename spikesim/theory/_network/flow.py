@@ -3,22 +3,29 @@
 In one step a neuron moves by −s·g. The mean of that is the drift. Its square, s²·d·E[hⱼhₗ]/batch
 for hⱼ = ∂ℓ/∂uⱼ, is of the same order at a fixed δ = s·d, and lies outside the frame. The equations
 run over steps, since `time` stands still while the weights do.
+
+These are the equations of Saad and Solla, "On-line learning in soft committee machines"
+(doi:10.1103/PhysRevE.52.4225). For the limit under any loss, see Ben Arous, Gheissari and
+Jagannath, "High-dimensional limit theorems for SGD: Effective dynamics and critical scaling"
+(arXiv:2206.04030).
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._model.layout import Array
-from ..._model.problem import Problem, problem_of
+from ..._model.problem import BaseModel, Problem, problem_of
 from ..._model.source import Trait
 from ..._model.space import semidefinite_root
-from ..._spec.arrays import Reals
+from ..._spec.arrays import Integers, Reals
 from ..._spec.errors import SettingError, warn
 from ..._spec.limits import MAX_RESULT_BYTES, MAX_STEPS, check_memory
+from ..._spec.part import Part
 from ..._spec.update_rule import Pieces, UpdateRule, elapsed_time, moves, rule_of, size_at
 from .._answers import FLOW_KINDS, NoAnswerError
 from .._state import (
@@ -38,6 +45,10 @@ from .._state import (
 from .means import Moments, SampleMeans, pair_means
 from .scores import scores
 
+if TYPE_CHECKING:
+    import xarray
+    from scipy.integrate import OdeSolver
+
 _ROUNDING = 1e-13
 _UNRELIABLE = 0.05  # an error of an overlap that a figure would show
 _MOST_NEURONS = 128
@@ -51,7 +62,9 @@ _BLOWN_UP = 1e30
 class Flow:
     """Without an optimizer, the weights follow their gradient, and a step is a unit of time."""
 
-    def __init__(self, model: Any, optimizer: Any, finite_step: bool, on_sphere: bool) -> None:
+    def __init__(
+        self, model: BaseModel, optimizer: Part | None, finite_step: bool, on_sphere: bool
+    ) -> None:
         """`on_sphere` is for the flow without an optimizer."""
         self.model, self.optimizer, self.problem = model, optimizer, gaussian_problem(model)
         self.rule = _rule_with_limit(model, optimizer, on_sphere)
@@ -62,7 +75,7 @@ class Flow:
         start = unit_neurons(start) if self.rule.spherical else start
         return _Solution(self.equations, start, tolerance)
 
-    def drawn_starts(self, initializer: Any, count: int, seed: int = 0) -> list[State]:
+    def drawn_starts(self, initializer: Part, count: int, seed: int = 0) -> list[State]:
         states = draw_starts(initializer, self.model, count, self.optimizer, seed)
         rng = np.random.default_rng([seed, 1])
         return [self._off_symmetry(states.take(index), rng) for index in range(count)]
@@ -88,11 +101,11 @@ class Flow:
         moved = start._replace(inside=start.inside + noise)
         return moved.on_sphere(start.norm) if self.rule.spherical else moved
 
-    def _first_state(self, start: Any, seed: int) -> tuple[State, str]:
+    def _first_state(self, start: object, seed: int) -> tuple[State, str]:
         """The state, and what it is in words."""
         student, one_draw = self.problem.student, f"one draw, from seed {seed}"
         if is_record(start) or isinstance(start, State):
-            given = recorded_state(self.model, start) if is_record(start) else start
+            given = start if isinstance(start, State) else recorded_state(self.model, start)
             first = self._off_symmetry(given, np.random.default_rng([seed, 1]))
             return first, "as given" if first is given else one_draw
         limit = limit_of(self.model, start := as_initializer(self.model, start))
@@ -105,13 +118,13 @@ class Flow:
 
     def _checks(self, start: State, steps: Reals) -> list[State]:
         """The same flow computed more coarsely, from a start that is rounded otherwise."""
-        found = []
+        paths = []
         for check in range(1, 4 if self.equations.sampled else 2):
             shaken = _ROUNDING * np.random.default_rng(check).standard_normal(start.inside.shape)
             near = start._replace(inside=start.inside + start.norm[:, None] * shaken)
             equations = _Equations(self.problem, self.rule, self.equations.finite_step, check)
-            found.append(_Solution(equations, near).at(steps))
-        return found
+            paths.append(_Solution(equations, near).at(steps))
+        return paths
 
     def _warn_if_unreliable(self, states: State, checks: list[State], times: Reals) -> None:
         scale = np.maximum(states.norm.max(-1), 1)
@@ -125,11 +138,11 @@ class Flow:
             )
 
     def _variables(self, states: State) -> tuple[dict[str, Reals], Reals]:
-        found = scores(self.problem, seen_by_fields(self.problem, states))
-        arrays = arrays_of(self.model, self.rule, states) | {"population_loss": found["loss"]}
-        return arrays, found["loss_error"]
+        losses = scores(self.problem, seen_by_fields(self.problem, states))
+        arrays = arrays_of(self.model, self.rule, states) | {"population_loss": losses["loss"]}
+        return arrays, losses["loss_error"]
 
-    def dataset(self, start: Any, times: Reals, steps: Any, seed: int) -> Any:
+    def dataset(self, start: object, times: Reals, steps: Any, seed: int) -> "xarray.Dataset":
         """`steps` are those of the result that the times came from, or None."""
         import xarray  # slow to import
 
@@ -151,28 +164,28 @@ class Flow:
         arrays, loss_error = self._variables(states)
         others = [self._variables(check)[0] for check in checks]
         recorded = full_layout(self.model).arrays
-        found = {}
+        variables = {}
         for name, meaning, sizes, *_ in *recorded, Array("population_loss", "population loss"):
             error = np.max([np.abs(other[name] - arrays[name]) for other in others], 0)
             error += loss_error if name == "population_loss" else 0
             dims = "time", *sizes
-            found[name] = dims, arrays[name], {"long_name": meaning}
-            found[f"{name}_error"] = dims, error, {"long_name": f"error of the {meaning}"}
-        coordinates: dict[str, Any] = {
+            variables[name] = dims, arrays[name], {"long_name": meaning}
+            variables[f"{name}_error"] = dims, error, {"long_name": f"error of the {meaning}"}
+        coordinates: dict[str, object] = {
             dim: np.arange(size) for array in recorded for dim, size in array.sizes.items()
         }
         coordinates["time"] = "time", times, {"long_name": "sum of the step sizes"}
         notes = {"flow": FLOW_KINDS[self.equations.finite_step], "method": self.equations.method}
-        return xarray.Dataset(found, coordinates, notes | {"start": origin})
+        return xarray.Dataset(variables, coordinates, notes | {"start": origin})
 
 
-def _are_steps_of(rule: UpdateRule, steps: Any, times: Reals) -> bool:
+def _are_steps_of(rule: UpdateRule, steps: Integers | None, times: Reals) -> bool:
     if steps is None or steps.shape != times.shape or steps.dtype.kind != "i":
         return False
     return np.allclose(elapsed_time(rule.clock, steps), times, 1e-12, 0)
 
 
-def _rule_with_limit(model: Any, optimizer: Any, on_sphere: bool) -> UpdateRule:
+def _rule_with_limit(model: BaseModel, optimizer: Part | None, on_sphere: bool) -> UpdateRule:
     """The optimizer's rule, or a refusal if the overlaps do not close on themselves under it."""
     problem = problem_of(model)
     if not problem.distribution.source.has(Trait.FRESH):
@@ -209,7 +222,7 @@ def _rule_with_limit(model: Any, optimizer: Any, on_sphere: bool) -> UpdateRule:
 
 
 class _Equations:
-    """Those with a `check` above 0 are coarser, and each has sample points of its own."""
+    """The rates of change. A `check` above 0 numbers a coarser copy, for estimating the error."""
 
     def __init__(self, problem: Problem, rule: UpdateRule, finite_step: bool, check: int) -> None:
         self.problem, self.rule, self.check = problem, rule, check
@@ -231,7 +244,7 @@ class _Equations:
             return f"approximate: {drift}, with quasi-Monte Carlo for the finite-step term"
         return drift if self.pairs.exact else f"approximate: {drift}"
 
-    def moments(self, state: Any) -> Moments:
+    def moments(self, state: State) -> Moments:
         if not self.pairs:
             return self._samples.moments(state)
         if self.sampled:  # the drift stays exact, since sample points would tilt a plateau
@@ -239,7 +252,7 @@ class _Equations:
         spread = self.pairs.spread(state) if self.finite_step else None
         return Moments(self.pairs.gradient(state), spread)
 
-    def _gradient_and_noise(self, state: State) -> tuple[State, Any]:
+    def _gradient_and_noise(self, state: State) -> tuple[State, Reals | float]:
         """The mean gradient, and the Gram matrices of a single sample's outside the frame."""
         law, seen = self.problem.distribution, seen_by_fields(self.problem, state)
         gaussian, spread, on_frame, direct = self.moments(seen)
@@ -247,9 +260,8 @@ class _Equations:
         if not law.blocks:
             inside = gaussian.inside + on_frame + direct @ state.inside
             outside = gaussian.outside + direct @ state.outside
-            return gaussian._replace(
-                inside=inside, outside=outside
-            ), self.finite_step and self.problem.d * spread
+            noise = self.problem.d * spread if self.finite_step else 0.0
+            return gaussian._replace(inside=inside, outside=outside), noise
         # By Stein's lemma, E[hⱼ·a] is the covariance times a sum of neurons and directions.
         of_neurons = gaussian.outside @ np.linalg.pinv(seen.outside, 1e-13, hermitian=True)
         of_frame = gaussian.inside @ self._inverse_covariance - of_neurons @ seen.inside
@@ -263,18 +275,18 @@ class _Equations:
         inside += on_frame @ space.frame + direct @ state.inside
         outside = (variances * of_neurons + direct) @ state.outside
         # The noise on a block's named axes counts with the rest of it, since it has no mean.
-        noise = self.finite_step and variances * law.blocks.sizes[:, None, None] * spread
+        noise = variances * law.blocks.sizes[:, None, None] * spread if self.finite_step else 0.0
         return gaussian._replace(inside=inside, outside=outside), noise
 
     @functools.cached_property
-    def _inverse_covariance(self) -> Any:
+    def _inverse_covariance(self) -> NDArray[np.floating]:
         return np.linalg.pinv(self.problem.distribution.covariance(), hermitian=True)
 
     def rates(self, state: State, sizes: Sequence[float]) -> State:
         """The change in one step, given the step sizes of the weights, the readout and the bias."""
         rule, state = self.rule, state.on_sphere() if self.rule.spherical else state
         # Momentum spreads each gradient over a few steps, which take no time in the limit.
-        size, readout_size, bias_size = (each / (1 - rule.momentum) for each in sizes)
+        size, readout_size, bias_size = (given / (1 - rule.momentum) for given in sizes)
         gradient, noise = self._gradient_and_noise(state)
         if rule.precondition:
             law = self.problem.distribution
@@ -299,7 +311,7 @@ class _Equations:
         return np.concatenate(masks, axis=None)
 
 
-def _schedules(rule: UpdateRule) -> tuple[Any, Any, Any]:
+def _schedules(rule: UpdateRule) -> tuple[Pieces, Pieces, Pieces]:
     return rule.sizes, rule.readout_sizes, rule.bias_sizes
 
 
@@ -337,10 +349,10 @@ def _size_from(pieces: Pieces, begin: int) -> Callable[[float], float]:
 
 
 class _Solution:
-    """The solver sees only the numbers that move."""
+    """The path from one start. The solver is given only the numbers that are trained."""
 
     def __init__(self, equations: _Equations, start: State, tolerance: float = 1e-10) -> None:
-        # Sampled means are rough on a small scale, and a check is to be coarser.
+        # Sampled means are too rough for a tight tolerance. A check is coarser on purpose.
         self.tolerance = max(tolerance, 1e-6 * equations.sampled) * (10 if equations.check else 1)
         self.equations, self.start, self.trained = equations, start, equations.trained(start)
         self.numbers = np.concatenate(start, axis=None)
@@ -350,15 +362,15 @@ class _Solution:
     def at(self, steps: Reals) -> State:
         """Its states after these many steps, and NaN beyond a failure."""
         ordered, places = np.unique(steps, return_inverse=True)
-        found = np.full((len(ordered), self.trained.sum()), np.nan)
+        numbers = np.full((len(ordered), self.trained.sum()), np.nan)
         done = int(np.searchsorted(ordered, 0, "right"))
-        found[:done] = self.numbers[self.trained]
+        numbers[:done] = self.numbers[self.trained]
         with np.errstate(all="ignore"):
             for begin, solver in self._solver_steps(ordered.max(initial=0)):
                 if (reached := int(np.searchsorted(ordered - begin, solver.t, "right"))) > done:
-                    found[done:reached] = solver.dense_output()(ordered[done:reached] - begin).T
+                    numbers[done:reached] = solver.dense_output()(ordered[done:reached] - begin).T
                     done = reached
-        states = self._state(found[places])
+        states = self._state(numbers[places])
         return states.on_sphere() if self.equations.rule.spherical else states
 
     def _state(self, trained: Reals) -> State:
@@ -370,7 +382,7 @@ class _Solution:
         )
         return state._replace(outside=np.triu(state.outside) + np.triu(state.outside, 1).mT)
 
-    def _solver_steps(self, end: float) -> Iterator[tuple[int, Any]]:
+    def _solver_steps(self, end: float) -> Iterator[tuple[int, "OdeSolver"]]:
         """The solver after each of its steps, with the step from which it counts."""
         changes, now = _changes(self.equations.rule), self.numbers[self.trained]
         for begin, until in zip(changes, [*changes[1:], math.inf], strict=True):
@@ -391,7 +403,7 @@ class _Solution:
                 return
             now = solver.y
 
-    def _solver(self, begin: int, now: Reals, steps: float) -> Any:
+    def _solver(self, begin: int, now: Reals, steps: float) -> "OdeSolver":
         from scipy.integrate import LSODA, RK45  # slow to import
 
         equations = self.equations
@@ -400,8 +412,8 @@ class _Solution:
         def rates(step: float, trained: Reals) -> Reals:
             if not np.abs(trained).max() < _BLOWN_UP:
                 return np.nan * trained
-            found = equations.rates(self._state(trained), [size(step) for size in sizes])
-            return np.concatenate(found, axis=None)[self.trained]
+            change = equations.rates(self._state(trained), [size(step) for size in sizes])
+            return np.concatenate(change, axis=None)[self.trained]
 
         floors = np.full(len(self.numbers), self.tolerance / 10)
         if equations.pairs:  # the small overlaps of a random start decide when it escapes
@@ -427,7 +439,7 @@ class _Jacobian:
         size = np.abs(place).max(initial=1e-9)
         if self._uses == _MOST_USES or np.abs(place - self._place).max() > size / 10:
             nudges = 1e-7 * np.maximum(np.abs(place), size / 100)
-            moved = np.array([self._rates(step, each) for each in place + np.diag(nudges)])
+            moved = np.array([self._rates(step, nudged) for nudged in place + np.diag(nudges)])
             self._matrix = (moved - self._rates(step, place)).T / nudges
             self._place, self._uses = place.copy(), 0
         self._uses += 1

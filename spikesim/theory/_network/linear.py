@@ -2,6 +2,9 @@
 
 With the step η on half the square loss and batches of m, the summed squared error C of a block of n
 coordinates with variance λ follows C ← (1 − 2ηλ + (1 + 1/m)η²λ²)·C + (η²/m)·λn·(Σ λC + σ²).
+
+For such recursions, see Bordelon and Pehlevan, "Learning Curves for SGD on Structured Features"
+(arXiv:2106.02713).
 """
 
 import itertools
@@ -10,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._model.problem import Problem, blocked_law
+from ..._model.problem import BaseModel, Problem, blocked_law
 from ..._model.source import Trait
 from ..._model.spectra import Blocks
 from ..._model.teacher import noise_std
@@ -19,7 +22,7 @@ from ..._spec.arrays import Integers, Reals
 from ..._spec.checks import whole
 from ..._spec.errors import SettingError
 from ..._spec.limits import MAX_STEPS
-from ..._spec.part import is_built_in, registered_name
+from ..._spec.part import Part, is_built_in, registered_name
 from ..._spec.update_rule import UpdateRule, rule_of, size_at
 from .._answers import NoAnswerError
 from .._state import as_initializer, gaussian_problem
@@ -31,7 +34,9 @@ _MOST_DIAGONALISED = 2000  # blocks
 _MOST_WORK = 10**10  # blocks times steps, where the steps are taken one by one
 
 
-def learning_curve(model: Any, start: Any, optimizer: Any, steps: ArrayLike) -> "xarray.DataArray":
+def learning_curve(
+    model: BaseModel, start: Any, optimizer: Part | str, steps: ArrayLike
+) -> "xarray.DataArray":
     """The mean `population_loss` of linear regression, exact at any d and step size.
 
     Args:
@@ -65,9 +70,8 @@ def learning_curve(model: Any, start: Any, optimizer: Any, steps: ArrayLike) -> 
     )
     distribution, (readout,) = problem.distribution, problem.student.readout
     blocks = distribution.blocks or Blocks(np.array([problem.d]), np.ones(1), np.ones(1))
-    errors = (readout * start.norm) ** 2 * blocks.sizes / problem.d + _target_squares(
-        problem, blocks
-    )
+    errors = (readout * start.norm) ** 2 * blocks.sizes / problem.d
+    errors += _target_squares(problem, blocks)
     ordered, places = np.unique(listed, return_inverse=True)
     recursion = _Recursion(blocks, rule.batch, noise_std(distribution) ** 2, 2 * readout**2)
     with np.errstate(all="ignore"):
@@ -77,12 +81,9 @@ def learning_curve(model: Any, start: Any, optimizer: Any, steps: ArrayLike) -> 
     return xarray.DataArray(losses[places], {"step": listed}, "step", "population_loss", notes)
 
 
-def _beyond_the_recursion(problem: Problem, start: Any, rule: UpdateRule) -> str | None:
-    distribution, student, teacher = (
-        problem.distribution,
-        problem.student,
-        problem.distribution.teacher,
-    )
+def _beyond_the_recursion(problem: Problem, start: Part, rule: UpdateRule) -> str | None:
+    distribution, student = problem.distribution, problem.student
+    teacher = distribution.teacher
     links = student.activation, teacher and teacher.link
     linear = all(getattr(link, "coefficients", None) == (0, 1) for link in links)
     one_output = linear and student.outputs == 1
@@ -120,8 +121,8 @@ class _Recursion:
 
     def losses(self, errors: Reals, rule: UpdateRule, steps: Integers) -> Reals:
         """`steps` ascend."""
-        found, last = np.empty(len(steps)), int(steps.max(initial=0))
-        found[steps == 0] = self.variances @ errors
+        excess, last = np.empty(len(steps)), int(steps.max(initial=0))
+        excess[steps == 0] = self.variances @ errors
         starts = [start for start, _, _ in rule.sizes if start < last]
         for (begin, end), (_, size, power) in zip(
             itertools.pairwise([*starts, last]), rule.sizes, strict=False
@@ -132,8 +133,8 @@ class _Recursion:
                 rows = self._step_by_step(errors, rule, begin, counts)
             else:
                 rows = self._at_constant_size(errors, self.factor * size, counts)
-            found[within], errors = rows[:-1] @ self.variances, rows[-1]
-        return found + self.noise
+            excess[within], errors = rows[:-1] @ self.variances, rows[-1]
+        return excess + self.noise
 
     def _decay(self, eta: float) -> Reals:
         return eta * self.variances * (2 - (1 + 1 / self.batch) * eta * self.variances)
@@ -145,7 +146,7 @@ class _Recursion:
         rates, modes = np.linalg.eigh(
             np.diag(self._decay(eta)) - gain * np.outer(coupling, coupling)
         )
-        # Small rates are known only to the rounding of the largest, unless computed again so.
+        # eigh rounds small rates at the scale of the largest. Rayleigh quotients keep their digits.
         rates = self._decay(eta) @ modes**2 - gain * (coupling @ modes) ** 2
         t = counts[:, None].astype(float)
         lost = np.where(rates < 1, -np.expm1(t * np.log1p(-rates)), 1 - (1 - rates) ** t)
