@@ -50,9 +50,9 @@ def divergence(ensemble: Ensemble, known: Flags) -> str | None:
         return None
     problem = ensemble.experiment.problem
     link = getattr(problem.distribution.teacher, "link", None)
-    functions: list[Any] = [problem.student.activation, link, problem.objective.loss]
-    own = dict.fromkeys(source_of(f) for f in functions if callable(f) and not formula_of(f))
-    suspects = "".join(f", or check that {source} never returns NaN" for source in own)
+    functions = problem.student.activation, link, problem.objective.loss
+    custom = dict.fromkeys(source_of(f) for f in functions if callable(f) and not formula_of(f))
+    suspects = "".join(f", or check that {source} never returns NaN" for source in custom)
     return (
         f"{diverged.sum()} of {len(diverged)} replicas blew up, the first at step "
         f"{ensemble.tracker.steps_done[diverged].min():,}, and have the status 'diverged'. "

@@ -51,45 +51,48 @@ class Supply(NamedTuple):
         new = self.drawn(steps) + nothing[:, None]
         if self.set_size is not None:
             new = np.minimum(new, self.set_size - state.get("reused_samples", nothing)[:, None])
-        found = {"samples": state.get("prior_samples", nothing)[:, None] + new * self.labelled}
+        used = {"samples": state.get("prior_samples", nothing)[:, None] + new * self.labelled}
         if not self.labelled or "prior_unlabelled_samples" in state:
             prior = state.get("prior_unlabelled_samples", nothing)
-            found["unlabelled_samples"] = prior[:, None] + new * (not self.labelled)
-        return found
+            used["unlabelled_samples"] = prior[:, None] + new * (not self.labelled)
+        return used
 
 
 class PriorCosts:
     """What a stage's replicas have spent before step 0, on starts and earlier training."""
 
-    def __init__(self, experiment: Experiment, own: Checkpoint, earlier: Checkpoint | None) -> None:
+    def __init__(
+        self, experiment: Experiment, stage: Checkpoint, earlier: Checkpoint | None
+    ) -> None:
         self._initializer, self._earlier = experiment.initializer, earlier
         self._supply, self._related = Supply.of(experiment), isinstance(self._initializer, Transfer)
         self._same_task, self._shared = False, 0
         if earlier:
             # Results of formats 1 and 2 know their task by its name alone.
-            both = [c.notes.get("task_digest") for c in (earlier, own)]
+            both = [c.notes.get("task_digest") for c in (earlier, stage)]
             if not all(both):
-                both = [c.settings.get("teacher") for c in (earlier, own)]
+                both = [c.settings.get("teacher") for c in (earlier, stage)]
             self._same_task = both[0] == both[1] and not self._related
             if table := experiment.problem.distribution.table:
-                self._compare_tables(table, own, earlier)
+                self._compare_tables(table, stage, earlier)
 
-    def _compare_tables(self, table: Table, own: Checkpoint, earlier: Checkpoint) -> None:
-        if self._same_task and earlier.settings.get("training_set") == own.settings["training_set"]:
+    def _compare_tables(self, table: Table, stage: Checkpoint, earlier: Checkpoint) -> None:
+        if (
+            self._same_task
+            and earlier.settings.get("training_set") == stage.settings["training_set"]
+        ):
             self._shared = len(table.train_features)
         elif (then := Supply.stored(earlier)).set_size:
             common, self._shared = shared_rows(table, earlier.notes)
             self._shared *= then.labelled == self._supply.labelled
-            # Without a row in common nothing tells, and more rows of one task are the likelier.
+            # With no row in common, labels cannot be compared. FromRun then means the same task.
             goes_on = isinstance(self._initializer, FromRun)
             self._same_task = self._shared == common if common else goes_on
 
     def of(self, replica: int) -> dict[str, int]:
         supply, size = self._supply, self._supply.set_size
-        labelled, unlabelled = (
-            self._initializer.labelled_samples,
-            unlabelled_samples(self._initializer),
-        )
+        labelled = self._initializer.labelled_samples
+        unlabelled = unlabelled_samples(self._initializer)
         reused = min(labelled if supply.labelled else unlabelled, size or 0)
         spent = {"prior_samples": labelled if size is None else min(labelled, size)}
         if self._earlier:

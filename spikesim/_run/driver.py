@@ -71,7 +71,7 @@ class Driver:
         return latest
 
     def run(self, supervisor: Supervisor) -> None:
-        last, first = len(self.stages) - 1, len(self.stages) - 1
+        first = last = len(self.stages) - 1
         while first and len(self.ensembles[first].waiting()):
             first -= 1
         for number in range(first, last + 1):
@@ -92,9 +92,8 @@ class Driver:
         where = "" if ensemble is self.ensembles[-1] else "in an earlier stage: "
         already_ended, engine = ensemble.finished(), None
         with supervisor.abandonable():
-            engine = (
-                None if supervisor.must_stop() else _prepared(stage, ensemble, supervisor.threads)
-            )
+            if not supervisor.must_stop():
+                engine = _prepared(stage, ensemble, supervisor.threads)
         if engine is None:
             return
         for warning in engine.warnings:

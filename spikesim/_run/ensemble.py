@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from .._engines.tracker import DIVERGED, LIVE, STOPPED, Tracker
 from .._spec.arrays import Arrays, Flags, Integers, Reals
@@ -96,14 +97,14 @@ class Ensemble:
             self.tracker.looked[:, 0] = self.tracker.current
             self.state["looks_done"][:] = self.looks_reached() * (self.state["observed"] > 0)
 
-    def _rows_like(self, name: str, row: Any) -> Any:
+    def _rows_like(self, name: str, row: ArrayLike) -> Any:
         if name not in self.state:
             size = len(self.numbers) * float(np.size(row))
             check_memory(f"the state {name!r}", size, MAX_DENSE_BYTES, "Run fewer `replicas`.")
             self.state[name] = np.zeros((len(self.numbers), *np.shape(row)), np.asarray(row).dtype)
         return self.state[name]
 
-    def set_row(self, replica: int, entries: Mapping[str, Any]) -> None:
+    def set_row(self, replica: int, entries: Mapping[str, ArrayLike]) -> None:
         for name, row in entries.items():
             self._rows_like(name, row)[replica] = row
 
@@ -111,9 +112,9 @@ class Ensemble:
         """The array of an observer's variable, which has this shape in each record."""
         if name not in self.observables:
             held = sum(values[0, 0].size for values in self.observables.values())
-            each = self.layout.kept_columns + held + float(np.prod(shape))
+            per_record = self.layout.kept_columns + held + float(np.prod(shape))
             results.check_size(
-                self.experiment, len(self.numbers), len(self.record_steps), each, self.steps
+                self.experiment, len(self.numbers), len(self.record_steps), per_record, self.steps
             )
             self.observables[name] = np.full((*self.tracker.records.shape[:2], *shape), np.nan)
             self.observed_variables[name] = variable
@@ -178,20 +179,20 @@ class Ensemble:
 
     def finished(self) -> Flags:
         """Ended, and with nothing that an error or a pause has left unobserved."""
-        found = self.ended() & (self.state["observed"] >= self.records_reached())
-        found[self.just_stopped()] = False
-        return found
+        finished = self.ended() & (self.state["observed"] >= self.records_reached())
+        finished[self.just_stopped()] = False
+        return finished
 
     def live(self) -> Integers:
         return np.flatnonzero(self.state["started"] & ~self.ended())
 
-    def status(self) -> Any:
+    def status(self) -> NDArray[np.str_]:
         status = self.tracker.status
         cases = [~self.finished(), status == DIVERGED, status == STOPPED]
         return np.select(cases, ["unfinished", "diverged", "stopped"], "completed")
 
     def just_stopped(self) -> Integers:
-        """Those whose later records are yet to be filled."""
+        """The stopped replicas whose later records are yet to be filled."""
         stopped = np.flatnonzero(self.tracker.status == STOPPED)
         return stopped[np.isnan(self.tracker.records[stopped, -1]).all(-1)]
 
@@ -243,4 +244,5 @@ class Ensemble:
 
 
 def _exact_sum(counts: Integers) -> int:
+    """The halves are summed apart, because the total may not fit in 64 bits."""
     return (int((counts >> 32).sum()) << 32) + int((counts & (2**32 - 1)).sum())

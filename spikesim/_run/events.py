@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import attrs
+from pluggy import HookCaller
 
 from .._plugins.registry import admit, name_of, new_manager, registry
 from .._spec.errors import SpikesimError, in_one_line
@@ -14,7 +15,7 @@ from ..hookspecs import hookimpl
 
 _EVENTS = ("run_start", "records", "replica_end", "progress", "run_end")
 _HOOKS = [f"spikesim_{event}" for event in _EVENTS]
-_OWN = "<spikesim>"
+_INNERMOST = "<spikesim>"
 
 
 @attrs.frozen
@@ -45,7 +46,7 @@ class Run:
 class Events:
     """The listeners of one run: the plugins' and its own."""
 
-    def __init__(self, run: Run, own: Sequence[Any]) -> None:
+    def __init__(self, run: Run, listeners: Sequence[object]) -> None:
         self.run = run
         self.stop_requested = False
         self._manager = new_manager()
@@ -53,31 +54,33 @@ class Events:
         for name, plugin in plugins.list_name_plugin():  # in the order of their registration
             if any(hook.name in _HOOKS for hook in plugins.get_hookcallers(plugin) or ()):
                 self._manager.register(plugin, name)
-        for listener in own:
+        for listener in listeners:
             if not self._manager.is_registered(listener):
                 name = name_of(listener)
                 while self._manager.has_plugin(name):
                     name += "'"
                 admit(self._manager, listener, name)
-        self._unwrapped: list[Any] = []
+        self._unwrapped: list[object] = []
         self._listen_inside_wrappers()
 
     def _listen_inside_wrappers(self) -> None:
         """A wrapper that returns nothing would otherwise drop the others' requests to stop."""
 
         @hookimpl(wrapper=True, trylast=True)
-        def innermost() -> Generator[None, Any, Any]:
+        def innermost() -> Generator[None, list[object], list[object]]:
             self._unwrapped = yield
             return self._unwrapped
 
         hooks = (getattr(self._manager.hook, name) for name in _HOOKS)
-        wrapped = (hook for hook in hooks if any(each.wrapper for each in hook.get_hookimpls()))
-        self._manager.register(SimpleNamespace(**{hook.name: innermost for hook in wrapped}), _OWN)
+        wrapped = (hook for hook in hooks if any(impl.wrapper for impl in hook.get_hookimpls()))
+        self._manager.register(
+            SimpleNamespace(**{hook.name: innermost for hook in wrapped}), _INNERMOST
+        )
 
     def wanted(self, event: str) -> bool:
         return bool(getattr(self._manager.hook, f"spikesim_{event}").get_hookimpls())
 
-    def send(self, event: str, **details: Any) -> None:
+    def send(self, event: str, **details: object) -> None:
         hook = getattr(self._manager.hook, f"spikesim_{event}")
         try:
             answers = hook(run=self.run, **details)
@@ -101,9 +104,9 @@ class Events:
             ) from error
 
 
-def _culprit(hook: Any, error: Exception) -> str:
+def _culprit(hook: HookCaller, error: Exception) -> str:
     """The listener that raised, which pluggy does not report: it is in the traceback."""
-    listeners = [each for each in hook.get_hookimpls() if each.plugin_name != _OWN]
+    listeners = [impl for impl in hook.get_hookimpls() if impl.plugin_name != _INNERMOST]
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         for listener in listeners:
             if getattr(listener.function, "__code__", None) is frame.f_code:

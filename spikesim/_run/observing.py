@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._engines import part_state
 from .._engines.tracker import note_looks
@@ -39,7 +40,7 @@ def variable_shapes(observer: Observer, experiment: Experiment) -> dict[str, tup
     return shapes
 
 
-def _as_mapping(answer: object) -> Mapping[str, Any]:
+def _as_mapping(answer: object) -> Mapping[str, ArrayLike]:
     if not isinstance(answer, Mapping):
         raise SettingError(f"it must return {{variable: values}}, not {type(answer).__name__}")
     return answer
@@ -62,9 +63,8 @@ class Observing:
     def ends(self, members: Integers) -> Integers:
         """How far a slice may take these replicas, before the observers must catch up."""
         ensemble, tracker = self._ensemble, self._ensemble.tracker
-        affordable = int(min([*self._rows_in_a_slice.values(), RECORDS_AT_ONCE])) // len(
-            ensemble.numbers
-        )
+        rows = min([*self._rows_in_a_slice.values(), RECORDS_AT_ONCE])
+        affordable = int(rows) // len(ensemble.numbers)
 
         def further(ring: Reals) -> int:
             return 0 if self._readers else max(min(affordable, ring.shape[1]) - 1, 0)
@@ -142,15 +142,11 @@ class Observing:
         replicas, looks = records_between(ensemble.state["looks_done"], reached)
         if not len(replicas):
             return
-        steps, rows = (
-            tracker.look_steps[looks],
-            tracker.looked[replicas, looks % tracker.looked.shape[1]],
-        )
+        steps = tracker.look_steps[looks]
+        rows = tracker.looked[replicas, looks % tracker.looked.shape[1]]
         values = self._watched_values(str(watch.of), replicas, steps, rows)
-        if values is None or values.shape != (
-            len(steps),
-            *([watch.directions] if watch.directions else []),
-        ):
+        shape = (len(steps), watch.directions) if watch.directions else (len(steps),)
+        if values is None or values.shape != shape:
             raise SettingError(
                 f"FirstPassage cannot watch {watch.of!r}: no observer records one number of that "
                 "name. Correct `of`, or add the observer."
@@ -185,24 +181,21 @@ class Observing:
                         return np.array([answer[name] for answer in answers], float)
         return None
 
-    def _answer(self, observer: Observer, rows: Reals, steps: Integers) -> Mapping[str, Any]:
+    def _answer(self, observer: Observer, rows: Reals, steps: Integers) -> Mapping[str, ArrayLike]:
         """What it makes of these rows. The time that it takes sets the size of the next slice."""
         layout, began = self._ensemble.layout, time.perf_counter()
         arrays = {name: values.copy() for name, values in layout.split(rows).items()}
         answer = observer.observe(self._model, layout.view(step=steps.copy(), **arrays))
         seconds = max(time.perf_counter() - began, 1e-6)
         # Smaller slices cannot help an observer whose every call is slow.
-        quickest = self._quickest[id(observer)] = min(
-            self._quickest.get(id(observer), seconds), seconds
-        )
-        self._rows_in_a_slice[id(observer)] = (
-            len(steps) * max(pacing.SLICE_SECONDS, 2 * quickest) / seconds
-        )
+        key = id(observer)
+        quickest = self._quickest[key] = min(self._quickest.get(key, seconds), seconds)
+        self._rows_in_a_slice[key] = len(steps) * max(pacing.SLICE_SECONDS, 2 * quickest) / seconds
         return _as_mapping(answer)
 
     def _vector_answer(
         self, position: int, replica: int, step: int
-    ) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    ) -> tuple[Mapping[str, ArrayLike], dict[str, Any]]:
         """What this observer makes of the replica's weights, and its state afterwards."""
         state = self._ensemble.state
         memory = part_state.read(f"observer{position}", state, replica)
@@ -224,7 +217,7 @@ class Observing:
                     self._keep(position, answer, (replica, record))
                     part_state.write(f"observer{position}", self._ensemble.state, replica, memory)
 
-    def _keep(self, position: int, answer: Mapping[str, Any], index: Any) -> None:
+    def _keep(self, position: int, answer: Mapping[str, ArrayLike], index: Any) -> None:
         leading = np.shape(index[0])
         for name, given in answer.items():
             if not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):

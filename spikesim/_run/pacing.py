@@ -40,7 +40,7 @@ class Pacer:
     ) -> None:
         self._engine, self._ensemble, self._must_stop = engine, ensemble, must_stop
         self._threads = Threads(engine, ensemble, threads, ends)
-        self._total = self._each = float(engine.first_work)
+        self._slice_work = self._replica_work = float(engine.first_work)
         self._last_seconds = 0.0
         self.has_large_steps = engine.first_work <= engine.least_work  # until a slice is timed
 
@@ -55,11 +55,13 @@ class Pacer:
         threads = self._threads
         share = threads.count > 1 and self._last_seconds > _WORTH_SHARING_SECONDS
         least = self._engine.least_work
-        count = max(int(self._total / least), (threads.count if share else 1) * self._engine.group)
+        count = max(
+            int(self._slice_work / least), (threads.count if share else 1) * self._engine.group
+        )
         if count < len(members):  # even one step for each would take too long
             behind = np.argsort(ensemble.tracker.steps_done[members], kind="stable")
             members = np.sort(members[behind[:count]])
-        work = max(int(min(self._each, self._total / len(members))), least)
+        work = max(int(min(self._replica_work, self._slice_work / len(members))), least)
 
         def run() -> int:
             if share:
@@ -72,7 +74,7 @@ class Pacer:
         seconds = max(time.perf_counter() - began, 1e-6)
 
         growth = min(SLICE_SECONDS / seconds, _GROWTH)
-        self._each, self._total = done * growth, done * growth * len(members)
+        self._replica_work, self._slice_work = done * growth, done * growth * len(members)
         self._last_seconds = seconds
         self.has_large_steps = seconds * least / done > _LARGE_STEP_SECONDS
 
@@ -107,7 +109,7 @@ class Pacer:
 
 
 _SHARES_PER_THREAD = 4
-_SHORTEST_TURN = 8  # as a fraction of the slice: each turn costs a call from Python
+_SHORTEST_TURN = 8  # a turn is at least 1/8 of the slice, since it costs a call from Python
 
 
 class Threads:
@@ -146,7 +148,7 @@ class Threads:
             count = min(max(count, full_shares), _SHARES_PER_THREAD * count)
         group = engine.group if len(members) > 2 * self.count else 1
         firsts = np.array_split(np.arange(0, len(members), group), count)
-        return np.split(members, [each[0] for each in firsts[1:] if len(each)])
+        return np.split(members, [share[0] for share in firsts[1:] if len(share)])
 
     def _drain(self, waiting: deque[tuple[Integers, int, int]], least: int) -> int:
         """Turns get shorter as a share nears its end, so that the threads finish together."""

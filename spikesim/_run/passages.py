@@ -44,7 +44,7 @@ def is_beyond(watch: Watch, values: Reals) -> Flags:
 def earliest_stops(
     watch: Watch, tracker: Tracker, members: Integers, looks_done: Integers
 ) -> Integers:
-    """The first look at which each could be stopped. Up to there it can run unwatched."""
+    """The first look at which each member could be stopped. Up to there it can run unwatched."""
     began, last_seen = np.moveaxis(tracker.streak[members], -1, 0)
     is_staying = last_seen == looks_done[:, None] - 1
     following = tracker.look_steps[looks_done][:, None]

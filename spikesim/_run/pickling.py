@@ -4,7 +4,7 @@ import importlib
 import io
 import pickle
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, SupportsIndex
 
 import cloudpickle
 
@@ -14,22 +14,22 @@ from .._spec.part import kind_of
 _PROTOCOL = 5
 
 
-def _by_fields(thing: Any) -> Any:
+def _by_fields(value: object) -> Any:
     """Take a simulator apart like any other object, rather than come back to `reduced`."""
-    is_simulator = kind_of(type(thing)) == "simulator"
-    return object.__reduce_ex__(thing, _PROTOCOL) if is_simulator else NotImplemented
+    is_simulator = kind_of(type(value)) == "simulator"
+    return object.__reduce_ex__(value, _PROTOCOL) if is_simulator else NotImplemented
 
 
-def _jax_wrapper(thing: Any) -> Any:
+def _jax_wrapper(value: object) -> Any:
     """cloudpickle cannot make a `custom_vjp`, and would copy JAX's caches with `checkpoint`."""
-    if type(thing).__module__ == "jax._src.custom_derivatives" and hasattr(thing, "fun"):
-        return object.__new__, (type(thing),), vars(thing)
-    if isinstance(thing, FunctionType) and "<locals>" in thing.__code__.co_qualname:
-        module = str(thing.__globals__.get("__name__"))
-        if module.startswith("jax.") and not is_public(thing):
+    if type(value).__module__ == "jax._src.custom_derivatives" and hasattr(value, "fun"):
+        return object.__new__, (type(value),), vars(value)
+    if isinstance(value, FunctionType) and "<locals>" in value.__code__.co_qualname:
+        module = str(value.__globals__.get("__name__"))
+        if module.startswith("jax.") and not is_public(value):
             # The values come later, since one of them may lead back to this function.
-            state = captured(thing), thing.__defaults__, thing.__kwdefaults__, vars(thing)
-            return _empty_closure, (module, thing.__code__), state, None, None, _fill_closure
+            state = captured(value), value.__defaults__, value.__kwdefaults__, vars(value)
+            return _empty_closure, (module, value.__code__), state, None, None, _fill_closure
     return NotImplemented
 
 
@@ -47,21 +47,21 @@ def _fill_closure(function: FunctionType, state: Any) -> None:
 
 
 class _ByName(pickle.Pickler):
-    def reducer_override(self, thing: Any) -> Any:
-        return _by_fields(thing)
+    def reducer_override(self, value: object) -> Any:
+        return _by_fields(value)
 
 
 class ByValue(cloudpickle.Pickler):
     """Also takes the functions and classes that the other process could not import."""
 
-    def reducer_override(self, thing: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         for reducer in _by_fields, _jax_wrapper:
-            if (recipe := reducer(thing)) is not NotImplemented:
+            if (recipe := reducer(value)) is not NotImplemented:
                 return recipe
-        return super().reducer_override(thing)
+        return super().reducer_override(value)
 
 
-def reduced(simulator: Any, protocol: Any) -> Any:
+def reduced(simulator: object, protocol: SupportsIndex) -> Any:
     """By value only where pickle fails, since a copy of a class is not the registered one."""
     try:
         _ByName(io.BytesIO(), _PROTOCOL, buffer_callback=lambda array: None).dump(simulator)

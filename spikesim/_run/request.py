@@ -4,7 +4,6 @@ import os
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import attrs
 from joblib import cpu_count
@@ -15,7 +14,7 @@ from .._spec.limits import MAX_REPLICAS
 from .._storage.disk import resolve
 
 
-def as_seed(name: str, value: Any) -> int:
+def as_seed(name: str, value: object) -> int:
     if isinstance(value, str) and value.isdecimal():  # as results store it
         value = int(value)
     if isinstance(value, int) and not isinstance(value, bool) and 0 <= value < 2**1000:
@@ -30,7 +29,7 @@ def fresh_seed() -> int:
     return secrets.randbits(128)
 
 
-def _hooks(name: str, value: Any) -> tuple[Any, ...]:
+def _hooks(name: str, value: object) -> tuple[object, ...]:
     if not isinstance(value, Iterable) or isinstance(value, str):
         raise SettingError(f"{name} must be a list of objects with event hooks, not {value!r}")
     return tuple(value)
@@ -42,7 +41,7 @@ class Request:
     seed: int | None = checked(as_seed, default=None)
     out: Path | None = checked(lambda _, value: resolve(value), default=None)
     if_exists: str = checked(one_of, "error", "overwrite", "resume", default="error")
-    hooks: tuple[Any, ...] = checked(_hooks, default=())
+    hooks: tuple[object, ...] = checked(_hooks, default=())
     threads: int | None = checked(whole, 1, 4096, default=None)
     progress: bool | None = checked(flag, default=None)
     max_seconds: float | None = checked(real, 0, default=None)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -24,27 +23,26 @@ _VALUES_FOR_A_LEVEL = 7  # in the result and the state
 
 
 def check_size(
-    experiment: Experiment, replicas: int, records: int, values_each: float, steps: int
+    experiment: Experiment, replicas: int, records: int, per_record: float, steps: int
 ) -> None:
     levels = np.size(experiment.passage.level) if experiment.passage else 0
-    many = f" and {levels:,} levels" if levels > 1 else ""
+    many, fewer = (f" and {levels:,} levels", ", watch fewer levels") if levels > 1 else ("", "")
     check_memory(
         f"the result ({replicas:,} replicas of {records:,} records{many})",
-        replicas * (records * values_each + passage_values(experiment, steps)),
+        replicas * (records * per_record + passage_values(experiment, steps)),
         MAX_RESULT_BYTES,
-        f"Record less often with `record`{', watch fewer levels' * bool(many)}, or run fewer "
-        "`replicas` in each file.",
+        f"Record less often with `record`{fewer}, or run fewer `replicas` in each file.",
     )
 
 
 def passage_values(experiment: Experiment, steps: int) -> int:
-    """How many a replica has."""
+    """How many numbers a replica keeps about its passages."""
     if not (watch := experiment.passage):
         return 0
     return watch.goals * (_VALUES_FOR_A_LEVEL + (0 if watch.hold else 2 * word_count(steps)))
 
 
-def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
+def settings(experiment: Experiment, steps: int) -> dict[str, object]:
     model, optimizer = experiment.model, experiment.optimizer
     given = optimizer.step_size if optimizer.delta is None else optimizer.delta
     first = np.nan if given is None else experiment.rule.sizes[0][1]  # Optax has none
@@ -68,18 +66,18 @@ def settings(experiment: Experiment, steps: int) -> dict[str, Any]:
     )
 
 
-def _passage_settings(experiment: Experiment) -> dict[str, Any]:
+def _passage_settings(experiment: Experiment) -> dict[str, object]:
     if not (passage := experiment.passage):
         return {}
-    found: dict[str, Any] = {
+    watched: dict[str, object] = {
         "passage_direction": "fall" if passage.below else "rise",
         "passage_sign": "ignored" if passage.absolute else "counts",
     }
     if passage.of:
-        found |= {"passage_of": passage.of, "passage_watched": "at 100 steps to a decade"}
+        watched |= {"passage_of": passage.of, "passage_watched": "at 100 steps to a decade"}
     elif experiment.layout.first != experiment.layout.headline:
-        found["passage_of"] = experiment.layout.first
-    return found | ({"passage_hold": passage.hold} if passage.hold else {})
+        watched["passage_of"] = experiment.layout.first
+    return watched | ({"passage_hold": passage.hold} if passage.hold else {})
 
 
 def variables(experiment: Experiment, more: Iterable[str] = ()) -> dict[str, Variable]:
@@ -88,8 +86,8 @@ def variables(experiment: Experiment, more: Iterable[str] = ()) -> dict[str, Var
     names = ["steps_done", "prior_samples", "status"]
     if experiment.passage:
         names += _PASSAGES if experiment.passage.hold else (*_PASSAGES, "beyond_level")
-    each_direction = experiment.passage and experiment.passage.directions
-    passage_dims = ("direction", "level") if each_direction else ("level",)
+    per_direction = experiment.passage and experiment.passage.directions
+    passage_dims = ("direction", "level") if per_direction else ("level",)
     described = tuple((a.name, a.long_name, a.better, *a.sizes) for a in arrays)
     return _variables(described, (*names, *more), passage_dims)
 
@@ -98,38 +96,38 @@ def variables(experiment: Experiment, more: Iterable[str] = ()) -> dict[str, Var
 def _variables(
     arrays: tuple[tuple[str, ...], ...], names: tuple[str, ...], passage_dims: tuple[str, ...]
 ) -> dict[str, Variable]:
-    found = {}
+    declared = {}
     for name, long_name, better, *dims in arrays:
-        found[name] = Variable(("step", *dims), recorded_attributes(long_name, better))
+        declared[name] = Variable(("step", *dims), recorded_attributes(long_name, better))
     for name, *_ in arrays:
-        found[f"{name}_final"] = found[name].final
+        declared[f"{name}_final"] = declared[name].final
     for name in names:
         if name == "beyond_level":
-            found[name] = Variable((*passage_dims[:-1], "look_word", "level"), attributes(name))
-        elif name not in found:
-            at_levels = name in PASSAGES
-            dtype = _TYPES.get(name, "float64" if at_levels else "int64")
-            found[name] = Variable(passage_dims * at_levels, attributes(name), dtype)
-    return found
+            declared[name] = Variable((*passage_dims[:-1], "look_word", "level"), attributes(name))
+        elif name in PASSAGES:
+            declared[name] = Variable(passage_dims, attributes(name), _TYPES.get(name, "float64"))
+        elif name not in declared:
+            declared[name] = Variable((), attributes(name), _TYPES.get(name, "int64"))
+    return declared
 
 
 def schedule(experiment: Experiment, steps: Integers, state: Arrays) -> Arrays:
     supply = Supply.of(experiment)
     most = {k: state[k].max(keepdims=True) for k in state if k.endswith("_samples")}
-    found = {"step": steps, "time": elapsed_time(experiment.rule.clock, steps)}
-    found |= {name: rows[0] for name, rows in supply.distinct(steps, most).items()}
-    return found | ({"epoch": supply.drawn(steps) / supply.set_size} if supply.set_size else {})
+    clocks = {"step": steps, "time": elapsed_time(experiment.rule.clock, steps)}
+    clocks |= {name: rows[0] for name, rows in supply.distinct(steps, most).items()}
+    return clocks | ({"epoch": supply.drawn(steps) / supply.set_size} if supply.set_size else {})
 
 
 def counts(state: Arrays) -> Arrays:
-    found = {name: state[name] for name in COUNTS if name in state}
+    totals = {name: state[name] for name in COUNTS if name in state}
     if "exact_steps" in state:
-        found["steps_leapt"] = state["steps_done"] - state["exact_steps"]
-    return found
+        totals["steps_leapt"] = state["steps_done"] - state["exact_steps"]
+    return totals
 
 
 def passages(experiment: Experiment, first: Integers, state: Arrays) -> Arrays:
     """`first` is the step for each replica and level, or −1."""
     used = {"step": first} | Supply.of(experiment).distinct(first, state)
-    found = {f"passage_{name}": np.where(first >= 0, used[name], np.nan) for name in used}
-    return {"passed": first >= 0} | found
+    costs = {f"passage_{name}": np.where(first >= 0, used[name], np.nan) for name in used}
+    return {"passed": first >= 0} | costs

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._engines.diffusion import Diffusion
 from .._model.measures import best_cosines
+from .._spec.arrays import Reals
 from .._spec.description import FOLLOW_THE_TASK, differences
 from .._spec.errors import SettingError
 from .._spec.migration import RELEASES
@@ -100,7 +101,7 @@ def _with_stored_setting(part: Any, stored: Any, name: str) -> Any:
     return attrs.evolve(part, **changed) if changed else part
 
 
-def _resolved(simulator: Any) -> list[Any]:
+def _resolved(simulator: Any) -> list[object]:
     return [stage.experiment.resolved for stage in stages_of(simulator)]
 
 
@@ -189,7 +190,7 @@ def has_unsigned_alignment(run: Checkpoint) -> bool:
     return has_labels and "direction_alignment" not in run.values
 
 
-def _signed_cosines(experiment: Experiment, run: Checkpoint, suffix: str) -> Any:
+def _signed_cosines(experiment: Experiment, run: Checkpoint, suffix: str) -> Reals:
     overlap, norm, readout = (run.values[name + suffix] for name in ("overlap", "norm", "readout"))
     signs = experiment.signs
     if not moves(experiment.rule.readout_sizes):

@@ -173,11 +173,8 @@ class _Session(Supervisor):
             self._tell_listeners(ensemble, new)
             self.events.send("progress", done=done, total=total)
         if number != self._shown_stage:
-            self._shown_stage, stage, count = (
-                number,
-                self._driver.stages[number],
-                len(self._driver.stages),
-            )
+            self._shown_stage = number
+            stage, count = self._driver.stages[number], len(self._driver.stages)
             quicker = quicker_approximation(stage.experiment, stage.engine)
             self.meter.begin(
                 f"stage {number + 1} of {count}" if count > 1 else "",

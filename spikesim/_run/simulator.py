@@ -43,7 +43,7 @@ def _steps(value: float) -> int:
     return whole("steps", value, 0, MAX_STEPS)
 
 
-def _observers(name: str, value: Any) -> tuple[Observer, ...]:
+def _observers(name: str, value: object) -> tuple[Observer, ...]:
     listed = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     observers = tuple(as_part(f"each of {name}", item, "observer") for item in listed)
     if sum(isinstance(observer, FirstPassage) for observer in observers) > 1:
@@ -104,7 +104,11 @@ class Simulator(Part):
             self._validate()
 
     def _validate(self) -> None:
-        parts: list[Any] = [self.initializer, self.optimizer, *self.observers]
+        parts: list[Initializer | Optimizer | Observer] = [
+            self.initializer,
+            self.optimizer,
+            *self.observers,
+        ]
         for part in parts:
             with blame(part):
                 part.validate(self.model)
@@ -121,7 +125,7 @@ class Simulator(Part):
         *,
         out: PathLike | None = None,
         if_exists: Literal["error", "overwrite", "resume"] = "error",
-        hooks: Iterable[Any] = (),
+        hooks: Iterable[object] = (),
         threads: int | None = None,
         progress: bool | None = None,
         max_seconds: float | None = None,
@@ -199,7 +203,7 @@ class Simulator(Part):
 
 
 @describe.register
-def _describe(simulator: Simulator, depth: int = 0) -> Any:
+def _describe(simulator: Simulator, depth: int = 0) -> object:
     """JAX's code can be traced only once the model and the optimizer have met."""
     data = describe.dispatch(object)(simulator, depth)
     add_traces(data["settings"], simulator.model, simulator.optimizer)
@@ -217,7 +221,7 @@ def resume(
     steps: float | None = None,
     replicas: int | None = None,
     *,
-    hooks: Iterable[Any] = (),
+    hooks: Iterable[object] = (),
     threads: int | None = None,
     progress: bool | None = None,
     max_seconds: float | None = None,

@@ -9,7 +9,7 @@ from .._compile import streams
 from .._engines.choice import check_engine_memory, choose, name_of
 from .._engines.engine import Declaration
 from .._engines.jax import with_symmetry_settled
-from .._model.problem import blocked_law, task_of
+from .._model.problem import BaseModel, blocked_law, task_of
 from .._plugins.registry import plugin_versions
 from .._spec.description import describe, running
 from .._spec.errors import SettingError
@@ -49,7 +49,7 @@ class Stage(NamedTuple):
         return most_records(self.record, self.simulator.steps)
 
 
-def _in_directions_of(model: Any, part: Any) -> Any:
+def _in_directions_of(model: BaseModel, part: Any) -> Any:
     """A part may draw the samples of another model."""
     name = "source" if isinstance(part, PCA) else "model"
     other = getattr(part, name) if isinstance(part, PCA | OnFreshData) else None
@@ -76,7 +76,7 @@ def stages_of(simulator: Any) -> list[Stage]:
     chain = [simulator]
     while earlier := earlier_stage(chain[0].initializer):
         chain.insert(0, without_held_out(earlier, [later.model for later in chain]))
-    axes = [frame_needed(each.model, each.observers) for each in chain]
+    axes = [frame_needed(stage.model, stage.observers) for stage in chain]
     for number in reversed(range(len(chain) - 1)):
         earlier = chain[number]
         if (model := with_directions_of(simulator.model, earlier.model)) is not earlier.model:
@@ -109,12 +109,13 @@ def first_checkpoint(stages: list[Stage], seed: int, copies: int) -> Checkpoint:
         "headline": experiment.layout.headline,
         "task_digest": task_of(experiment.model),
     }
-    if_any = {"blocked_law": blocked_law(experiment.model)} | {
+    if_any = {
+        "blocked_law": blocked_law(experiment.model),
         "engine_reason": reason,
         "training_basis": experiment.coordinates,
     }
     notes |= {name: note for name, note in if_any.items() if note}
-    level: Any = experiment.passage and experiment.passage.level
+    level = experiment.passage.level if experiment.passage else None
     steps = record_steps(stages[-1].record, simulator.steps)
     return Checkpoint(
         results.settings(experiment, simulator.steps),
