@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from .._spec.arrays import Reals
+from .._spec.checks import nearest_match
 from .._spec.errors import ResultMissingError, SettingError, StorageError, in_one_line, notify
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
-from .csv_files import check_header, is_csv, line_of, read_csv
+from .csv_files import UNNAMED, is_csv, line_of, place_of, read_csv, source_of
 
 Names = tuple[str, ...]
 BOOLEANS = "False", "True"
+_IDENTIFIERS = {"id", "index", "rownames", "row.names"}
+_FEW_ROWS = 10  # in fewer, a feature may look like row numbers or like a class by chance
 _NUMERAL = re.compile(r"[-+−(]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?")
 
 
@@ -25,8 +30,9 @@ def read_features(name: str, given: Any, padding: int) -> tuple[Reals, int]:
     """A copy whose rows end in zeros up to a multiple of `padding`, and the number of columns."""
     table = _opened(name, given)
     if table.ndim != 2 or 0 in table.shape:
-        hint = " For a single column, use .reshape(-1, 1)." * (table.ndim == 1)
-        hint += " Flatten each sample with .reshape(len(x), -1)." * (table.ndim > 2)
+        hint = " For a single column, use .reshape(-1, 1)." if table.ndim == 1 else ""
+        if table.ndim > 2:
+            hint = " Flatten each sample with .reshape(len(x), -1)."
         raise SettingError(
             f"{name} must have a row for each sample and a column for each feature, but the shape "
             f"is {table.shape}.{hint}"
@@ -42,7 +48,7 @@ def read_labels(name: str, given: Any, features: Any, rows: int) -> tuple[Reals,
     """The labels, and None. Or, if they are text or booleans, their places among their names."""
     table = _opened(name, given)
     if is_path(given) and _is_pandas(table):
-        check_header(table, None)
+        table = _without_row_names(table)
     if table.ndim == 0 or table.shape[1:] not in ((), (1,)):
         raise SettingError(
             f"{name} must be one number or name for each row, but the shape is {table.shape}. "
@@ -81,11 +87,11 @@ def _read_classes(name: str, table: Any, entries: list[Any]) -> tuple[Reals, Nam
             f"{_place(table, row, 0)}. Write plain numbers, or use pandas.to_numeric. If they "
             'name classes, give them as a pandas column with .astype("category").'
         )
-    if clash := same_but_for_case(classes):
+    if clash := spelt_twice(classes):
         first, second = (f"{word!r} in {_place(table, words.index(word), 0)}" for word in clash)
         raise SettingError(
-            f"the {name} have {first}, and {second}, which differ only by case. Spell each class "
-            "in one way."
+            f"the {name} have {first}, and {second}, which differ only by case or a full stop. "
+            "Spell each class in one way."
         )
     counts = Counter(words)
     if name == "labels" and (single := [word for word in classes if counts[word] == 1]):
@@ -95,42 +101,103 @@ def _read_classes(name: str, table: Any, entries: list[Any]) -> tuple[Reals, Nam
     return np.array([places[word] for word in words], float), classes
 
 
-def same_but_for_case(classes: Names) -> tuple[str, str] | None:
+def spelt_twice(classes: Names) -> tuple[str, str] | None:
+    """Two names that differ only by letter case or by a final full stop, if there are any."""
     seen: dict[str, str] = {}
     for word in classes:
-        if (first := seen.setdefault(word.casefold(), word)) != word:
+        if (first := seen.setdefault(word.casefold().removesuffix("."), word)) != word:
             return first, word
     return None
 
 
-def separated(prefix: str, features: Any, labels: Any) -> tuple[Any, Any, str | None]:
+def separated(prefix: str, features: Any, labels: Any, drop: Names) -> tuple[Any, Any, str | None]:
     """The features, read if they are in a file; the labels; and the column that held them."""
-    table = _opened(f"{prefix}features", features) if is_path(features) else features
-    named = isinstance(labels, str | int) and hasattr(table, "columns")
-    if named and str(labels) not in map(str, table.columns) and isinstance(labels, str):
-        path = Path(labels).expanduser()
-        named = not (path.suffix == ".npy" or is_csv(path) or os.path.isfile(path))
-    if not named:
-        if is_path(features) and _is_pandas(table):
-            check_header(table, None)
-        elif isinstance(labels, str) and not (Path(labels).suffix or os.path.isfile(labels)):
+    label = str(labels) if isinstance(labels, str | int) else None
+    table = _opened(f"{prefix}features", features, label, drop) if is_path(features) else features
+    names = names_of(table) or []
+    place = place_of(label, names)
+    if label is not None and place is None:
+        path = Path(label).expanduser()
+        if path.suffix == ".npy" or is_csv(path) or os.path.isfile(path):
+            label = None
+    if not isinstance(table, pd.DataFrame):
+        if wanted := [name for name in (label, *drop) if name is not None]:
             raise SettingError(
-                f"the {prefix}features have no names, so {labels!r} cannot be one of their "
-                "columns. Give a DataFrame or a CSV file, or give the labels themselves."
+                f"the {prefix}features have no names, so {wanted[0]!r} cannot be one of their "
+                "columns. Give a pandas DataFrame or a CSV file."
             )
         return table, labels, None
-    if not _is_pandas(table):
-        raise SettingError(f"convert the {prefix}features to pandas to take a column by its name")
-    check_header(table, str(labels))
-    place = list(map(str, table.columns)).index(str(labels))
-    return table.drop(columns=table.columns[place]), table.iloc[:, [place]], str(labels)
+    # Test rows may lack a column that is left out anyway.
+    for name in (label, *(() if prefix else drop)):
+        if name is not None and place_of(name, names) is None:
+            listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+            raise SettingError(
+                f"{source_of(table)} has no column {name!r}.{nearest_match(name, names)} Its "
+                f"header names {listed}."
+            )
+    if place is not None:
+        if [name.strip() for name in names].count(names[place].strip()) > 1:
+            raise SettingError(
+                f"{source_of(table)} has the column {label!r} twice, so the labels would be a "
+                "feature too. Remove or rename one."
+            )
+        labels = table.iloc[:, [place]]
+    gone = {names[k] for k in (place, *(place_of(name, names) for name in drop)) if k is not None}
+    return _without_row_names(table.loc[:, [name not in gone for name in names]]), labels, label
 
 
-def is_path(given: Any) -> bool:
+def _without_row_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """pandas and R save them as a first column without a name."""
+    for place, (name, column) in enumerate(frame.items()):
+        if UNNAMED.fullmatch(str(name)):
+            if place == 0 and column.is_unique and (column.dtype.kind != "f" or _is_whole(column)):
+                return _without_row_names(frame.iloc[:, 1:])
+            raise SettingError(
+                f"a column of {source_of(frame)} has no name. If it is a feature, name it. If not, "
+                f"give drop=[{name!r}]. Remove any title above the header."
+            )
+    return frame
+
+
+def _is_whole(column: pd.Series) -> bool:
+    return bool((column % 1 == 0).all())
+
+
+def check_no_giveaway(frame: pd.DataFrame, features: Reals, labels: Reals | None) -> None:
+    """Refuse a column that would give the labels away: row numbers, or the labels themselves."""
+    rows = len(features)
+    classes = 0 if labels is None else len(np.unique(labels))
+    for name, dtype, column in zip(frame.columns, frame.dtypes, features.T, strict=True):
+        distinct, steps = len(np.unique(column)), np.diff(column)
+        if str(name).strip().casefold() in _IDENTIFIERS:
+            problem, remedy = "is named like row numbers", "rename it"
+        elif (
+            dtype.kind in "iu"
+            and distinct == rows >= _FEW_ROWS
+            and ((steps > 0).all() or (steps < 0).all() or np.ptp(column) == rows - 1)
+        ):
+            problem, remedy = "looks like row numbers", "make its values floats, such as 1.0"
+        elif labels is not None and distinct == classes > 1 and _tells(column, labels, classes):
+            problem, remedy = "is a copy of the labels", "give the features as .to_numpy()"
+        else:
+            continue
+        raise SettingError(
+            f"the column {name!r} of {source_of(frame)} {problem}, so the test results could be "
+            f"too good. Leave it out with drop=[{name!r}]. If it is a feature, {remedy}."
+        )
+
+
+def _tells(column: Reals, labels: Reals, classes: int) -> bool:
+    """Whether a column with as many values as the labels equals them, or codes their classes."""
+    pairs = len(np.unique(column + 1j * labels))
+    return np.array_equal(column, labels) or pairs == classes <= len(labels) / _FEW_ROWS
+
+
+def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def _by_index(name: str, labels: Any, index: Any) -> Any:
+def _by_index(name: str, labels: pd.Series, index: pd.Index) -> pd.Series:
     if labels.index.equals(index):
         return labels
     by_position = "pair them by position with labels.to_numpy()"
@@ -150,7 +217,7 @@ def _by_index(name: str, labels: Any, index: Any) -> Any:
     return labels.loc[index]
 
 
-def _counts(index: Any) -> bool:
+def _counts(index: Sequence[object]) -> bool:
     return list(map(str, index)) == list(map(str, range(len(index))))
 
 
@@ -158,30 +225,32 @@ def names_of(features: Any) -> list[str] | None:
     return list(map(str, features.columns)) if hasattr(features, "columns") else None
 
 
-def order_of(own: Sequence[str] | None, wanted: Sequence[str] | None, tables: str) -> Any:
+def order_of(
+    names: Sequence[str] | None, wanted: Sequence[str] | None, tables: str
+) -> slice | list[int]:
     """What puts columns of these names in the wanted order. Without names, they go by position."""
-    if own is None or wanted is None or own == wanted:
+    if names is None or wanted is None or names == wanted:
         return slice(None)
-    if odd := sorted(set(own) ^ set(wanted)):
-        if _counts(own) or _counts(wanted):
+    if odd := sorted(set(names) ^ set(wanted)):
+        if _counts(names) or _counts(wanted):
             return slice(None)
         raise SettingError(
             f"the column {odd[0]!r} is in only one of {tables}. Give both the same columns, or "
             "pair them by position with .to_numpy()."
         )
-    places = {name: place for place, name in enumerate(own)}
-    if len(places) < max(len(own), len(wanted)):
-        raise SettingError(f"a column's name repeats in {tables}: give each column its own")
+    places = {name: place for place, name in enumerate(names)}
+    if len(places) < max(len(names), len(wanted)):
+        raise SettingError(f"a column's name repeats in {tables}: give each column a different one")
     return [places[name] for name in wanted]
 
 
-def _is_pandas(table: Any) -> bool:
+def _is_pandas(table: object) -> bool:
     return hasattr(table, "iloc")
 
 
-def _opened(name: str, given: Any) -> Any:
+def _opened(name: str, given: Any, label: str | None = None, drop: Names = ()) -> Any:
     if is_path(given):
-        return _from_file(name, Path(given).expanduser())
+        return _from_file(name, Path(given).expanduser(), label, drop)
     if _is_pandas(given) or isinstance(given, np.ma.MaskedArray):
         return given
     if hasattr(given, "toarray"):
@@ -194,10 +263,10 @@ def _opened(name: str, given: Any) -> Any:
     return np.array(given, object) if table.dtype.kind in "US" else table
 
 
-def _from_file(name: str, path: Path) -> Any:
+def _from_file(name: str, path: Path, label: str | None, drop: Names) -> Any:
     try:
         if is_csv(path):
-            return read_csv(path)
+            return read_csv(path, label, drop, only_labels=name.endswith("labels"))
         return np.lib.format.open_memmap(path, "r")  # which never unpickles
     except SettingError:
         raise
@@ -254,7 +323,7 @@ def _entries(table: Any, k: int) -> list[Any]:
     return [np.nan if gone else value for value, gone in zip(column, missing, strict=True)]
 
 
-def _numbers(name: str, table: Any, k: int) -> Any:
+def _numbers(name: str, table: Any, k: int) -> ArrayLike:
     column = table.iloc[:, k] if _is_pandas(table) else table[:, k]
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan) if _is_pandas(table) else column
@@ -265,13 +334,13 @@ def _numbers(name: str, table: Any, k: int) -> Any:
         row = next((row for row in odd if not _reads_as_number(values[row])), odd[0])
         raise SettingError(
             f"the {name} have {values[row]!r} in {_place(table, row, k)}, which is not a real "
-            "number. Drop the column, convert it with pandas.to_numeric, or code its categories "
-            "with pandas.get_dummies."
+            "number. Leave the column out with drop=, convert it with pandas.to_numeric, or code "
+            "its categories with pandas.get_dummies."
         )
     return values
 
 
-def _reads_as_number(value: Any) -> bool:
+def _reads_as_number(value: object) -> bool:
     try:
         return isinstance(value, str) and float(value) is not None
     except ValueError:

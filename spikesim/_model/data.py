@@ -3,18 +3,19 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from .._spec.arrays import Flags, Integers, Reals
 from .._spec.checks import checked, flag, real, whole
 from .._spec.description import describe
-from .._spec.errors import SettingError
+from .._spec.errors import SettingError, notify
 from .._spec.limits import MAX_SET_SIZE
 from .._spec.notation import bind, parse
 from .._spec.part import built_in
@@ -61,7 +62,7 @@ class Rows(NamedTuple):
     def features(self) -> Reals:
         return self.padded[:, : self.d]
 
-    def taken(self, chosen: Any) -> "Rows":
+    def taken(self, chosen: slice | Integers) -> "Rows":
         return Rows(
             self.padded[chosen], self.d, None if self.labels is None else self.labels[chosen]
         )
@@ -89,8 +90,8 @@ class Contents(NamedTuple):
     def classes(self) -> columns.Names | None:
         test = self.settings["test"]
         described = [self.settings["labels"], *(test[1:] if isinstance(test, list) else [])]
-        own = list(map(_names_in, described))
-        return tuple(sorted(set().union(*own))) if all(own) else None
+        names = list(map(_names_in, described))
+        return tuple(sorted(set().union(*names))) if all(names) else None
 
     def divided(self, train: Flags, test: Flags) -> "Contents":
         order = np.lexsort((self.places, ~test, ~train))
@@ -117,6 +118,7 @@ class Table:
             (features, labels) of rows to hold out, which are then left out of training.
         standardise: Whether to shift and scale each column by the mean and the deviation of its
             training rows. A constant column is only shifted.
+        drop: The names of columns to leave out, such as identifiers.
 
     Example:
         >>> import numpy as np
@@ -132,25 +134,33 @@ class Table:
     _contents: Contents
     _train: Rows
     _test: Rows
+    _moments: Reals | None
     _digest: str
-    _cache: dict[Any, Any]
+    _cache: dict[Hashable, Any]
 
     def __init__(
-        self, features: Any, labels: Any = None, *, test: Any = 0.0, standardise: bool = False
+        self,
+        features: Any,
+        labels: Any = None,
+        *,
+        test: Any = 0.0,
+        standardise: bool = False,
+        drop: str | Iterable[str] = (),
     ) -> None:
-        own = _read(features, labels, "")
-        rows, names, settings = own
+        drop = (str(drop),) if isinstance(drop, str | int) else tuple(map(str, drop))
+        training = _read(features, labels, drop)
+        rows, names, settings = training
         count = len(rows.padded)
         if isinstance(test, tuple | list):
-            other = _read_test(test, own)
+            other = _read_test(test, training, drop)
             given, settings["test"] = other.rows, list(other.described.values())
-            seen = matching.occurring(rows.features, given.features, given.features[:0])
+            seen = matching.occurring(rows.features, given.features)
             if seen.all():
                 raise SettingError(
                     "every row is a test row too, so none is left to train on. Give other rows as "
                     "test, or use TrainLoss()."
                 )
-            both = _joined_labels(own, other)
+            both = _joined_labels(training, other)
             rows = Rows(np.vstack([rows.padded, given.padded]), rows.d, both)
             held = np.arange(len(rows.padded)) >= count
             train = np.pad(~seen, (0, len(given.padded)))
@@ -163,13 +173,15 @@ class Table:
             held = _share_of(rows, settings["test"], bool(_names_in(settings["labels"])))
             train = ~held
         settings["standardise"] = flag("standardise", standardise)
+        if drop:
+            settings["drop"] = list(drop)
         undivided = Contents(rows, np.arange(len(rows.padded)), 0, 0, names, settings)
         self._fill(undivided.divided(train, held))
 
     def _fill(self, contents: Contents) -> "Table":
-        train, test = contents.train, contents.test
+        train, test, moments = contents.train, contents.test, None
         if contents.settings.get("standardise"):
-            mean, deviation = matching.moments(train.features)
+            mean, deviation = moments = _moments(train.features)
             train, test = (rows._replace(padded=rows.padded.copy()) for rows in (train, test))
             for features in train.features, test.features:
                 features -= mean
@@ -181,7 +193,7 @@ class Table:
         known_by = [*arrays, np.array(train.d)]
         if contents.classes not in (None, columns.BOOLEANS):  # saved runs know booleans as 0 and 1
             known_by.append(np.frombuffer(json.dumps(contents.classes).encode(), np.uint8))
-        self.__attrs_init__(contents, train, test, _digest(*known_by), {})
+        self.__attrs_init__(contents, train, test, moments, _digest(*known_by), {})
         return self
 
     @property
@@ -227,6 +239,21 @@ class Table:
         )
 
 
+def _moments(rows: Reals) -> Reals:
+    """Each column's mean and deviation. One that is constant, up to rounding, has deviation 1."""
+    if len(np.unique(matching.row_hashes(rows, float))) < 3:
+        raise SettingError(
+            "standardise=True needs three distinct training rows: a result holds the means and "
+            "deviations, which would give fewer rows away. Give more rows, or leave it out."
+        )
+    unit = np.abs(rows).max(0) + np.finfo(float).tiny  # so that no square overflows
+    centred = rows / unit
+    first = centred[0].copy()
+    centred -= first  # a long sum of a constant is not exact
+    mean, deviation = centred.mean(0), centred.std(0)
+    return np.array([(first + mean) * unit, np.where(deviation > 1e-15, deviation * unit, 1.0)])
+
+
 def _digest(*arrays: NDArray[Any] | None) -> str:
     total = hashlib.sha256()
     for array in arrays:
@@ -243,8 +270,12 @@ class _Given(NamedTuple):
     described: dict[str, Any]  # for results: digests, and where the features and the labels are
 
 
-def _read(features: Any, labels: Any, prefix: str, order: list[str] | None = None) -> _Given:
-    table, own_labels, column = columns.separated(prefix, features, labels)
+def _read(
+    features: object, labels: object, drop: columns.Names, train: _Given | None = None
+) -> _Given:
+    """The training rows or, given those, the test rows."""
+    prefix, order = ("test ", train.names) if train else ("", None)
+    table, labels, column = columns.separated(prefix, features, labels, drop)
     places = columns.order_of(columns.names_of(table), order, "the features and the test features")
     if order and hasattr(table, "iloc"):
         table = table.iloc[:, places]
@@ -252,29 +283,31 @@ def _read(features: Any, labels: Any, prefix: str, order: list[str] | None = Non
     described: dict[str, Any] = {"features": _described(padded, d, features), "labels": None}
     values = None
     if labels is not None:
-        values, classes = columns.read_labels(f"{prefix}labels", own_labels, table, len(padded))
-        described["labels"] = _described(values, d, own_labels)
+        values, classes = columns.read_labels(f"{prefix}labels", labels, table, len(padded))
+        described["labels"] = _described(values, d, labels)
         if column is not None:
             described["labels"]["column"] = column
         if classes:
             described["labels"]["classes"] = list(classes)
+    if not train and isinstance(table, pd.DataFrame):
+        columns.check_no_giveaway(table, padded[:, :d], values)
     return _Given(Rows(padded, d, values), columns.names_of(table), described)
 
 
 def _described(array: Reals, d: int, given: Any) -> dict[str, Any]:
-    found = {"is": "data", "shape": [len(array), d][: array.ndim], "digest": _digest(array)}
+    described = {"is": "data", "shape": [len(array), d][: array.ndim], "digest": _digest(array)}
     if columns.is_path(given):
-        found["path"] = os.path.abspath(os.path.expanduser(given))
-    return found
+        described["path"] = os.path.abspath(os.path.expanduser(given))
+    return described
 
 
-def _read_test(test: Any, train: _Given) -> _Given:
+def _read_test(test: Any, train: _Given, drop: columns.Names) -> _Given:
     if len(test) != 2:
         raise SettingError("test must be a share, or a pair (features, labels)")
     features, labels = test
     if labels is None:
         labels = (train.described["labels"] or {}).get("column")
-    held = _read(features, labels, "test ", train.names)
+    held = _read(features, labels, drop, train)
     if held.rows.d != train.rows.d:
         raise SettingError(
             f"the test features have {held.rows.d} columns, and the features {train.rows.d}: "
@@ -294,18 +327,25 @@ def _joined_labels(train: _Given, test: _Given) -> Reals | None:
     """The labels of both, with each class at its place among the classes of both."""
     if train.rows.labels is None or test.rows.labels is None:
         return None
-    own = [_names_in(given.described["labels"]) for given in (train, test)]
-    if set(own) <= {(), columns.BOOLEANS}:
+    trained, tested = (_names_in(given.described["labels"]) for given in (train, test))
+    if {trained, tested} <= {(), columns.BOOLEANS}:
         return np.append(train.rows.labels, test.rows.labels)
-    if not all(own) or columns.BOOLEANS in own:
+    if {trained, tested} & {(), columns.BOOLEANS}:
         raise SettingError("only one of the labels and the test labels is text: give both alike")
-    classes = tuple(sorted({*own[0], *own[1]}))
-    if clash := columns.same_but_for_case(classes):
+    classes = tuple(sorted({*trained, *tested}))
+    column = test.described["labels"].get("column")
+    where = "the test labels" if column is None else f"the test labels in the column {column!r}"
+    if clash := columns.spelt_twice(classes):
         raise SettingError(
-            f"the labels and the test labels have {clash[0]!r} and {clash[1]!r}, which differ only "
-            "by case. Spell each class in one way."
+            f"the labels and {where} have {clash[0]!r} and {clash[1]!r}, which differ only by case "
+            "or a full stop. Spell each class in one way."
         )
-    places = [np.searchsorted(classes, names).astype(float) for names in own]
+    if unknown := [name for name in tested if name not in trained]:
+        problem = f"{where} have the class {unknown[0]!r}, which no training row has"
+        if len(unknown) == len(tested):
+            raise SettingError(f"{problem}, and none that one has. Spell each class in one way.")
+        notify(f"{problem}. Is it misspelt?")
+    places = [np.searchsorted(classes, names).astype(float) for names in (trained, tested)]
     return np.append(
         places[0][train.rows.labels.astype(int)], places[1][test.rows.labels.astype(int)]
     )
@@ -328,13 +368,13 @@ def _share_of(rows: Rows, share: float, named: bool) -> Flags:
     classes = _classes(rows, named)[firsts[order]]
     members = np.split(order[classes.argsort(kind="stable")], np.bincount(classes).cumsum()[:-1])
     held, owed = np.zeros(len(sizes), bool), 0.0
-    for own in sorted(members, key=len):  # the larger classes make up for rounding in the smaller
-        totals = np.append(0, sizes[own].cumsum())
+    for in_class in sorted(members, key=len):  # larger classes make up for rounding in the smaller
+        totals = np.append(0, sizes[in_class].cumsum())
         owed += share * totals[-1]
-        taken = max(min(max(np.abs(totals - owed).argmin(), 1), len(own) - 1), 0)
-        held[own[:taken]], owed = True, owed - totals[taken]
+        taken = max(min(max(np.abs(totals - owed).argmin(), 1), len(in_class) - 1), 0)
+        held[in_class[:taken]], owed = True, owed - totals[taken]
     if not (0 < round(share * count) < count and held.any()):
-        distinct = f", {len(sizes):,} of them distinct," * (len(sizes) < count)
+        distinct = f", {len(sizes):,} of them distinct," if len(sizes) < count else ""
         raise SettingError(
             f"test={share:g} of {count:,} rows{distinct} leaves none to "
             f"{'train' if share > 0.5 else 'test'} on. Choose another share, or give more rows."
@@ -365,11 +405,16 @@ def contents_of(table: Table) -> Contents:
     return table._contents
 
 
+def moments_of(table: Table) -> Reals | None:
+    """The means and the deviations by which it was standardised, if it was."""
+    return table._moments
+
+
 def table_from(contents: Contents) -> Table:
     return Table.__new__(Table)._fill(contents)
 
 
-def cached(table: Table, key: Any, compute: Callable[[], Any]) -> Any:
+def cached(table: Table, key: Hashable, compute: Callable[[], Any]) -> Any:
     """What follows from a table is kept with it, since each cell of a sweep asks again."""
     if key not in table._cache:
         table._cache[key] = compute()
@@ -391,12 +436,14 @@ def load_table(file: Path) -> Table:
         return table_from(Contents(rows, saved["places"], *rest))
 
 
-def as_data(name: str, value: Any) -> Finite | Table:
+def as_data(name: str, value: object) -> Finite | Table:
     if isinstance(value, str) and (kind := value.partition(":")[0]) in ("finite", "table"):
         cls: Any = Finite if kind == "finite" else Table
         values = parse(value)[1]
         if {"test_features", "test_labels"} & set(values):
             values["test"] = values.pop("test_features", None), values.pop("test_labels", None)
+        if isinstance(names := values.get("drop"), str):
+            values["drop"] = [name.strip() for name in names.strip("[]").split(",")]
         return cls(**bind(kind, cls, values))
     if not isinstance(value, Finite | Table):
         shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"

@@ -4,7 +4,9 @@
 know only `why_retired`.
 """
 
+import base64
 import json
+import zlib
 from typing import Any
 
 import attrs
@@ -23,6 +25,7 @@ def migrated(grid: Grid, version: int) -> Grid:
 
 
 def migrated_run(run: Checkpoint, version: int) -> Checkpoint:
+    run = _without_rows(run, version)
     if version >= FORMAT_VERSION or not run.notes.get("experiment"):
         return run
     earlier = run.earlier and migrated_run(run.earlier, version)
@@ -33,6 +36,25 @@ def migrated_run(run: Checkpoint, version: int) -> Checkpoint:
     if run.first_format < 3 and (basis := _training_basis(experiment, run)):
         run.notes.setdefault("training_basis", basis)
     return attrs.evolve(run, values=_with_last_values_held(run), state=_todays_state(run.state))
+
+
+def _without_rows(run: Checkpoint, version: int) -> Checkpoint:
+    """Format 3 kept samples and hashes of a table's rows in `trained_on`. Format 2 had no note."""
+    old = json.loads(run.notes.get("trained_on") or "{}")
+    described = run.notes.get("experiment", "") + run.notes.get("parent", "").replace("\\", "")
+    lacks_note = not old and version < FORMAT_VERSION and '"value", "name": "table"' in described
+    if not ("tables" in old or lacks_note):
+        return run
+    sketches, moments = old.get("tables", [{}]), None
+    # The moments of one or two rows would give those rows away.
+    if old.get("standardised") and sketches[-1]["rows"] > 2:
+        data = np.frombuffer(zlib.decompress(base64.b64decode(old["moments"])), np.uint8)
+        moments = data.reshape(8, -1).T.copy().view("<f8").reshape(2, -1).tolist()
+    # Format 3 could miss copies. Rows are surely unseen only if each of its tables held them out.
+    held_out = {sketch.get("unseen") for sketch in sketches}
+    table = run.settings.get("training_set") if len(held_out) == 1 and all(held_out) else None
+    note = {"table": table, "names": old.get("names"), "moments": moments}
+    return attrs.evolve(run, notes=run.notes | {"trained_on": json.dumps(note)})
 
 
 def _name_watched_variables(experiment: Description, run: Checkpoint) -> None:

@@ -10,7 +10,7 @@ from .._model.problem import changed_law, problem_of
 from .._model.space import BlockSpace, Space, has_blocks, remainder
 from .._model.spectra import RelatedSpectrum
 from .._spec.arrays import Reals
-from .._spec.checks import checked, one_of, real, whole
+from .._spec.checks import checked, flag, one_of, real, whole
 from .._spec.description import Unsaved
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_BATCH
@@ -31,7 +31,7 @@ _OF_A_RUN = {"steps_done", "prior_samples", "status", "batch", "d"}
 _MODEL_AXES = 2
 
 
-def _refuse_own_start(initializer: Initializer, base: type) -> None:
+def _refuse_replaced_start(initializer: Initializer, base: type) -> None:
     if replaced := {"overlaps", "vector"} & set(overridden(initializer, base)):
         raise SettingError(
             f"the start comes from earlier training, so {replaced.pop()} would be ignored. "
@@ -41,7 +41,7 @@ def _refuse_own_start(initializer: Initializer, base: type) -> None:
 
 def _simulator(name: str, value: Any) -> Any:
     if kind_of(value) != "simulator" or isinstance(value, type):
-        hint = " To start from a result, use FromRun." * hasattr(value, "data_vars")
+        hint = " To start from a result, use FromRun." if hasattr(value, "data_vars") else ""
         shown = f"a {type(value).__name__}" if hint else repr(value)
         raise SettingError(f"{name} must be the Simulator of the earlier task, not {shown}.{hint}")
     return value
@@ -105,7 +105,7 @@ class Transfer(Drawn):
         if model.d < 2 * rank:
             raise SettingError(f"Transfer needs two sets of directions, so d >= {2 * rank}")
         if self.source is not None:
-            _refuse_own_start(self, Transfer)
+            _refuse_replaced_start(self, Transfer)
             _check_same_size("source", self.source.model, model, "d", "width", "rank")
             check_same_blocks("source", self.source.model, model)
 
@@ -155,6 +155,8 @@ class Pretrained(Initializer):
             to, which needs an oracle. "labels" turns it if that lowers the loss on `sign_samples`
             labelled samples. "random" tosses a coin.
         sign_samples: For sign="labels". Results count them.
+        independent: Your word that no earlier table holds a copy, in any units, of the rows that
+            this one holds out. It is needed only where equal rows cannot show that.
 
     Example:
         >>> data = {"d": 100, "width": 2, "lam": 3.0, "eta": 0.7}
@@ -168,19 +170,20 @@ class Pretrained(Initializer):
     simulator: Any = checked(_simulator)
     sign: str | None = checked(one_of, "spike", "labels", "random", default=None)
     sign_samples: int = checked(whole, 1, MAX_BATCH, default=1000, kw_only=True)
+    independent: bool = checked(flag, default=False, kw_only=True)
 
     @property
     def labelled_samples(self) -> int:
         return self.sign_samples if self.sign == "labels" else 0
 
     def validate(self, model: Any) -> None:
-        _refuse_own_start(self, Pretrained)
+        _refuse_replaced_start(self, Pretrained)
         _check_same_size("the earlier stage", self.simulator.model, model, "d", "width")
         check_same_blocks("the earlier stage", self.simulator.model, model)
         check_sign_rule("Pretrained", self.sign, self.sign_samples, model)
 
 
-def _result(name: str, value: Any) -> Any:
+def _result(name: str, value: object) -> object:
     if isinstance(value, str | os.PathLike):
         return os.path.abspath(os.path.expanduser(value))
     if isinstance(value, Unsaved) or is_whole_run(value):
@@ -191,7 +194,7 @@ def _result(name: str, value: Any) -> Any:
     )
 
 
-def is_whole_run(dataset: Any) -> bool:
+def is_whole_run(dataset: object) -> bool:
     names = set(getattr(dataset, "variables", ()))
     finals = {"m1_final", "m2_final", "q_final"} if "width" not in names else {"status"}
     return names >= _OF_A_RUN | finals
@@ -205,6 +208,8 @@ class FromRun(Initializer):
     Args:
         result: Its path, or its Dataset. A network's Dataset serves only if it recorded `Gram()`
             or `Weights()`. Its readout and bias carry over.
+        independent: Your word that no earlier table holds a copy, in any units, of the rows that
+            this one holds out. It is not needed where both runs have the same `Table`.
 
     Example:
         >>> model = Model("tanh", d=100)
@@ -215,9 +220,10 @@ class FromRun(Initializer):
     """
 
     result: Any = checked(_result)
+    independent: bool = checked(flag, default=False, kw_only=True)
 
     def validate(self, model: Any) -> None:
-        _refuse_own_start(self, FromRun)
+        _refuse_replaced_start(self, FromRun)
 
 
 def earlier_stage(initializer: Initializer) -> Any:

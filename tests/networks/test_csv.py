@@ -1,5 +1,6 @@
 """Tables as people bring them: CSV files, labels in a column, and classes with names."""
 
+import gzip
 import json
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 from spikesim import Simulator, SpikesimError, Table
-from spikesim._model.data import as_data, as_stored, load_table, save_table
+from spikesim._model.data import as_data, load_table, save_table
 from spikesim._run.rebuilding import rebuild
 from spikesim._spec.description import describe, differences
 
@@ -44,8 +45,17 @@ def changed(column, value, frame=FRAME):
         TEXT.replace("\n", ",\n") + ",,,,\n\n",
         TEXT.replace("Chinstrap\n", "Chinstrap\n\n"),
         TEXT.replace("é", "e\u0301", 1),
+        FRAME.to_csv(index=False, sep=";"),
+        FRAME.to_csv(index=False, sep="\t"),
+        FRAME.rename(columns={"mass": "mass, g"}).to_csv(index=False, sep=";", decimal=","),
+        "Penguins, by species\nspecies,,,\n\n" + TEXT,
+        TEXT.replace("species", "SPECIES"),
+        FRAME.to_csv(),
+        FRAME.set_axis(range(1, 25)).to_csv(quoting=2),
+        FRAME.to_csv(index_label=False),
     ],
-    ids=["clean", "bom", "crlf", "spaces", "empty cells", "empty lines", "decomposed"],
+    ids="clean bom crlf spaces cells lines decomposed semicolons tabs decimal-commas title case "
+    "pandas write.csv write.table".split(),
 )
 def test_a_file_gives_its_exact_numbers_and_its_classes(saved, content):
     table = Table(saved(content), "species")
@@ -71,7 +81,6 @@ def test_numbers_have_no_classes_and_booleans_keep_their_digest(saved):
     assert numbers.classes is None and Table(X).classes is None
     assert booleans.classes == Table(X, heavy | True).classes == ("False", "True")
     assert (booleans.train_labels == heavy).all() and str(booleans) == str(numbers)
-    assert as_stored(booleans, {"settings": {}}).classes is None  # as format 2 trained on them
 
 
 def test_each_class_is_held_out_in_its_share():
@@ -115,15 +124,15 @@ def test_a_table_comes_back_from_its_description_and_from_a_file(saved, tmp_path
         (changed("species", "n.a.", FRAME.assign(species=X[:, 0])), "text 'n.a.' in line 7"),
         (FRAME.assign(species=["1,5", "2,5"] * 12), "look like numbers.*'1,5'"),
         (FRAME.to_csv(index=False, header=False), "no header.*header=None"),
-        (FRAME.to_csv(), "column 1 of penguins.csv has no name.*index=False"),
-        (FRAME.to_csv(index_label=False), "must name every column"),
-        (FRAME.to_csv(index=False, sep=";"), "semicolons.*sep=';'"),
-        (FRAME.to_csv(index=False, sep="\t"), "tabs"),
-        (FRAME.to_csv(index=False, sep=";", decimal=","), "Commas must separate.*decimal="),
-        ("Penguins\n" + TEXT, "no title above"),
+        (FRAME.assign(species=["1.1", "1.10"] * 12), "'species' has '1.1' and.*line 3.*'1.10'"),
+        (FRAME.assign(species=["01", "1"] * 12), "'species' has '01' and.*'1'.*category"),
+        (FRAME.assign(mass=1234).to_csv(sep="\t").replace("1234", "1,234"), "or thousands"),
+        (FRAME.assign(copy=PLACES).set_axis(X[:, 0]).to_csv(), "has no name.*drop="),
+        (TEXT.replace("mass,species", "species ,species "), "'species' twice"),
+        ("Penguins\n\n" + changed("mass", None).to_csv(), "missing value in line 9"),
         (TEXT.encode("cp1252"), "UTF-8.*encoding="),
         (TEXT.encode("utf-16"), "UTF-8.*encoding="),
-        (TEXT.replace("species", "Species"), "no column 'species'.*'Species'"),
+        (TEXT.replace("species", "specie"), "no column 'species'.*'specie'"),
         (TEXT.replace("mass", "species"), "'species' twice"),
         (TEXT.partition("\n")[0], "rows below"),
         ("", "column names"),
@@ -140,6 +149,53 @@ def test_a_header_is_needed_without_labels_too(saved):
         Table(saved(pd.DataFrame(X).to_csv(index=False, header=False)))
     with pytest.raises(SpikesimError, match="have no names"):
         Table(X, "species")
+
+
+@pytest.mark.parametrize("label", ["Gentoo", "Adélie"])
+def test_a_label_is_not_taken_for_the_name_of_its_column(saved, label):
+    with pytest.raises(SpikesimError, match=f"no header.*{label!r}"):
+        Table(saved(FRAME.to_csv(index=False, header=False)), label)
+
+
+@pytest.mark.parametrize("name", ["rownames", "id", "case"])
+def test_row_numbers_are_refused_until_they_are_dropped(saved, name):
+    path = saved(FRAME.rename_axis(name).to_csv())
+    with pytest.raises(SpikesimError, match=rf"row numbers.*drop=\['{name}'\]"):
+        Table(path, "species")
+    table = Table(path, "species", drop=[name])
+    assert table == Table(X, SPECIES) == rebuild(json.loads(json.dumps(describe(table))), Simulator)
+    text = f"table:features={path},drop=[{name},mass],labels=species"
+    assert as_data("data", text) == Table(X[:, :2], SPECIES)
+    with pytest.raises(SpikesimError, match="no column 'weight'"):
+        Table(path, "species", drop="weight")
+
+
+def test_unnamed_row_numbers_that_pandas_has_read_are_left_out(saved):
+    frame = pd.read_csv(saved(FRAME.to_csv()), float_precision="round_trip")
+    assert Table(frame, "species") == Table(saved(frame.to_csv()), "species") == Table(X, SPECIES)
+
+
+def test_the_labels_are_no_feature():
+    frame = FRAME.assign(species=(X[:, 0] > 40) * 1)
+    for labels in frame.species, 2 * frame.species.to_numpy() - 1, frame.mass:
+        with pytest.raises(SpikesimError, match=r"'(species|mass)' .* copy of the labels"):
+            Table(frame, labels)
+    assert Table(frame, frame.species, drop="species") == Table(frame, "species")
+
+
+@pytest.mark.parametrize("ending", [".", "s"])
+def test_test_labels_in_another_spelling_are_refused(ending):
+    test = FRAME[12:].assign(species=FRAME.species + ending)
+    with pytest.raises(SpikesimError, match=r"column 'species'.*Spell each class"):
+        Table(FRAME[:12], "species", test=(test, "species"))
+
+
+def test_a_compressed_file_is_read_unless_it_is_damaged(saved):
+    packed = gzip.compress(TEXT.encode())
+    assert Table(saved(packed, "x.csv.gz"), "species") == Table(X, SPECIES)
+    for damaged in packed[:200], packed[:20] + bytes(50) + packed[70:], TEXT:
+        with pytest.raises(SpikesimError, match="damaged"):
+            Table(saved(damaged, "x.csv.gz"), "species")
 
 
 def test_a_class_of_one_row_is_pointed_out(saved, caplog):

@@ -3,14 +3,19 @@
 version2/table.nc and version2/table-unfinished.nc are `old_experiment` from seed 1, in format 2.
 """
 
+import base64
 import json
+import re
 import shutil
+import zlib
 from pathlib import Path
 
 import attrs
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import release3
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import large_steps
@@ -29,10 +34,10 @@ from spikesim import (
     Uniform,
     Weights,
     load,
+    merge,
     sweep,
 )
 from spikesim._model.data import load_table, save_table
-from spikesim._training import held_out
 
 pytestmark = large_steps
 OLD = Path(__file__).parents[1] / "storage" / "version2"
@@ -75,7 +80,6 @@ def test_rows_that_were_trained_on_are_far_above_chance():
 TABLES = {
     "copies given as test": lambda: Table(X, Y, test=(X[:80], Y[:80])),
     "in single precision": lambda: Table(X, Y, test=(X[:80].astype("f4"), Y[:80])),
-    "scaled on their own": lambda: Table(scaled(RAW), Y, test=(scaled(RAW[:80]), Y[:80])),
     "each row three times": lambda: Table(np.tile(X, (3, 1)), np.tile(Y, 3), test=0.3),
 }
 SHARING_ROWS = {
@@ -83,6 +87,15 @@ SHARING_ROWS = {
     "another share": lambda: (Table(X, Y, test=0.02), Table(X, Y, test=0.4)),
     "single precision": lambda: (Table(X.astype("f4"), Y), Table(X, Y, test=0.3)),
     "names": lambda: (Table(FRAME, Y), Table(FRAME[BACKWARDS], Y, test=0.3)),
+    "standardised": lambda: (
+        Table(RAW, Y, standardise=True),
+        Table(RAW[:120], Y[:120], test=0.5, standardise=True),
+    ),
+    "fewer rows at first": lambda: (Table(X[:150], Y[:150]), Table(X, Y, test=0.3)),
+}
+CHANGED_COPIES = {
+    "rounded": lambda: (Table(X, Y), Table(X.round(3), Y, test=0.4)),
+    "some rounded": lambda: (Table(X, Y), Table(np.vstack([X[:99], X[99:].round(3)]), Y, test=0.4)),
     "scaled by the user": lambda: (
         Table(scaled(RAW), Y),
         Table(scaled(RAW[:120]), Y[:120], test=0.5),
@@ -94,10 +107,6 @@ SHARING_ROWS = {
     "each part scaled": lambda: (
         Table(scaled(RAW), Y),
         Table(scaled(RAW[80:]), Y[80:], test=(scaled(RAW[:80]), Y[:80])),
-    ),
-    "standardised": lambda: (
-        Table(RAW, Y, standardise=True),
-        Table(RAW[:120], Y[:120], test=0.5, standardise=True),
     ),
     "one of each": lambda: (Table(scaled(RAW), Y), Table(RAW, Y, test=0.3, standardise=True)),
 }
@@ -116,7 +125,7 @@ def test_an_earlier_stage_leaves_out_what_a_later_one_holds_out(case):
 
 def test_so_does_a_stage_before_that():
     middle = stage(Table(X[:5], Y[:5]), Pretrained(stage(Table(X, Y))), steps=1)
-    assert is_chance(stage(Table(2 * X, Y, test=0.3), Pretrained(middle), steps=0))
+    assert is_chance(stage(Table(X, Y, test=0.3), Pretrained(middle), steps=0))
 
 
 def test_no_start_depends_on_the_held_out_rows():
@@ -131,63 +140,130 @@ def test_no_start_depends_on_the_held_out_rows():
     np.testing.assert_array_equal(start(X[150:]), start(RAW[150:]))
 
 
-@pytest.mark.parametrize("case", SHARING_ROWS)
-def test_a_parent_that_trained_on_held_out_rows_is_refused(case):
-    first, last = SHARING_ROWS[case]()
-    with pytest.raises(SpikesimError, match=r"trained on \d+ of the rows held out.*Pretrained"):
+@pytest.mark.parametrize("case", CHANGED_COPIES)
+def test_an_earlier_stage_that_may_have_changed_copies_is_refused(case):
+    first, last = CHANGED_COPIES[case]()
+    with pytest.raises(SpikesimError, match=r"equal no row.*same Table.*independent=True"):
+        stage(last, Pretrained(stage(first))).run()
+
+
+@pytest.mark.parametrize("case", SHARING_ROWS | CHANGED_COPIES)
+def test_a_parent_with_another_table_is_refused(case):
+    first, last = (SHARING_ROWS | CHANGED_COPIES)[case]()
+    with pytest.raises(SpikesimError, match=r"same Table.*Pretrained.*independent=True"):
         stage(last, FromRun(stage(first, steps=1).run(seed=0))).run()
 
 
+def test_independent_allows_other_rows_and_still_leaves_out_equal_ones():
+    first, last = stage(Table(X[:150], Y[:150])), Table(X[50:], Y[50:], test=0.5)
+    assert is_chance(stage(last, Pretrained(first, independent=True), steps=0))
+    other = Table(X[150:], Y[150:], test=0.5)
+    assert is_chance(stage(other, from_its_run(first), steps=0))
+
+
 def test_a_parents_own_stages_and_parents_count(tmp_path):
-    first, few = stage(Table(X[:100], Y[:100]), steps=1), Table(X[100:120], Y[100:120])
-    first.run(seed=0, out=tmp_path / "first.nc")
-    seen, unseen = (Table(X[rows], Y[rows], test=0.3) for rows in (slice(50), slice(150, 200)))
-    for start in Pretrained(first), FromRun(tmp_path / "first.nc"):
+    first, few = stage(Table(X[:100], Y[:100]), steps=1), Table(X[100:120], Y[100:120], test=0.2)
+    for start in Pretrained(first, independent=True), from_its_run(first):
         stage(few, start, 1).run(out=tmp_path / "parent.nc", if_exists="overwrite")
-        parent = FromRun(tmp_path / "parent.nc")
-        for child in stage(seen, parent), stage(seen, Pretrained(stage(few, parent))):
-            with pytest.raises(SpikesimError, match="trained on 15 of the rows"):
+        parent, seen = FromRun(tmp_path / "parent.nc"), Table(X[:50], Y[:50], test=0.3)
+        for child in stage(seen, parent), stage(seen, Pretrained(stage(seen, parent))):
+            with pytest.raises(SpikesimError, match="may have trained on rows"):
                 child.run()
-        assert stage(unseen, parent, 1).run().status == "completed"
+        assert stage(few, parent, 1).run().status == "completed"
 
 
-def test_each_cell_of_a_sweep_knows_its_own_rows(tmp_path):
-    def build(rows):
-        return stage(Table(X[:rows], Y[:rows]), steps=1)
-
-    sweep(build, {"rows": [100, 200]}, seed=0, out=tmp_path / "sweep.nc")
-    parents, table = load(tmp_path / "sweep.nc"), Table(X[100:], Y[100:], test=0.3)
-
-    def child(rows):
-        return stage(table, FromRun(parents.sel(rows=rows)), 1)
-
-    with pytest.warns(match="trained on 30 of the rows"):
-        ds = sweep(child, {"rows": [100, 200]})
+def test_each_cell_of_a_sweep_knows_its_own_table(tmp_path):
+    tables = {rows: Table(X[:rows], Y[:rows], test=0.3) for rows in (100, 200)}
+    grid, path = {"rows": [100, 200]}, tmp_path / "sweep.nc"
+    sweep(lambda rows: stage(tables[rows], steps=1), grid, seed=0, out=path)
+    with pytest.warns(match="may have trained on rows"):
+        ds = sweep(lambda rows: stage(tables[100], FromRun(load(path).sel(rows=rows)), 1), grid)
     assert ds.status.values.ravel().tolist() == ["completed", "failed"]
 
 
-@pytest.mark.parametrize(
-    "prepared", [lambda rows: rows, scaled, np.sign, lambda rows: scaled(rows > 0)]
-)
-def test_other_rows_are_not_mistaken_for_copies(prepared):
-    first = stage(Table(prepared(X[:120]), Y[:120]), steps=3)
-    last = Table(prepared(X[120:]), Y[120:], test=0.5)
-    for start in Pretrained(first), FromRun(first.run(seed=0)):
-        assert stage(last, start, 0).run(seed=0).status == "completed"
-    assert held_out.without_held_out(first, [stage(last).model]) is first
+def from_its_run(simulator):
+    return FromRun(simulator.run(seed=0), independent=True)
 
 
-def test_a_long_table_has_a_short_sketch_and_needs_the_same_test_rows():
-    rows = np.random.default_rng(1).standard_normal((100_000, 5))
-    labels, given = np.sign(rows[:, 0]), (X[:, :5], Y)
-    parent = stage(Table(rows, labels, test=given), steps=1).run(seed=0)
-    assert len(parent.trained_on) < rows.nbytes / 8
-    assert stage(Table(rows[:9], labels[:9], test=given), FromRun(parent), 1).run().steps_done == 1
-    with pytest.raises(SpikesimError, match="too many rows to tell"):
-        stage(Table(*given, test=0.5), FromRun(parent)).run()
+def test_a_table_is_never_taken_for_one_that_the_user_standardised():
+    first = Table(RAW[:100], Y[:100], standardise=True)
+    last, earlier = Table(X[100:], Y[100:]), stage(first, steps=5).run(seed=0)
+    ds = stage(last, FromRun(earlier), 0).run(seed=0)
+    as_first = (X[100:] - RAW[:100].mean(0)) / RAW[:100].std(0)
+    np.testing.assert_allclose(outputs(ds, X[100:]), outputs(earlier, as_first))
 
 
-@pytest.mark.parametrize("start", [Pretrained, lambda first: FromRun(first.run(seed=0))])
+PATIENTS = release3.patients()
+ON_PATIENTS = Table(PATIENTS, "state", test=0.2, standardise=True)
+
+
+def patients_in(path):
+    """How many of their identifiers a file holds, as text, numbers or compressed base64."""
+    blocks = [path.read_bytes()]
+    if path.suffix == ".nc":
+        with h5py.File(path) as file:
+            file.visit((names := []).append)
+            arrays = (file[name] for name in names if isinstance(file[name], h5py.Dataset))
+            for values in (np.asarray(array[()]) for array in arrays):
+                blocks += list(values.flat) if values.dtype == object else [values.tobytes()]
+    for text in re.findall(rb"eJ[\w+/]{40,}=*", b" ".join(blocks)):
+        data = zlib.decompressobj().decompress(base64.b64decode(text[: len(text) // 4 * 4]))
+        planes = np.frombuffer(data, np.uint8)[: len(data) // 4 * 4].reshape(4, -1)
+        blocks += [data, planes.T.tobytes()]
+    content = b" ".join(blocks)
+
+    def forms(number):
+        yield from (b" %d%s" % (number, end) for end in (b".0", b",", b"]"))
+        yield from (np.array(number, kind).tobytes() for kind in ("<f4", "<f8", "<i8"))
+
+    return sum(any(form in content for form in forms(number)) for number in PATIENTS.patient)
+
+
+def test_no_file_holds_a_row(tmp_path):
+    on_table = release3.on_table
+    staged = on_table(ON_PATIENTS, start=Pretrained(on_table(ON_PATIENTS)))
+    first = staged.run(2, seed=0, out=tmp_path / "staged.nc")
+    child = on_table(ON_PATIENTS, start=FromRun(tmp_path / "staged.nc"))
+    sweep(lambda k: child, {"k": [1, 2]}, replicas=2, out=tmp_path / "sweep.nc")
+    assert not any(patients_in(path) for path in tmp_path.rglob("*") if path.is_file())
+    assert json.loads(first.trained_on).keys() == {"table", "names", "moments"}
+    unscaled = stage(Table(FRAME, Y), steps=0).run().trained_on
+    assert json.loads(unscaled)["moments"] is None
+    with pytest.raises(SpikesimError, match="three distinct training rows"):
+        Table(X[[0, 1, 1]], standardise=True)
+
+
+@pytest.mark.parametrize("name", ["table", "table-sweep", "table-child", "table-staged"])
+def test_merge_strips_the_rows_from_a_file_of_format_3(name, tmp_path):
+    old, new = release3.unpacked(tmp_path) / f"{name}.nc", tmp_path / "stripped.nc"
+    assert patients_in(old) == 160
+    for given in old, load(old):
+        assert '"tables"' not in str(merge([given], out=new, if_exists="overwrite").trained_on)
+        assert patients_in(new) == 0 and b"hashes" not in new.read_bytes()
+        assert load(new).test_loss.equals(load(old).test_loss)
+
+
+def test_what_goes_on_from_a_file_of_format_3_has_no_rows(tmp_path):
+    old, new = release3.unpacked(tmp_path) / "table.nc", tmp_path / "child.nc"
+    for parent in old, tmp_path / "table-staged.nc":
+        child = attrs.evolve(release3.on_table(ON_PATIENTS, start=FromRun(parent)), steps=0)
+        ds = child.run(2, out=new, if_exists="overwrite")
+        np.testing.assert_allclose(ds.test_loss_final, load(parent).test_loss_final[:2])
+        assert patients_in(new) == 0
+    unfinished = tmp_path / "table-unfinished.nc"
+    assert patients_in(unfinished) == 160
+    release3.on_table(ON_PATIENTS).run(release3.REPLICAS, out=unfinished, if_exists="resume")
+    assert patients_in(unfinished) == 0
+
+
+def test_an_earlier_stage_of_format_3_resumes_with_independent(tmp_path):
+    path = release3.unpacked(tmp_path) / "table-staged.nc"
+    start = Pretrained(release3.on_table(ON_PATIENTS), independent=True)
+    ds = release3.on_table(ON_PATIENTS, start=start).run(9, out=path, if_exists="resume")
+    assert ds.sizes["replica"] == 9 and patients_in(path) == 0
+
+
+@pytest.mark.parametrize("start", [Pretrained, from_its_run])
 @pytest.mark.parametrize(
     "standardise", [(False, False), (True, True), (True, False), (False, True)]
 )
@@ -284,5 +360,5 @@ def test_a_parent_of_format_2_serves_only_where_no_rows_are_held_out():
     parent = FromRun(OLD / "table.nc")
     child = stage(Table(ROWS[:9], SIGNS[:9]), parent, 1).run()
     for start in parent, FromRun(child):
-        with pytest.raises(SpikesimError, match="does not say which rows"):
+        with pytest.raises(SpikesimError, match="may have trained on rows"):
             stage(Table(ROWS, SIGNS, test=0.2), start).run()
