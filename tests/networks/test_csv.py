@@ -171,7 +171,7 @@ def test_row_numbers_are_refused_until_they_are_dropped(saved, name):
 
 
 def test_unnamed_row_numbers_that_pandas_has_read_are_left_out(saved):
-    frame = pd.read_csv(saved(FRAME.to_csv()), float_precision="round_trip")
+    frame = FRAME.reset_index(names="Unnamed: 0")
     assert Table(frame, "species") == Table(saved(frame.to_csv()), "species") == Table(X, SPECIES)
 
 

@@ -272,8 +272,10 @@ def test_from_run_counts_another_teacher_s_labels_as_a_source():
     assert same.samples[-1] == 140
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(slice(100), 100), (slice(50, 130), 130)])
-def test_rows_that_two_runs_share_count_once(rows, expected):
+@pytest.mark.parametrize(
+    ("rows", "staged", "continued"), [(slice(100), 100, 100), (slice(50, 130), 130, 180)]
+)
+def test_shared_rows_count_once_where_they_can_be_compared(rows, staged, continued, caplog):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((130, 5)), rng.standard_normal(130)
 
@@ -282,7 +284,9 @@ def test_rows_that_two_runs_share_count_once(rows, expected):
         return Simulator(model, start, SGD(0.01, batch=10), steps=30)
 
     stage(slice(100), Uniform()).run(seed=0, out="parent.nc")
-    assert stage(rows, FromRun("parent.nc")).run(seed=1).samples[-1] == expected
+    assert stage(rows, FromRun("parent.nc")).run(seed=1).samples[-1] == continued
+    assert ("rows in both count twice" in caplog.text) == (continued > staged)
+    assert stage(rows, Pretrained(stage(slice(100), Uniform()))).run(seed=1).samples[-1] == staged
 
 
 def test_a_user_s_observer_does_not_keep_adam_from_a_dataset():
