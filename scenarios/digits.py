@@ -35,7 +35,8 @@ pool, held_out = np.split(rng.permutation(len(digit)), [1200])
 
 def pretrained_on(rows):
     model = Autoencoder("relu", width=width, data=Table(rows, standardise=True))
-    return Pretrained(Simulator(model, Uniform(), Adam(3e-3, batch=32), steps=3000, record=[]))
+    encoder = Simulator(model, Uniform(), Adam(3e-3, batch=32), steps=3000, record=[])
+    return Pretrained(encoder, independent=True)  # the pool has none of the held-out images
 
 
 class Pixels(Initializer):

@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import zlib
+from itertools import permutations
 from pathlib import Path
 
 import attrs
@@ -198,7 +199,7 @@ ON_PATIENTS = Table(PATIENTS, "state", test=0.2, standardise=True)
 
 
 def patients_in(path):
-    """How many of their identifiers a file holds, as text, numbers or compressed base64."""
+    """Of how many patients a file holds values, as text, numbers or compressed base64."""
     blocks = [path.read_bytes()]
     if path.suffix == ".nc":
         with h5py.File(path) as file:
@@ -211,12 +212,16 @@ def patients_in(path):
         planes = np.frombuffer(data, np.uint8)[: len(data) // 4 * 4].reshape(4, -1)
         blocks += [data, planes.T.tobytes()]
     content = b" ".join(blocks)
+    words = {content[k : k + 8] for k in range(len(content))}
 
-    def forms(number):
-        yield from (b" %d%s" % (number, end) for end in (b".0", b",", b"]"))
-        yield from (np.array(number, kind).tobytes() for kind in ("<f4", "<f8", "<i8"))
+    def forms(row):
+        yield from (b"%d%s" % (row[0], end) for end in (b".0", b", "))
+        yield from (row[:1].astype(kind).tobytes() for kind in ("<f8", "<i8"))
+        # Four bytes also occur by chance, so single precision is looked for in pairs.
+        yield from (row[list(pair)].astype("<f4").tobytes() for pair in permutations(range(4), 2))
 
-    return sum(any(form in content for form in forms(number)) for number in PATIENTS.patient)
+    rows = PATIENTS.drop(columns="state").to_numpy()
+    return sum(any(form in words for form in forms(row)) for row in rows)
 
 
 def test_no_file_holds_a_row(tmp_path):
