@@ -102,10 +102,11 @@ def _read_classes(name: str, table: Any, entries: list[Any]) -> tuple[Reals, Nam
 
 
 def spelt_twice(classes: Names) -> tuple[str, str] | None:
-    """Two names that differ only by letter case or by a final full stop, if there are any."""
+    """Two names, if any, that differ only by their letters' case or form, or by a full stop."""
     seen: dict[str, str] = {}
     for word in classes:
-        if (first := seen.setdefault(word.casefold().removesuffix("."), word)) != word:
+        plain = unicodedata.normalize("NFKC", word).casefold().removesuffix(".")
+        if (first := seen.setdefault(plain, word)) != word:
             return first, word
     return None
 
