@@ -223,6 +223,8 @@ def differences(stored: Any, now: Any, where: str = "") -> Iterator[str]:
                         yield f"in {where}, {change}"
             elif key in ("path", "column") and stored.get("is") == "data":
                 continue  # a table may move
+            elif key == "independent" and where.endswith("initializer") and "is" not in stored:
+                continue  # it only allows a run, and changes nothing in it
             elif key == "settings" and "is" in stored:
                 added = ADDED_LATER.get(stored["is"], {})
                 yield from differences(added | stored[key], added | now[key], inner)

@@ -68,7 +68,7 @@ _LONG_NAMES = {
     "set_size": "samples in the training set",
     "other_neuron": "other neuron",
     "parent": "the run that the cell started from, as JSON",
-    "trained_on": "a sketch of the tables that the weights were trained on, as JSON",
+    "trained_on": "the digest, columns and standardising of the table that was trained on",
     "task_digest": "a digest of where the labels come from",
     "training_basis": "the coordinates on which training depended, if it did",
     "named_axes": "the blocks and the axes that the cell told apart, as JSON",

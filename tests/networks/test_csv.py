@@ -54,8 +54,7 @@ def changed(column, value, frame=FRAME):
         FRAME.set_axis(range(1, 25)).to_csv(quoting=2),
         FRAME.to_csv(index_label=False),
     ],
-    ids="clean bom crlf spaces cells lines decomposed semicolons tabs decimal-commas title case "
-    "pandas write.csv write.table".split(),
+    ids=["clean", "bom", "crlf", "spaces", "cells", "lines", "decomposed", "semicolons", "tabs", "decimal-commas", "title", "case", "pandas", "write.csv", "write.table"],
 )
 def test_a_file_gives_its_exact_numbers_and_its_classes(saved, content):
     table = Table(saved(content), "species")

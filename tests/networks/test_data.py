@@ -257,7 +257,10 @@ def test_pre_training_never_sees_the_rows_that_are_held_out_later():
             Autoencoder("tanh", width=2, data=Table(rows)), Uniform(), SGD(0.1, batch=8), steps=30
         )
         return trained(
-            Network("tanh", width=2, data=labelled), SGD(0.1), 3, start=Pretrained(first)
+            Network("tanh", width=2, data=labelled),
+            SGD(0.1),
+            3,
+            start=Pretrained(first, independent=True),
         )
 
     ds = tuned(features)
