@@ -1,6 +1,7 @@
 """Tables as people bring them: CSV files, labels in a column, and classes with names."""
 
 import gzip
+import itertools
 import json
 
 import numpy as np
@@ -54,7 +55,7 @@ def changed(column, value, frame=FRAME):
         FRAME.set_axis(range(1, 25)).to_csv(quoting=2),
         FRAME.to_csv(index_label=False),
     ],
-    ids=["clean", "bom", "crlf", "spaces", "cells", "lines", "decomposed", "semicolons", "tabs", "decimal-commas", "title", "case", "pandas", "write.csv", "write.table"],
+    ids=itertools.count(),
 )
 def test_a_file_gives_its_exact_numbers_and_its_classes(saved, content):
     table = Table(saved(content), "species")

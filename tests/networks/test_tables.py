@@ -242,8 +242,8 @@ def test_no_file_holds_a_row(tmp_path):
 def test_merge_strips_the_rows_from_a_file_of_format_3(name, tmp_path):
     old, new = release3.unpacked(tmp_path) / f"{name}.nc", tmp_path / "stripped.nc"
     assert patients_in(old) == 160
-    for given in old, load(old):
-        assert '"tables"' not in str(merge([given], out=new, if_exists="overwrite").trained_on)
+    for source in old, load(old):
+        assert '"tables"' not in str(merge([source], out=new, if_exists="overwrite").trained_on)
         assert patients_in(new) == 0 and b"hashes" not in new.read_bytes()
         assert load(new).test_loss.equals(load(old).test_loss)
 
