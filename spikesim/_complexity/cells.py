@@ -13,7 +13,7 @@ import xarray as xr
 
 from .._run.simulator import Simulator
 from .._run.stages import stage_of
-from .._spec.errors import SettingError, in_one_line
+from .._spec.errors import SettingError, as_saved
 from .._storage.names import PASSAGES
 from .._sweep.checks import check_built
 from .._training.observers import FirstPassage
@@ -78,7 +78,7 @@ class Cell:
         if isinstance(error, str):
             self.error = error
         else:
-            self.error, self.cause = in_one_line(error), error
+            self.error, self.cause = as_saved(error), error
 
     def _first_allowed(self) -> Simulator:
         """The experiment at a corner of the first guess. If build refuses them all, it raises."""

@@ -15,7 +15,14 @@ from numpy.typing import ArrayLike
 
 from .._spec.arrays import Reals
 from .._spec.checks import nearest_match
-from .._spec.errors import ResultMissingError, SettingError, StorageError, in_one_line, notify
+from .._spec.errors import (
+    ResultMissingError,
+    RowError,
+    SettingError,
+    StorageError,
+    in_one_line,
+    notify,
+)
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
 from .csv_files import UNNAMED, is_csv, line_of, place_of, read_csv, source_of
 
@@ -82,14 +89,14 @@ def _read_classes(name: str, table: Any, entries: list[Any]) -> tuple[Reals, Nam
     if 2 * len(numerals) >= len(classes) and not declared:
         # One stray word would otherwise turn each value of a measurement into a class.
         row = next((row for row, word in enumerate(words) if not _reads_as_number(word)), 0)
-        raise SettingError(
+        raise RowError(
             f"the {name} look like numbers, but have the text {words[row]!r} in "
             f"{_place(table, row, 0)}. Write plain numbers, or use pandas.to_numeric. If they "
             'name classes, give them as a pandas column with .astype("category").'
         )
     if clash := spelt_twice(classes):
         first, second = (f"{word!r} in {_place(table, words.index(word), 0)}" for word in clash)
-        raise SettingError(
+        raise RowError(
             f"the {name} have {first}, and {second}, which differ only by case or a full stop. "
             "Spell each class in one way."
         )
@@ -203,7 +210,7 @@ def _by_index(name: str, labels: pd.Series, index: pd.Index) -> pd.Series:
         return labels
     by_position = "pair them by position with labels.to_numpy()"
     if len(missing := index[~index.isin(labels.index)].tolist()):
-        raise SettingError(
+        raise RowError(
             f"the {name} have no entry with the features' index {missing[0]!r}. Keep the rows that "
             f'both have with features.align(labels, join="inner", axis=0), or {by_position}.'
         )
@@ -309,7 +316,7 @@ def _gap(name: str, what: str, place: str, count: int) -> SettingError:
             "Drop those rows here, or rename a class that is called NA or None. An Autoencoder can "
             "pre-train on Table(features) of all rows"
         )
-    return SettingError(
+    return RowError(
         f"the {name} have {what} value in {place}, and {count:,} such in all. {remedy}."
     )
 
@@ -333,7 +340,7 @@ def _numbers(name: str, table: Any, k: int) -> ArrayLike:
     if odd:
         # One stray word makes a whole column text, and it is the word that has to be found.
         row = next((row for row in odd if not _reads_as_number(values[row])), odd[0])
-        raise SettingError(
+        raise RowError(
             f"the {name} have {values[row]!r} in {_place(table, row, k)}, which is not a real "
             "number. Leave the column out with drop=, convert it with pandas.to_numeric, or code "
             "its categories with pandas.get_dummies."

@@ -11,7 +11,7 @@ from typing import TextIO
 
 import pandas as pd
 
-from .._spec.errors import SettingError, in_one_line
+from .._spec.errors import RowError, SettingError, in_one_line
 
 UNNAMED = re.compile(r"Unnamed: [\d.]+")  # what pandas calls a column without a name
 _SOURCE = "spikesim_file"  # in a frame's attrs: the file's name, and the line of its first row
@@ -176,7 +176,7 @@ def _check_codes_stay_apart(values: pd.Series, spellings: pd.Series) -> None:
     if merged.any():
         row = merged.argmax()
         first = spellings[values == values.iloc[row]].iloc[0]
-        raise SettingError(
+        raise RowError(
             f"the column {values.name!r} has {first!r} and, in {line_of(values, row)}, "
             f"{spellings.iloc[row]!r}, which are one number. If they are two classes, read the "
             f"file with pandas.read_csv(path, dtype={{{values.name!r}: 'category'}}) {_GIVE}. If "

@@ -48,6 +48,10 @@ class SettingError(SpikesimError, ValueError):
         super().__init__(printable(without_long_lists(str(message))))  # it often quotes the value
 
 
+class RowError(SettingError):
+    """Quotes an entry of a user's table, so its message must not be saved."""
+
+
 class PluginError(SettingError):
     """A plugin that cannot be used as it is."""
 
@@ -79,6 +83,13 @@ def warn(message: str) -> None:
 def notify(message: str) -> None:
     """Say something that is worth knowing, but no fault."""
     logging.getLogger("spikesim").warning(f"spikesim: {printable(message)}")
+
+
+def as_saved(error: BaseException) -> str:
+    """Why `build` failed, for a result, which holds nothing of a table's rows."""
+    if isinstance(error, RowError):
+        return "a Table refused one of its entries. Call build with this cell's values to see which"
+    return in_one_line(error)
 
 
 def in_one_line(error: BaseException) -> str:

@@ -8,7 +8,7 @@ from .._run.observing import variable_shapes
 from .._run.simulator import Simulator
 from .._run.stages import Stage, check_sizes, stage_of
 from .._spec.description import describe, differences, label, running
-from .._spec.errors import SettingError, in_one_line, notify
+from .._spec.errors import SettingError, as_saved, in_one_line, notify
 from .._spec.limits import MAX_DENSE_BYTES, MAX_RESULT_BYTES, check_memory
 from .._spec.part import is_built_in
 from .._storage import Checkpoint
@@ -61,7 +61,7 @@ def build_all(
             raise SettingError(f"build failed for every cell, first {reason}") from first
         # The warning comes only at the end, which may be hours away.
         notify(f"going on without {len(errors)} cell(s). build failed {reason}")
-    return simulators, {address: in_one_line(error) for address, error in errors.items()}
+    return simulators, {address: as_saved(error) for address, error in errors.items()}
 
 
 def _check_captured_variables(

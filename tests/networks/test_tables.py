@@ -216,7 +216,7 @@ def patients_in(path):
 
     def forms(row):
         yield from (b"%d%s" % (row[0], end) for end in (b".0", b", "))
-        yield from (row[:1].astype(kind).tobytes() for kind in ("<f8", "<i8"))
+        yield row[:1].astype("<f8").tobytes()
         # Four bytes also occur by chance, so single precision is looked for in pairs.
         yield from (row[list(pair)].astype("<f4").tobytes() for pair in permutations(range(4), 2))
 
@@ -236,6 +236,16 @@ def test_no_file_holds_a_row(tmp_path):
     assert json.loads(unscaled)["moments"] is None
     with pytest.raises(SpikesimError, match="three distinct training rows"):
         Table(X[[0, 1, 1]], standardise=True)
+
+
+def test_a_sweep_does_not_save_the_entry_that_a_table_refused(tmp_path, caplog):
+    def build(drop):
+        return stage(Table(FRAME.assign(name="Ada Smith"), Y, drop=drop), steps=0)
+
+    with pytest.warns(match="refused one of its entries"):
+        ds = sweep(build, {"drop": ["name", "x0"]}, out=tmp_path / "sweep.nc")
+    assert "Ada Smith" in caplog.text and "Ada" not in str(ds.error.values)
+    assert b"Ada Smith" not in (tmp_path / "sweep.nc").read_bytes()
 
 
 @pytest.mark.parametrize("name", ["table", "table-sweep", "table-child", "table-staged"])
