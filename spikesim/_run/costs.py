@@ -8,9 +8,9 @@ import numpy as np
 from .._model.data import Table
 from .._spec.arrays import Arrays, Integers
 from .._storage import Checkpoint
-from .._training.earlier import FromRun, Transfer
+from .._training.earlier import FromRun, Transfer, earlier_stage
 from .._training.experiment import Experiment
-from .._training.held_out import shared_rows
+from .._training.held_out import shared_rows, table_of
 from .._training.initializers import unlabelled_samples
 
 
@@ -83,7 +83,10 @@ class PriorCosts:
         ):
             self._shared = len(table.train_features)
         elif (then := Supply.stored(earlier)).set_size:
-            common, self._shared = shared_rows(table, earlier.notes)
+            # A finished run holds no rows to compare, so none counts as shared with it.
+            stage = earlier_stage(self._initializer)
+            before = stage and table_of(stage.model)
+            common, self._shared = shared_rows(table, before) if before else (0, 0)
             self._shared *= then.labelled == self._supply.labelled
             # With no row in common, labels cannot be compared. FromRun then means the same task.
             goes_on = isinstance(self._initializer, FromRun)

@@ -24,7 +24,7 @@ from .._storage.migration import migrated_run, why_basis_retired, why_directions
 from .._training.carrying import directions_key
 from .._training.earlier import FromRun, is_whole_run
 from .._training.experiment import Experiment
-from .._training.held_out import check_unseen, table_notes
+from .._training.held_out import check_unseen
 from .stages import Stage
 
 
@@ -81,7 +81,6 @@ def read_parent(stages: list[Stage]) -> Checkpoint:
         )
     parent = checkpoint_of(without_padding(dataset.drop_dims(["step", "record"], errors="ignore")))
     parent = migrated_run(parent, dataset.attrs.get("format_version", FORMAT_VERSION))
-    parent.notes |= table_notes(None, parent.notes)  # before its own parent's note is replaced
     run = saved.grid.cells[0] if saved and saved.has_state else parent
     identity: dict[str, Any] = {name: parent.notes.get(name, "") for name in ("seed", "experiment")}
     identity |= {"ancestors": seeds} if (seeds := _generations(run)) else {}
@@ -113,7 +112,7 @@ def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, cou
         )
     if count:
         _check_not_retired(parent, stages[0].experiment)
-        check_unseen([stage.experiment.model for stage in stages], parent.notes)
+        check_unseen([stage.simulator for stage in stages], parent.notes)
     if held < count:
         raise SettingError(
             f"FromRun: the earlier run has {held} replicas, fewer than {count}. "

@@ -75,7 +75,7 @@ def stages_of(simulator: Any) -> list[Stage]:
     """From the first to the simulator's own. None trains on rows that a later one holds out."""
     chain = [simulator]
     while earlier := earlier_stage(chain[0].initializer):
-        chain.insert(0, without_held_out(earlier, [later.model for later in chain]))
+        chain.insert(0, without_held_out(earlier, chain))
     axes = [frame_needed(stage.model, stage.observers) for stage in chain]
     for number in reversed(range(len(chain) - 1)):
         earlier = chain[number]
