@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class CompiledEngine(Engine):
         self._callbacks: list[PythonCallback] = []
         self._linked: dict[tuple[int, int, type], Function] = {}
 
-    def link(self, function: Any) -> Function:
+    def link(self, function: functions.Function) -> Function:
         """An activation, a loss or a teacher's function, as kernels call it."""
         if formula := formula_of(function):
             return Function(compiled_formula(formula[0]).address, np.array([*formula[1], 0.0]))

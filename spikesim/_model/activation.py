@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Set
+from types import ModuleType
 from typing import Any, ClassVar
 
 import attrs
@@ -16,6 +17,7 @@ from .._spec.limits import MAX_DEGREE
 from .._spec.notation import parse, parse_value
 from . import probing
 from .functions import Formula, Function, native
+from .probing import Plain
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -47,10 +49,10 @@ class Activation(Function):
         return probing.GRID[None], probing.activation_digest(label, self.f), is_coarse
 
     def _description(self) -> dict[str, Any]:
-        found = super()._description()
+        described = super()._description()
         if self.formula is None:
-            return found | {"derivative": "given" if self.df else "finite differences"}
-        return found | ({"coefficients": list(self.coefficients)} if self.coefficients else {})
+            return described | {"derivative": "given" if self.df else "finite differences"}
+        return described | ({"coefficients": list(self.coefficients)} if self.coefficients else {})
 
     @classmethod
     def polynomial(cls, coefficients: Iterable[float], *, name: str | None = None) -> "Activation":
@@ -73,7 +75,7 @@ class Activation(Function):
         name = name or _sum_of(zip(terms[::-1], powers[::-1], strict=True)) or "0"
         slopes = [power * term for power, term in enumerate(terms)][1:] or [0.0]
         f, df = functools.partial(_horner, terms), functools.partial(_horner, slopes)
-        falling = [0.0] * (len(terms) == 1) + terms[::-1]  # the engines begin at degree 1
+        falling = terms[::-1] if len(terms) > 1 else [0.0, *terms]  # the engines begin at degree 1
         return _native(name, f, df, "polynomial", len(falling) - 1, *falling)
 
     @classmethod
@@ -113,12 +115,12 @@ class Activation(Function):
 
 
 def _native(
-    name: str, f: Any, df: Any, formula: str, *numbers: float, params: Mapping | None = None
+    name: str, f: Plain, df: Plain, formula: str, *numbers: float, params: Mapping | None = None
 ) -> Activation:
     return native(Activation, name, f, df, (formula, tuple(map(float, numbers))), params)
 
 
-def _by_rising_power(polynomial: Any) -> Iterable[Any]:
+def _by_rising_power(polynomial: Any) -> Iterable[float]:
     if isinstance(polynomial, np.poly1d):
         terms = polynomial.coeffs[::-1]
         if hasattr(polynomial, "weights"):  # SciPy multiplies its roots out, which leaves rounding
@@ -150,7 +152,7 @@ def _sum_of(terms: Iterable[tuple[float, str]]) -> str:
     return text.removeprefix("+")
 
 
-def as_activation(name: str, value: Any) -> Activation:
+def as_activation(name: str, value: object) -> Activation:
     """The `Activation` that a setting names."""
     if isinstance(value, Activation):
         return value
@@ -166,11 +168,11 @@ def formula_of(function: Function) -> Formula | None:
     return function.formula
 
 
-def _hinge_slope(left: float, x: Any) -> Any:
+def _hinge_slope(left: float, x: Reals) -> Reals:
     return np.where(x > 0, 1.0, left)[()]
 
 
-def _hinge(left: float, x: Any) -> Any:
+def _hinge(left: float, x: Reals) -> Reals:
     return _hinge_slope(left, x) * x
 
 
@@ -185,57 +187,57 @@ def leaky_relu(slope: float = 0.1) -> Activation:
     return _hinged("leaky_relu", slope, {"slope": slope})
 
 
-def _special() -> Any:
+def _special() -> ModuleType:
     import scipy.special  # slow to import, and most runs never get here
 
     return scipy.special
 
 
-def _tanh_slope(x: Any) -> Any:
+def _tanh_slope(x: Reals) -> Reals:
     return 1 - np.tanh(x) ** 2
 
 
-def _erf(x: Any) -> Any:
+def _erf(x: Reals) -> Reals:
     return _special().erf(x)
 
 
-def _erf_slope(x: Any) -> Any:
+def _erf_slope(x: Reals) -> Reals:
     return 2 / math.sqrt(math.pi) * np.exp(-x * x)
 
 
-def _gelu(x: Any) -> Any:
+def _gelu(x: Reals) -> Reals:
     return x * _special().ndtr(x)
 
 
-def _gelu_slope(x: Any) -> Any:
+def _gelu_slope(x: Reals) -> Reals:
     return _special().ndtr(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
 
 
-def _sigmoid(x: Any) -> Any:
+def _sigmoid(x: Reals) -> Reals:
     return _special().expit(x)
 
 
-def _sigmoid_slope(x: Any) -> Any:
+def _sigmoid_slope(x: Reals) -> Reals:
     return _sigmoid(x) * _sigmoid(-x)
 
 
-def _softplus(x: Any) -> Any:
+def _softplus(x: Reals) -> Reals:
     return np.logaddexp(0, x)
 
 
-def _scaled_erf(x: Any) -> Any:
+def _scaled_erf(x: Reals) -> Reals:
     return _erf(x * math.sqrt(0.5))
 
 
-def _scaled_erf_slope(x: Any) -> Any:
+def _scaled_erf_slope(x: Reals) -> Reals:
     return math.sqrt(2 / math.pi) * np.exp(-x * x / 2)
 
 
-def _flat(x: Any) -> Any:
+def _flat(x: Reals) -> Reals:
     return 0.0 * x
 
 
-def polynomial(coefficients: Any) -> Activation:
+def polynomial(coefficients: Iterable[float]) -> Activation:
     """`Activation.polynomial` by name: polynomial:coefficients=[0,-3,0,1]."""
     return Activation.polynomial(coefficients)
 

@@ -21,14 +21,15 @@ class Basis(abc.ABC):
 
     @abc.abstractmethod
     def undone(self, vectors: Reals) -> Reals:
-        """And back."""
+        """These rows back in the model's coordinates."""
 
 
 class Mirrors(Basis):
     """x ← x − (x·m)m for each row m in turn, as two products however many rows there are."""
 
     def __init__(self, rows: Reals) -> None:
-        self.rows, self._images = rows, rows.copy()  # each, after the mirrors that follow
+        self.rows = rows
+        self._images = rows.copy()  # of each row, under the mirrors that follow it
         for k in range(1, len(rows)):
             self._images[:k] -= np.outer(self._images[:k] @ rows[k], rows[k])
 
@@ -76,7 +77,7 @@ def draw_basis(space: Space, rng: np.random.Generator, earlier: Arrays) -> Array
 
 
 class Bases:
-    """Each replica's, from the state. A rotation takes d³ operations to draw, so it is kept."""
+    """Each replica's basis, from the state. A rotation costs d³ to draw, so it is kept."""
 
     def __init__(self, d: int) -> None:
         self._d, self._rotations = d, dict[bytes, Rotation]()

@@ -16,7 +16,7 @@ from .._spec.part import built_in
 from .space import widened
 
 
-def _means(name: str, value: Any) -> Any:
+def _means(name: str, value: object) -> Any:
     means = real_array(name, value)
     if means.ndim != 2 or not (0 < len(means) <= MAX_CLASSES and 0 < means.shape[1] <= MAX_RANK):
         raise SettingError(
@@ -27,7 +27,7 @@ def _means(name: str, value: Any) -> Any:
 
 
 def _labels(name: str, value: Any) -> Any:
-    if np.ndim(value) == 1 and all(isinstance(each, str) for each in value):
+    if np.ndim(value) == 1 and all(isinstance(label, str) for label in value):
         return tuple(map(str, value))
     return nested_numbers(name, np.asarray(value) + 0 if np.asarray(value).dtype == bool else value)
 
@@ -68,7 +68,7 @@ class Clusters:
         numbers_for("scales", self.scales, len(self.means), "cluster")
 
 
-def as_clusters(name: str, value: Any) -> Clusters:
+def as_clusters(name: str, value: object) -> Clusters:
     if isinstance(value, str):
         return value_from(name, value, Clusters)
     if not isinstance(value, Clusters):

@@ -19,6 +19,7 @@ from .._spec.errors import SettingError, notify
 from .._spec.fingerprint import fingerprint, snapshot
 from .._spec.notation import spell
 from . import probing
+from .probing import Plain
 
 Formula = tuple[str, tuple[float, ...]]
 
@@ -26,9 +27,9 @@ Formula = tuple[str, tuple[float, ...]]
 def refuse_overrides(cls: type, base: type, remedy: str) -> None:
     """The engines read the fields of `base`, and would never call a subclass's methods."""
     names = {"__call__", *(name for name in dir(base) if not name.startswith("_"))}
-    for own in cls.__mro__[: cls.__mro__.index(base)]:
-        for name in vars(own).keys() & names:
-            member = vars(own)[name]
+    for subclass in cls.__mro__[: cls.__mro__.index(base)]:
+        for name in vars(subclass).keys() & names:
+            member = vars(subclass)[name]
             if callable(member) or isinstance(member, property | functools.cached_property):
                 raise SettingError(f"the engines would ignore {cls.__name__}.{name}. {remedy}")
 
@@ -49,13 +50,13 @@ class Function:
     # Where it is known to work: a row for each argument.
     points: Any = attrs.field(default=None, init=False)
     _takes_arrays: tuple[bool, bool] = attrs.field(default=(True, True), init=False)
-    _fingerprints: Any = attrs.field(default=None, init=False)
-    # To notice a change by: some of its values, and the numbers that it reads through classes.
+    _fingerprints: dict[str, object] | None = attrs.field(default=None, init=False)
+    # Some of its values, and the numbers that it reads through classes, kept to notice a change.
     _values: Any = attrs.field(default=None, init=False)
-    _numbers: Any = attrs.field(default=None, init=False)
+    _numbers: dict[str, str] | None = attrs.field(default=None, init=False)
 
     def __init_subclass__(cls) -> None:
-        base = next(each for each in cls.__mro__ if each.__module__.startswith("spikesim."))
+        base = next(parent for parent in cls.__mro__ if parent.__module__.startswith("spikesim."))
         refuse_overrides(cls, base, f"Write {base.__name__}(name, f, df) instead.")
 
     def __attrs_post_init__(self) -> None:
@@ -74,10 +75,10 @@ class Function:
         points, digest, is_coarse = self._examine(label)
         if is_coarse:
             notify(f"{label} is good to only about seven digits, as in float32, and so is a step")
-        takes_arrays = tuple(bool(each and probing.takes_arrays(each, points)) for each in (f, df))
+        takes_arrays = tuple(bool(g and probing.takes_arrays(g, points)) for g in (f, df))
         self._set(points=points, _takes_arrays=takes_arrays)
         self._set(_values=self._sample(), _fingerprints={"fingerprint": digest, "code": code})
-        if any(isinstance(each, type) for each in copies.values()):
+        if any(isinstance(copy, type) for copy in copies.values()):
             # A number that those calls have changed is the function's own counter.
             steady = code.items() & fingerprint({"f": f, "df": df}).items()
             self._set(_numbers={name: text for name, text in steady if text[0] == "="})
@@ -86,18 +87,18 @@ class Function:
         """Refuse a faulty one. Return its points, its values' digest, and if they are coarse."""
         raise NotImplementedError
 
-    def _set(self, **fields: Any) -> None:
+    def _set(self, **fields: object) -> None:
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
     def _sample(self) -> Reals:
         return probing.near_and_far([self.f, self.df] if self.df else [self.f], self.points)
 
-    def replaced(self, **fields: Any) -> Self:
+    def replaced(self, **fields: object) -> Self:
         # A copy, which is not examined again.
         copy = object.__new__(type(self))
-        own = {field.name: getattr(self, field.name) for field in attrs.fields(type(self))}
-        copy._set(**own | getattr(self, "__dict__", {}) | fields)
+        current = {field.name: getattr(self, field.name) for field in attrs.fields(type(self))}
+        copy._set(**current | getattr(self, "__dict__", {}) | fields)
         return copy
 
     def __call__(self, *arguments: ArrayLike) -> Reals:
@@ -124,10 +125,10 @@ class Function:
 
     def _description(self) -> dict[str, Any]:
         self.check_unchanged()
-        found = {"is": self._kind, "name": self.name, "params": self.params}
+        described = {"is": self._kind, "name": self.name, "params": self.params}
         if self.formula and self.provider not in (None, BUILT_IN):  # under a plugin's name
-            return found | {"code": fingerprint({"the formula": self.formula})}
-        return found | (self._fingerprints or {})
+            return described | {"code": fingerprint({"the formula": self.formula})}
+        return described | (self._fingerprints or {})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Function) and self._description() == other._description()
@@ -142,7 +143,7 @@ class Function:
         _ByValue(stream := io.BytesIO()).dump(self)
         return pickle.loads, (stream.getvalue(),)
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __str__(self) -> str:
@@ -156,30 +157,30 @@ describe.register(Function, lambda function, depth=0: function._description())
 
 
 class _ByValue(cloudpickle.Pickler):
-    def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, Function):
-            return object.__reduce_ex__(thing, pickle.HIGHEST_PROTOCOL)
-        return super().reducer_override(thing)
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, Function):
+            return object.__reduce_ex__(value, pickle.HIGHEST_PROTOCOL)
+        return super().reducer_override(value)
 
 
 def _broadcast(arguments: tuple[ArrayLike, ...]) -> Any:
-    arrays = [np.asarray(each, float) for each in arguments]
+    arrays = [np.asarray(argument, float) for argument in arguments]
     return np.broadcast_arrays(*arrays) if arrays[1:] else arrays
 
 
-def _apply(f: Callable[..., Any], takes_arrays: bool, arrays: list[Reals]) -> Reals:
+def _apply(f: Plain, takes_arrays: bool, arrays: list[Reals]) -> Reals:
     if not takes_arrays:
         return probing.pointwise(f, *arrays)
     # Copies, since `x *= 2` is harmless in a function that was written for numbers.
     with np.errstate(over="ignore"):
-        return np.asarray(f(*[each.flatten() for each in arrays]), float).reshape(arrays[0].shape)
+        return np.asarray(f(*[array.flatten() for array in arrays]), float).reshape(arrays[0].shape)
 
 
 Kind = TypeVar("Kind", bound=Function)
 
 
 def native(
-    cls: type[Kind], name: str, f: Any, df: Any, formula: Formula, params: Mapping | None = None
+    cls: type[Kind], name: str, f: Plain, df: Plain, formula: Formula, params: Mapping | None = None
 ) -> Kind:
     """One that the engines know by a formula. Tests check it, so start-up need not."""
     function = object.__new__(cls)

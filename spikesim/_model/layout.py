@@ -56,9 +56,7 @@ class Layout:
     headline: str  # the variable that sums a run up, which may be an observer's
     single_neuron: bool = False  # it has a `Model`'s m₁, m₂ and q, in that order
     ignores_sign: bool = False  # of the first array, which is as good when it is negative
-    why_loss: str = (
-        ""  # why no overlap can sum the run up, so that a passage must name its variable
-    )
+    why_loss: str = ""  # why no overlap sums the run up, so that a passage must name its variable
 
     @property
     def first(self) -> str:
@@ -88,19 +86,19 @@ class Layout:
 
     def offsets(self) -> dict[str, int]:
         """Each array's first column."""
-        found, first = {}, 0
+        offsets, first = {}, 0
         for array in self.arrays:
-            found[array.name], first = first, first + math.prod(array.shape)
-        return found
+            offsets[array.name], first = first, first + math.prod(array.shape)
+        return offsets
 
     def split(self, rows: Reals) -> dict[str, Reals]:
         """Views of the arrays in rows that are whole, or hold the kept columns alone."""
-        found = {}
+        views = {}
         for array, first in zip(self.arrays, self.offsets().values(), strict=True):
             if first < rows.shape[-1]:
                 columns = rows[..., first : first + math.prod(array.shape)]
-                found[array.name] = columns.reshape(rows.shape[:-1] + array.shape)
-        return found
+                views[array.name] = columns.reshape(rows.shape[:-1] + array.shape)
+        return views
 
 
 class Recording(NamedTuple):
@@ -125,11 +123,11 @@ def block_arrays(width: int, recording: Recording) -> list[Array]:
 
 
 @functools.singledispatch
-def layout_of(model: Any, recording: Recording) -> Layout:
+def layout_of(model: object, recording: Recording) -> Layout:
     raise NotImplementedError
 
 
 @functools.singledispatch
-def coordinates_of(model: Any) -> dict[str, Any]:
+def coordinates_of(model: object) -> dict[str, Any]:
     """The model's settings, as a result's scalar coordinates."""
     raise NotImplementedError

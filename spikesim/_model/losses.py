@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -14,6 +14,7 @@ from .._spec.errors import SettingError
 from .._spec.notation import parse
 from . import probing
 from .functions import Function, native
+from .probing import Plain
 
 _LABELS = (1.0, -1.0, 0.37, -0.61, 2.9, -4.3)
 
@@ -54,13 +55,13 @@ class Loss(Function):
         return self.affine_slope == (2.0, 1.0)
 
     def _examine(self, label: str) -> tuple[Reals, str, bool]:
-        labels = [each for each in _LABELS if self._works_at(each)] or _LABELS[:1]
+        labels = [y for y in _LABELS if self._works_at(y)] or _LABELS[:1]
         points = np.array([probing.GRID, np.resize(labels, len(probing.GRID))])
         digest, is_coarse = probing.values_digest(label, self.f, points), False
-        for each in labels:
-            f = functools.partial(_at_label, self.f, each)
-            df = functools.partial(_at_label, self.df, each) if self.df else None
-            is_coarse |= probing.check_slopes(f"{label}, at the label {each:g}", f, df)
+        for y in labels:
+            f = functools.partial(_at_label, self.f, y)
+            df = functools.partial(_at_label, self.df, y) if self.df else None
+            is_coarse |= probing.check_slopes(f"{label}, at the label {y:g}", f, df)
         return points, digest, is_coarse
 
     def _works_at(self, label: float) -> bool:
@@ -72,7 +73,7 @@ class Loss(Function):
         return True
 
 
-def _at_label(f: Any, label: float, output: float) -> Any:
+def _at_label(f: Plain, label: float, output: float) -> float:
     return f(output, label)
 
 
@@ -80,7 +81,7 @@ class BuiltInLoss(str):
     """The name of a built-in loss, which keeps that meaning if a plugin takes the name."""
 
 
-def as_loss(name: str, value: Any) -> str | Loss:
+def as_loss(name: str, value: object) -> str | Loss:
     """A built-in loss as its name, and any other as the `Loss`."""
     if isinstance(value, str):
         is_built_in = isinstance(value, BuiltInLoss)
@@ -101,63 +102,63 @@ def _built_in_loss(text: str) -> Loss:
     return build(registry().find("loss", name, built_in=True), values)
 
 
-def _native(name: str, f: Any, df: Any, **params: float) -> Loss:
+def _native(name: str, f: Plain, df: Plain, **params: float) -> Loss:
     return native(Loss, name, f, df, (f"{name}_loss", tuple(params.values())), params)
 
 
-def _square(output: Any, label: Any) -> Any:
+def _square(output: Reals, label: Reals) -> Reals:
     return (output - label) ** 2
 
 
-def _square_slope(output: Any, label: Any) -> Any:
+def _square_slope(output: Reals, label: Reals) -> Reals:
     return 2 * (output - label)
 
 
-def _correlation(output: Any, label: Any) -> Any:
+def _correlation(output: Reals, label: Reals) -> Reals:
     return -label * output
 
 
-def _correlation_slope(output: Any, label: Any) -> Any:
+def _correlation_slope(output: Reals, label: Reals) -> Reals:
     return -label
 
 
-def _absolute(output: Any, label: Any) -> Any:
+def _absolute(output: Reals, label: Reals) -> Reals:
     return np.abs(output - label)
 
 
-def _absolute_slope(output: Any, label: Any) -> Any:
+def _absolute_slope(output: Reals, label: Reals) -> Reals:
     return np.sign(output - label)
 
 
-def _huber(threshold: float, output: Any, label: Any) -> Any:
+def _huber(threshold: float, output: Reals, label: Reals) -> Reals:
     slope = _huber_slope(threshold, output, label)
     return slope * (output - label - slope / 2)
 
 
-def _huber_slope(threshold: float, output: Any, label: Any) -> Any:
+def _huber_slope(threshold: float, output: Reals, label: Reals) -> Reals:
     return np.clip(output - label, -threshold, threshold)
 
 
 def huber(threshold: float = 1.0) -> Loss:
     """r²/2 for a residual r within the threshold, and linear beyond it."""
     threshold = real("threshold", threshold, 0, above=True)
-    f, df = (functools.partial(each, threshold) for each in (_huber, _huber_slope))
+    f, df = (functools.partial(function, threshold) for function in (_huber, _huber_slope))
     return _native("huber", f, df, threshold=threshold)
 
 
-def _logistic(output: Any, label: Any) -> Any:
+def _logistic(output: Reals, label: Reals) -> Reals:
     return np.logaddexp(0, -label * output)
 
 
-def _logistic_slope(output: Any, label: Any) -> Any:
+def _logistic_slope(output: Reals, label: Reals) -> Reals:
     return -label * np.exp(-np.logaddexp(0, label * output))
 
 
-def _hinge(output: Any, label: Any) -> Any:
+def _hinge(output: Reals, label: Reals) -> Reals:
     return np.maximum(1 - label * output, 0)
 
 
-def _hinge_slope(output: Any, label: Any) -> Any:
+def _hinge_slope(output: Reals, label: Reals) -> Reals:
     return -label * (label * output < 1)
 
 

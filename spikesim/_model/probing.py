@@ -22,7 +22,7 @@ GRID = np.array(sorted(np.linspace(-8, 8, 257) + math.e / 100, key=abs))
 GRID.flags.writeable = False
 _FAR = [side * 8.1 * 1.2**power for power in range(1, 13) for side in (1, -1)]
 
-_IN_NUMPY: dict[Any, Any] = {
+_IN_NUMPY: dict[Plain, Plain] = {
     math.exp: np.exp,
     math.exp2: np.exp2,
     math.expm1: np.expm1,
@@ -42,26 +42,26 @@ def call(f: Plain, *x: float) -> float:
             return float(_without_overflow(f)(*map(np.float64, x)))
 
 
-def _without_overflow(thing: Any, depth: int = 0) -> Any:
+def _without_overflow(value: Any, depth: int = 0) -> Any:
     """A copy of a function, which reads NumPy's functions where it had those of `math`."""
-    if thing is math:
+    if value is math:
         return _MATH
-    if isinstance(thing, types.BuiltinFunctionType):
-        return _IN_NUMPY.get(thing, thing)
-    if depth > 4 or isinstance(thing, type) or not callable(thing):
-        return thing
+    if isinstance(value, types.BuiltinFunctionType):
+        return _IN_NUMPY.get(value, value)
+    if depth > 4 or isinstance(value, type) or not callable(value):
+        return value
     inner = functools.partial(_without_overflow, depth=depth + 1)
-    if isinstance(thing, functools.partial):
-        return functools.partial(inner(thing.func), *map(inner, thing.args), **thing.keywords)
-    if isinstance(thing, types.MethodType):
-        return types.MethodType(inner(thing.__func__), thing.__self__)
-    if isinstance(thing, types.FunctionType):
-        return rebound(thing, inner, {})
-    return thing if depth else inner(thing.__call__)
+    if isinstance(value, functools.partial):
+        return functools.partial(inner(value.func), *map(inner, value.args), **value.keywords)
+    if isinstance(value, types.MethodType):
+        return types.MethodType(inner(value.__func__), value.__self__)
+    if isinstance(value, types.FunctionType):
+        return rebound(value, inner, {})
+    return value if depth else inner(value.__call__)
 
 
 def pointwise(f: Plain, *arguments: Reals) -> Reals:
-    points = zip(*(each.ravel().tolist() for each in arguments), strict=True)
+    points = zip(*(array.ravel().tolist() for array in arguments), strict=True)
     return np.array([call(f, *point) for point in points]).reshape(arguments[0].shape)
 
 
@@ -109,9 +109,9 @@ def _typical(values: Reals) -> float:
     return float(np.mean(np.abs(values[: len(GRID) // 4])))
 
 
-def agree(found: Reals, expected: Reals, tolerance: float = 1e-9) -> Flags:
+def agree(values: Reals, expected: Reals, tolerance: float = 1e-9) -> Flags:
     """Where two sets of values on the grid are the same, but for rounding."""
-    close = np.isclose(found, expected, tolerance, tolerance * _typical(expected))
+    close = np.isclose(values, expected, tolerance, tolerance * _typical(expected))
     return close | ~np.isfinite(expected)
 
 
@@ -135,11 +135,11 @@ def takes_arrays(f: Plain, points: Reals) -> bool:
 
 def derived_slopes(on_arrays: Plain, f: Plain, x: Reals, *rest: Reals) -> Reals:
     """In x, with any other arguments held."""
-    flat, others = x.ravel(), [each.ravel() for each in rest]
+    flat, others = x.ravel(), [array.ravel() for array in rest]
     values = on_arrays(flat, *others)
     slopes, spoiled = central_slope(on_arrays, flat, values, *others)
     for index in np.flatnonzero(spoiled):
-        point = (float(each[index]) for each in others)
+        point = (float(array[index]) for array in others)
         on_numbers = functools.partial(call, f)
         slopes[index] = one_sided_slope(on_numbers, float(flat[index]), values[index], *point)
     return slopes.reshape(x.shape)

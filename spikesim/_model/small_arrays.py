@@ -12,10 +12,10 @@ from .._spec.limits import MAX_DENSE_BYTES, MAX_SMALL_VALUES
 
 ONLY_W = "Only params['w'] may have a feature axis: raise `width`, and take its rows instead."
 _WHOLE_TREE = "small"  # the key of a tree that is no dict
-_COPIES = 5  # that a run of one replica holds
+_COPIES = 5  # of the small arrays, in a run of one replica
 
 
-def is_function(params: Any) -> bool:
+def is_function(params: object) -> bool:
     """An Equinox module can be called too, but is a tree of arrays."""
     import jax
 
@@ -32,7 +32,7 @@ def copied(tree: Any) -> Any:
             return False
         return all(holds_numbers(x) or np.isscalar(x) or getattr(x, "ndim", 1) == 0 for x in node)
 
-    def copy(path: Any, leaf: Any) -> Any:
+    def copy(path: tuple[object, ...], leaf: Any) -> Any:
         if isinstance(leaf, Mapping):  # of a kind that JAX does not know
             return copied(dict(leaf))
         for number in jax.tree.leaves(leaf):
@@ -49,7 +49,7 @@ def is_plain(tree: Any) -> bool:
     return tree is None or isinstance(tree, np.ndarray)
 
 
-def _check_real(path: Any, leaf: Any) -> None:
+def _check_real(path: tuple[object, ...], leaf: Any) -> None:
     import jax
     import jax.numpy as jnp
 
@@ -65,11 +65,11 @@ def _check_real(path: Any, leaf: Any) -> None:
         )
 
 
-def beside_w(tree: Any) -> dict[str, Any]:
+def beside_w(tree: object) -> dict[str, Any]:
     """The entries that the loss gets beside `w`, as floats."""
     import jax
 
-    def as_floats(path: Any, leaf: Any) -> Any:
+    def as_floats(path: tuple[object, ...], leaf: Any) -> Any:
         _check_real(path, leaf)
         return jax.numpy.asarray(leaf, float)
 

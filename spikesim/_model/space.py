@@ -207,18 +207,16 @@ class BlockSpace(Space):
         """The named coordinates, and the others of each open block."""
         if self.whole:
             spans = self.edges[self.open_blocks] + self.depth, self.edges[self.open_blocks + 1]
-            return rows[..., self.named_places], [
-                rows[..., a:b] for a, b in zip(*spans, strict=True)
-            ]
+            others = [rows[..., a:b] for a, b in zip(*spans, strict=True)]
+            return rows[..., self.named_places], others
         named, stride = self.named_axes, len(self.spare)
         others = [rows[..., named + k :: stride][..., :most] for k, most in enumerate(self.spare)]
         return rows[..., :named], others
 
     def _joined(self, named: Reals, others: list[Reals]) -> Reals:
-        levels = max((each.shape[1] for each in others), default=0)
-        rows = np.zeros(
-            (len(named), self.d if self.whole else named.shape[1] + levels * len(others))
-        )
+        levels = max((rest.shape[1] for rest in others), default=0)
+        length = self.d if self.whole else named.shape[1] + levels * len(others)
+        rows = np.zeros((len(named), length))
         rows[:, self.named_places if self.whole else slice(named.shape[1])] = named
         for place, given in zip(self._parts(rows)[1], others, strict=True):
             place[:, : given.shape[1]] = given
@@ -263,9 +261,10 @@ class BlockSpace(Space):
             size = int(self.sizes[block])
             known = by_block[:, block, : min(earlier.depth, size)]
             wanted = size if self.whole else min(self.depth, size)
-            own = _turned(rng, known, rests.get(block, known[:, :0]), size, wanted)
-            by_block[:, block, : min(self.depth, size)] = own[:, : self.depth]
-            beyond += [own[:, self.depth :]] * (size > self.depth)
+            turned = _turned(rng, known, rests.get(block, known[:, :0]), size, wanted)
+            by_block[:, block, : min(self.depth, size)] = turned[:, : self.depth]
+            if size > self.depth:
+                beyond.append(turned[:, self.depth :])
         return self._joined(by_block[:, exists & (np.arange(exists.shape[1]) < self.depth)], beyond)
 
     def compressed(self, rows: Reals) -> Reals:
@@ -281,8 +280,8 @@ class BlockSpace(Space):
     def block_grams(self, rows: Reals) -> tuple[Reals, Reals]:
         (named, others), count = self._parts(rows), rows.shape[-2]
         grams = np.zeros((*rows.shape[:-2], len(self.sizes), count, count))
-        for block, own in zip(self.open_blocks, others, strict=True):
-            grams[..., block, :, :] = np.einsum("...ja,...la->...jl", own, own)
+        for block, rest in zip(self.open_blocks, others, strict=True):
+            grams[..., block, :, :] = np.einsum("...ja,...la->...jl", rest, rest)
         return named, grams
 
 

@@ -157,7 +157,7 @@ def _list(name: str, value: Any, *bounds: float) -> tuple[float, ...]:
     return nested_numbers(name, value, *bounds)
 
 
-def _sizes(name: str, value: Any) -> tuple[int, ...]:
+def _sizes(name: str, value: object) -> tuple[int, ...]:
     return tuple(whole(f"each of {name}", size, 1, MAX_D) for size in _list(name, value))
 
 
@@ -207,7 +207,7 @@ class Spectrum:
         return Blocks(np.array(sizes), np.array(self.variances), shares / shares.sum())
 
 
-def _per_decade(name: str, value: Any) -> int | str | None:
+def _per_decade(name: str, value: object) -> int | str | None:
     if isinstance(value, str):
         return one_of(name, value, "auto")
     return None if value is None else whole(name, value, 1, 10_000)
@@ -285,14 +285,14 @@ def _power_sums(edges: Integers, power: float) -> Reals:
     """Σ j^−power from beyond each edge up to the next: by Euler and Maclaurin, where j is large."""
     terms = np.arange(1.0, _SUMMED + 1) ** -power
     early = np.minimum(edges, _SUMMED)
-    found = np.zeros(len(edges) - 1)
+    summed = np.zeros(len(edges) - 1)
     some = np.flatnonzero(np.diff(early))
-    found[some] = [terms[early[block] : early[block + 1]].sum() for block in some]
+    summed[some] = [terms[early[block] : early[block + 1]].sum() for block in some]
     low, high = (np.maximum(side, _SUMMED) + 0.5 for side in (edges[:-1], edges[1:]))
     span = np.log1p((high - low) / low)
     integral = span if power == 1 else np.expm1((1 - power) * span) / (1 - power)
     correction = power / 24 / low**2 * np.expm1(-(power + 1) * span)
-    return found + low ** (1 - power) * (integral + correction)
+    return summed + low ** (1 - power) * (integral + correction)
 
 
 @built_in("related_spectrum")
@@ -322,7 +322,7 @@ class ShiftedSpectrum:
         return attrs.evolve(self.spectrum.blocks(d), borrowed=borrowed)
 
 
-def as_spectrum(name: str, value: Any) -> Any:
+def as_spectrum(name: str, value: object) -> Any:
     if isinstance(value, str):
         return value_from(name, value, Spectrum, PowerLaw)
     if not isinstance(value, Spectrum | PowerLaw | RelatedSpectrum | ShiftedSpectrum):

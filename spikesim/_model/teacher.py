@@ -40,7 +40,7 @@ class StudentNoise:
         refuse_overrides(cls, StudentNoise, "For other noise, replace the model's `labels`.")
 
 
-def as_noise(name: str, value: Any) -> float | StudentNoise:
+def as_noise(name: str, value: object) -> float | StudentNoise:
     return value if isinstance(value, StudentNoise) else real(name, value, 0)
 
 
@@ -147,25 +147,27 @@ class Teacher:
     def __str__(self) -> str:
         if self.readout in (None, (1.0,)):
             return str(self.link)
-        usual = self.readout == (1 / self.rank,) * self.rank
         shown = {"link": self.link, "rank": self.rank, "readout": self.readout}
-        return spell("teacher", {k: v for k, v in shown.items() if k != "readout" or not usual})
+        if self.readout == (1 / self.rank,) * self.rank:  # the default
+            del shown["readout"]
+        return spell("teacher", shown)
 
 
-def _as_link(f: Any, rank: int | None) -> Link:
+def _as_link(f: probing.Plain, rank: int | None) -> Link:
     needed = f.rank if isinstance(f, Link) else _count_arguments(f)
     if not (needed or rank):
         raise SettingError("a teacher's function needs an argument for each direction: give `rank`")
     if needed and rank and needed != rank:
-        hint = " For a sum over directions, wrap it as Activation('name', f)." * (needed == 1)
+        hint = " For a sum over directions, wrap it as Activation('name', f)."
         raise SettingError(
-            f"the teacher's function takes {needed} argument(s), so its rank is not {rank}.{hint}"
+            f"the teacher's function takes {needed} argument(s), so its rank is not {rank}."
+            + (hint if needed == 1 else "")
         )
     rank = whole("a teacher's number of arguments", needed or rank, 1, MAX_RANK)
     return f if isinstance(f, Link) else Link(getattr(f, "__name__", "<"), f, rank=rank)
 
 
-def _count_arguments(f: Callable[..., Any]) -> int | None:
+def _count_arguments(f: probing.Plain) -> int | None:
     """How many it needs, if that can be told."""
     if isinstance(f, np.ufunc):
         return f.nin

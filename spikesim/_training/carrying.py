@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from .._model.distribution import Distribution, spike_order
-from .._model.problem import changed_law, problem_of
+from .._model.problem import BaseModel, changed_law, problem_of
 from .._model.space import BlockSpace, Space, has_blocks, semidefinite_root
 from .._model.spectra import ShiftedSpectrum
 from .._spec.arrays import Arrays, Reals
@@ -63,26 +63,24 @@ def directions_key(distribution: Distribution) -> str:
     return blocks.variances_key if blocks and depends else ""
 
 
-def with_directions_of(model: Any, other: Any) -> Any:
+def with_directions_of(model: BaseModel, other: Any) -> Any:
     """The other model, whose teacher, spikes and means then lie where this one's do."""
-    ours, key = (
-        problem_of(model).distribution.blocks,
-        directions_key(problem_of(other).distribution),
-    )
+    ours = problem_of(model).distribution.blocks
+    key = directions_key(problem_of(other).distribution)
     if not ours or key in ("", ours.variances_key):
         return other
     return attrs.evolve(other, spectrum=ShiftedSpectrum(other.spectrum, model.spectrum))
 
 
-def check_same_blocks(name: str, other: Any, model: Any) -> None:
-    if len({_blocks_key(problem_of(each).distribution) for each in (other, model)}) > 1:
+def check_same_blocks(name: str, other: BaseModel, model: BaseModel) -> None:
+    if _blocks_key(problem_of(other).distribution) != _blocks_key(problem_of(model).distribution):
         raise SettingError(f"{name} must have the model's blocks. {_SAME_BLOCKS}")
 
 
-def check_other_law(name: str, other: Any, model: Any) -> None:
+def check_other_law(name: str, other: BaseModel, model: BaseModel) -> None:
     """A model whose samples stand beside this one's must be Gaussian, in the same space."""
-    for each in other, model:
-        if problem_of(each).distribution.table or changed_law(each):
+    for law in other, model:
+        if problem_of(law).distribution.table or changed_law(law):
             raise SettingError(
                 f"{name} needs two models with the built-in law, and neither a Table nor a "
                 "subclass's own features. Give that data a stage of its own instead."
@@ -96,28 +94,28 @@ def space_note(
     distribution: Distribution, space: Space, earlier: Mapping[str, str]
 ) -> dict[str, str]:
     """What a later run must know of this stage's space, given the notes of the one before."""
-    own: dict[str, Any] = {"blocks": _blocks_key(distribution), "depth": space.depth_named}
+    note: dict[str, Any] = {"blocks": _blocks_key(distribution), "depth": space.depth_named}
     then = json.loads(earlier.get(NOTE) or "{}")
-    if earlier and then.get("blocks", "") != own["blocks"]:
+    if earlier and then.get("blocks", "") != note["blocks"]:
         raise SettingError(f"the earlier run must have the model's blocks. {_SAME_BLOCKS}")
     if keys := {directions_key(distribution), then.get("variances", "")} - {""}:
-        own["variances"] = keys.pop()
+        note["variances"] = keys.pop()
         if keys:
             raise SettingError(
                 "the earlier run had other variances, and so other directions beyond the first. "
                 "Chain the stages with Pretrained, which gives them all the last one's directions."
             )
-    if own["depth"] > then.get("kept", own["depth"]):
+    if note["depth"] > then.get("kept", note["depth"]):
         raise SettingError(
             f"the earlier run kept track of only {then['kept']} direction(s), though a run before "
             "it had trained on more. Chain the stages with Pretrained, or run that one with "
             "engine='dense'."
         )
-    if then.get("depth", 0) > own["depth"] and not space.whole:
-        own["kept"] = own["depth"]
+    if then.get("depth", 0) > note["depth"] and not space.whole:
+        note["kept"] = note["depth"]
     elif "kept" in then:
-        own["kept"] = then["kept"]
-    return {NOTE: json.dumps(own)}
+        note["kept"] = then["kept"]
+    return {NOTE: json.dumps(note)}
 
 
 def carried(drawing: Drawing, end: End) -> Reals:
@@ -130,30 +128,31 @@ def carried(drawing: Drawing, end: End) -> Reals:
     order = _order_of(end)
     if vectors is None or not _on_the_same_axes(drawing, end, vectors):
         return placed_in_order(drawing, *coordinates(end), order)
-    own = _own_order(drawing)
-    if space.frame is None and not _alike(order, own):
+    new_order = _new_order(drawing)
+    if space.frame is None and not _alike(order, new_order):
         vectors[:, : len(order)] = vectors[:, : len(order)] @ order.T
-        vectors[:, : len(own)] = vectors[:, : len(own)] @ own
+        vectors[:, : len(new_order)] = vectors[:, : len(new_order)] @ new_order
     return vectors if space.whole else space.compressed(vectors)
 
 
 def placed_in_order(drawing: Drawing, known: Reals, rest: Reals, order: Reals) -> Reals:
     """`known` is on a frame whose `spike_order` is this one."""
-    own = _own_order(drawing)
-    if _alike(order, own):
+    new_order = _new_order(drawing)
+    if _alike(order, new_order):
         return drawing.space.placed(drawing.rng, known, rest)
     known = np.hstack([known[:, : len(order)] @ order.T, known[:, len(order) :]])
-    rows = Space(drawing.space.d, len(own)).placed(drawing.rng, known, rest)
-    return drawing.space.placed(drawing.rng, rows[:, : len(own)] @ own, rows[:, len(own) :])
+    rows = Space(drawing.space.d, len(new_order)).placed(drawing.rng, known, rest)
+    known, rest = rows[:, : len(new_order)], rows[:, len(new_order) :]
+    return drawing.space.placed(drawing.rng, known @ new_order, rest)
 
 
-def _own_order(drawing: Drawing) -> Reals:
+def _new_order(drawing: Drawing) -> Reals:
     distribution = drawing.problem.distribution
     return spike_order(distribution.rank, distribution.spikes)
 
 
 def _alike(first: Reals, second: Reals) -> bool:
-    unturned = all(np.allclose(each, np.eye(len(each)), 0, 1e-12) for each in (first, second))
+    unturned = all(np.allclose(order, np.eye(len(order)), 0, 1e-12) for order in (first, second))
     return unturned or (first.shape == second.shape and np.allclose(first, second, 0, 1e-12))
 
 

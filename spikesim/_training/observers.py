@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._model.layout import Better, Layout
-from .._model.problem import problem_of
+from .._model.problem import BaseModel, problem_of
 from .._spec.arrays import Reals
 from .._spec.checks import checked, flag, real, whole
 from .._spec.errors import SettingError
@@ -88,7 +88,7 @@ def reads_records(observer: Observer) -> bool:
 
 
 @functools.singledispatch
-def arrays_wanted(observer: Observer, model: Any) -> dict[str, bool]:
+def arrays_wanted(observer: Observer, model: BaseModel) -> dict[str, bool]:
     """The optional arrays of a layout that it needs, and whether the result is to keep each."""
     return {"gram": False} if reads_records(observer) else {}
 
@@ -102,7 +102,7 @@ def _levels(name: str, value: Any) -> float | tuple[float, ...]:
     return levels
 
 
-def variable_name(name: str, value: Any) -> str:
+def variable_name(name: str, value: object) -> str:
     if not (isinstance(value, str) and value.isidentifier()):
         raise SettingError(f"{name} must name a variable, as 'population_loss' does, not {value!r}")
     return value
@@ -223,13 +223,13 @@ class SpikeOverlap(Observer):
 
     long_names: ClassVar[Mapping[str, str]] = {"spike_overlap": "overlap with the spike"}
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         if not len(problem_of(model).distribution.lam):
             raise SettingError(
                 "SpikeOverlap needs the model's eta, the spike's overlap with the target"
             )
 
-    def observe(self, model: Any, overlaps: Any) -> Mapping[str, ArrayLike]:
+    def observe(self, model: BaseModel, overlaps: Any) -> Mapping[str, ArrayLike]:
         if hasattr(overlaps, "spike_overlap"):
             return {}
         eta1, eta2 = problem_of(model).distribution.spikes[0]
@@ -281,7 +281,7 @@ class Parameters(Observer):
         (1, 11, 2)
     """
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         if not problem_of(model).student.is_opaque:
             raise SettingError(
                 "Parameters() is for a JaxModel. A Network records its readout and bias anyway."
@@ -301,7 +301,7 @@ class TrainLoss(Observer):
         ('replica', 'step')
     """
 
-    def validate(self, model: Any) -> None:
+    def validate(self, model: BaseModel) -> None:
         if problem_of(model).distribution.source.size is None:
             raise SettingError(
                 "fresh samples make no training set: use PopulationLoss(), or give a Network "
@@ -309,7 +309,7 @@ class TrainLoss(Observer):
             )
 
 
-def _wanted_by_passage(passage: FirstPassage, model: Any) -> dict[str, bool]:
+def _wanted_by_passage(passage: FirstPassage, model: BaseModel) -> dict[str, bool]:
     watched = {passage.of: True} if passage.of == "subspace_overlap" else {}
     return watched | arrays_wanted.dispatch(Observer)(passage, model)
 

@@ -55,22 +55,19 @@ def with_symmetry_settled(experiment: Experiment) -> Experiment:
             )
     program = program_of(experiment)
     reason = program.asymmetry
-    if not reason and experiment.model._is_traced:
-        reason = program.asymmetry_of_scores if "test_loss" in experiment.layout.offsets() else ""
+    if not reason and experiment.model._is_traced and "test_loss" in experiment.layout.offsets():
+        reason = program.asymmetry_of_scores
     return attrs.evolve(experiment, asymmetry=reason)
 
 
 def _reduced_refusal(experiment: Experiment) -> str | None:
     from .program import rows_opened
 
-    opens_many = min(rows_opened(experiment), experiment.problem.d) > 2**13
-    return (
-        experiment.asymmetry
-        or why_not_short(experiment, ShortVectors(0, False, 0, 0))
-        or (
-            "a step has more than 8,192 vectors, each on an axis of its own" if opens_many else None
-        )
-    )
+    if reason := experiment.asymmetry or why_not_short(experiment, ShortVectors(0, False, 0, 0)):
+        return reason
+    if min(rows_opened(experiment), experiment.problem.d) > 2**13:
+        return "a step has more than 8,192 vectors, each on an axis of its own"
+    return None
 
 
 def _why_slower(experiment: Experiment) -> str | None:

@@ -4,7 +4,6 @@ So there is no stream to save, a step can be taken again, and a finite set need 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from ..._compile import draws, ziggurat
 from ..._compile.jit import Kernel, inline
 from ..._compile.simd import Pointer, address, aligned_zeros, shifted
 from ..._model.jax_model import JaxModel
-from ..._model.problem import problem_of
+from ..._model.problem import BaseModel, problem_of
 from ..._model.source import Epochs
 from ..._model.space import Space
 from ..._model.teacher import noise_dof, noise_std
@@ -24,7 +23,7 @@ _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
 @inline
-def _mixed(word: Any) -> Any:
+def _mixed(word: np.uint64) -> np.uint64:
     """SplitMix64's finaliser. See Steele, Lea and Flood, "Fast Splittable Pseudorandom Number
     Generators", doi:10.1145/2660193.2660195.
     """
@@ -102,12 +101,10 @@ def _fill(
 class Sampler:
     """Batches of a model on vectors of one length. Their arrays are over steps and replicas."""
 
-    def __init__(self, model: Any, space: Space, length: int) -> None:
+    def __init__(self, model: BaseModel, space: Space, length: int) -> None:
         self._model, self._space, self._length = model, space, length
-        self._law, self._labelled = (
-            problem_of(model).distribution,
-            problem_of(model).objective.labelled,
-        )
+        problem = problem_of(model)
+        self._law, self._labelled = problem.distribution, problem.objective.labelled
         self._tokens = getattr(model, "tokens", None)
         self._epochs: dict[bytes, Epochs] = {}
         self._standard(np.zeros((0, SEED_WORDS), np.uint64), np.zeros((0, 0, 0), int), 0, 0)
@@ -134,12 +131,11 @@ class Sampler:
             rows, extras, seeds, numbers, firsts, space.named_axes, spare, squares, dof,
             ziggurat.TABLE, scratch,
         )  # fmt: skip
-        return rows.reshape(*numbers.shape, count, self._length), extras.reshape(
-            *numbers.shape, more
-        )
+        shape = numbers.shape
+        return rows.reshape(*shape, count, self._length), extras.reshape(*shape, more)
 
     def samples(self, words: Words, numbers: Integers, levels: Integers | int = 0) -> Arrays:
-        """Those of these numbers, when that many levels are in use."""
+        """The samples with these numbers, when that many levels are in use."""
         law, tokens = self._law, self._tokens or 1
         std, dof = noise_std(law), noise_dof(law, 0.0)
         per_token = law.extra_normals + bool(std) + bool(dof)
@@ -173,20 +169,18 @@ class Sampler:
         size = batch["features"].shape[2]
         numbers = steps[..., None] * size + np.arange(size)
         seeds, beyond = words[:, SEED_WORDS : 2 * SEED_WORDS], levels + size * (self._tokens or 1)
-        return batch | {
-            "gaussians": self._standard(seeds, numbers, beyond, self._model.gaussians)[0]
-        }
+        gaussians, _ = self._standard(seeds, numbers, beyond, self._model.gaussians)
+        return batch | {"gaussians": gaussians}
 
     def of_set(self, words: Words, places: Integers, name: str = "train") -> Arrays:
         if not self._law.table:
             return self.samples(words, places)
         features, labels = self._law.table_sets[name]
-        return {"features": features[places]} | (
-            {"labels": labels[places]} if self._labelled else {}
-        )
+        batch = {"features": features[places]}
+        return batch | {"labels": labels[places]} if self._labelled else batch
 
     def batches(self, words: Words, steps: Integers, levels: Integers | int, size: int) -> Arrays:
-        """Those that these steps train on. An epoch's last one is filled up with repeats."""
+        """The batches that these steps train on. An epoch's last one is filled up with repeats."""
         if self._law.set_size:
             places = [
                 self._places(w, column, size) for w, column in zip(words, steps.T, strict=True)
