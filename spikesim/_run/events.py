@@ -73,9 +73,8 @@ class Events:
 
         hooks = (getattr(self._manager.hook, name) for name in _HOOKS)
         wrapped = (hook for hook in hooks if any(impl.wrapper for impl in hook.get_hookimpls()))
-        self._manager.register(
-            SimpleNamespace(**{hook.name: innermost for hook in wrapped}), _INNERMOST
-        )
+        listener = SimpleNamespace(**{hook.name: innermost for hook in wrapped})
+        self._manager.register(listener, _INNERMOST)
 
     def wanted(self, event: str) -> bool:
         return bool(getattr(self._manager.hook, f"spikesim_{event}").get_hookimpls())
