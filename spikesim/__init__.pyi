@@ -36,6 +36,7 @@ from ._training.initializers import Fixed as Fixed
 from ._training.initializers import FixedOverlaps as FixedOverlaps
 from ._training.initializers import Initializer as Initializer
 from ._training.initializers import Uniform as Uniform
+from ._training.lbfgs import LBFGS as LBFGS
 from ._training.observers import FirstPassage as FirstPassage
 from ._training.observers import Gram as Gram
 from ._training.observers import Observer as Observer

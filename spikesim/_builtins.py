@@ -8,6 +8,7 @@ from ._model.network import Autoencoder, Network
 from ._model.neuron import Model
 from ._training.earlier import FromRun, Pretrained, Transfer
 from ._training.initializers import PCA, Fixed, FixedOverlaps, Uniform
+from ._training.lbfgs import LBFGS
 from ._training.observers import FirstPassage, Gram, Parameters, SpikeOverlap, TrainLoss, Weights
 from ._training.optax import Optax
 from ._training.optimizers import SGD, Adam, SphericalSGD
@@ -37,7 +38,7 @@ def spikesim_initializers() -> list[type]:
 
 @hookimpl
 def spikesim_optimizers() -> list[type]:
-    return [SphericalSGD, SGD, Adam, Optax]
+    return [SphericalSGD, SGD, Adam, Optax, LBFGS]
 
 
 @hookimpl

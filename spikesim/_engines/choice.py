@@ -5,7 +5,7 @@ from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._training.experiment import Experiment
-from . import diffusion, jax, network, neuron, numpy
+from . import diffusion, jax, lazy, network, neuron, numpy
 from .diffusion import Diffusion
 from .engine import Declaration
 
@@ -14,6 +14,7 @@ ENGINES = [
     neuron.ENGINE,
     network.REDUCED,
     numpy.REDUCED,
+    lazy.ENGINE,
     network.DENSE,
     numpy.DENSE,
     diffusion.ENGINE,
@@ -38,17 +39,17 @@ def name_of(setting: str | Diffusion) -> str:
 def choose(experiment: Experiment, name: str) -> tuple[Declaration, str]:
     """The first engine of this name that accepts, and why "auto" passed over the first name."""
     refusals: dict[str, str] = {}
-    passed_over = ""
+    slower: dict[str, str] = {}
     for engine in _candidates(experiment):
-        if engine.name == name or (name == "auto" and engine.exact):
-            refusal = engine.refusal(experiment)
-            if not refusal and name == "auto" and (slower := engine.why_slower(experiment)):
-                passed_over = passed_over or slower
-            elif not refusal:
-                refusals.pop(engine.name, None)
-                return engine, passed_over or next(iter(refusals.values()), "")
-            else:
-                refusals[engine.name] = refusal
+        if engine.name != name and not (name == "auto" and engine.exact):
+            continue
+        if refusal := engine.refusal(experiment):
+            refusals[engine.name] = refusal
+        elif name == "auto" and (reason := engine.why_slower(experiment)):
+            slower.setdefault(engine.name, reason)
+        else:
+            reasons = (why for other, why in (refusals | slower).items() if other != engine.name)
+            return engine, next(reasons, "")
     if name == "auto":
         raise SettingError(f"no engine can run this, because {refusals.popitem()[1]}")
     able = choose(experiment, "auto")[0].name

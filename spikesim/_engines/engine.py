@@ -45,6 +45,7 @@ class Engine(abc.ABC):
     calls_python = False  # `advance` may raise, and must stay on one thread
     calls_blas = True  # it or its starts use BLAS, which must then be held to one thread
     approximation = ""  # says in what way the law is not exact, if it is not
+    draw_again: Callable[[int], object]  # a replica's start. The driver sets it, for replaying
     group = 1  # members that a thread advances most cheaply together
     full_share = 1  # members beyond which a thread gains nothing by taking more at once
 
@@ -112,6 +113,9 @@ class Declaration(NamedTuple):
     exact: bool = True
     # Why "auto" should prefer a later engine.
     why_slower: Callable[[Experiment], str | None] = lambda experiment: None
+    # Whether it keeps more of a replica than the state holds. It is then given one replica at a
+    # time, and goes on from a saved state by drawing the start again and repeating the steps.
+    replays: Callable[[Experiment], bool] = lambda experiment: False
 
 
 def stops_within(steps_done: Integers, ends: Integers, work: int) -> Integers:

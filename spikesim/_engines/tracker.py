@@ -11,7 +11,7 @@ from .._compile.simd import Lanes, from_bits, to_bits
 from .._spec.arrays import Integers, Reals
 from .._spec.looks import LOOKS_IN_A_WORD
 
-LIVE, STOPPED, DIVERGED = 0, 1, 2
+LIVE, STOPPED, DIVERGED, CONVERGED = 0, 1, 2, 3
 # Beyond this sum of squares a replica has diverged: a move of length 1 is then lost in rounding.
 LARGEST = 1e32
 _SHORTEST_STAY = 100  # steps beyond the level that can stop a replica. Fewer are often luck

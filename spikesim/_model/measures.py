@@ -117,6 +117,22 @@ def with_field_alignment(
     return [*arrays, fields] if recording.watched == first.name else [fields, *arrays], fields.name
 
 
+def set_arrays(problem: Problem, recording: Recording, headline: str = "") -> list[Array]:
+    """The losses on the sets that observers want, after that on the `headline`'s set."""
+    law, arrays, wanted = problem.distribution, [], recording.wanted
+    names = [headline] if headline else []
+    if law.source.size and wanted.get("train") and headline != "train":
+        names.append("train")
+    for name in names:
+        rows = "the training set" if name == "train" else "the held-out rows"
+        arrays.append(
+            Array(f"{name}_loss", f"loss on {rows}", better="low", measure=Measure.SET_LOSS)
+        )
+        if wanted.get(name) and problem.objective.labelled and law.labels_are_classes:
+            arrays.append(Array(f"{name}_accuracy", f"accuracy on {rows}", better="high"))
+    return arrays
+
+
 @functools.lru_cache(16)
 def counted_signs(problem: Problem, trains_readout: bool, trains_bias: bool) -> Reals:
     """For each neuron and goal: 1 if it gains more along the goal, −1 if opposite, 0 if the same.

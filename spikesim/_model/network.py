@@ -20,7 +20,7 @@ from .data import Finite, Table, as_data
 from .distribution import Distribution
 from .layout import Array, Layout, Measure, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
-from .measures import overlap_name, why_overlaps_mislead, with_field_alignment
+from .measures import overlap_name, set_arrays, why_overlaps_mislead, with_field_alignment
 from .objective import Classification, Objective, Reconstruction, Student
 from .problem import (
     BASES,
@@ -29,16 +29,16 @@ from .problem import (
     Problem,
     changed_law,
     default_basis,
-    fresh_source,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
     replaced_members,
+    source_of_model,
     spreads_frame,
     structure_coordinates,
     whole_frame,
 )
-from .source import Trait, source_with
+from .source import Trait
 from .spectra import as_spectrum
 from .teacher import (
     StudentNoise,
@@ -96,8 +96,6 @@ class Layer(BaseModel):
             refuse_own_frame(self)
         if self._problem.distribution.cluster_labels is not None and (reason := changed_law(self)):
             raise SettingError(f"{reason}, which labelled clusters would not use: leave out one")
-        if self.data and "sample" in replaced_members(self):
-            raise SettingError(f"{type(self).__name__} draws its own batches: leave out `data`")
 
     def _fit_table(self, table: Table) -> None:
         columns = table.train_features.shape[1]
@@ -120,7 +118,7 @@ class Layer(BaseModel):
     def _distribution(
         self, teacher: Teacher | None, noise: float | StudentNoise = 0.0
     ) -> Distribution:
-        source = source_with(self.data, fresh_source(self))
+        source = source_of_model(self, self.data)
         if isinstance(self.data, Table):
             return Distribution(0, np.zeros(0), np.zeros((0, 0)), source=source)
         blocks = self.spectrum and self.spectrum.blocks(self.d)
@@ -365,19 +363,13 @@ class Records:
 def _layout(model: Layer, recording: Recording) -> Layout:
     problem, wanted = problem_of(model), recording.wanted
     distribution, neuron = problem.distribution, {"neuron": model.width}
-    sets = {"train": "training set"} if model.data and wanted.get("train") else {}
     if table := distribution.table:
-        held = len(table.test_features) > 0
-        sets = ({"test": "held-out rows"} if held else {"train": "training set"}) | sets
-        arrays, headline = list[Array](), f"{next(iter(sets))}_loss"
+        arrays = set_arrays(problem, recording, "test" if len(table.test_features) else "train")
+        headline = arrays[0].name
     else:
         overlaps = _overlap_arrays(problem, recording)
         arrays, headline = with_field_alignment(overlaps, problem, recording)
-    for name, meaning in sets.items():
-        long_name = f"loss on the {meaning}"
-        arrays.append(Array(f"{name}_loss", long_name, better="low", measure=Measure.SET_LOSS))
-        if wanted.get(name) and problem.objective.labelled and distribution.labels_are_classes:
-            arrays.append(Array(f"{name}_accuracy", f"accuracy on the {meaning}", better="high"))
+        arrays += set_arrays(problem, recording)
     arrays.append(Array("norm", "length of the weights", neuron))
     if problem.student.has_readout:
         outputs = {"output": problem.student.outputs} if problem.student.outputs > 1 else {}

@@ -14,21 +14,22 @@ from .._spec.errors import SettingError
 from .._spec.limits import MAX_D
 from .._spec.part import built_in
 from .activation import Activation, as_activation
+from .data import Finite, Table, as_data
 from .distribution import Distribution
 from .layout import Array, Layout, Measure, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
-from .measures import counted_signs, with_field_alignment
+from .measures import counted_signs, set_arrays, with_field_alignment
 from .objective import Objective, OwnObjective, Parameters, Student
 from .problem import (
     BASES,
     LabelledModel,
     Problem,
     default_basis,
-    fresh_source,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
     replaced_members,
+    source_of_model,
     spreads_frame,
     structure_coordinates,
     whole_frame,
@@ -48,6 +49,12 @@ def _teacher(value: Activation | str | None) -> Activation | None:
     if isinstance(value, Teacher):
         raise SettingError("Model's teacher is an activation. For a Teacher, use Network.")
     return None if value is None else as_activation("teacher", value)
+
+
+def _finite_set(name: str, value: object) -> Finite:
+    if isinstance(data := as_data(name, value), Table):
+        raise SettingError("a Table has no target for a Model to find: use a Network of width 1")
+    return data
 
 
 def _dimension(value: float) -> int:
@@ -78,6 +85,7 @@ class Model(LabelledModel):
         noise: The standard deviation of the Gaussian ε, or a `StudentNoise`.
         teacher: g, by default the same as f.
         loss: A `Loss` or a name, such as "square" for (f − y)², or "correlation" for −y·f.
+        data: `Finite(samples)`, a training set. By default every sample is fresh.
         spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
         basis: As for a `Network`. It matters to an optimizer such as `Adam`, and to a subclass's
             own features.
@@ -95,6 +103,7 @@ class Model(LabelledModel):
     noise: float | StudentNoise = checked(as_noise, default=0.0)
     teacher: Activation | None = attrs.field(default=None, converter=_teacher)
     loss: str | Loss = checked(as_loss, default="square")
+    data: Finite | None = checked(_finite_set, default=None, kw_only=True)
     spectrum: Any = checked(as_spectrum, default=None, kw_only=True)
     basis: str = checked(
         one_of, *BASES, default=attrs.Factory(default_basis, takes_self=True), kw_only=True
@@ -117,7 +126,7 @@ class Model(LabelledModel):
                 f"the {loss} loss needs an output for each class, and a Model has one. Use a "
                 "Network, or loss='logistic' for two classes."
             )
-        if fresh_source(self).has(Trait.KNOWN_LABELS):
+        if source_of_model(self, self.data).has(Trait.KNOWN_LABELS):
             check_labels(loss, lambda: Teacher(self.teacher or self.activation), self.noise)
 
     @functools.cached_property
@@ -126,7 +135,8 @@ class Model(LabelledModel):
         spikes = np.array([self.lam])[:count], np.array([etas(self)])[:count]
         teacher = Teacher(self.teacher or self.activation)
         blocks = self.spectrum and self.spectrum.blocks(self.d)
-        distribution = Distribution(1, *spikes, teacher, self.noise, fresh_source(self), blocks)
+        source = source_of_model(self, self.data)
+        distribution = Distribution(1, *spikes, teacher, self.noise, source, blocks)
         parts = Student(self.activation), loss_of(self.loss)
         if "gradient" in replaced_members(self):
             return Problem(self.d, distribution, OwnObjective(*parts, self))
@@ -202,6 +212,8 @@ class Overlaps:
         q: The length of the rest of that direction.
         norm: The length of the weights.
         field_alignment: On a spectrum, the correlation of x·a with v₀·a. Otherwise None.
+        train_loss: With `TrainLoss()`, the loss on the training set. Otherwise None.
+        train_accuracy: The same for its accuracy, if the labels are −1 and +1.
         named: For the built-in observers of a loss: the weights on the axes that the data single
             out. Otherwise None.
         block_gram: For the same observers: the neurons' dot products in each block of a spectrum.
@@ -215,6 +227,8 @@ class Overlaps:
         default=attrs.Factory(lambda self: np.ones_like(self.m1), takes_self=True), kw_only=True
     )
     field_alignment: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
+    train_loss: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
+    train_accuracy: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
     named: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
     block_gram: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
 
@@ -229,6 +243,7 @@ _OVERLAPS = (
 @layout_of.register
 def _layout(model: Model, recording: Recording) -> Layout:
     arrays, headline = with_field_alignment(list(_OVERLAPS), problem_of(model), recording)
+    arrays += set_arrays(problem_of(model), recording)
     if not recording.on_sphere:
         arrays.append(Array("norm", "length of the weights"))
     if "weights" in recording.wanted:
@@ -251,7 +266,7 @@ def _is_even(model: Model) -> bool:
 
 @coordinates_of.register
 def _coordinates(model: Model) -> dict[str, Any]:
-    apart = "activation", "d", "lam", "eta", "noise", "teacher", "loss", "basis", "spectrum"
+    apart = "activation", "d", "lam", "eta", "noise", "teacher", "loss", "basis", "spectrum", "data"
     return {
         "model": label(model, apart),
         "activation": str(model.activation),

@@ -91,7 +91,21 @@ class Objective:
 
     def gradient(self, at: Parameters, features: Features, labels: Reals) -> Parameters:
         """Of the mean loss."""
-        activation, u = self.student.activation, features @ at.weights.T + at.bias
+        return self._backward(at, features, labels, features @ at.weights.T)
+
+    def loss_and_gradient(
+        self, at: Parameters, features: Features, labels: Reals
+    ) -> tuple[float, Parameters]:
+        """The mean loss, less any constant, and its gradient, from one product on each side."""
+        fields = features @ at.weights.T
+        outputs = self.student.activation(fields + at.bias) @ at.readout
+        loss = float(np.mean(self.losses(outputs, fields, labels)))
+        return loss, self._backward(at, features, labels, fields)
+
+    def _backward(
+        self, at: Parameters, features: Features, labels: Reals, fields: Reals
+    ) -> Parameters:
+        activation, u = self.student.activation, fields + at.bias
         values = activation(u)
         outer = self.slopes(values @ at.readout, labels) / len(u)
         pulled = outer.reshape(len(u), -1) @ at.readout.reshape(len(at.readout), -1).T
@@ -164,15 +178,31 @@ class Reconstruction(Objective):
     def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         return ((_targets(features, labels) - outputs) ** 2).sum(-1)
 
-    def gradient(self, at: Parameters, features: Any, labels: Reals) -> Parameters:
-        activation, u = self.student.activation, features @ at.weights.T
-        values = activation(u)
-        errors = 2 / len(u) * (values @ at.weights - _targets(features, labels))
-        inner = errors @ at.weights.T * activation.derivative(u)
-        return Parameters(values.T @ errors + inner.T @ features, 0 * at.readout, 0 * at.bias)
+    def loss_and_gradient(
+        self, at: Parameters, features: Features, labels: Reals
+    ) -> tuple[float, Parameters]:
+        fields = features @ at.weights.T
+        values = self.student.activation(fields)
+        on_targets = fields if labels is None else _targets(features, labels) @ at.weights.T
+        loss = np.sum((values @ (at.weights @ at.weights.T) - 2 * on_targets) * values)
+        return float(loss) / len(fields), self._backward(at, features, labels, fields)
+
+    def _backward(
+        self, at: Parameters, features: Features, labels: Reals, fields: Reals
+    ) -> Parameters:
+        activation, weights = self.student.activation, at.weights
+        values = activation(fields)
+        on_targets = fields if labels is None else _targets(features, labels) @ weights.T
+        inner = (values @ (weights @ weights.T) - on_targets) * activation.derivative(fields)
+        if labels is None:
+            total = (inner - values).T @ features
+        else:
+            total = inner.T @ features - values.T @ labels
+        total += values.T @ values @ weights
+        return Parameters(2 / len(fields) * total, 0 * at.readout, 0 * at.bias)
 
 
-def _targets(features: Reals, given: Reals | None) -> Reals:
+def _targets(features: Any, given: Reals | None) -> Reals:
     if given is not None and np.shape(given) != features.shape:
         raise SettingError(
             f"sample must return the features and the targets to rebuild, both of shape "
@@ -195,6 +225,11 @@ class OwnObjective(Objective):
         gradient = self.model.gradient(at.weights[0].copy(), features, labels)
         check_vector("gradient", gradient, at.weights.shape[1])
         return at._replace(weights=np.array(gradient, float)[None])
+
+    def loss_and_gradient(
+        self, at: Parameters, features: Any, labels: Reals
+    ) -> tuple[float, Parameters]:
+        return self.mean_loss(at, features, labels), self.gradient(at, features, labels)
 
 
 def check_vector(method: str, value: ArrayLike, length: int) -> None:

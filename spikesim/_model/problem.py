@@ -10,9 +10,10 @@ from .._spec.description import describe, digest, label
 from .._spec.errors import SettingError
 from .._spec.part import BUILT_IN_CLASSES, Part, overridden
 from .classes import Clusters
+from .data import Finite, Table
 from .distribution import Distribution
 from .objective import Objective, Student
-from .source import BUILT_IN, Source, Trait
+from .source import BUILT_IN, Source, Trait, source_with
 from .space import Space
 from .teacher import with_noise
 
@@ -211,6 +212,12 @@ def fresh_source(model: BaseModel) -> Source:
     if not replaced & {"labels", "sample"}:
         traits.add(Trait.KNOWN_LABELS)
     return Source(f"the samples of {type(model).__name__}", frozenset(traits))
+
+
+def source_of_model(model: BaseModel, data: Finite | Table | None) -> Source:
+    if data and "sample" in replaced_members(model):
+        raise SettingError(f"{type(model).__name__} draws its own batches: leave out `data`")
+    return source_with(data, fresh_source(model))
 
 
 def changed_law(model: BaseModel) -> str | None:

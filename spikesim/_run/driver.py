@@ -59,7 +59,7 @@ class Driver:
         self._parent = parent
         self.final_warnings: list[str] = []  # to give once the work is safe, since they may raise
         self.ensembles = [
-            Ensemble(stage.experiment, stored, numbers)
+            Ensemble(stage.experiment, stored, numbers, stage.engine.replays(stage.experiment))
             for stage, stored in zip(self.stages, saved, strict=True)
         ]
 
@@ -107,39 +107,51 @@ class Driver:
                 engine, ensemble, supervisor.threads, observing.ends, supervisor.must_stop
             ) as pacer,
         ):
-            waiting = ensemble.waiting()
-            if len(waiting) and self._start(number, engine, observing, supervisor):
-                for warning in advice.before_training(ensemble, waiting):
-                    supervisor.warn(where + warning)
-            supervisor.report(number, ensemble, _observed(engine, pacer, ensemble, observing))
-            while len(ensemble.live()) and not supervisor.must_stop():
-                with observing.whole_or_undone():
-                    pacer.advance()
-                    new = _observed(engine, pacer, ensemble, observing)
-                while engine.notices:
-                    supervisor.notify(where + engine.notices.pop(0))
-                supervisor.report(number, ensemble, new)
+            earlier = self.ensembles[number - 1].checkpoint() if number else self._parent
+            starts = functools.cache(lambda: Starts(stage, engine, ensemble, earlier))
+            engine.draw_again, advise = lambda replica: starts().draw(replica), True
+            while True:
+                if len(due := ensemble.due_to_start()):
+                    has_started = self._start(number, due, starts(), observing, supervisor)
+                    for warning in (
+                        advice.before_training(ensemble, due) if has_started and advise else ()
+                    ):
+                        supervisor.warn(where + warning)
+                    advise = False
+                supervisor.report(number, ensemble, _observed(engine, pacer, ensemble, observing))
+                while len(ensemble.live()) and not supervisor.must_stop():
+                    with observing.whole_or_undone():
+                        pacer.advance()
+                        new = _observed(engine, pacer, ensemble, observing)
+                    while engine.notices:
+                        supervisor.notify(where + engine.notices.pop(0))
+                    supervisor.report(number, ensemble, new)
+                if not len(ensemble.waiting()) or supervisor.must_stop():
+                    break
         if divergence := advice.divergence(ensemble, already_ended):
             self.final_warnings.append(where + divergence)
 
     def _start(
-        self, number: int, engine: Engine, observing: Observing, supervisor: Supervisor
+        self,
+        number: int,
+        due: Integers,
+        starts: Starts,
+        observing: Observing,
+        supervisor: Supervisor,
     ) -> bool:
-        """Start the waiting replicas. Return whether all did."""
-        stage, ensemble = self.stages[number], self.ensembles[number]
-        if stage.engine.uses_vectors:
+        """Start these replicas. Return whether all did."""
+        ensemble = self.ensembles[number]
+        if self.stages[number].engine.uses_vectors and not ensemble.one_at_a_time:
             supervisor.before_long_wait()
-        earlier = self.ensembles[number - 1].checkpoint() if number else self._parent
-        starts = Starts(stage, engine, ensemble, earlier)
         report_due = time.monotonic() + pacing.SLICE_SECONDS
-        for replica in ensemble.waiting().tolist():
+        for replica in due.tolist():
             row = None
             with supervisor.abandonable():
                 row = None if supervisor.must_stop() else starts.draw(replica)
             if row is None:
                 return False
             ensemble.set_row(replica, row | observing.first_state())
-            engine.record_start(ensemble.tracker, ensemble.state, replica)
+            starts.engine.record_start(ensemble.tracker, ensemble.state, replica)
             ensemble.state["started"][replica] = True
             if time.monotonic() > report_due:
                 supervisor.report(number, ensemble, observing.catch_up())
@@ -163,7 +175,8 @@ def _observed(
     new = observing.catch_up()
     if len(stopped := ensemble.just_stopped()):
         rule = ensemble.experiment.rule
-        if not rule.spherical or moves(rule.readout_sizes) or moves(rule.bias_sizes):
+        is_bounded = rule.spherical and not (moves(rule.readout_sizes) or moves(rule.bias_sizes))
+        if not (is_bounded or rule.tolerance):  # L-BFGS never lets the loss rise
             _mark_blow_ups(engine, pacer, ensemble, stopped)
         observing.hold_last_values(ensemble.just_stopped())
     return new

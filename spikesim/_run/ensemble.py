@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._engines.tracker import DIVERGED, LIVE, STOPPED, Tracker
+from .._engines.tracker import CONVERGED, DIVERGED, LIVE, STOPPED, Tracker
 from .._spec.arrays import Arrays, Flags, Integers, Reals
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._storage import Checkpoint, Variable
@@ -27,9 +27,12 @@ def _ring(replicas: int, rows: int, columns: int) -> Reals:
 
 
 class Ensemble:
-    def __init__(self, experiment: Experiment, checkpoint: Checkpoint, numbers: range) -> None:
+    def __init__(
+        self, experiment: Experiment, checkpoint: Checkpoint, numbers: range, one_at_a_time: bool
+    ) -> None:
         """The checkpoint may have fewer replicas than `numbers`, or none."""
         self.experiment, self.numbers, self.layout = experiment, numbers, experiment.layout
+        self.one_at_a_time = one_at_a_time
         self.record_steps = checkpoint.schedule["step"]
         self.steps = int(self.record_steps[-1])
         self.notes = dict(checkpoint.notes)
@@ -173,6 +176,15 @@ class Ensemble:
     def waiting(self) -> Integers:
         return np.flatnonzero(~self.state["started"])
 
+    def due_to_start(self) -> Integers:
+        if not self.one_at_a_time:
+            return self.waiting()
+        return self.waiting()[: 0 if len(self.live()) else 1]
+
+    def can_change_hands(self) -> bool:
+        """Whether another worker could go on from here, without doing any work again."""
+        return not len(self.live() if self.one_at_a_time else self.waiting())
+
     def ended(self) -> Flags:
         at_end = self.tracker.steps_done == self.steps
         return self.state["started"] & (at_end | (self.tracker.status != LIVE))
@@ -188,12 +200,12 @@ class Ensemble:
 
     def status(self) -> NDArray[np.str_]:
         status = self.tracker.status
-        cases = [~self.finished(), status == DIVERGED, status == STOPPED]
-        return np.select(cases, ["unfinished", "diverged", "stopped"], "completed")
+        cases = [~self.finished(), status == DIVERGED, status == STOPPED, status == CONVERGED]
+        return np.select(cases, ["unfinished", "diverged", "stopped", "converged"], "completed")
 
     def just_stopped(self) -> Integers:
-        """The stopped replicas whose later records are yet to be filled."""
-        stopped = np.flatnonzero(self.tracker.status == STOPPED)
+        """Those that have stopped or converged, and whose later records are yet to be filled."""
+        stopped = np.flatnonzero(np.isin(self.tracker.status, (STOPPED, CONVERGED)))
         return stopped[np.isnan(self.tracker.records[stopped, -1]).all(-1)]
 
     def records_reached(self) -> Integers:

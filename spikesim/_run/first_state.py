@@ -27,7 +27,7 @@ class Starts:
         self, stage: Stage, engine: Engine, ensemble: Ensemble, earlier: Checkpoint | None
     ) -> None:
         """`earlier` is the stage before or the parent, with the ensemble's replicas."""
-        self._stage, self._engine, self._earlier = stage, engine, earlier
+        self._stage, self.engine, self._earlier = stage, engine, earlier
         self._from_run = isinstance(stage.experiment.initializer, FromRun)
         self._costs = PriorCosts(
             stage.experiment, Checkpoint(ensemble.settings, ensemble.notes), earlier
@@ -53,7 +53,7 @@ class Starts:
         experiment, words = self._stage.experiment, self._training_words[replica]
         rng = streams.restore(self._rng, self._start_words[replica])
         with blame(experiment.model):
-            samples = self._engine.start_samples(words)
+            samples = self.engine.start_samples(words)
         with blame(experiment.initializer), np.errstate(all="ignore"):
             end = self._end_of(replica, self._earlier) if self._earlier else None
             start = draw_start(experiment, rng, self._stage.engine.uses_vectors, end, samples)
@@ -61,11 +61,11 @@ class Starts:
         basis = None
         if experiment.coordinates == "random":
             drawn = draw_basis(experiment.space, rng, end.state if end else {})
-            basis = self._engine.bases.of({name: drawn[name][None] for name in drawn}, 0)
+            basis = self.engine.bases.of({name: drawn[name][None] for name in drawn}, 0)
             row |= drawn
         if self._from_run:
             row["parent_row"] = self._digests[replica]
-        return row | self._engine.begin(Start(*start, basis, end), words)
+        return row | self.engine.begin(Start(*start, basis, end), words)
 
     @functools.cached_property
     def _facts(self) -> tuple[dict[str, Any], dict[str, str], str]:

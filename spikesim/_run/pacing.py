@@ -52,7 +52,7 @@ class Pacer:
 
     def advance(self) -> None:
         ensemble, members = self._ensemble, self._ensemble.live()
-        threads = self._threads
+        threads, members = self._threads, members[:1] if ensemble.one_at_a_time else members
         share = threads.count > 1 and self._last_seconds > _WORTH_SHARING_SECONDS
         least = self._engine.least_work
         count = max(

@@ -42,9 +42,13 @@ def check_spares_parent(stages: list[Stage], out: Path | None) -> None:
 
 
 def needs_parent(stages: list[Stage], checkpoint: Checkpoint, replicas: int) -> bool:
-    """Whether some of that many replicas have yet to start from a parent."""
-    begun = max(stage.begun(range(replicas)).sum() for stage in checkpoint.stages)
-    return isinstance(stages[0].experiment.initializer, FromRun) and begun < replicas
+    """Whether some of that many replicas have yet to start from a parent, or to start again."""
+    first, numbers = stages[0], range(replicas)
+    if not isinstance(first.experiment.initializer, FromRun):
+        return False
+    if first.engine.replays(first.experiment) and len(checkpoint.stages) == len(stages):
+        return not checkpoint.stages[0].ended(numbers).all()
+    return not any(stage.begun(numbers).all() for stage in checkpoint.stages)
 
 
 def parent_for(stages: list[Stage], checkpoint: Checkpoint, replicas: int) -> Checkpoint | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._engines.tracker import DIVERGED, LIVE, STOPPED, Tracker
+from .._engines.tracker import CONVERGED, DIVERGED, LIVE, STOPPED, Tracker
 from .._spec import looks
 from .._spec.arrays import Arrays, Flags, Integers, Reals
 from .._training.observers import Watch
@@ -67,10 +67,17 @@ def outcomes(
     """
     status, passage = state["outcome"], state["passage"].copy()
     if watch.hold:
+        # A replica that has converged beyond the level is there for good.
+        rests = (status == CONVERGED)[:, None] & is_beyond(watch, last_values) & (passage < 0)
+        began, last_seen = np.moveaxis(state["streak"], -1, 0)
+        done = state["steps_done"][:, None]
+        latest = state["looks_done"][:, None] - 1 if watch.of else done
+        passage[rests] = np.where(last_seen == latest, began, done)[rests]
         return np.where(status[:, None] == DIVERGED, -1, passage), None
     at_end = state["started"] & (state["steps_done"] == steps) & (status == LIVE)
+    at_end |= status == CONVERGED
     stays = (is_beyond(watch, last_values) & at_end[:, None]) | (status[:, None] == STOPPED)
-    passage[stays & (passage < 0)] = steps
+    passage = np.where(stays & (passage < 0), state["steps_done"][:, None], passage)
     passage[status == DIVERGED] = -1
     last = np.searchsorted(looks.LOOK_STEPS, state["steps_done"])
     later = looks.from_look(last, state["beyond"].shape[-1])[:, None] * stays[..., None]

@@ -45,8 +45,10 @@ def passage_values(experiment: Experiment, steps: int) -> int:
 def settings(experiment: Experiment, steps: int) -> dict[str, object]:
     model, optimizer = experiment.model, experiment.optimizer
     given = optimizer.step_size if optimizer.delta is None else optimizer.delta
-    first = np.nan if given is None else experiment.rule.sizes[0][1]  # Optax has none
-    schedule = "optax's" if given is None else label(given)
+    first = np.nan if given is None else experiment.rule.sizes[0][1]  # Optax and LBFGS have none
+    schedule = label(given) if given is not None else "optax's"
+    if experiment.rule.tolerance:
+        schedule = "line search"
     described = describe(optimizer)
     add_traces({"optimizer": described}, model, optimizer)
     return (
@@ -57,10 +59,11 @@ def settings(experiment: Experiment, steps: int) -> dict[str, object]:
             "step_size": first,
             "delta": optimizer.delta if isinstance(optimizer.delta, float) else first * model.d,
             "step_schedule": "constant" if isinstance(given, float) else schedule,
-            "batch": optimizer.batch,
+            "batch": experiment.rule.batch,
             "steps": steps,
             "labelled": "yes" if experiment.problem.objective.labelled else "no",
         }
+        | ({"tolerance": experiment.rule.tolerance} if experiment.rule.tolerance else {})
         | _passage_settings(experiment)
         | ({"basis": model.basis} if experiment.coordinates == model.basis else {})
     )

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from .._engines.choice import choose
 from .._engines.diffusion import Diffusion
 from .._model.measures import best_cosines
 from .._spec.arrays import Reals
@@ -82,6 +83,21 @@ def spelt_as_stored(simulator: Any, stored: Checkpoint) -> Any:
             if respelt is not simulator and _resolved(respelt) == _resolved(simulator):
                 simulator = respelt
     return simulator
+
+
+def on_stored_engines(stages: list[Stage], stored: Checkpoint) -> list[Stage]:
+    """A run stays on its engine, though "auto" may prefer another for more steps or since then."""
+    stages = stages.copy()
+    for number, saved in zip(reversed(range(len(stages))), stored.stages[::-1], strict=False):
+        stage, name = stages[number], saved.notes.get("engine", "")
+        if stage.simulator.engine == "auto" and {stage.engine.name, name} == {"lazy", "dense"}:
+            with contextlib.suppress(SettingError):  # then it is another experiment
+                engine, reason = (
+                    choose(stage.experiment, name)[0],
+                    saved.notes.get("engine_reason", ""),
+                )
+                stages[number] = stage._replace(engine=engine, engine_reason=reason)
+    return stages
 
 
 def _with_stored_setting(part: Any, stored: Any, name: str) -> Any:

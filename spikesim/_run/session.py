@@ -98,6 +98,8 @@ def _plan(
         stored = saved.grid.cells[0]
         simulator, seed = resuming.spelt_as_stored(simulator, stored), int(stored.notes["seed"])
     listed = stages.stages_of(simulator)
+    if saved:
+        listed = resuming.on_stored_engines(listed, stored)
     stages.check_sizes(listed, request.replicas)
     new = stages.first_checkpoint(listed, seed, request.replicas)
     if not saved:

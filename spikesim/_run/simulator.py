@@ -25,6 +25,7 @@ from .._storage.disk import PathLike, resolve
 from .._training.earlier import FromRun, Pretrained
 from .._training.experiment import Experiment
 from .._training.initializers import Initializer
+from .._training.lbfgs import LBFGS
 from .._training.observers import FirstPassage, Observer
 from .._training.optax import Optax
 from .._training.optimizers import Optimizer
@@ -212,7 +213,7 @@ def _describe(simulator: Simulator, depth: int = 0) -> object:
 
 def _check_complete(part: Part, base: type, *methods: str) -> None:
     inherited = all(getattr(type(part), name) is getattr(base, name) for name in methods)
-    if inherited and not isinstance(part, FromRun | Pretrained | Optax):
+    if inherited and not isinstance(part, FromRun | Pretrained | Optax | LBFGS):
         raise SettingError(f"{source_of(part)} must define {' or '.join(methods)}")
 
 

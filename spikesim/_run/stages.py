@@ -65,7 +65,7 @@ def stage_of(simulator: Any, frame_axes: int = 0) -> Stage:
     )
     parts = model, start, simulator.optimizer, tuple(observers)
     with running(simulator):
-        experiment = with_symmetry_settled(Experiment(*parts, frame_axes=frame_axes))
+        experiment = with_symmetry_settled(Experiment(*parts, frame_axes, simulator.steps))
         if name := min(RESERVED_NAMES.intersection(experiment.layout.offsets()), default=""):
             raise SettingError(f"the result already has a variable {name!r}: rename the metric")
         return Stage(simulator, experiment, *choose(experiment, name_of(simulator.engine)))

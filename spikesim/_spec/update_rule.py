@@ -28,6 +28,7 @@ class UpdateRule(NamedTuple):
     precondition: bool = False
     readout_sizes: Pieces = FROZEN
     bias_sizes: Pieces = FROZEN
+    tolerance: float = 0.0  # if above 0, the steps are iterations of L-BFGS, which stop at this
 
     @property
     def clock(self) -> Pieces:

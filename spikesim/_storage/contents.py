@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from .._spec.arrays import Arrays, Integers
 from .checkpoint import Checkpoint, Grid, Variable, blank
 from .datasets import SUMMED_UP, fill_from, to_dataset, variables_of
+from .names import HOLDING
 
 CONTENTS = "contents"
 RECORDS_AT_ONCE = 250_000  # over all replicas: handling more at a time would take much memory
@@ -158,7 +159,7 @@ def _reached(stage: Checkpoint) -> Integers:
     if "started" not in stage.state:
         return np.zeros(len(stage.values["status"]), np.int64)
     reached = np.searchsorted(stage.schedule["step"], stage.state["steps_done"], "right")
-    reached[stage.values["status"] == "stopped"] = len(stage.schedule["step"])  # values are held
+    reached[np.isin(stage.values["status"], HOLDING)] = len(stage.schedule["step"])
     return reached * stage.state["started"]
 
 

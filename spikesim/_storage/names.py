@@ -7,7 +7,7 @@ import xarray as xr
 
 from .._spec.migration import BETTER_UP_TO_FORMAT_3
 
-_AFTER_END = "A stopped replica keeps its last value. A diverged one is NaN, which reductions skip."
+_AFTER_END = "A replica that ends early keeps its last value, or is NaN if it has diverged."
 _CENSORED = (
     "NaN where the level was not reached, and xarray's reductions skip NaN. To count those "
     "replicas, use ds.{0}.fillna(np.inf).quantile(0.5, 'replica', method='inverted_cdf'), "
@@ -65,6 +65,7 @@ _LONG_NAMES = {
     "reused_samples": "samples of the training set that were spent before step 0",
     "width": "neurons",
     "training_set": "training set",
+    "tolerance": "the fall of the gradient at which a replica has converged",
     "set_size": "samples in the training set",
     "other_neuron": "other neuron",
     "parent": "the run that the cell started from, as JSON",
@@ -97,7 +98,8 @@ COUNTS = (
 TYPES = {"passed": "bool"} | dict.fromkeys([*COUNTS, "steps_leapt"], "int64")
 PASSAGES = "passed", "passage_step", "passage_samples", "passage_unlabelled_samples"
 OVER_LEVELS = *PASSAGES, "beyond_level"
-_STATUSES = ["completed", "stopped", "diverged", "unfinished", "failed"]
+HOLDING = ["stopped", "converged"]  # replicas that end early, and keep their last values
+_STATUSES = ["completed", *HOLDING, "diverged", "unfinished", "failed"]
 
 RESERVED_NAMES = {*_LONG_NAMES, "record", "private"}  # no observer's variable may have one
 

@@ -82,7 +82,9 @@ class Job:
         """What a worker needs to go on with these replicas."""
         rows = self.cell.rows(numbers)
         rows.notes = {name: text for name, text in rows.notes.items() if name != "error"}
-        return attrs.evolve(rows, earlier=None) if self.cell.begun(numbers).all() else rows
+        last = self.stages[-1]
+        needs_start = last.engine.replays(last.experiment) or not self.cell.begun(numbers).all()
+        return rows if needs_start else attrs.evolve(rows, earlier=None)
 
 
 def mark_failed(cell: Checkpoint, error: str, replicas: int, rows: int) -> None:
@@ -128,7 +130,7 @@ class Plan:
 
         cells = [held.get(address, Checkpoint()).resized(rows) for address in index]
         built = {
-            address: stages.stages_of(_spelt_as_stored(simulator, cells[index[address]]))
+            address: _stages_as_stored(simulator, cells[index[address]])
             for address, simulator in simulators.items()
         }
         checks.check(list(built.values()), cells, rows, axes)
@@ -207,8 +209,11 @@ class Plan:
         return to_dataset(attrs.evolve(self.grid, cells=cells, replicas=self.replicas, axes=axes))
 
 
-def _spelt_as_stored(simulator: Simulator, stored: Checkpoint) -> Simulator:
-    return resuming.spelt_as_stored(simulator, stored) if stored.has_begun else simulator
+def _stages_as_stored(simulator: Simulator, stored: Checkpoint) -> list[Stage]:
+    if not stored.has_begun:
+        return stages.stages_of(simulator)
+    listed = stages.stages_of(resuming.spelt_as_stored(simulator, stored))
+    return resuming.on_stored_engines(listed, stored)
 
 
 def _resumable(

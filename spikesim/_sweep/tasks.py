@@ -18,6 +18,7 @@ from .._model.data import Table, load_table
 from .._run.driver import Driver, Supervisor
 from .._run.ensemble import Ensemble, Index
 from .._run.pickling import ByValue
+from .._run.resuming import on_stored_engines
 from .._run.simulator import Simulator
 from .._run.stages import stages_of
 from .._spec.errors import in_one_line
@@ -112,7 +113,7 @@ class _Timer(Supervisor):
             # Setup that is slow twice running is not compilation, and will be paid every time.
             recurring = min(self.setup_seconds, self._task.setup_seconds)
             self._deadline = now + max(self._task.seconds, _WORK_OVER_SETUP * recurring)
-        moved = reached > self._first and not len(ensemble.waiting())
+        moved = reached > self._first and ensemble.can_change_hands()
         self._is_up = now > self._deadline and moved
 
 
@@ -120,7 +121,12 @@ def advance(task: Task) -> Outcome:
     try:
         timer, simulator = _Timer(task), task.simulator
         simulator = simulator.loaded() if isinstance(simulator, Pickled) else simulator
-        driver = Driver(stages_of(simulator), task.checkpoint, task.numbers, task.parent)
+        driver = Driver(
+            on_stored_engines(stages_of(simulator), task.checkpoint),
+            task.checkpoint,
+            task.numbers,
+            task.parent,
+        )
         driver.run(timer)
         checkpoint = driver.checkpoint()
     except (Exception, SystemExit) as error:

@@ -48,6 +48,7 @@ class Experiment:
     optimizer: Optimizer
     observers: Sequence[Observer] = ()
     frame_axes: int = 0  # that other stages need it to keep apart
+    steps: int = 0  # for the choice of engine. No path depends on it
     asymmetry: str = ""  # why code that JAX traced may notice a rotation, once that is known
 
     def __attrs_post_init__(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from .._storage.names import better_of, headline_of, is_present
+from .._storage.names import HOLDING, better_of, headline_of, is_present
 from ._cells import record_steps
 
 _BLOWN_UP = 1e16  # a step of order 1 is lost in the rounding of a weight this large
@@ -76,7 +76,7 @@ def _finals(ds: xr.Dataset, name: str) -> xr.DataArray:
         return ds[f"{name}_final"]
     steps, along = record_steps(ds)
     last = (((steps >= 0) & (steps <= ds.steps_done)).sum(along) - 1).clip(0)
-    held = np.minimum(last + (ds.status == "stopped"), (steps >= 0).sum(along).clip(1) - 1)
+    held = np.minimum(last + ds.status.isin(HOLDING), (steps >= 0).sum(along).clip(1) - 1)
     records = ds[name].reset_coords(drop=True).drop_vars(along, errors="ignore")
     return records.isel({along: held}).fillna(records.isel({along: last}))
 

@@ -15,6 +15,7 @@ import xarray as xr
 from .._spec.arrays import Flags, Integers, Reals
 from .._spec.errors import warn
 from .._spec.looks import LOOK_STEPS, LOOKS_IN_A_WORD, looks_until
+from .._storage.names import HOLDING
 from ._cells import over_replicas_of, places, setting
 from ._outcomes import is_pending
 from ._passages import Spending, Times, passages, spending
@@ -87,7 +88,7 @@ def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Index, Re
         for values in (ds.passage_step, ds.steps_done, end, is_pending(ds), *spending(ds, unit))
     )
     done = np.where(
-        over_replicas_of(cells, ds, ds.status == "stopped") & ~first.diverged, end, done
+        over_replicas_of(cells, ds, ds.status.isin(HOLDING)) & ~first.diverged, end, done
     )
     # A passage is void once a replica diverges, but its looks before that still count.
     passage = np.where(first.diverged, 0, np.where(np.isnan(passage), done + 1, passage))

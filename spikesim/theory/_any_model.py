@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 
 def is_papers_setting(model: BaseModel, optimizer: Part | None) -> bool:
-    if not (isinstance(model, Model) and loss_of(model.loss).affine_slope) or model.spectrum:
+    if not (isinstance(model, Model) and loss_of(model.loss).affine_slope):
+        return False
+    if model.spectrum or model.data:
         return False
     return optimizer is None or rule_of(optimizer, model).is_papers
 

@@ -4,15 +4,24 @@ from collections.abc import Iterator
 
 from ..._model.source import FiniteSet
 from ..._training.experiment import Experiment
+from ..._training.lbfgs import PAIRS
 from .. import network
 from ..engine import Allocation, Declaration, Engine
 from ..short_vectors import short_vectors, why_not_short, why_short_is_slower
+
+
+def _dense_size(experiment: Experiment) -> float:
+    history = 2 * PAIRS + 1 if experiment.rule.tolerance else 0
+    return (1 + history) * network.DENSE.state_size(experiment)
 
 
 def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
     yield from network.DENSE.memory(experiment, replicas)
     d, source, batch = experiment.model.d, experiment.source, experiment.rule.batch
     yield Allocation("a dense batch", min(batch, source.size or batch) * d, "`d` or `batch`")
+    if experiment.rule.tolerance:
+        values = replicas * _dense_size(experiment)
+        yield Allocation("the history of L-BFGS", values, "`d`, `width` or `replicas`")
     if isinstance(source, FiniteSet):
         values = replicas * source.size * d
         yield Allocation("the finite sets", values, "`d`, `samples` or `replicas`")
@@ -45,7 +54,7 @@ DENSE = Declaration(
     lambda experiment: None,
     _build_dense,
     _dense_memory,
-    network.DENSE.state_size,
+    _dense_size,
     uses_vectors=True,
 )
 REDUCED = Declaration(

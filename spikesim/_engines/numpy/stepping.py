@@ -1,4 +1,4 @@
-"""The loop in which a plugin's own code takes the steps."""
+"""The loop in which NumPy takes the steps: a plugin's, those of L-BFGS, and lazy ones."""
 
 import abc
 from collections.abc import Iterator, Mapping
@@ -11,20 +11,23 @@ from ..._compile import streams
 from ..._model.bases import Basis
 from ..._model.fields import field_covariance
 from ..._model.layout import Measure
+from ..._model.lazy import TooLargeError
 from ..._model.measures import best_cosines, subspace_overlap
 from ..._model.objective import Parameters, check_vector
 from ..._model.source import Batch
 from ..._model.space import Space
 from ..._plugins.registry import blame, blamed
 from ..._spec.arrays import Arrays, Integers, Reals, Words
+from ..._spec.errors import SpikesimError
 from ..._spec.update_rule import moves, size_at
+from ..._training import lbfgs
 from ..._training.experiment import Experiment
 from ..._training.optimizers import descend, first_memory, first_state
 from .. import part_state
 from ..engine import Engine, Start, stops_within
-from ..tracker import LARGEST, LIVE, Tracker, note_arrival
+from ..tracker import CONVERGED, LARGEST, LIVE, Tracker, note_arrival
 
-_TRAIL_STEPS, _TRAIL_VALUES = 128, 2**16  # steps are measured in blocks, which saves most calls
+_TRAIL_STEPS = 128  # steps are measured in blocks, which saves most calls
 
 
 @attrs.define
@@ -37,12 +40,14 @@ class Replica:
     memories: list[dict[str, Any]]  # the optimizer's, for each neuron
     states: dict[str, dict[str, Any]]  # of the model, the readout, the bias and the engine
     basis: Basis | None  # the optimizer's coordinates
+    has_converged: bool = False
 
 
 class NumPyEngine(Engine):
     stream_words = 4
     first_work = 1
     calls_python = True
+    trail_values = 2**16
     whole = False  # whether its vectors have all d coordinates
 
     def __init__(self, experiment: Experiment) -> None:
@@ -51,7 +56,11 @@ class NumPyEngine(Engine):
         schedules = {"readout": rule.readout_sizes, "bias": rule.bias_sizes}
         self._trained = {name: sizes for name, sizes in schedules.items() if moves(sizes)}
         self.space = experiment.space.as_whole if self.whole else experiment.space
-        self._gradient = experiment.problem.objective.quickest_gradient(rule.batch)
+        self.gradient = experiment.problem.objective.quickest_gradient(rule.batch)
+        self.longest_trail = 1 if rule.tolerance else _TRAIL_STEPS
+        self.batch_vectors = rule.batch  # that a step holds
+        # What L-BFGS takes as one vector.
+        self._minimised = ["weights", *self._trained] if moves(rule.sizes) else [*self._trained]
 
     @abc.abstractmethod
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
@@ -81,23 +90,26 @@ class NumPyEngine(Engine):
             row |= part_state.as_row("optimizer", _joined(memories))
         for name in self._trained:
             row |= part_state.as_row(name, first_memory(self.experiment.rule, getattr(start, name)))
+        if self.experiment.rule.tolerance:
+            size = sum(getattr(start, name).size for name in self._minimised)
+            row |= part_state.as_row("minimiser", lbfgs.first_history(size))
         row |= {"readout": start.readout, "bias": start.bias}
         return row | {"streams": streams.capture(rng)} | self.weights_row(start.weights)
 
-    def _read(self, state: Arrays, number: int) -> Replica:
+    def read(self, state: Arrays, number: int) -> Replica:
         weights = self.read_weights(state, number)
         memory = part_state.read("optimizer", state, number)
         at = Parameters(weights, state["readout"][number].copy(), state["bias"][number].copy())
         memories = [{k: v[j].copy() for k, v in memory.items()} for j in range(len(weights))]
         states = {
             name: part_state.read(name, state, number)
-            for name in ("model", "engine", *self._trained)
+            for name in ("model", "engine", "minimiser", *self._trained)
         }
         rng = streams.restore(streams.new_generator(), state["streams"][number])
         basis = self.bases.of(state, number)
         return Replica(number, rng, at, memories, states, basis)
 
-    def _write(self, state: Arrays, replica: Replica) -> None:
+    def write(self, state: Arrays, replica: Replica) -> None:
         row = self.weights_row(replica.at.weights) | {"streams": streams.capture(replica.rng)}
         row |= {"readout": replica.at.readout, "bias": replica.at.bias}
         for name, value in row.items():
@@ -109,7 +121,7 @@ class NumPyEngine(Engine):
                 part_state.write(name, state, replica.number, entries)
 
     def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
-        first = self._read(state, replica)
+        first = self.read(state, replica)
         with np.errstate(all="ignore"):
             self._note(tracker, first, 0, first.at.sliced(None), True)
 
@@ -120,30 +132,42 @@ class NumPyEngine(Engine):
         stops = stops_within(before, ends, work)
         with np.errstate(all="ignore"):  # a replica that overflows is reported once, as diverged
             for number, stop in zip(members.tolist(), stops.tolist(), strict=True):
-                replica = self._read(state, number)
+                replica = self.read(state, number)
                 while tracker.status[number] == LIVE and tracker.steps_done[number] < stop:
                     if self.abandoned[0]:
                         return 0
                     self._run_block(tracker, replica, stop)
-                self._write(state, replica)
+                self.write(state, replica)
         return int((tracker.steps_done[members] - before).max())
 
     def _run_block(self, tracker: Tracker, replica: Replica, stop: int) -> None:
         """Take some steps, and then find whether the replica ended in one of them."""
-        experiment, first = self.experiment, int(tracker.steps_done[replica.number])
+        first = int(tracker.steps_done[replica.number])
         record = int(tracker.record_steps[np.searchsorted(tracker.record_steps, first, "right")])
-        values = replica.at.weights.size + experiment.rule.batch * replica.at.weights.shape[1]
-        count = min(min(record, stop) - first, _TRAIL_STEPS, max(_TRAIL_VALUES // values, 1))
+        values = replica.at.weights.size + self.batch_vectors * replica.at.weights.shape[1]
+        count = min(
+            min(record, stop) - first, self.longest_trail, max(self.trail_values // values, 1)
+        )
         trail = Parameters(*(np.repeat(array[None], count, 0) for array in replica.at))
         taken, failure = self._take_steps(replica, first, trail)
         if taken:
             done = trail.sliced(slice(taken))
-            self._note(tracker, replica, first + 1, done, first + taken == record)
-        if failure and tracker.status[replica.number] == LIVE:
-            raise blamed(*failure) from failure[1]
+            is_whole = first + taken == record or replica.has_converged
+            self._note(tracker, replica, first + 1, done, is_whole)
+        if tracker.status[replica.number] == LIVE and replica.has_converged:
+            tracker.status[replica.number] = CONVERGED
+        if tracker.status[replica.number] == LIVE and failure:
+            raise failure
 
-    def _take_steps(self, replica: Replica, first: int, trail: Parameters) -> tuple[int, Any]:
-        """Fill the trail. Return how many steps were taken, and whose error ended them, if any."""
+    def step_unrecorded(self, replica: Replica, step: int) -> None:
+        trail = Parameters(*(np.empty((1, *array.shape)) for array in replica.at))
+        if failure := self._take_steps(replica, step, trail)[1]:
+            raise failure
+
+    def _take_steps(
+        self, replica: Replica, first: int, trail: Parameters
+    ) -> tuple[int, SpikesimError | None]:
+        """Fill the trail. Return how many steps were taken, and the error that ended them."""
         experiment, rule = self.experiment, self.experiment.rule
         distribution, taken, length = experiment.problem.distribution, 0, trail.weights.shape[-1]
         precondition = (
@@ -153,11 +177,15 @@ class NumPyEngine(Engine):
         acting: object = experiment.model
         try:
             for features, labels in self.batches(replica, first, len(trail.weights)):
+                if rule.tolerance:
+                    self._minimise(replica, Batch(features, labels))
+                    trail.weights[0], trail.readout[0], trail.bias[0] = replica.at
+                    return 1, None
                 size = constant or size_at(rule.sizes, first + taken)
                 for repeat in range(rule.repeats):
                     if repeat and self.abandoned[0]:
                         return 0, None
-                    gradient = self._gradient(replica.at, features, labels)
+                    gradient = self.gradient(replica.at, features, labels)
                     if precondition:
                         precondition(gradient[0])
                     acting = experiment.optimizer
@@ -167,9 +195,34 @@ class NumPyEngine(Engine):
                         self._train_top(replica, gradient, first + taken, trail, taken)
                 trail.weights[taken] = replica.at.weights
                 taken += 1
+        except TooLargeError as error:
+            return taken, error
         except Exception as error:
-            return taken, (acting, error)
+            failure = blamed(acting, error)
+            failure.__cause__ = error
+            return taken, failure
         return taken, None
+
+    def _minimise(self, replica: Replica, batch: Batch) -> None:
+        """One iteration of L-BFGS."""
+        objective, rule = self.experiment.problem.objective, self.experiment.rule
+        arrays = {name: getattr(replica.at, name) for name in self._minimised}
+        edges = np.cumsum([array.size for array in arrays.values()])[:-1]
+
+        def unpacked(theta: Reals) -> Parameters:
+            pieces = zip(arrays, np.split(theta, edges), strict=True)
+            return replica.at._replace(**{k: piece.reshape(arrays[k].shape) for k, piece in pieces})
+
+        def packed(at: Parameters) -> Reals:
+            return np.concatenate([getattr(at, name).ravel() for name in arrays])
+
+        def evaluate(theta: Reals) -> lbfgs.Point:
+            loss, gradient = objective.loss_and_gradient(unpacked(theta), *batch)
+            decay = rule.weight_decay * theta
+            return lbfgs.Point(theta, loss + float(decay @ theta) / 2, packed(gradient) + decay)
+
+        theta, left = lbfgs.iterate(evaluate, packed(replica.at), replica.states["minimiser"])
+        replica.at, replica.has_converged = unpacked(theta), left <= rule.tolerance
 
     def _update(self, replica: Replica, gradient: Reals, size: float) -> None:
         weights, basis, update = replica.at.weights, replica.basis, self.experiment.optimizer.update

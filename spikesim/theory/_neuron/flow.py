@@ -114,6 +114,8 @@ def flow_dataset(
 
 def spherical_steps(model: Model, optimizer: Any) -> Pieces:
     """The step sizes of plain spherical SGD. Any other optimizer is refused."""
+    if model.data:
+        raise NoAnswerError("theory follows training on fresh samples only: leave out `data`")
     if not (rule := rule_of(optimizer, model)).is_papers:
         raise NoAnswerError(
             f"the finite-step drift is known for SphericalSGD only, and {type(optimizer).__name__} "

@@ -1,0 +1,93 @@
+"""The lazy engine: whole weight vectors, and Gaussian samples that are never stored.
+
+It is the NumPy engine on `LazyFeatures`. docs/finite.md has the method, and says when it pays.
+"""
+
+from collections.abc import Iterator
+
+from ..._model.problem import changed_law
+from ..._model.source import Trait
+from ..._spec.limits import MAX_DENSE_BYTES
+from ..._spec.update_rule import moves
+from ..._training.experiment import Experiment
+from .. import network
+from ..engine import Allocation, Declaration, Engine
+
+# Nanoseconds, as benchmarks/lazy.py measures them. Only their ratios matter.
+_LAZY_STEP, _LAZY_NEURON, _LAZY_WEIGHT, _LAZY_READ = 1e5, 1.5e4, 15.0, 0.3
+_COMPILED_FEATURE, _COMPILED_FIELD, _NUMPY_FEATURE = 0.5, 0.1, 4
+_MARGIN = 2  # the dense engine has threads, which the lazy one lacks
+
+
+def refusal(experiment: Experiment) -> str | None:
+    needs = Trait.GAUSSIAN, Trait.KNOWN_LABELS
+    if reason := changed_law(experiment.model) or experiment.source.lacks(*needs):
+        return reason
+    if "train_loss" in experiment.layout.offsets() and not experiment.problem.objective.labelled:
+        return "an autoencoder's training loss needs the length of every sample"
+    return None
+
+
+def least_columns(experiment: Experiment) -> int:
+    """That a finite set is sure to be asked about. Each minibatch adds one on either side."""
+    size, rule, watch = experiment.source.size or 0, experiment.rule, experiment.passage
+    if rule.batch >= size or not moves(rule.sizes) or (watch and watch.stop):
+        return 2 * experiment.problem.student.width
+    return min(experiment.steps, size) + min(experiment.steps, experiment.problem.d)
+
+
+def memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
+    d, width, size = experiment.problem.d, experiment.problem.student.width, experiment.source.size
+    vectors = f"{replicas * width:,} vectors at d = {d:,}"
+    yield Allocation(
+        vectors, (replicas + 30) * _state_size(experiment), "`d`, `width` or `replicas`"
+    )
+    samples = size or experiment.rule.batch
+    yield Allocation("the samples' fields", 6 * samples * width, "`width`, `batch` or `samples`")
+    if size:
+        values = min(size * d, (size + d) * least_columns(experiment))
+        yield Allocation(
+            "what training draws of the finite set", values, "`d`, `samples` or `steps`"
+        )
+
+
+def _state_size(experiment: Experiment) -> float:
+    if not experiment.source.size:
+        return network.DENSE.state_size(experiment)
+    return experiment.problem.student.width * experiment.problem.d
+
+
+def why_slower(experiment: Experiment) -> str | None:
+    """From an estimate of the time of a step on either engine."""
+    d, width, size = experiment.problem.d, experiment.problem.student.width, experiment.source.size
+    batch, is_compiled = min(experiment.rule.batch, size or 10**18), not experiment.rule.own_code
+    if is_compiled:
+        dense = batch * d * (_COMPILED_FEATURE + _COMPILED_FIELD * width) / _MARGIN
+    else:
+        dense = batch * d * (_COMPILED_FEATURE if size else _NUMPY_FEATURE)
+    lazy = _LAZY_STEP + is_compiled * width * (_LAZY_NEURON + _LAZY_WEIGHT * d)
+    if size:
+        # A full batch needs few columns if its path is smooth. If not, the set is soon stored.
+        columns = width * (experiment.steps if batch < size else 10)
+        lazy += 1.5 * _LAZY_READ * (size + d) * columns
+        if 8 * min(size * d, (size + d) * 2 * columns) > MAX_DENSE_BYTES and is_compiled:
+            return "so many minibatches would not fit in memory"
+    return None if lazy < dense else "whole samples are quicker at these sizes"
+
+
+def _build(experiment: Experiment, setting: object) -> Engine:
+    from .engines import LazyBatchEngine, LazySetEngine
+
+    return LazySetEngine(experiment) if experiment.source.size else LazyBatchEngine(experiment)
+
+
+ENGINE = Declaration(
+    "lazy",
+    refusal,
+    _build,
+    memory,
+    _state_size,
+    uses_vectors=True,
+    why_slower=why_slower,
+    replays=lambda experiment: bool(experiment.source.size),
+)

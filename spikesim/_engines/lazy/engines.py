@@ -1,0 +1,117 @@
+"""The lazy engine's two forms: for fresh batches, and for a finite set."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._compile import streams
+from ..._model.lazy import LazySampler
+from ..._model.source import Batch
+from ..._spec.arrays import Arrays, Integers, Words
+from ..._spec.errors import SettingError
+from ..._training.experiment import Experiment
+from ..engine import Start
+from ..numpy.engines import NumPyDenseEngine
+from ..numpy.stepping import Replica
+from ..tracker import Tracker
+
+_REPLAYED = "optimizer.", "readout.", "bias.", "minimiser."  # so they stay out of the file
+
+
+class LazyBatchEngine(NumPyDenseEngine):
+    trail_values = 2**19
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self._sampler = LazySampler(experiment.problem.distribution, self.space)
+        self.gradient, self.batch_vectors = experiment.problem.objective.gradient, 0
+
+    def batches(self, replica: Replica, step: int, count: int) -> Iterator[Batch]:
+        rule = self.experiment.rule
+        for _ in range(count):
+            if rule.repeats > 1:
+                yield self._sampler.training_set(replica.rng, rule.batch)
+            else:
+                yield self._sampler.batch(replica.rng, rule.batch, replica.at.weights)
+
+
+class LazySetEngine(NumPyDenseEngine):
+    """It holds one replica's set at a time. The set depends on every product that it was asked for,
+    and is not saved, so a replica that has lost its set is trained again from its start.
+    """
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self._sampler = LazySampler(experiment.problem.distribution, self.space)
+        self.gradient, self.longest_trail = experiment.problem.objective.gradient, 1
+        self._set: Batch | None = None
+        self._first_row: dict[str, Any] = {}
+        self._replica: Replica | None = None  # whose set it holds
+        self._step = 0  # of that replica
+
+    def start_samples(self, words: Words) -> Any:
+        self._set = self._replica = None  # first, so that two sets are never held at once
+        rng = streams.restore(streams.new_generator(), words[4:])
+        self._set = self._sampler.training_set(rng, self.experiment.source.size or 0)
+        return super().start_samples(words)
+
+    def training_set(self, words: Words) -> Batch:
+        assert self._set
+        return self._set
+
+    def begin(self, start: Start, words: Words) -> dict[str, Any]:
+        self._first_row = super().begin(start, words)
+        return {k: v for k, v in self._first_row.items() if not k.startswith(_REPLAYED)}
+
+    def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
+        self._take_up(state, replica)
+        super().record_start(tracker, state, replica)
+
+    def _take_up(self, state: Arrays, number: int) -> None:
+        """Make the replica that has just been drawn the one in hand."""
+        first = {name: np.array(value)[None] for name, value in self._first_row.items()}
+        self._replica, self._step, self._first_row = super().read(first, 0), 0, {}
+        self._replica.number, self._replica.basis = number, self.bases.of(state, number)
+        self._epochs.clear()
+
+    def read(self, state: Arrays, number: int) -> Replica:
+        assert self._replica
+        return self._replica
+
+    def write(self, state: Arrays, replica: Replica) -> None:
+        for name, values in replica.at._asdict().items():
+            state[name][replica.number] = values
+
+    def advance(
+        self, tracker: Tracker, state: Arrays, members: Integers, ends: Integers, work: int
+    ) -> int:
+        (number,), done = members.tolist(), int(tracker.steps_done[members[0]])
+        if not self._replica or self._replica.number != number or self._step > done:
+            self.draw_again(number)
+            self._take_up(state, number)
+        # If anything goes wrong in between, the replica is left to be drawn again.
+        first, self._step = self._step, 2**63
+        if first < done:
+            taken = self._replay(state, first, min(first + work, done), done)
+        else:
+            taken = super().advance(tracker, state, members, ends, work)
+        if not self.abandoned[0]:
+            self._step = first + taken
+        return taken
+
+    def _replay(self, state: Arrays, first: int, stop: int, saved_step: int) -> int:
+        replica = self.read(state, 0)
+        with np.errstate(all="ignore"):
+            for step in range(first, stop):
+                if self.abandoned[0]:
+                    return 0
+                self.step_unrecorded(replica, step)
+        saved = [state[name][replica.number] for name in replica.at._fields]
+        if stop == saved_step and not all(map(np.array_equal, saved, replica.at)):
+            raise SettingError(
+                "the lazy engine goes on by repeating a replica's earlier steps, and here they "
+                "come out differently. Resume on the machine and with the NumPy that began the "
+                "run, or run it afresh."
+            )
+        return stop - first
