@@ -24,7 +24,7 @@ def run(*command, **options):
 
 def environment(folder, *requirements):
     venv.create(folder, with_pip=True)
-    run(folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements)
+    run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
     return os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -32,29 +32,26 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
 
 
-def follow_manual(folder, url):
-    """The README without the jax extra, and then with it, and the page that needs it."""
-    options = {"env": environment(folder, url) | {"MPLBACKEND": "Agg"}, "cwd": folder}
-    python = folder / "bin/python"
-    for script, page in ("readme.py", "README.md"), ("own_model.py", "docs/jax.md"):
-        # The extra does not bring Flax. The test suite runs that example.
-        code = [block for block in blocks(page, "python") if "import flax" not in block]
-        (folder / script).write_text("\n".join(code), "utf-8")
-    run(python, "readme.py", **options)
-    run("sh", "-ec", blocks("README.md", "console")[0], **options)
-    run(python, "-m", "pip", "install", "--quiet", f"spikesim[jax] @ {url}")
-    run(python, folder / "readme.py", **options | {"cwd": tempfile.mkdtemp(dir=folder)})
-    run(python, "own_model.py", **options)
-
-
 def check_wheel_and_git(work):
+    """In one environment: the wheel without the jax extra, and then the git URL with it."""
     run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", work, ROOT)
     (wheel,) = work.glob("*.whl")
     if "spikesim/py.typed" not in zipfile.ZipFile(wheel).namelist():
         sys.exit("the wheel does not ship its types")
-    follow_manual(work / "wheel", wheel.as_uri())
+    for script, page in ("readme.py", "README.md"), ("own_model.py", "docs/jax.md"):
+        # The extra does not bring Flax. The test suite runs that example.
+        code = [block for block in blocks(page, "python") if "import flax" not in block]
+        (work / script).write_text("\n".join(code), "utf-8")
+    python, env = work / "env/bin/python", environment(work / "env", wheel) | {"MPLBACKEND": "Agg"}
+    run(python, "readme.py", env=env, cwd=work)
+    run("sh", "-ec", blocks("README.md", "console")[0], env=env, cwd=work)
+
     # With an extra, older pips want a host in the address.
-    follow_manual(work / "git", ROOT.as_uri().replace("file://", "git+file://localhost"))
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")
+    run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "spikesim")
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", f"spikesim[jax] @ {url}")
+    for script in "readme.py", "own_model.py":
+        run(python, work / script, env=env, cwd=tempfile.mkdtemp(dir=work))
 
 
 def lowest_versions():

@@ -9,7 +9,7 @@ from importlib.metadata import version
 # Before NumPy loads: the baselines get one core, like spikesim's side.
 os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 NAMES = ["engines", "networks", "structure", "plugins", "kernel", "pca", "startup", "memory"]
-NAMES += ["growth", "storage", "theory", "sweep", "diffusion", "complexity", "jax_engine"]
+NAMES += ["growth", "storage", "theory", "sweep", "diffusion", "complexity", "jax_engine", "lazy"]
 
 if __name__ == "__main__":
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "xarray"))

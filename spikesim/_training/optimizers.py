@@ -209,7 +209,7 @@ class SphericalSGD(_HeavyBall):
 @built_in("adam")
 @attrs.frozen
 class Adam(_BuiltIn):
-    """PyTorch's AdamW. It depends on the coordinates, so it runs on the dense engine.
+    """PyTorch's AdamW. It depends on the coordinates, so a step's cost grows with d.
 
     For each parameter θ, with the gradient g and the step size s, update t = 1, 2, … is::
 
@@ -256,8 +256,7 @@ def first_memory(rule: UpdateRule, theta: Reals) -> dict[str, Any]:
 
 def _memory_apart(rule: UpdateRule, x: Reals, state: dict[str, Any]) -> dict[str, Any]:
     """The rule's `first_memory`, or nothing if a subclass's `initial_state` has provided it."""
-    memory = first_memory(rule, x)
-    return {} if memory.keys() <= state.keys() else memory
+    return {} if first_memory(rule, x[:0]).keys() <= state.keys() else first_memory(rule, x)
 
 
 def first_state(optimizer: Optimizer, x: Reals) -> dict[str, Any]:
