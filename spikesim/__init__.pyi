@@ -54,6 +54,7 @@ from ._training.population import Probe as Probe
 from ._training.population import TestLoss as TestLoss
 from ._training.schedules import Every as Every
 from ._training.schedules import LogSpaced as LogSpaced
+from ._training.spectral import Spectral as Spectral
 from ._training.step_sizes import Piecewise as Piecewise
 from ._training.step_sizes import PowerDecay as PowerDecay
 from ._version import __version__ as __version__

@@ -13,6 +13,7 @@ from ._training.observers import FirstPassage, Gram, Parameters, SpikeOverlap, T
 from ._training.optax import Optax
 from ._training.optimizers import SGD, Adam, SphericalSGD
 from ._training.population import PopulationLoss, Probe, TestLoss
+from ._training.spectral import Spectral
 from .hookspecs import hookimpl
 
 
@@ -33,7 +34,7 @@ def spikesim_models() -> list[type]:
 
 @hookimpl
 def spikesim_initializers() -> list[type]:
-    return [Uniform, Fixed, FixedOverlaps, PCA, Pretrained, Transfer, FromRun]
+    return [Uniform, Fixed, FixedOverlaps, PCA, Spectral, Pretrained, Transfer, FromRun]
 
 
 @hookimpl

@@ -105,7 +105,12 @@ class FiniteSet(Source):
         def draw(rng: np.random.Generator, count: int, labelled: bool) -> Iterator[Batch]:
             first = max(self.size - count, 0)
             for rows in chunk_sizes(self.size - first, model.d):
-                yield set_rows(first, rows)
+                chunk = set_rows(first, rows)
+                if not isinstance(chunk.features, np.ndarray):
+                    # A product with any part of a lazy set costs as much as one with all of it.
+                    yield set_rows(first, self.size - first)
+                    break
+                yield chunk
                 first += rows
             if not labelled:
                 yield from fresh_samples(model)(rng, max(count - self.size, 0), False)

@@ -11,7 +11,7 @@ from .._storage import Checkpoint
 from .._training.earlier import FromRun, Transfer, earlier_stage
 from .._training.experiment import Experiment
 from .._training.held_out import shared_rows, table_of
-from .._training.initializers import unlabelled_samples
+from .._training.initializers import labels_spent, unlabelled_samples
 
 
 class Supply(NamedTuple):
@@ -66,6 +66,7 @@ class PriorCosts:
     ) -> None:
         self._initializer, self._earlier = experiment.initializer, earlier
         self._supply, self._related = Supply.of(experiment), isinstance(self._initializer, Transfer)
+        self._labels = labels_spent(self._initializer, experiment.source)
         self._same_task, self._shared = False, 0
         if earlier:
             # Results of formats 1 and 2 know their task by its name alone.
@@ -94,10 +95,9 @@ class PriorCosts:
 
     def of(self, replica: int) -> dict[str, int]:
         supply, size = self._supply, self._supply.set_size
-        labelled = self._initializer.labelled_samples
-        unlabelled = unlabelled_samples(self._initializer)
-        reused = min(labelled if supply.labelled else unlabelled, size or 0)
-        spent = {"prior_samples": labelled if size is None else min(labelled, size)}
+        labels, unlabelled = self._labels, unlabelled_samples(self._initializer)
+        reused = labels.of_set if supply.labelled else min(unlabelled, size or 0)
+        spent = {"prior_samples": labels.of_set + labels.fresh}
         if self._earlier:
             before, seen = self._used_before(replica, self._earlier)
             if size and (self._same_task or not supply.labelled):

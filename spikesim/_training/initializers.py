@@ -1,8 +1,9 @@
 """Initializers: where SGD starts."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._model.distribution import Distribution, spike_order
 from .._model.problem import BaseModel, problem_of, space_of
+from .._model.source import Source, TableRows
 from .._model.space import (
     BlockSpace,
     Space,
@@ -23,7 +25,7 @@ from .._plugins.registry import as_part
 from .._spec.arrays import Reals
 from .._spec.checks import checked, nested_numbers, one_of, real, real_array, whole
 from .._spec.errors import SettingError
-from .._spec.limits import MAX_BATCH, MAX_STEPS, MAX_WIDTH
+from .._spec.limits import MAX_BATCH, MAX_DENSE_BYTES, MAX_STEPS, MAX_WIDTH, check_memory
 from .._spec.part import BUILT_IN_CLASSES, Part, built_in, defining_depth, is_built_in
 from . import lanczos, pca
 from .carrying import check_other_law, placed_in_order
@@ -36,6 +38,7 @@ from .drawing import (
     signs_towards,
     start_samples,
 )
+from .eigenvectors import least_lazy_values
 
 Generator = np.random.Generator
 
@@ -61,7 +64,10 @@ class Initializer(Part):
 
     @property
     def labelled_samples(self) -> int:
-        """How many labelled samples one start spends. Results count them."""
+        """How many labelled samples one start spends. Results count them.
+
+        Those of a user's own start are taken to be fresh or, with a `Table`, its training rows.
+        """
         return 0
 
     def validate(self, model: BaseModel) -> None:
@@ -139,6 +145,27 @@ def start_norm(initializer: Initializer) -> Reals | np.float64:
     return np.float64(initializer.norm if isinstance(initializer, Uniform) else 1)
 
 
+class Labels(NamedTuple):
+    """How many one start spends."""
+
+    of_set: int = 0  # which training does not count again
+    fresh: int = 0
+
+
+@functools.singledispatch
+def labels_spent(initializer: Initializer, source: Source) -> Labels:
+    count = initializer.labelled_samples
+    if source.size and reads_set(initializer, source):
+        return Labels(of_set=min(count, source.size))
+    return Labels(fresh=count)
+
+
+def reads_set(initializer: Initializer, source: Source) -> bool:
+    """A user's `overlaps` or `vector` can read a table, but is never shown a finite set."""
+    is_ours = _drawn_by(initializer) in (Initializer, Drawn, *BUILT_IN_CLASSES)
+    return is_ours or isinstance(source, TableRows)
+
+
 def unlabelled_samples(initializer: Initializer) -> int:
     """How many unlabelled samples one start spends."""
     return initializer.samples if isinstance(initializer, PCA) else 0
@@ -146,7 +173,7 @@ def unlabelled_samples(initializer: Initializer) -> int:
 
 def first_weights(initializer: Initializer, drawing: Drawing) -> Reals:
     """A row for each neuron, from a built-in initializer or from a user's own methods."""
-    if is_built_in(initializer) or not _overrides_drawing(initializer):
+    if is_built_in(initializer) or _drawn_by(initializer) in (Drawn, *BUILT_IN_CLASSES):
         return draw_weights(initializer, drawing)
     vector, overlaps = (defining_depth(initializer, name) for name in ("vector", "overlaps"))
     if drawing.problem.distribution.table and vector > overlaps:
@@ -156,9 +183,10 @@ def first_weights(initializer: Initializer, drawing: Drawing) -> Reals:
     return np.reshape(start_norm(initializer), (-1, 1)) * weights
 
 
-def _overrides_drawing(initializer: Initializer) -> bool:
+def _drawn_by(initializer: Initializer) -> type:
+    """The nearest of its classes that defines `overlaps` or `vector`."""
     depth = min(defining_depth(initializer, method) for method in ("overlaps", "vector"))
-    return type(initializer).__mro__[depth] not in (Drawn, *BUILT_IN_CLASSES)
+    return type(initializer).__mro__[depth]
 
 
 def _calls(method: Callable[..., ArrayLike], drawing: Drawing, columns: int) -> Reals | list[Any]:
@@ -445,6 +473,10 @@ class PCA(Drawn):
                 f"{len(table.train_features):,} training rows. Lower samples, or pre-train "
                 "an Autoencoder on a larger table."
             )
+        if not self.source and (fresh := pca.lazy_beyond_set(model, self.samples)):
+            values = min(fresh * model.d, least_lazy_values(fresh, model.d, self.components))
+            what = f"PCA on {fresh:,} samples beyond the finite set"
+            check_memory(what, values, MAX_DENSE_BYTES, "Lower `d` or `samples`.")
 
 
 @draw_weights.register
@@ -472,8 +504,7 @@ def _given_weights(start: FixedOverlaps, drawing: Drawing) -> Reals:
 def _principal_weights(start: PCA, drawing: Drawing) -> Reals:
     count, source = start.components, problem_of(start.source or drawing.model).distribution
     if drawing.samples and not start.source:
-        chunks = (rows for rows, _ in drawing.samples(drawing.rng, start.samples, False))
-        weights = pca.top_components(drawing.model, chunks, drawing.rng, start.samples, count)
+        weights = pca.top_components(drawing, start.samples, count)
         weights = signs_towards(weights, weights[range(count), np.abs(weights).argmax(1)])
         on_spikes = drawing.spike_overlaps(weights)
     else:

@@ -1,18 +1,21 @@
 """The top principal components of unlabelled samples: their exact law, and the real computation."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from .._model.problem import BaseModel, problem_of
-from .._model.source import Trait
+from .._model.lazy import LazySampler
+from .._model.problem import BaseModel, changed_law, problem_of
+from .._model.source import Features, Trait
 from .._spec.arrays import Flags, Reals
 from .._spec.errors import SettingError
+from .._spec.limits import MAX_DENSE_BYTES
+from .drawing import Drawing
+from .eigenvectors import DIRECT_UP_TO, Terms, centred, top_eigenvectors
 
 _FIRST_BLOCK = 48
 _NEGLIGIBLE = 1e-14
-_DIRECT_UP_TO = 300
 _WHOLE_UP_TO = 512  # LAPACK's solver takes the cube of the size
 _MOST_VALUES = 10**7
 BULK_IS_TOO_SLOW = (
@@ -124,45 +127,33 @@ def _have_died_out(vectors: Reals, bands: int) -> Flags:
     return np.abs(vectors[:, -4 * (bands - 1) :]).max(1) < _NEGLIGIBLE
 
 
-def top_components(
-    model: BaseModel, chunks: Iterator[Reals], rng: np.random.Generator, n: int, count: int
-) -> Reals:
-    """The top principal components of n of the model's feature vectors, as rows, up to sign."""
-    d, centre = model.d, n > 1 and _mean_is_unknown(model)
-    if d <= n:
-        moments, total, origin = np.zeros((d, d)), np.zeros(d), None
-        for chunk in chunks:
-            if centre:  # about a point near the mean, so that a large mean costs no digits
-                origin = chunk.mean(0) if origin is None else origin
-                chunk = chunk - origin
-                total += chunk.sum(0)
-            moments += chunk.T @ chunk
-        if centre:
-            moments -= np.outer(total, total / n)
-        return _top_eigenvectors(lambda x: moments @ x, d, count, rng)
-    data, filled = np.empty((n, d)), 0
-    for chunk in chunks:
-        data[filled : filled + len(chunk)] = chunk
-        filled += len(chunk)
-    if centre:
-        data -= data.mean(0)
-    return _top_eigenvectors(lambda x: data.T @ (data @ x), d, count, rng)
+def top_components(drawing: Drawing, n: int, count: int) -> Reals:
+    """The top principal components of n of the drawing's samples, as rows, up to sign."""
+    chunks, d = _unlabelled_chunks(drawing, n), drawing.problem.d
+    if n > 1 and _mean_is_unknown(drawing.model):
+        return top_eigenvectors(centred(chunks, d), d, count, drawing.rng)
+    return top_eigenvectors((Terms(a, np.ones(len(a))) for a in chunks), d, count, drawing.rng)
+
+
+def lazy_beyond_set(model: BaseModel, n: int) -> int:
+    """How many of n samples are fresh and lazy. Very many at a modest d are summed as they come."""
+    size, d = problem_of(model).distribution.set_size, model.d
+    if not size or changed_law(model) or d <= DIRECT_UP_TO:
+        return 0
+    return 0 if 8 * d * d <= MAX_DENSE_BYTES < 8 * (n - size) * d else max(n - size, 0)
+
+
+def _unlabelled_chunks(drawing: Drawing, n: int) -> Iterator[Features]:
+    assert drawing.samples
+    fresh = lazy_beyond_set(drawing.model, n)
+    for features, _ in drawing.samples(drawing.rng, n - fresh, False):
+        yield features
+    if fresh:
+        sampler = LazySampler(drawing.problem.distribution, drawing.space)
+        yield sampler.training_set(drawing.rng, fresh).features
 
 
 def _mean_is_unknown(model: BaseModel) -> bool:
     """That of the built-in Gaussian features is 0, and the paper does not estimate it."""
     distribution = problem_of(model).distribution
     return bool(distribution.clusters) or not distribution.source.has(Trait.GAUSSIAN)
-
-
-def _top_eigenvectors(
-    times: Callable[[Reals], Reals], d: int, count: int, rng: np.random.Generator
-) -> Reals:
-    if d <= max(_DIRECT_UP_TO, 4 * count):
-        return np.linalg.eigh(times(np.eye(d)))[1].T[::-1][:count].copy()
-    from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import
-
-    operator = LinearOperator((d, d), matvec=times, dtype=float)
-    # With repeated eigenvalues it draws further starts, from `rng`.
-    _, columns = eigsh(operator, k=count, which="LA", v0=rng.standard_normal(d), rng=rng)
-    return columns.T[::-1].copy()

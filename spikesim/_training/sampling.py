@@ -11,9 +11,11 @@ from .._spec.arrays import Reals
 from ..theory import NoAnswerError, pca_overlap
 from ..theory._state import BlockState, Limit, State, draw_starts, limit_overlaps
 from .earlier import FromRun, Transfer, earlier_stage, task_overlap
+from .eigenvectors import least_lazy_values
 from .experiment import Experiment
 from .initializers import PCA, Fixed, FixedOverlaps, Initializer, Uniform, needs_vectors
 from .optimizers import SGD, Optimizer
+from .spectral import Spectral
 from .starts import draw_start
 
 _MOST_VALUES = 10**9  # of all the starts together, where they are vectors
@@ -40,6 +42,13 @@ def _draw_starts(
         )
     if as_vectors and count * problem.student.width * model.d > _MOST_VALUES:
         raise NoAnswerError(f"{name} draws whole vectors, which takes too long at this d")
+    if isinstance(initializer, Spectral):
+        samples = initializer.samples or problem.distribution.set_size or 0
+        if count * least_lazy_values(samples, model.d, initializer.components) > _MOST_VALUES:
+            raise NoAnswerError(
+                f"{count:,} starts by {name} take too long at this size. Run it with steps=0, and "
+                "pass its overlaps."
+            )
     rng, drawn, blocks = np.random.default_rng(seed), [], problem.distribution.blocks
     with blame(initializer), np.errstate(all="ignore"):
         experiment.check()

@@ -10,6 +10,7 @@ from support import small
 
 from spikesim import PCA, SGD, Autoencoder, Model, Simulator, Table, Weights
 from spikesim._training import pca
+from spikesim._training.eigenvectors import Terms, top_eigenvectors
 from spikesim.testing import assert_same_law
 
 
@@ -56,7 +57,7 @@ def test_the_limit_at_a_dimension_no_matrix_could_hold():
 def test_dense_pca_is_the_top_singular_vector_of_its_data(d, n):
     model = Model("relu", d, 0.3, 0.5)
     data = model.features(rng := np.random.default_rng(0), n)
-    (found,) = pca.top_components(model, iter([data]), rng, n, 1)
+    (found,) = top_eigenvectors([Terms(data, np.ones(n))], d, 1, rng)
     assert abs(found @ np.linalg.svd(data)[2][0]) == pytest.approx(1, abs=1e-10)
 
 

@@ -18,6 +18,7 @@ from ..._model.source import Trait
 from ..._training.experiment import Experiment
 from ..._training.initializers import PCA
 from ..._training.optimizers import method_of
+from ..._training.pca import lazy_beyond_set
 from ..engine import CHUNK, ONE_BY_ONE_UP_TO, Allocation, Declaration, Engine
 from ..short_vectors import short_vectors, why_not_short, why_short_is_slower
 
@@ -76,6 +77,7 @@ def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]
         )
     if isinstance(experiment.initializer, PCA) and (size or changed_law(experiment.model)):
         samples = experiment.initializer.samples
+        samples -= lazy_beyond_set(experiment.model, samples)
         yield Allocation(
             f"dense PCA on {samples:,} samples", min(samples, d) * d, "`d` or `samples`"
         )
