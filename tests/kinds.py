@@ -15,6 +15,7 @@ import release3
 from support import Heavy, StopAfter
 
 from spikesim import (
+    LBFGS,
     PCA,
     SGD,
     Adam,
@@ -121,6 +122,11 @@ MODELS = {"neuron": neuron(), "network": experiment(NETWORK), "pets": pets(), "e
 GRID = {"d": [12, 16, 20], "delta": [0.3, 0.6]}
 
 
+def ridge(decay=1.0, steps=60):
+    model = Model("linear", 40, noise=0.5, data=Finite(40))
+    return experiment(model, LBFGS(decay), TestLoss(), FirstPassage(0.5), steps=steps)
+
+
 def fails_at_16(d):
     return neuron(d if d != 16 else -1)
 
@@ -149,6 +155,12 @@ KINDS = {
     "autoencoder": run(attrs.evolve(ENCODER, observers=[FirstPassage(0.6)])),
     "staged": run(STAGED),
     "finite": run(experiment(attrs.evolve(NETWORK, data=Finite(40)), None, TrainLoss(), *BY_LOSS)),
+    "lazy": run(attrs.evolve(ridge(), optimizer=SGD(0.1, batch=40), steps=10, engine="lazy")),
+    "lazy adam": run(
+        experiment(NETWORK, Adam(0.01, batch=32), FirstPassage(0.5), steps=20, engine="lazy")
+    ),
+    "converged": run(ridge()),
+    "not converged": run(ridge(0.0, steps=5)),
     "power law": run(
         experiment(Model("linear", 10**4, spectrum=PowerLaw(1.2, 0.7)), None, FirstPassage(0.7))
     ),
@@ -181,6 +193,7 @@ KINDS = {
         lambda first: STAGED if first else experiment(NETWORK), {"first": [0, 1]}
     ),
     "sweep with a failure": swept(fails_at_16, {"d": [12, 16, 20]}),
+    "sweep of minima": swept(ridge, {"decay": [1e-4, 1.0], "steps": [30, 40]}),
     "shard": swept(neuron, GRID, shard=(0, 2)),
     "merged": Kind(merged),
     "search": searched(neuron, {"d": [12, 16, 20]}),
@@ -199,6 +212,6 @@ KINDS = {
 QUICK = {
     *("neuron", "no steps", "stopped", "diverged", "unfinished", "not begun", "merged"),
     *("network", "autoencoder", "staged", "power law", "three classes", "table of two classes"),
-    *("sweep", "sweep of models", "sweep with a failure", "search"),
+    *("sweep", "sweep of models", "sweep with a failure", "sweep of minima", "search"),
     *("format 1", "format 2", "format 3, a loss", "format 3, a search"),
 }

@@ -166,7 +166,11 @@ def _add_plot_flags(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="+", metavar="FILE", help="runs to draw together, or one sweep")
     add("-o", "--out", metavar="IMAGE", help="such as a .png or .pdf (default: FILE as .png)")
     add("--variable", metavar="NAME", help="such as test_loss (default: the headline)")
-    add("--x", metavar="AXIS", help="step (default), time, samples or epoch")
+    add(
+        "--x",
+        metavar="AXIS",
+        help="step, time, samples or epoch; or a sweep's dimension, for final values",
+    )
     add("--matrix", action="store_true", help="draw a network's final overlaps as a picture")
     add("--replica", type=int, help="whose neurons to draw (default: the first)")
     add("--log-x", action="store_true", help="a logarithmic x axis")
@@ -221,12 +225,22 @@ def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Name
 
     first, x = next(iter(results.values())), arguments.x or "step"
     if any("record" in ds.dims or "tune" in ds.attrs for ds in results.values()):
+        from .._spec.checks import one_of
+        from ..analysis._cells import grid_dimensions
+        from ..plot._runs import CLOCKS
         from ..plot._sweeps import overview
 
-        _refuse_flags(arguments, "a sweep", "flow", "portrait", "matrix", "replica", "x")
+        _refuse_flags(arguments, "a sweep", "flow", "portrait", "matrix", "replica")
         if len(results) > 1:
             raise SettingError("a sweep is drawn alone: give one file")
-        overview(first, ax, arguments.variable)
+        if "tune" in first.attrs:
+            _refuse_flags(arguments, "a search", "x")
+        if arguments.x is None:
+            overview(first, ax, arguments.variable)
+        elif one_of("--x", x, *(dims := grid_dimensions(first)), *CLOCKS) in dims:
+            plot.final(first, arguments.variable, x, ax=ax)
+        else:
+            plot.trajectories(first, arguments.variable, x=x, ax=ax)
     elif arguments.matrix or "neuron" in getattr(first.get(arguments.variable or ""), "dims", ()):
         _refuse_flags(arguments, "a variable over neurons", "portrait")
         if len(results) > 1:

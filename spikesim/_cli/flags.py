@@ -92,7 +92,7 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
     add(
         "--data",
         metavar="SET",
-        help="a network's training set: finite:samples=400, or "
+        help="a training set: finite:samples=400, or for a network "
         "table:features=penguins.csv,labels=species,test=0.2,standardise=true",
     )
     add(
@@ -119,7 +119,9 @@ def model_from(arguments: argparse.Namespace) -> Any:
     values = _joined(values, flags)
     if not values.keys() & {"d", "data"}:
         raise SettingError("give -d, the dimension of the features")
-    if not arguments.model and given(arguments, "width", "rank", "data", "clusters", "outputs"):
+    has_table = arguments.data is not None and parse(arguments.data)[0] != "finite"
+    of_network = has_table or given(arguments, "width", "rank", "clusters", "outputs")
+    if of_network and not arguments.model:
         return Network(**values)
     return build_part("model", name, values)
 
@@ -138,7 +140,8 @@ def add_optimizer_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--optimizer",
         metavar="PART",
-        help="spherical_sgd (default), sgd:momentum=0.9,weight_decay=0.01, adam or a plugin's",
+        help="spherical_sgd (default), sgd:momentum=0.9,weight_decay=0.01, adam, "
+        "lbfgs:weight_decay=0.1 or a plugin's",
     )
 
 
@@ -182,7 +185,11 @@ def add_experiment_flags(parser: argparse.ArgumentParser, inherits: bool = False
         help="such as first_passage:level=0.9,stop=true or population_loss; may be repeated",
     )
     add("--record", metavar="WHEN", help="every:n=1000, log_spaced:count=50 or a list, [10,100]")
-    add("--engine", metavar="NAME", help="auto (default), reduced, dense, diffusion[:tolerance=X]")
+    add(
+        "--engine",
+        metavar="NAME",
+        help="auto (default), reduced, lazy, dense, diffusion[:tolerance=X]",
+    )
 
 
 def _earlier_stage(arguments: argparse.Namespace, model: Any, start: str) -> "Simulator":

@@ -16,12 +16,21 @@ from .._spec.errors import SpikesimWarning, printable, without_long_lists
 from .._storage import read
 from .._storage.disk import PathLike, resolve
 from .._storage.names import headline_of, is_present
-from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned, kind_of_whole, setting
+from ..analysis._cells import (
+    as_text,
+    cell_name,
+    grid_dimensions,
+    is_tuned,
+    kind_of_whole,
+    seeks_minimum,
+    setting,
+)
 from ..analysis._estimates import estimated, tail_of
+from ..analysis._finals import final_quantile
 from ..analysis._outcomes import (
     has_diverged,
+    is_unconverged,
     measures,
-    median_final,
     over_replicas,
     ranked_finals,
     spelt,
@@ -110,7 +119,8 @@ def _provenance(ds: xr.Dataset, engines: str) -> Rows:
 
 
 def _statuses(ds: xr.Dataset) -> Row:
-    status = np.where(has_diverged(ds), "diverged", ds.status)[is_present(ds).values]
+    status = np.where(is_unconverged(ds), "not converged", ds.status)
+    status = np.where(has_diverged(ds), "diverged", status)[is_present(ds).values]
     counts = zip(*np.unique(status, return_counts=True), strict=True)
     return "replicas", ", ".join(f"{count:,} {name}" for name, count in counts)
 
@@ -151,7 +161,7 @@ def _samples(ds: xr.Dataset) -> Rows:
     counts = {"labelled": ds.samples, "unlabelled": ds.get("unlabelled_samples")}
     counts["labelled on other tasks"] = ds.get("source_samples")
     listed = [f"{int(v.max()):,} {name}" for name, v in counts.items() if v is not None]
-    if "epoch" in ds.coords:
+    if "epoch" in ds.coords and not seeks_minimum(ds):
         listed.append(f"{ds.epoch.values[-1]:,.4g} epochs of {ds.set_size.item():,}")
     if len(listed) > 1 or ds.prior_samples.any():
         yield "samples", f"by the last step: {', '.join(listed)}"
@@ -191,14 +201,26 @@ def _run_settings(ds: xr.Dataset) -> Rows:
     schedule = "" if settings["step_schedule"] == "constant" else f", {settings['step_schedule']}"
     size = f"step size {settings['step_size']:g} (delta = {settings['delta']:g}){schedule}"
     sizes = [] if np.isnan(settings["step_size"]) else [size]  # optax keeps its own
-    yield "optimizer", ", ".join([settings["optimizer"], *sizes, f"batch {settings['batch']}"])
     records = f"{ds.sizes['step']:,} records"
-    yield "steps", f"{settings['steps']:,} (time {ds.time.values[-1]:g}), {records}"
+    if seeks_minimum(ds):
+        yield "optimizer", f"{settings['optimizer']}, on all {settings['batch']:,} samples"
+        yield "steps", f"at most {settings['steps']:,}, {records}"
+    else:
+        yield "optimizer", ", ".join([settings["optimizer"], *sizes, f"batch {settings['batch']}"])
+        yield "steps", f"{settings['steps']:,} (time {ds.time.values[-1]:g}), {records}"
     yield from _provenance(ds, ds.attrs["engine"])
+
+
+def _convergence(ds: xr.Dataset) -> Rows:
+    if is_unconverged(ds).any():
+        yield "", "the steps ran out first, so those values are not the minimum's: allow more steps"
+    elif (steps := ds.steps_done.values[ds.status.values == "converged"]).size:
+        yield "", f"the slowest to converge took {steps.max():,.0f} steps"
 
 
 def _run_outcomes(ds: xr.Dataset, named: bool = False) -> Rows:
     yield _statuses(ds)
+    yield from _convergence(ds)
     if (pending := ds.status.values == "unfinished").any():
         slowest = ds.steps_done.values[pending].min()
         yield "", f"the slowest is at step {slowest:,}: resume to go on"
@@ -303,6 +325,7 @@ def _sweep_settings(ds: xr.Dataset) -> Rows:
 
 def _sweep_outcomes(ds: xr.Dataset) -> Rows:
     yield _statuses(ds)
+    yield from _convergence(ds)
     if "shard" in ds.attrs:
         yield "", f"this is the shard {ds.attrs['shard']}: join it with the others by merge"
     elif (ds.status == "unfinished").any():
@@ -332,7 +355,7 @@ def _exponents(ds: xr.Dataset) -> Rows:
 
 
 def _table(ds: xr.Dataset) -> list[str]:
-    finals = [median_final(ds, name) for name in measures(ds)]
+    finals = [final_quantile(ds, name) for name in measures(ds)]
     columns: dict[str, tuple[xr.DataArray, Callable[[float], str]]] = {}
     if "passed" in ds:
         chance, median, samples = _answers(ds)
@@ -342,6 +365,8 @@ def _table(ds: xr.Dataset) -> list[str]:
         columns[f"{samples.long_name} needed"] = samples, _steps
     if finals[0].diverged.any():
         columns["diverged"] = _fractions(finals[0].diverged, finals[0].replicas, 0), str
+    if finals[0].unconverged.any():
+        columns["not converged"] = _fractions(finals[0].unconverged, finals[0].replicas, 0), str
     columns |= {final.estimate.long_name: (final.estimate, _number) for final in finals}
     arrays = xr.broadcast(*(array.reset_coords(drop=True) for array, _ in columns.values()))
     dims = list(map(str, arrays[0].dims))

@@ -18,7 +18,15 @@ from . import axes as ax
 from .axes import Address, Axes
 
 _VALUES_BESIDE_RECORDS = 30  # a replica's outcomes and state
-_OPTIONAL_SETTINGS = "basis", "spectrum", "blocks", "field_variance", "clusters", "classes"
+_OPTIONAL_SETTINGS = (
+    "basis",
+    "spectrum",
+    "blocks",
+    "field_variance",
+    "clusters",
+    "classes",
+    "tolerance",
+)
 _REMEDY = "Run fewer `replicas` or cells in each file."
 
 

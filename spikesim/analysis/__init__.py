@@ -1,5 +1,6 @@
-"""Statistics of recovery, for runs and sweeps that have a `FirstPassage` observer.
+"""Statistics of runs and sweeps: of their `final` values, and of recovery.
 
+Recovery needs a `FirstPassage` observer.
 A replica is *recovered* at a step if it is beyond the level then. With `hold`, it is recovered from
 its held passage on. `recovery_probability` is the share that is recovered, and `samples_to_recover`
 the labels that it takes for a share to be, and to stay so. `passage_quantile` is about the first
@@ -20,11 +21,13 @@ Example:
 """
 
 from ._estimates import passage_quantile, recovery_probability
+from ._finals import final
 from ._scaling import scaling_exponent
 from ._table import table
 from ._tuning import samples_to_recover
 
 __all__ = [
+    "final",
     "passage_quantile",
     "recovery_probability",
     "samples_to_recover",

@@ -58,7 +58,21 @@ def kind_of_whole(ds: xr.Dataset, name: object = "this") -> str:
 
 def _has_values(ds: xr.Dataset) -> bool:
     """A stage that has not begun may have nothing but statuses."""
-    return bool((ds.steps_done > 0).any() or (ds.status == "completed").any())
+    return bool((ds.steps_done > 0).any() or ds.status.isin(["completed", "converged"]).any())
+
+
+def check_has_replicas(ds: object) -> None:
+    if not isinstance(ds, xr.Dataset) or not {"status", "steps_done"} <= set(ds.variables):
+        raise SettingError(
+            f"expected the Dataset of a run or a sweep, not this {type(ds).__name__}. "
+            "Read a file with spikesim.load."
+        )
+
+
+def seeks_minimum(ds: xr.Dataset) -> xr.DataArray:
+    """For each cell: whether it trains until it has converged, as under LBFGS."""
+    # `tolerance` alone would not do: a grid may have that name for something else.
+    return text(ds, "step_schedule") == "line search"
 
 
 def grid_dimensions(ds: xr.Dataset) -> list[str]:

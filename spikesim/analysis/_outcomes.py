@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from .._storage.names import HOLDING, better_of, headline_of, is_present
-from ._cells import record_steps
+from ._cells import record_steps, seeks_minimum
 
 _BLOWN_UP = 1e16  # a step of order 1 is lost in the rounding of a weight this large
 _HUGE = 1e300
@@ -47,6 +47,12 @@ def is_pending(ds: xr.Dataset) -> xr.DataArray:
     status = ds.variables["status"]
     is_open = (status == "unfinished") | (status == "failed")
     return _like_status(ds, is_open & ~has_diverged(ds).variable)
+
+
+def is_unconverged(ds: xr.Dataset) -> xr.DataArray:
+    """Those that sought a minimum, and ran out of steps first."""
+    ran_out = (ds.variables["status"] == "completed") & seeks_minimum(ds).variable
+    return _like_status(ds, ran_out & ~has_diverged(ds).variable)
 
 
 def ignores_sign(ds: xr.Dataset, name: str) -> xr.DataArray:
@@ -97,7 +103,7 @@ def ranked_records(ds: xr.Dataset, name: str) -> xr.DataArray:
     """The same for a run's records. A stopped replica keeps its last value, also in older files."""
     ds = ds.reset_coords()
     values = ds[name].transpose("replica", "step")
-    is_held = (ds.status == "stopped") & (ds.step > ds.steps_done)
+    is_held = ds.status.isin(HOLDING) & (ds.step > ds.steps_done)
     values = values.fillna(_finals(ds, name).where(is_held))
     lost = has_diverged(ds) & ((ds.step >= ds.steps_done) | _blown_up(ds))
     return _ranked(ds, name, values, lost)
@@ -119,14 +125,3 @@ def over_replicas(
         # Interpolating towards an infinity itself would give NaN.
         quantiles = ranked.clip(-_HUGE, _HUGE).quantile(q, "replica", skipna=skipna)
     return quantiles.where(~(abs(quantiles) > 1e-30 * _HUGE), np.copysign(np.inf, quantiles))
-
-
-def median_final(ds: xr.Dataset, name: str) -> xr.Dataset:
-    """The `estimate`, in cells where all that began have ended, and how many `diverged`."""
-    ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
-    labels, ds = ds.status.count("replica").coords, ds.reset_coords()
-    known = ~(is_pending(ds) & has_begun(ds)).any("replica")
-    median = over_replicas(ranked_finals(ds, name), 0.5).drop_vars("quantile").where(known)
-    median.attrs = {"long_name": f"median final {spelt(ds, name)}"}
-    counts = {"diverged": has_diverged(ds).sum("replica"), "replicas": has_begun(ds).sum("replica")}
-    return xr.Dataset({"estimate": median} | counts, labels, ds.attrs)

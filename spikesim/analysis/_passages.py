@@ -10,8 +10,16 @@ from .._spec.arrays import Flags, Reals
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._spec.looks import LOOK_STEPS
-from ._cells import is_tuned, over_replicas_of, record_steps, setting, text
-from ._outcomes import has_begun, has_diverged, is_pending
+from ._cells import (
+    check_has_replicas,
+    is_tuned,
+    over_replicas_of,
+    record_steps,
+    seeks_minimum,
+    setting,
+    text,
+)
+from ._outcomes import has_begun, has_diverged, is_pending, is_unconverged
 from ._records import ends_short
 
 UNITS = {
@@ -43,6 +51,9 @@ class Times(NamedTuple):
         """A Dataset over the cells, less the dimensions in `without`."""
         cells = self.cells.sum(without) if without else self.cells
         result = xr.Dataset({k: (cells.dims, v) for k, v in values.items()}, cells.coords)
+        if "unconverged" in self.cells.coords:
+            count = self.cells.unconverged.variable.set_dims(dict(self.cells.sizes)).sum(without)
+            result = result.drop_vars("unconverged", errors="ignore").assign(unconverged=count)
         result.estimate.attrs["long_name"] = long_name
         for end in "low", "high":
             result[end].attrs["long_name"] = f"{end} end of the interval"
@@ -96,11 +107,7 @@ def with_passages(
             "this result of sample_complexity holds its estimates already. Give it to "
             "analysis.table, analysis.scaling_exponent or plot.scaling."
         )
-    if not isinstance(ds, xr.Dataset) or "status" not in ds:
-        raise SettingError(
-            f"expected the Dataset of a run or a sweep, not this {type(ds).__name__}. "
-            "Read a file with spikesim.load."
-        )
+    check_has_replicas(ds)
     if "passage_step" not in ds:
         raise SettingError(
             "this result has no passage times. Run it with observers=[FirstPassage(level)]."
@@ -114,6 +121,8 @@ def with_passages(
     ds = ds.sortby(list(last)) if last else ds
     cells = ds.passage_step.transpose(..., *last, "replica").count("replica")
     cells.attrs = {key: note for key, note in ds.attrs.items() if key == "approximation"}
+    if seeks_minimum(ds).any():
+        cells.coords["unconverged"] = is_unconverged(ds).variable.sum("replica")
     # Or each later operation would compare all the coordinates.
     return ds.drop_indexes(list(ds.xindexes)).reset_coords(), cells
 
@@ -141,7 +150,8 @@ def passages(ds: xr.Dataset, cells: xr.DataArray, unit: str) -> Times:
     unseen = _first_unseen(ds, ds.steps_done + 1.0)
     if np.any(hold := setting(ds, "passage_hold", 0)):  # a stay may have begun, and be dated back
         unseen = unseen.where(ends_short(ds), unseen - hold)
-    floor = time.fillna(spent.by(unseen.clip(0)).where(~diverged, np.inf))
+    may_yet_pass = ~diverged & (ds.status != "converged")
+    floor = time.fillna(spent.by(unseen.clip(0)).where(may_yet_pass, np.inf))
     soonest = time.fillna(floor.where(is_pending(ds), np.inf))
     low = spent.by(_first_unseen(ds, step)).where(step.notnull(), floor)
     counted, latest = is_counted(ds), time.fillna(np.inf)

@@ -116,18 +116,21 @@ def _flat(ds: xr.Dataset, name: str, default: object = None) -> NDArray[Any]:
 
 def _notes(ds: xr.Dataset) -> list[str]:
     estimate, low, high = (_flat(ds, name) for name in ("estimate", "low", "high"))
-    failed, diverged = _flat(ds, "error", "") != "", _flat(ds, "diverged", 0)
+    failed = _flat(ds, "error", "") != ""
+    is_time = "better" not in ds.estimate.attrs  # a final value is infinite only by divergence
     rough = np.isin(_flat(ds, "engine", "diffusion"), "diffusion") & ("approximation" in ds.attrs)
     marks = {
         "failed": failed,
         "not known": np.isnan(estimate) & ~failed,
-        "not reached: low is a bound": estimate == np.inf,
+        "not reached: low is a bound": (estimate == np.inf) & is_time,
         "unbounded interval": np.isfinite(estimate) & (np.isinf(low) | np.isinf(high)),
         "best at the edge": _flat(ds, "at_edge", False),
         "not on a power law": _flat(ds, "off_power_law", False),
         "approximate": rough,
     }
     rows = [[text for text, where in marks.items() if where[k]] for k in range(len(estimate))]
-    for k in np.flatnonzero(diverged > 0):
-        rows[k].append(f"{diverged[k]:,.0f} diverged")
+    for name, fate in ("diverged", "diverged"), ("unconverged", "not converged"):
+        counts = _flat(ds, name, 0)
+        for k in np.flatnonzero(counts > 0):
+            rows[k].append(f"{counts[k]:,.0f} {fate}")
     return ["; ".join(row) for row in rows]

@@ -17,10 +17,11 @@ Example:
 """
 
 from ._runs import neurons, overlap_matrix, trajectories
-from ._sweeps import passage_times, recovery_curve, recovery_map, scaling
+from ._sweeps import final, passage_times, recovery_curve, recovery_map, scaling
 from ._theory import flow, phase_portrait
 
 __all__ = [
+    "final",
     "flow",
     "neurons",
     "overlap_matrix",

@@ -1,5 +1,7 @@
 """What plots share: their axes, their text, their marks, and a sweep's dimension as an axis."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import matplotlib
@@ -13,10 +15,12 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 
 from .._spec.arrays import Reals
-from .._spec.errors import printable
+from .._spec.errors import SettingError, printable
+from ..analysis._cells import as_text
 from ..analysis._table import FOR_TEX
 
-DIVERGED = "replicas diverged"
+DIVERGED, UNCONVERGED = "replicas diverged", "replicas not converged"
+_MOST_CURVES, _COLOURS = 20, 10
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -47,9 +51,45 @@ def mark_approximate(ax: Axes, ds: xr.Dataset) -> None:
 
 def mark_diverged(ax: Axes, x: Reals, y: Reals, **style: Any) -> None:
     """Put a cross on these points, with one entry in the legend."""
+    _mark(ax, x, y, DIVERGED, marker="x", color="red", **style)
+
+
+def mark_unconverged(ax: Axes, x: Reals, y: Reals) -> None:
+    """Put a square around these points, with one entry in the legend."""
+    _mark(ax, x, y, UNCONVERGED, marker="s", color="black", markerfacecolor="none", markersize=9)
+
+
+def _mark(ax: Axes, x: Reals, y: Reals, text: str, **style: Any) -> None:
     if np.size(x):
-        label = None if any(line.get_label() == DIVERGED for line in ax.lines) else DIVERGED
-        ax.plot(x, y, "x", color="red", label=label, zorder=7, clip_on=False, **style)
+        label = None if any(line.get_label() == text for line in ax.lines) else text
+        ax.plot(x, y, linestyle="none", label=label, zorder=7, clip_on=False, **style)
+
+
+def set_value_scale(ax: Axes, better: str) -> None:
+    """Logarithmic for a loss: a variable whose low values are good, and all positive."""
+    if better == "low" and 0 < ax.dataLim.y0 < np.inf and ax.get_yscale() == "linear":
+        ax.set_yscale("log")
+
+
+def named_cells(
+    ds: xr.Dataset, dims: list[str], label: str | None
+) -> Iterator[tuple[str | None, xr.Dataset]]:
+    """Each combination of these dimensions' values, with its entry for the legend."""
+    lengths = [ds.sizes[name] for name in dims]
+    if math.prod(lengths) > _MOST_CURVES:
+        raise SettingError(
+            f"that would be {math.prod(lengths)} curves, and at most {_MOST_CURVES} can be told "
+            f"apart: select some of {' or '.join(dims)} with .sel"
+        )
+    for index in np.ndindex(*lengths):
+        cell = ds.isel(dict(zip(dims, index, strict=True)))
+        words = [f"{name} = {as_text(cell[name].item(), 4)}" for name in dims]
+        yield ", ".join(filter(None, [label, *map(literal, words)])) or None, cell
+
+
+def dashes(number: int) -> dict[str, Any]:
+    """The style of that curve, which is dashed once the colours come round again."""
+    return {} if number < _COLOURS else {"dashes": (4, 2)}
 
 
 def legend_clear_of_data(ax: Axes, handles: list[Artist], labels: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""One run: the spread of a variable over replicas, or the neurons of one replica."""
+"""Training as it went: the spread of a variable over replicas, or the neurons of one replica."""
 
 from typing import Any
 
@@ -13,17 +13,29 @@ from matplotlib.typing import ColorType
 from .._spec.arrays import Reals
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError
-from .._storage.names import headline_of, is_present
+from .._storage.names import better_of, headline_of, is_present
+from ..analysis._cells import grid_dimensions
 from ..analysis._outcomes import (
     has_diverged,
     ignores_sign,
+    is_unconverged,
     over_replicas,
     ranked_records,
     recorded_numbers,
 )
-from ._axes import axes, mark_approximate, mark_diverged, meaning
+from ._axes import (
+    axes,
+    dashes,
+    legend_clear_of_data,
+    mark_approximate,
+    mark_diverged,
+    mark_unconverged,
+    meaning,
+    named_cells,
+    set_value_scale,
+)
 
-_CLOCKS = ("step", "time", "samples", "unlabelled_samples", "epoch")
+CLOCKS = ("step", "time", "samples", "unlabelled_samples", "epoch")
 _SYMBOLS = {"m1": "m_1", "m2": "m_2", "q": "q"}  # as the paper writes them
 _MOST_IN_LEGEND = 10
 _MOST_LINES = 100
@@ -49,7 +61,7 @@ def one_run(ds: xr.Dataset) -> xr.Dataset:
 
 
 def clock(ds: xr.Dataset | xr.DataArray, x: str) -> xr.DataArray:
-    known = [name for name in _CLOCKS if name in ds.coords]
+    known = [name for name in CLOCKS if name in ds.coords]
     return ds[one_of("x", x, *known)]
 
 
@@ -66,16 +78,17 @@ def trajectories(
 ) -> Axes:
     """A variable during training: the median over replicas, in a band that holds most of them.
 
-    `m1` is drawn as its absolute value if the model cannot tell its sign. Replicas that end early
-    are shown so:
+    A sweep has a curve for each cell. A loss has a logarithmic axis. `m1` is drawn as its absolute
+    value if the model cannot tell its sign. Replicas' ends are shown so:
 
-    - One that was stopped keeps its last value.
+    - One that was stopped, or that converged, keeps its last value.
+    - One that ran out of steps under `LBFGS` puts a square on the curve's end.
     - One that is unfinished ends the curve.
     - One that diverged counts as the worst from then on, and the label says how many did. The band
       leaves the axes where it holds one. A cross ends the curve once half have diverged.
 
     Args:
-        ds: A run, or one cell of a sweep.
+        ds: A run, or a sweep of up to 20 cells.
         variable: One with a number for each record. By default the headline, such as `m1`.
         x: "step", "time", "samples", "unlabelled_samples" or "epoch".
         band: The fraction of the replicas that the band holds.
@@ -87,35 +100,60 @@ def trajectories(
     Example:
         >>> ax = plot.trajectories(run, "m1", x="time", paths=3)  # run is in `help(plot)`
     """
-    ds = one_run(ds)
+    is_sweep = isinstance(ds, xr.Dataset) and "record" in ds.dims and "status" in ds
+    if not (dims := grid_dimensions(ds) if is_sweep else []):
+        ds = one_run(ds)
     if variable in ds.data_vars and "neuron" in ds[variable].dims:
         raise SettingError(f"{variable} has a value for each neuron: draw it with plot.neurons")
     variable = one_of("variable", variable or headline_of(ds), *recorded_numbers(ds))
-    position = clock(ds, x)
-    band = real("band", band, 0, 1)
-    values, diverged = ranked_records(ds, variable), has_diverged(ds)
-    if diverged.any():
-        label = f"{label or 'median'} ({diverged.sum().item():,} of {diverged.size:,} diverged)"
+    across, band = meaning(clock(ds, x)), real("band", band, 0, 1)
+    cells, ax = list(named_cells(ds, dims, label)), axes(ax)
+    for number, (entry, cell) in enumerate(cells):
+        if not dims or cell[variable].notnull().any():  # a cell may have failed, or lack it
+            _draw_run(ax, one_run(cell), variable, x, band, paths, entry, dashes(number) | line)
+    name = meaning(ds[variable])
+    if symbol := _SYMBOLS.get(variable):
+        symbol = f"$|{symbol}|$" if ignores_sign(ds, variable).all() else f"${symbol}$"
+        name = f"{name}, {symbol}" if variable == headline_of(ds) else symbol  # or it is too long
+    ax.set(xlabel=across, ylabel=name)
+    set_value_scale(ax, better_of(ds, variable))
+    mark_approximate(ax, ds)
+    handles, labels = ax.get_legend_handles_labels()
+    if dims and handles:
+        legend_clear_of_data(ax, handles, labels)
+    elif handles and any(who.any() for who in _mishaps(ds).values()):
+        ax.legend()
+    return ax
 
-    ax, levels = axes(ax), [(1 - band) / 2, 0.5, (1 + band) / 2]
+
+def _draw_run(
+    ax: Axes,
+    ds: xr.Dataset,
+    variable: str,
+    x: str,
+    band: float,
+    paths: int,
+    label: str | None,
+    line: dict[str, Any],
+) -> None:
+    position, values, mishaps = clock(ds, x).values, ranked_records(ds, variable), _mishaps(ds)
+    counts = (
+        f"{int(who.sum()):,} of {who.size:,} {fate}" for fate, who in mishaps.items() if who.any()
+    )
+    if remark := ", ".join(counts):
+        label = f"{label or 'median'} ({remark})"
+    levels = [(1 - band) / 2, 0.5, (1 + band) / 2]
     low, median, high = over_replicas(values, levels, skipna=False).values
     style: dict[str, Any] = {"marker": "o"} if len(position) == 1 else {}
     (curve,) = ax.plot(position, median, label=label, **style | line)
-    _draw_band(ax, position.values, np.array([low, high]), curve.get_color())
+    _draw_band(ax, position, np.array([low, high]), curve.get_color())
+    last = np.flatnonzero(np.isfinite(median))[-1:]
     if np.isinf(median).any():
-        last = np.flatnonzero(np.isfinite(median))[-1:]
-        mark_diverged(ax, position.values[last], median[last])
+        mark_diverged(ax, position[last], median[last])
+    if mishaps["not converged"].any():
+        mark_unconverged(ax, position[last], median[last])
     for path in values.values[:paths]:
         ax.plot(position, path, color=curve.get_color(), alpha=0.4, linewidth=0.5)
-    name = meaning(ds[variable])
-    if symbol := _SYMBOLS.get(variable):
-        symbol = f"$|{symbol}|$" if ignores_sign(ds, variable) else f"${symbol}$"
-        name = f"{name}, {symbol}" if variable == headline_of(ds) else symbol  # or it is too long
-    ax.set(xlabel=meaning(position), ylabel=name)
-    mark_approximate(ax, ds)
-    if diverged.any():
-        ax.legend()
-    return ax
 
 
 def _draw_band(ax: Axes, x: Reals, ends: Reals, colour: ColorType) -> None:
@@ -193,8 +231,8 @@ def neurons(
     if crowded:
         shown = f"the leader for each {by}" if many else "the middle 80%, and the two extremes"
         notes.append(f"{values.sizes['neuron']:,} neurons: {shown}".replace("_", " "))
-    if _diverged(ds, values):
-        notes.append(f"replica {values.replica.item()} diverged")
+    if fate := _fate(ds, values):
+        notes.append(f"replica {values.replica.item()} {fate}")
     ax.set(xlabel=meaning(position), ylabel=meaning(values))
     if notes:
         ax.set_title("; ".join(notes))
@@ -251,11 +289,17 @@ def overlap_matrix(
     for axis in ax.xaxis, ax.yaxis:
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     across = str(values.dims[-1]).replace("_", " ")
-    fate = " (diverged)" if _diverged(ds, values) else ""
-    title = f"replica {values.replica.item()}{fate}, step {step:,}"
+    remark = f" ({fate})" if (fate := _fate(ds, values)) else ""
+    title = f"replica {values.replica.item()}{remark}, step {step:,}"
     ax.set(xlabel=across, ylabel="neuron", title=title)
     return ax
 
 
-def _diverged(ds: xr.Dataset, values: xr.DataArray) -> bool:
-    return bool(has_diverged(one_run(ds)).sel(replica=values.replica.item()))
+def _mishaps(ds: xr.Dataset) -> dict[str, xr.DataArray]:
+    return {"diverged": has_diverged(ds), "not converged": is_unconverged(ds)}
+
+
+def _fate(ds: xr.Dataset, values: xr.DataArray) -> str:
+    """What went wrong with the replica that these values are of, if anything did."""
+    mishaps, replica = _mishaps(one_run(ds)), values.replica.item()
+    return next((fate for fate, who in mishaps.items() if who.sel(replica=replica)), "")

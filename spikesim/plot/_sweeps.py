@@ -9,38 +9,86 @@ import numpy as np
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.typing import ColorType
 
+from .. import analysis
 from .._spec.arrays import Reals
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError, SpikesimWarning
-from .._storage.names import headline_of
 from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
-from ..analysis._cells import as_text, cell_name, grid_dimensions, is_tuned
-from ..analysis._outcomes import median_final, recorded_numbers
+from ..analysis._cells import cell_name, grid_dimensions, is_tuned
+from ..analysis._outcomes import recorded_numbers
 from ..analysis._scaling import points_of_fit, scales_with_d
 from ..theory._neuron.theorems import SampleExponent
 from ._axes import (
     DIVERGED,
+    UNCONVERGED,
     axes,
+    dashes,
     edges,
     legend_clear_of_data,
     literal,
     mark_approximate,
     mark_diverged,
+    mark_unconverged,
     meaning,
+    named_cells,
     ordered,
     positions,
     set_axis,
+    set_value_scale,
     thin_labels,
 )
 from ._runs import trajectories
 
-_MOST_CURVES, _MOST_CURVES_IN_OVERVIEW = 20, 8
+_MOST_CURVES_IN_OVERVIEW = 8
 _CENSORED = "more than this"
 _AT_EDGE = "best step size at the grid's edge"
 _OPEN = "interval with no upper end"
 _KEYS = {_CENSORED: "^", _AT_EDGE: "o", _OPEN: ":"}
+
+
+def final(
+    ds: xr.Dataset,
+    variable: str | None = None,
+    x: str | None = None,
+    *,
+    q: float = 0.5,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """`analysis.final` against the dimension `x`, with its 95% interval where that is bounded.
+
+    A loss has a logarithmic axis. A cross marks a cell in which replicas diverged, and a square one
+    in which some ran out of steps under `LBFGS`. Cells whose outcome is not known leave gaps.
+
+    Args:
+        ds: A sweep.
+        variable: One with a number for each record. By default the headline, such as `m1`.
+        x: By default the longest dimension. There is a curve for each combination of the others.
+        q: The quantile.
+        label: For the legend. It may hold mathematics, as matplotlib's labels do.
+        ax: The axes to draw on, by default new ones.
+        **line: Styles the lines, as in matplotlib's `plot`.
+
+    Example:
+        >>> ax = plot.final(cells, "m1", x="delta")  # cells is the sweep in `help(plot)`
+    """
+    finals = analysis.final(ds, variable, q)
+    x = _along("x", x, finals)
+    curves, ax = list(_curves(finals, x, label)), axes(ax)
+    for number, (name, curve) in enumerate(curves):
+        at = positions(curve[x])
+        style: dict[str, Any] = {"marker": "o", "markersize": 4} | dashes(number) | line
+        (drawn,) = ax.plot(at, curve.estimate, label=name, **style)
+        low, high = curve.low.values, curve.high.values
+        bounded = np.isfinite(low) & np.isfinite(high)
+        ax.vlines(at[bounded], low[bounded], high[bounded], color=drawn.get_color())
+        _mark_mishaps(ax, curve, x, curve.estimate.values)
+    set_value_scale(ax, finals.estimate.better)
+    return _finished(ax, finals, x)
 
 
 def recovery_curve(
@@ -74,7 +122,7 @@ def recovery_curve(
         style: dict[str, Any] = {"marker": "o", "markersize": 3.5} | line
         (drawn,) = ax.plot(at, known.estimate, label=name, **style)
         ax.fill_between(at, known.low, known.high, color=drawn.get_color(), alpha=0.2, linewidth=0)
-        _mark_diverged(ax, curve, x, known.estimate.values)
+        _mark_mishaps(ax, curve, x, known.estimate.values)
     ax.set_ylim(-0.03, 1.03)
     return _finished(ax, chance, x)
 
@@ -237,8 +285,10 @@ def overview(ds: xr.Dataset, ax: Axes, variable: str | None = None) -> None:
 
     if not free:
         trajectories(ds, variable, ax=ax)
+    elif "passed" not in ds and few_curves:
+        final(ds, variable, free[0], ax=ax)
     elif "passed" not in ds:
-        _draw_finals(ds, variable or headline_of(ds), free, ax)
+        _heat_map(analysis.final(ds, variable), free[0], free[1], ax)
     elif scales_with_d(ds) and few_curves and _has_scaling(ds):
         scaling(ds, ax=ax)
     else:
@@ -270,23 +320,15 @@ def _has_scaling(ds: xr.Dataset) -> bool:
     return bool(needed.notnull().any() and not needed.isin([0, np.inf]).any())
 
 
-def _draw_finals(ds: xr.Dataset, variable: str, dims: list[str], ax: Axes) -> None:
-    medians, x = median_final(ds, variable), dims[0]
-    if len(dims) == 2 and medians.sizes[dims[1]] > 4:
-        _heat_map(medians, x, dims[1], ax)
-        return
-    for name, curve in _curves(medians, x, None):
-        ax.plot(positions(curve[x]), curve.estimate, marker="o", label=name)
-        _mark_diverged(ax, curve, x, curve.estimate.values)
-    _finished(ax, medians, x)
-
-
 def _heat_map(estimates: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
     estimates = ordered(ordered(estimates, x), y)
     values, borders = (
         estimates.estimate.transpose(y, x).values,
         (edges(estimates[x]), edges(estimates[y])),
     )
+    finite = values[np.isfinite(values)]
+    if estimates.estimate.attrs.get("better") == "low" and finite.size and finite.min() > 0:
+        mesh["norm"] = LogNorm()
     drawn = ax.pcolormesh(*borders, values, **mesh)
     ax.figure.colorbar(drawn, ax=ax, label=meaning(estimates.estimate))
     if np.isinf(values).any():
@@ -297,8 +339,10 @@ def _heat_map(estimates: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> A
         style: dict[str, Any] = {"hatch": "//", "facecolor": "white", "edgecolor": "grey"}
         # It shows through the cells that have no colour.
         ax.fill_between([left, right], bottom, top, zorder=0, label="not known", **style)
-    rows, columns = np.nonzero(estimates.diverged.transpose(y, x).values)
-    mark_diverged(ax, positions(estimates[x])[columns], positions(estimates[y])[rows])
+    for name, mark in ("diverged", mark_diverged), ("unconverged", mark_unconverged):
+        if name in estimates:
+            rows, columns = np.nonzero(estimates[name].transpose(y, x).values)
+            mark(ax, positions(estimates[x])[columns], positions(estimates[y])[rows])
     if ax.get_legend_handles_labels()[1]:
         ax.legend(fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     set_axis(ax, "x", estimates[x])
@@ -318,16 +362,7 @@ def _curves(
     estimates: xr.Dataset, x: str, label: str | None
 ) -> Iterator[tuple[str | None, xr.Dataset]]:
     others = [str(name) for name in estimates.estimate.dims if name != x]
-    lengths = [estimates.sizes[name] for name in others]
-    if math.prod(lengths) > _MOST_CURVES:
-        raise SettingError(
-            f"that would be {math.prod(lengths)} curves, and at most {_MOST_CURVES} can be told "
-            f"apart: select some of {' or '.join(others)} with .sel"
-        )
-    for index in np.ndindex(*lengths):
-        curve = ordered(estimates.isel(dict(zip(others, index, strict=True))), x)
-        words = [f"{name} = {as_text(curve[name].item(), 4)}" for name in others]
-        yield ", ".join(filter(None, [label, *map(literal, words)])) or None, curve
+    return ((name, ordered(curve, x)) for name, curve in named_cells(estimates, others, label))
 
 
 def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> ColorType:
@@ -349,16 +384,19 @@ def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> ColorType:
     if "at_edge" in curve and (edge := curve.at_edge.values).any():
         ax.plot(at[edge], estimate[edge], "o", color=colour, markerfacecolor="white", zorder=3)
         _explain(ax, _AT_EDGE)
-    _mark_diverged(ax, curve, x, np.where(beyond, low, estimate))
+    _mark_mishaps(ax, curve, x, np.where(beyond, low, estimate))
     return colour
 
 
-def _mark_diverged(ax: Axes, curve: xr.Dataset, x: str, heights: Reals) -> None:
+def _mark_mishaps(ax: Axes, curve: xr.Dataset, x: str, heights: Reals) -> None:
     """The cross for an infinite value goes on the edge of the axes."""
     at, some = positions(curve[x]), curve.diverged.values > 0
     inside, outside = some & np.isfinite(heights), some & np.isinf(heights)
     mark_diverged(ax, at[inside], heights[inside])
     mark_diverged(ax, at[outside], 1.0 * (heights[outside] > 0), transform=ax.get_xaxis_transform())
+    if "unconverged" in curve:
+        short = (curve.unconverged.values > 0) & np.isfinite(heights)
+        mark_unconverged(ax, at[short], heights[short])
 
 
 def _explain(ax: Axes, text: str) -> None:
@@ -392,6 +430,6 @@ def _finished(ax: Axes, estimates: xr.Dataset, x: str) -> Axes:
 
 def _legend_entries(ax: Axes) -> tuple[list[Artist], list[str]]:
     """The curves first, and then what the markers mean."""
-    last = {*_KEYS, DIVERGED}
+    last = {*_KEYS, DIVERGED, UNCONVERGED}
     entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in last)
     return [handle for handle, _ in entries], [label for _, label in entries]

@@ -21,15 +21,15 @@ from .._spec.checks import one_of, whole
 from .._spec.errors import SettingError
 from .._spec.part import Part
 from .._spec.update_rule import rule_of
-from .._storage.names import headline_of
-from ..analysis._outcomes import has_diverged, ignores_sign
+from .._storage.names import HOLDING, headline_of
+from ..analysis._outcomes import has_diverged, ignores_sign, is_unconverged
 from ..theory._any_model import is_papers_setting
 from ..theory._neuron.basin import destinations
 from ..theory._neuron.fixed_points import FixedPoint
 from ..theory._neuron.landscape import landscape_of
 from ..theory._neuron.law import law_of
 from ..theory._state import limit_gram
-from ._axes import axes, mark_approximate, mark_diverged, meaning
+from ._axes import axes, mark_approximate, mark_diverged, mark_unconverged, meaning
 from ._runs import clock, one_replica, one_run
 
 Curve = tuple[str, str, Reals]  # a label, a line style and values
@@ -304,7 +304,7 @@ def _draw_paths(ax: Axes, ds: xr.Dataset, label: str, count: int, color: str) ->
     for replica in range(min(count, ds.sizes["replica"])):
         run = ds.isel(replica=replica)
         path = np.array([run.m1.values, run.m2.values])
-        if run.status.item() == "stopped":  # it ended between two records
+        if run.status.item() in HOLDING:  # it ended between two records
             path = np.column_stack([path, [run.m1_final.item(), run.m2_final.item()]])
         m1, m2 = path[:, np.isfinite(path).all(0)]
         name = label if replica == 0 else None
@@ -312,4 +312,6 @@ def _draw_paths(ax: Axes, ds: xr.Dataset, label: str, count: int, color: str) ->
         ax.plot(m1[:1], m2[:1], ".", color=color, zorder=4)
         if has_diverged(run):
             mark_diverged(ax, m1[-1:], m2[-1:])
+        if is_unconverged(run):
+            mark_unconverged(ax, m1[-1:], m2[-1:])
     mark_approximate(ax, ds)

@@ -44,6 +44,10 @@ def is_run(ds):
     return "step" in ds.dims
 
 
+def is_sweep(ds):
+    return "record" in ds.dims
+
+
 def has_begun(ds):
     return is_run(ds) and ds[ds.headline if "headline" in ds.attrs else "m1"].notnull().any()
 
@@ -84,7 +88,9 @@ VIEWS = {
     "samples_to_recover": (tabled(analysis.samples_to_recover), has_passages),
     "scaling_exponent": (tabled(analysis.scaling_exponent, resamples=10), has_dimensions),
     "table": (analysis.table, is_search),
-    "trajectories": (drawn(plot.trajectories, paths=1), is_run),
+    "final": (tabled(analysis.final), lambda ds: has_begun(ds) or is_sweep(ds)),
+    "plot of finals": (drawn(plot.final), is_sweep),
+    "trajectories": (drawn(plot.trajectories, paths=1), lambda ds: not is_search(ds)),
     "neurons": (drawn(plot.neurons, "norm"), lambda ds: has_begun(ds) and "neuron" in ds.dims),
     "readout": (drawn(plot.neurons, "readout"), lambda ds: has_begun(ds) and "readout" in ds),
     "overlap_matrix": (drawn(plot.overlap_matrix), has_overlaps),
