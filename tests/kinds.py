@@ -35,6 +35,7 @@ from spikesim import (
     Pretrained,
     Probe,
     Simulator,
+    Spectral,
     SphericalSGD,
     Table,
     Teacher,
@@ -146,6 +147,7 @@ KINDS = {
     "diffusion": run(attrs.evolve(neuron(10**4, 0.01), steps=3 * 10**6, engine="diffusion")),
     "plugin": run(attrs.evolve(neuron(), optimizer=Heavy(0.02))),
     "pca": run(attrs.evolve(neuron(), initializer=PCA(100))),
+    "spectral": run(attrs.evolve(neuron(), initializer=Spectral("square", 100))),
     "transfer": run(
         experiment(Model("tanh", 12), start=Transfer(0.5, source=experiment(Model("tanh", 12))))
     ),
