@@ -1,7 +1,7 @@
 """What plots share: their axes, their text, their marks, and a sweep's dimension as an axis."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import matplotlib
@@ -85,6 +85,13 @@ def named_cells(
         cell = ds.isel(dict(zip(dims, index, strict=True)))
         words = [f"{name} = {as_text(cell[name].item(), 4)}" for name in dims]
         yield ", ".join(filter(None, [label, *map(literal, words)])) or None, cell
+
+
+def legend_entries(ax: Axes, keys: Iterable[str] = ()) -> tuple[list[Artist], list[str]]:
+    """The curves first, and then what the marks mean. `keys` are the labels of further marks."""
+    last = {*keys, DIVERGED, UNCONVERGED}
+    entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in last)
+    return [handle for handle, _ in entries], [label for _, label in entries]
 
 
 def dashes(number: int) -> dict[str, Any]:

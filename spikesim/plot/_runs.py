@@ -27,6 +27,7 @@ from ._axes import (
     axes,
     dashes,
     legend_clear_of_data,
+    legend_entries,
     mark_approximate,
     mark_diverged,
     mark_unconverged,
@@ -118,11 +119,11 @@ def trajectories(
     ax.set(xlabel=across, ylabel=name)
     set_value_scale(ax, better_of(ds, variable))
     mark_approximate(ax, ds)
-    handles, labels = ax.get_legend_handles_labels()
+    handles, labels = legend_entries(ax)
     if dims and handles:
         legend_clear_of_data(ax, handles, labels)
     elif handles and any(who.any() for who in _mishaps(ds).values()):
-        ax.legend()
+        ax.legend(handles, labels)
     return ax
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.typing import ColorType
@@ -22,12 +21,11 @@ from ..analysis._outcomes import recorded_numbers
 from ..analysis._scaling import points_of_fit, scales_with_d
 from ..theory._neuron.theorems import SampleExponent
 from ._axes import (
-    DIVERGED,
-    UNCONVERGED,
     axes,
     dashes,
     edges,
     legend_clear_of_data,
+    legend_entries,
     literal,
     mark_approximate,
     mark_diverged,
@@ -220,7 +218,7 @@ def scaling(
     _set_count_scale(ax, points.estimate)
     _finished(ax, points, against).set_xscale("log")
     thin_labels(ax)
-    legend_clear_of_data(ax, *_legend_entries(ax))
+    legend_clear_of_data(ax, *legend_entries(ax, _KEYS))
     return ax
 
 
@@ -422,14 +420,7 @@ def _finished(ax: Axes, estimates: xr.Dataset, x: str) -> Axes:
     set_axis(ax, "x", estimates[x])
     ax.set_ylabel(meaning(estimates.estimate))
     mark_approximate(ax, estimates)
-    handles, labels = _legend_entries(ax)
+    handles, labels = legend_entries(ax, _KEYS)
     if handles:
         ax.legend(handles, labels, fontsize="small")
     return ax
-
-
-def _legend_entries(ax: Axes) -> tuple[list[Artist], list[str]]:
-    """The curves first, and then what the markers mean."""
-    last = {*_KEYS, DIVERGED, UNCONVERGED}
-    entries = sorted(zip(*ax.get_legend_handles_labels(), strict=True), key=lambda e: e[1] in last)
-    return [handle for handle, _ in entries], [label for _, label in entries]
