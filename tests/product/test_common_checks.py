@@ -48,6 +48,10 @@ def is_sweep(ds):
     return "record" in ds.dims
 
 
+def has_few_cells(ds):
+    return is_run(ds) or (is_sweep(ds) and ds.error.size <= 20)
+
+
 def has_begun(ds):
     return is_run(ds) and ds[ds.headline if "headline" in ds.attrs else "m1"].notnull().any()
 
@@ -90,7 +94,7 @@ VIEWS = {
     "table": (analysis.table, is_search),
     "final": (tabled(analysis.final), lambda ds: has_begun(ds) or is_sweep(ds)),
     "plot of finals": (drawn(plot.final), is_sweep),
-    "trajectories": (drawn(plot.trajectories, paths=1), lambda ds: not is_search(ds)),
+    "trajectories": (drawn(plot.trajectories, paths=1), has_few_cells),
     "neurons": (drawn(plot.neurons, "norm"), lambda ds: has_begun(ds) and "neuron" in ds.dims),
     "readout": (drawn(plot.neurons, "readout"), lambda ds: has_begun(ds) and "readout" in ds),
     "overlap_matrix": (drawn(plot.overlap_matrix), has_overlaps),
