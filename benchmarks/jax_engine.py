@@ -14,7 +14,7 @@ from spikesim import JaxModel, Optax, Simulator, Teacher, Uniform, sweep
 from spikesim._engines.jax import sharing
 from spikesim._model.jax_model import Batch
 
-from .timing import Task, compare, duration, one_core
+from .timing import Task, against_fastest, compare, duration, one_core
 
 D, WIDTH, REPLICAS, SIZE = 1000, 8, 64, 1e-4
 
@@ -46,7 +46,7 @@ def ours(*settings, **more):
     return Task(lambda: sim.run(REPLICAS, seed=0, progress=False), sim.steps * REPLICAS)
 
 
-def jax_loop(layers, transformation, batch, steps):
+def jax_loop(layers, transformation, batch, steps, replicas=REPLICAS):
     def step(carried, key):
         params, state = carried
         features = jax.random.normal(key, (batch, D))
@@ -63,9 +63,41 @@ def jax_loop(layers, transformation, batch, steps):
 
     def run():
         with jax.enable_x64(True):
-            jax.block_until_ready(train(jax.random.split(jax.random.key(0), REPLICAS)))
+            jax.block_until_ready(train(jax.random.split(jax.random.key(0), replicas)))
 
-    return Task(run, steps * REPLICAS)
+    return Task(run, steps * replicas)
+
+
+def numpy_batch_loop(batch, steps, with_adam):
+    def run():
+        rng, head = np.random.Generator(np.random.SFC64(0)), small_arrays(2)["head"]
+        w = rng.standard_normal((WIDTH, D)) / D**0.5
+        moments = [np.zeros((2, *theta.shape)) for theta in (w, head)]
+        for step in range(1, steps + 1):
+            a = rng.standard_normal((batch, D))
+            hidden = np.tanh(a @ w.T)
+            error = 2 * (hidden @ head - np.tanh(a[:, :2]).mean(1)) / batch
+            slopes = (error[:, None] * head * (1 - hidden * hidden)).T @ a, error @ hidden
+            for theta, slope, (mean, square) in zip((w, head), slopes, moments, strict=True):
+                if with_adam:
+                    mean += 0.1 * (slope - mean)
+                    square += 0.001 * (slope * slope - square)
+                    slope = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+                theta -= SIZE * slope
+
+    return Task(run, steps)
+
+
+def lazy_rows(batch=512):
+    """One replica. SGD runs on short vectors, and Adam on the lazy engine."""
+    for name, transformation, steps in ("SGD", optax.sgd, 4000), ("Adam", optax.adam, 1000):
+        sim = simulator(2, transformation(SIZE), batch, steps)
+        run = Task(lambda sim=sim: sim.run(1, seed=0, progress=False), steps)
+        loops = {
+            "NumPy": numpy_batch_loop(batch, 30, name == "Adam"),
+            "JAX": jax_loop(2, transformation(SIZE), batch, 10, replicas=1),
+        }
+        against_fastest(f"{name}, batch {batch} (must 20, goal 60)", run, loops, 3)
 
 
 def numpy_loop(layers, steps):
@@ -134,6 +166,7 @@ def main():
         compare(
             "Adam, dense: time against JAX", ours(2, adam, 1, 200), jax_loop(2, adam, 1, 200), 5
         )
+        lazy_rows()
         compare_rates()
 
 

@@ -74,7 +74,9 @@ def main():
         larger, smaller = (task(logistic(d, 100)) for d in (10 * D, D))
         compare("100 steps: time at d = 1e5 over that at 1e4", larger, smaller, rounds=2)
         for width, batch, steps in (1, 256, 2000), (8, 1024, 500):
-            sim = Simulator(Network("tanh", D, width), Uniform(), Adam(1e-4, batch=batch), steps=steps)
+            sim = Simulator(
+                Network("tanh", D, width), Uniform(), Adam(1e-4, batch=batch), steps=steps
+            )
             loop = Task(lambda w=width, b=batch: adam_loop(w, b, 5), 5)
             what = f"fresh Adam, width {width}, batch {batch}: speed against NumPy"
             compare(what, loop, task(attrs.evolve(sim, record=[]), steps), rounds=5)

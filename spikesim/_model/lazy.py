@@ -22,7 +22,7 @@ ALL = slice(None)
 
 # A vector is taken to lie in the span of earlier ones if less than this share of it is outside.
 TOLERANCE = 1e-10
-_DEPENDENT = 1e-13  # the same, for a squared length that is computed from dot products
+DEPENDENT = 1e-13  # the same, for a squared length that is computed from dot products
 _DRAWING_COST = 12  # of one normal number, in numbers that a product reads in that time
 _BLOCK_VALUES = 2**21
 
@@ -180,7 +180,7 @@ def _roots(gram: Reals) -> tuple[Reals, Reals]:
     lengths = np.sqrt(gram.diagonal())
     scales = 1 / np.where(lengths > 0, lengths, np.inf)
     squares, turn = np.linalg.eigh(scales[:, None] * gram * scales)
-    kept = squares > _DEPENDENT
+    kept = squares > DEPENDENT
     sizes, turn = np.sqrt(squares[kept])[:, None], turn.T[kept]
     return sizes * turn * lengths, turn / sizes * scales
 
@@ -200,6 +200,7 @@ class LazyFeatures:
     frame: Reals
     scales: Reals
     offsets: Reals
+    cluster: Integers | None = None  # of each sample in the whole set
     places: Places = ALL
 
     def __len__(self) -> int:
@@ -228,9 +229,9 @@ class LazySampler:
     def __init__(self, law: Distribution, space: Space) -> None:
         self._law, self._d = law, space.d
         frame = space.as_whole.frame
-        self._frame = np.eye(space.frame_axes, space.d) if frame is None else frame
+        self.frame = np.eye(space.frame_axes, space.d) if frame is None else frame
         self._deviations = np.sqrt(law.variances(space.as_whole, space.d)) if law.blocks else None
-        self._directions = self._frame[: law.rank if law.teacher else 0]
+        self._directions = self.frame[: law.rank if law.teacher else 0]
 
     def training_set(self, rng: np.random.Generator, count: int) -> Batch:
         """Samples that may be asked about any number of times. They keep `rng` for that."""
@@ -247,15 +248,15 @@ class LazySampler:
         self, rng: np.random.Generator, count: int, normals: LazyNormals | BatchNormals
     ) -> Batch:
         law, scales, cluster = self._law, np.ones(count), None
-        frame, offsets = self._frame[:0], np.zeros((count, 0))
+        frame, offsets = self.frame[:0], np.zeros((count, 0))
         if law.lam.any() or law.clusters:
-            frame = self._frame[: law.frame_axes]
+            frame = self.frame[: law.frame_axes]
             offsets = rng.standard_normal((count, len(law.lam))) * np.sqrt(law.lam) @ law.spikes
         if mixture := law.clusters:
             cluster = np.searchsorted(mixture.thresholds(), rng.standard_normal(count))
             scales = mixture.scales[cluster]
             offsets = offsets * scales[:, None] + mixture.means[cluster]
-        features = LazyFeatures(normals, self._deviations, frame, scales, offsets)
+        features = LazyFeatures(normals, self._deviations, frame, scales, offsets, cluster)
         latents = features @ self._directions.T if law.teacher else offsets
         clean = law.clean_labels(latents, cluster)
         return Batch(features, None if clean is None else with_noise(rng, clean, law.noise))

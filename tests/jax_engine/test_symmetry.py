@@ -15,7 +15,9 @@ from hypothesis import strategies as st
 from jax import lax
 
 from spikesim._engines.jax import rules
+from spikesim._engines.jax.fields import gradient_of_fields
 from spikesim._engines.jax.symmetry import NotProved, check_by_number, prove, prove_start
+from spikesim._model.jax_trace import Trace
 
 # Width, batch, tokens and d are all N, so a size says nothing about which axis is which.
 N, SHORT, TRILLION = 4, 3, 10**12
@@ -592,3 +594,76 @@ def test_random_programs_that_are_proved_agree_with_the_literal_ones():
     proved, refused = np.sum(outcomes, axis=0)
     assert proved > 20
     assert refused > 5
+
+
+# Losses that see the samples only through their fields
+
+
+def of_fields(loss):
+    prove(with_gradient(loss), loss_arguments(N), AXES)
+    return gradient_of_fields(Trace(with_gradient(loss), loss_arguments(N)), 1)
+
+
+def assert_rebuilt(loss, rewritten):
+    """With two equal neurons, so that the weights do not span the samples."""
+    w, x, a = short_arrays(loss_arguments(N), AXES, N)
+    w[1] = w[0]
+    value, mixing, factors, other = quick_jit(rewritten.as_traced)(w @ w.T, x @ w.T, a)
+    assert_same([value, mixing @ w + factors @ x, other], quick_jit(with_gradient(loss))(w, x, a))
+
+
+def pooled_and_penalised(w, x, a):
+    pooled = jax.nn.softmax(x @ w.T @ a) @ lax.stop_gradient(x)
+    return jnp.tanh(pooled @ w.T).sum() + ((w @ w.T - a) ** 2).sum() + jnp.sqrt((w**2).sum())
+
+
+@pytest.mark.parametrize("loss", [three_layers, pooled_and_penalised, frozen])
+def test_the_gradient_is_rebuilt_from_the_fields(loss):
+    assert_rebuilt(loss, of_fields(loss))
+
+
+CONTRACTIONS = {
+    "two samples": lambda w, x: x @ x.T,
+    "a square": lambda w, x: x**2,
+    "a flat product": lambda w, x: jnp.vdot(x, x),
+    "a reconstruction": lambda w, x: jnp.square(x - x @ w.T @ w),
+    "a choice": lambda w, x: lax.cond(jnp.sum(w * w) > 1, lambda: w, lambda: x) * x,
+    "a later turn": lambda w, x: twice(lambda s: (s[1], x), (w, w))[0] * x,
+    "a stack": lambda w, x: lax.scan(lambda s, row: (row, s), w[0], x)[1] * x,
+}
+
+
+@pytest.mark.parametrize("name", CONTRACTIONS)
+def test_a_loss_that_contracts_two_samples_needs_more_than_fields(name):
+    with pytest.raises(NotProved, match=r"test_symmetry.py:\d+ multiplies a sample by a sample"):
+        of_fields(lambda w, x, a: jnp.sum(CONTRACTIONS[name](w, x)) * jnp.sum(x @ w.T))
+
+
+@pytest.mark.slow
+def test_random_losses_that_are_proved_on_fields_have_the_literal_gradient():
+    outcomes = []
+
+    def loss_of(lines):
+        def loss(w, x, a):
+            arrays = [a, x @ w.T, x, w]
+            for operation, i, j in lines:
+                p, q = arrays[-1 - i % len(arrays)], arrays[-1 - j % len(arrays)]
+                arrays.append(OPERATIONS[operation](p, q))
+            return sum(jnp.sin(array @ w.T).sum() for array in arrays[2:])
+
+        return loss
+
+    @settings(max_examples=4, derandomize=True, deadline=None, database=None)
+    @given(st.lists(lines, min_size=4, max_size=6))
+    def check(candidates):
+        kept = []
+        for line in candidates:
+            with contextlib.suppress(NotProved):
+                rewritten = of_fields(loss_of([*kept, line]))
+                kept.append(line)
+        outcomes.append(len(kept))
+        if kept:
+            assert_rebuilt(loss_of(kept), rewritten)
+
+    check()
+    assert sum(outcomes) > 5

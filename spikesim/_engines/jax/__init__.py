@@ -10,10 +10,15 @@ import attrs
 from ..._model.problem import BaseModel, changed_law
 from ..._model.source import Trait
 from ..._spec.errors import SettingError
+from ..._spec.limits import MAX_DENSE_BYTES
 from ..._training.experiment import Experiment
 from ..._training.optimizers import Optimizer
+from .. import lazy
 from ..engine import Allocation, Declaration, Engine
 from ..short_vectors import ShortVectors, why_not_short
+
+# Nanoseconds, roughly. Only their ratios matter.
+_LAZY_STEP, _LAZY_WEIGHT, _DENSE_FEATURE = 4e5, 15.0, 4.0
 
 
 def is_traced(experiment: Experiment) -> bool:
@@ -61,11 +66,11 @@ def with_symmetry_settled(experiment: Experiment) -> Experiment:
 
 
 def _reduced_refusal(experiment: Experiment) -> str | None:
-    from .program import rows_opened
+    from .program import plan_of
 
     if reason := experiment.asymmetry or why_not_short(experiment, ShortVectors(0, False, 0, 0)):
         return reason
-    if min(rows_opened(experiment), experiment.problem.d) > 2**13:
+    if min(plan_of(experiment, whole=False).opened, experiment.problem.d) > 2**13:
         return "a step has more than 8,192 vectors, each on an axis of its own"
     return None
 
@@ -107,6 +112,40 @@ def _build(experiment: Experiment, whole: bool) -> Engine:
     return JaxEngine(experiment, whole)
 
 
+def _lazy_refusal(experiment: Experiment) -> str | None:
+    from .program import program_of
+
+    if getattr(experiment.model, "tokens", None) and experiment.problem.distribution.clusters:
+        return "the model has both `tokens` and `clusters`"
+    return lazy.refusal(experiment) or program_of(experiment).why_not_fields
+
+
+def _why_lazy_is_slower(experiment: Experiment) -> str | None:
+    from .program import rows_drawn
+
+    d, width, size = experiment.problem.d, experiment.problem.student.width, experiment.source.size
+    rows, cost = rows_drawn(experiment), _LAZY_STEP + _LAZY_WEIGHT * width * d
+    if size:  # which the dense engine draws anew at each step, and this one stores at the worst
+        columns = width * (experiment.steps if experiment.rule.batch < size else 10)
+        if 8 * min(size * d, (size + d) * 2 * columns) > MAX_DENSE_BYTES:
+            return "so many minibatches would not fit in memory"
+        cost += min((size + d) * columns, size * d * _DENSE_FEATURE / max(experiment.steps, 1))
+    is_quicker = cost < _DENSE_FEATURE * rows * d
+    return None if is_quicker else "whole samples are quicker at these sizes"
+
+
+def _lazy_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
+    yield from lazy.memory(experiment, replicas)
+    values = (replicas + 4) * _size(experiment, whole=True)
+    yield Allocation("the optimizer's state", values, "`d`, `width` or `replicas`")
+
+
+def _build_lazy(experiment: Experiment, setting: object) -> Engine:
+    from .lazy_engine import LazyJaxEngine
+
+    return LazyJaxEngine(experiment)
+
+
 def _declaration(name: str, whole: bool, **more: Any) -> Declaration:
     return Declaration(
         name,
@@ -120,5 +159,12 @@ def _declaration(name: str, whole: bool, **more: Any) -> Declaration:
 
 ENGINES = [
     _declaration("reduced", False, refusal=_reduced_refusal, why_slower=_why_slower),
+    lazy.ENGINE._replace(
+        refusal=_lazy_refusal,
+        build=_build_lazy,
+        memory=_lazy_memory,
+        state_size=lambda experiment: _size(experiment, whole=True),
+        why_slower=_why_lazy_is_slower,
+    ),
     _declaration("dense", True, refusal=lambda experiment: None),
 ]

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from ..._compile.jit import Kernel
-from ..._model import jax_model
 from ..._model.bases import row_count
 from ..._model.jax_model import JaxModel, jax_settings
 from ..._model.layout import Measure
@@ -22,14 +21,14 @@ from ..._training.initializers import needs_vectors
 from ..engine import Engine, Start, stops_within
 from ..numpy.stepping import measure, measure_sets
 from ..tracker import LARGEST, LIVE, STOPPED, Tracker, arrive
-from .program import plan_of, program_of
+from .program import drawn_shapes, plan_of, program_of
 from .sampling import SEED_WORDS, Sampler
 from .scoring import Scorer
 from .stepping import Turn, compiled_loop, undefined_loss
 
 # A replica's words: seeds and a JAX key for training, the same for testing, and two for its start.
 _PHASE_WORDS = 2 * SEED_WORDS + 1
-_TRAINING, _TESTING, _PARAMS, _OPTIMIZER = (
+TRAINING, TESTING, _PARAMS, _OPTIMIZER = (
     slice(_PHASE_WORDS),
     slice(_PHASE_WORDS, 2 * _PHASE_WORDS),
     -2,
@@ -71,7 +70,9 @@ class JaxEngine(Engine):
         self._program, self._plan = program_of(experiment), plan_of(experiment, whole)
         self._whole, self._law = whole, experiment.problem.distribution
         self._turned = experiment.coordinates == "random"
-        self._sampler = Sampler(experiment.model, self._plan.space, self._plan.length)
+        self._drawn_shapes = drawn_shapes(self._program, self._plan)
+        sums = self._plan.opened if self._plan.deviations else 0
+        self._sampler = Sampler(experiment.model, self._plan.space, self._plan.length, sums)
         self.group = self._plan.group
         program, count = self._program, len(self._program.parameters)
         self._names = [f"param.{name}" for name in program.small]
@@ -79,9 +80,10 @@ class JaxEngine(Engine):
         recorded = experiment.layout.offsets()
         self._has_sets = "train_loss" in recorded or "test_loss" in recorded
         is_jax_model = isinstance(experiment.model, JaxModel)
-        self._scorer = (
-            Scorer(experiment, program, self._plan) if is_jax_model and self._has_sets else None
-        )
+        self._scorer = self._new_scorer() if is_jax_model and self._has_sets else None
+
+    def _new_scorer(self) -> Scorer:
+        return Scorer(self.experiment, self._program, self._plan)
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         plan, first = self._plan, self.experiment.layout.first_measure
@@ -104,20 +106,6 @@ class JaxEngine(Engine):
         program, plan, whole, shape = self._program, self._plan, self._whole, jax.ShapeDtypeStruct
         weights = shape((program.parameters[0].shape[0], plan.length), float)
         params = [weights, *program.small.values()]
-
-        def arguments_of_loop() -> list[object]:
-            first = jax.eval_shape(program.function("start", whole), *params)
-            carried = [shape((plan.group, *array.shape), array.dtype) for array in first]
-            batch = jax_model.batch_shapes(program.model, program.batch, plan.length)
-            batch.pop("key", None)
-            drawn = {
-                k: shape((plan.steps, plan.group, *s.shape), s.dtype) for k, s in batch.items()
-            }
-            steps, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
-            basis = shape((plan.group, row_count(plan.space), plan.length), float)
-            turn = Turn(steps, steps, steps, 0)
-            return [carried, turn, drawn, keys, basis if self._turned else None]
-
         self._first = program.compiled(
             ("start", plan.length),
             lambda given: given.function("start", whole),
@@ -128,6 +116,23 @@ class JaxEngine(Engine):
         self._small = program.compiled(
             "small", lambda given: given.function("small", True), True, ["small"]
         )
+        self._compile_steps(params)
+
+    def _compile_steps(self, params: list[jax.ShapeDtypeStruct]) -> None:
+        program, plan, whole, shape = self._program, self._plan, self._whole, jax.ShapeDtypeStruct
+
+        def arguments_of_loop() -> list[object]:
+            first = jax.eval_shape(program.function("start", whole), *params)
+            carried = [shape((plan.group, *array.shape), array.dtype) for array in first]
+            batch = self._drawn_shapes
+            drawn = {
+                k: shape((plan.steps, plan.group, *s.shape), s.dtype) for k, s in batch.items()
+            }
+            steps, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
+            basis = shape((plan.group, row_count(plan.space), plan.length), float)
+            turn = Turn(steps, steps, steps, 0)
+            return [carried, turn, drawn, keys, basis if self._turned else None]
+
         self._loop = compiled_loop(
             program, plan, self.experiment.problem, self._trail, self._turned, arguments_of_loop
         )
@@ -234,7 +239,7 @@ class JaxEngine(Engine):
         occupants = np.zeros(plan.group, int)
         occupants[slots] = np.arange(len(members))
         group = members[occupants]
-        carried, words = self._carried(state, group), state["engine.words"][group, _TRAINING]
+        carried, words = self._carried(state, group), state["engine.words"][group, TRAINING]
         keys = np.ascontiguousarray(words[:, -1:]).view(np.uint32)
         bases: Any = [self._basis_rows(state, replica) for replica in group.tolist()]
         basis = jax.device_put(np.stack(bases)) if self._turned else None
@@ -282,7 +287,7 @@ class JaxEngine(Engine):
         levels = plan.held + (turn.phase + iterations) % plan.period * plan.opened
         steps = np.maximum(turn.origins + iterations, 0)
         drawn = self._sampler.batches(words, steps, levels, self._program.batch)
-        batch = {name: array for name, array in drawn.items() if name in self._program.batch_shapes}
+        batch = {name: array for name, array in drawn.items() if name in self._drawn_shapes}
         is_in_order = np.array_equal(occupants, np.arange(plan.group))
         for name, array in batch.items():
             if len(array) < plan.steps or not is_in_order:
@@ -305,6 +310,13 @@ class JaxEngine(Engine):
             goals = (inside[..., None, :] * law.spikes).sum(-1)
         return best_cosines(goals, norm, self.experiment.signs).min(-1)
 
+    def _at(self, weights: Reals, small: list[Reals]) -> Parameters:
+        """Some replicas' parameters, as they are measured."""
+        if not self.experiment.problem.student.has_readout:
+            return Parameters(weights, np.ones(weights.shape[:2]), np.zeros(weights.shape[:2]))
+        named = dict(zip(self._program.small, small, strict=True))
+        return Parameters(weights, named["readout"], named["bias"])
+
     def _note(
         self, tracker: Tracker, state: Arrays, members: Integers, steps: Integers, blown: Flags
     ) -> None:
@@ -312,10 +324,7 @@ class JaxEngine(Engine):
         experiment, program = self.experiment, self._program
         params = self._carried(state, members)[: len(program.parameters)]
         small = dict(zip(program.small, params[1:], strict=True))
-        top = np.ones(params[0].shape[:2]), np.zeros(params[0].shape[:2])
-        if experiment.problem.student.has_readout:
-            top = small["readout"], small["bias"]
-        at = Parameters(state["weights"][members] if self._turned else params[0], *top)
+        at = self._at(state["weights"][members] if self._turned else params[0], params[1:])
         rows = tracker.current[members]
         measure(experiment, self._plan.space, at, rows, True)
         for name, array in experiment.layout.split(rows).items():
@@ -326,15 +335,8 @@ class JaxEngine(Engine):
 
         def measure_losses(slots: Flags) -> None:
             for k in np.flatnonzero(slots & ~blown) if self._has_sets else ():
-                words = state["engine.words"][members[k]]
-                if self._scorer:
-                    basis = self._basis_rows(state, members[k])
-                    replica_params = [array[k] for array in params]
-                    seeds = words[_TRAINING], words[_TESTING]
-                    self._scorer.fill(rows[k], replica_params, *seeds, basis, int(steps[k]))
-                else:
-                    replica_at = Parameters(*(array[k] for array in at))
-                    measure_sets(experiment, replica_at, self._sets(words), rows[k])
+                replica = [array[k] for array in params], Parameters(*(array[k] for array in at))
+                self._measure_losses(rows[k], state, members[k], *replica, int(steps[k]))
 
         measured = np.isin(steps, tracker.record_steps) | bool(self._law.table)
         if tracker.looked.size:
@@ -349,6 +351,16 @@ class JaxEngine(Engine):
         if (late := (tracker.status[members] == STOPPED) & ~measured).any():
             measure_losses(late)
             tracker.current[members[late]] = rows[late]
+
+    def _measure_losses(
+        self, row: Reals, state: Arrays, number: int, params: list[Reals], at: Parameters, step: int
+    ) -> None:
+        words = state["engine.words"][number]
+        if self._scorer:
+            basis = self._basis_rows(state, number)
+            self._scorer.fill(row, params, words[TRAINING], words[TESTING], basis, step)
+        else:
+            measure_sets(self.experiment, at, self._sets(words), row)
 
     def _sets(self, words: Words) -> dict[str, Batch]:
         if self._law.table:

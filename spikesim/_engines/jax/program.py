@@ -25,16 +25,19 @@ from ..._spec.update_rule import rule_of
 from ..._training.experiment import Experiment
 from ..._training.optax import Optax, confirm_transformation, hyperparameters
 from ..._training.optimizers import Optimizer
+from .fields import gradient_of_fields, scores_of_fields
 from .optimizer_state import keys_among, lasting_types
 from .sharing import Replay, proved, shared
 from .students import loss_in_jax
 from .symmetry import NotProved
 from .updates import Arrays, BuiltInUpdate, OptaxUpdate
 
-_ON_BATCHES = "gradient", "scores"
+_ON_BATCHES = "gradient", "scores", "gradient of fields", "scores of fields"
+_PROVED = "gradient", "scores", "update"
 _VECTORS = "features", "gaussians"  # of a batch
 _LARGEST_GROUP, _GROUP_VALUES = 64, 2**16  # a group's step should fit in the processor's cache
 _DRAWN_VALUES, _MOST_STEPS = 2**18, 256  # in one call of JAX
+_FEWEST_SUMMED = 32  # samples in a batch
 
 
 class Program:
@@ -218,17 +221,48 @@ class Program:
             return function.lower(constants, *examples()).compile() if examples else function
 
         used = [place for place in self._traces if place[0] in names]
-        constants = {place: self._on_device[place] for place in used}
+        constants = jax.device_put({place: self._constants[place] for place in used})
         # A proof for particular constants has them built in.
-        proofs = [self._proof(name) for name in names if not whole and name != "start"]
+        proofs = [self._proof(name) for name in names if not whole and name in _PROVED]
         fixed = tuple(proof.is_general or proof.proof for proof in proofs)
         forms = tuple((place, self._traces[place].form) for place in used)
         key = key, whole, forms, fixed, tuple(self.batch_shapes), len(self.parameters)
         return functools.partial(shared(key, build), constants)
 
+    def of_fields(self, name: str) -> str:
+        """The name of the "gradient" or "scores" that takes the fields, once that is traced."""
+        place, new_name = len(self.parameters), f"{name} of fields"
+        rewritten: Callable[[Trace, int], Trace] = scores_of_fields
+        if name == "gradient":
+            rewritten = functools.partial(gradient_of_fields, with_value=self._needs_value)
+        with jax_settings():
+            for (old_name, size), trace in list(self._traces.items()):
+                if old_name == name and (key := (new_name, size)) not in self._traces:
+                    self._traces[key] = rewritten(trace, place)
+                    self._constants[key] = self._traces[key].constants
+        return new_name
+
+    @property
+    def _needs_value(self) -> bool:
+        """An `Autoencoder`'s gradient needs only the fields, but its loss needs the lengths too."""
+        update = self._traces["update", 0].program.jaxpr
+        value = update.invars[len(self.carried)]
+        read = (*update.outvars, *(atom for eqn in update.eqns for atom in eqn.invars))
+        return isinstance(self.model, JaxModel) or any(atom is value for atom in read)
+
     @functools.cached_property
-    def _on_device(self) -> dict[tuple[str, int], Arrays]:
-        return jax.device_put(self._constants)
+    def why_not_fields(self) -> str:
+        """Why the model may need more of the samples than their fields, or nothing if it cannot."""
+        if "gaussians" in self.batch_shapes:
+            return "the model has `gaussians`, which are drawn as vectors"
+        if reason := self._why_not("the loss", "gradient") or self.asymmetry_of_scores:
+            return reason
+        for what, name in ("the loss", "gradient"), ("a metric", "scores"):
+            try:
+                self.of_fields(name)
+            except NotProved as error:
+                return f"{what} may need more of the samples than their fields: {error}"
+        return ""
 
     def _replay(self, name: str) -> Replay:
         if name in _ON_BATCHES:
@@ -304,11 +338,19 @@ def program_of(experiment: Experiment) -> Program:
     return program_for(experiment.model, experiment.optimizer)
 
 
-def rows_opened(experiment: Experiment) -> int:
-    """How many Gaussian vectors a step takes."""
+def rows_drawn(experiment: Experiment) -> int:
+    """How many Gaussian vectors a step's batch holds."""
     model, batch = experiment.model, experiment.rule.batch
     batch = min(batch, experiment.problem.distribution.set_size or batch)
     return batch * ((getattr(model, "tokens", None) or 1) + getattr(model, "gaussians", 0))
+
+
+def sums_samples(experiment: Experiment) -> bool:
+    """Whether short vectors get a batch's fields and its sums, in place of each of its samples."""
+    rows, width = rows_drawn(experiment), experiment.problem.student.width
+    rows = min(rows, experiment.space.longest - experiment.space.named_axes)
+    is_quicker = rows > max(4 * width, _FEWEST_SUMMED) and experiment.rule.repeats == 1
+    return is_quicker and not program_of(experiment).why_not_fields
 
 
 class Plan(NamedTuple):
@@ -322,6 +364,8 @@ class Plan(NamedTuple):
     compresses: bool
     state_values: int  # of a replica
     step_values: int  # that a replica draws for a step
+    # The features' own, beyond the named axes, if a step opens a level for each neuron's sum.
+    deviations: tuple[float, ...] = ()
 
     @property
     def key(self) -> Hashable:
@@ -332,6 +376,8 @@ class Plan(NamedTuple):
     def group(self) -> int:
         """Replicas that JAX advances together."""
         fitting = _GROUP_VALUES // (self.state_values + self.step_values)
+        if self.deviations:  # a large batch fills the processor's lanes by itself
+            fitting //= 8
         return min(2 ** int(math.log2(max(fitting, 1))), _LARGEST_GROUP)
 
     @property
@@ -341,7 +387,7 @@ class Plan(NamedTuple):
 
 
 def plan_of(experiment: Experiment, whole: bool) -> Plan:
-    program, opened, d = program_of(experiment), rows_opened(experiment), experiment.problem.d
+    program, opened, d = program_of(experiment), rows_drawn(experiment), experiment.problem.d
     values = sum(leaf.size for leaf in program.carried)
     if whole:
         space = experiment.space.as_whole
@@ -352,12 +398,35 @@ def plan_of(experiment: Experiment, whole: bool) -> Plan:
     space, axes = experiment.space, program.carried_axes
     pairs = zip(program.carried, axes, strict=True)
     held = sum(leaf.size // d for leaf, axis in pairs if axis is not None)
+    rows, is_summed = opened, sums_samples(experiment)
+    opened = experiment.problem.student.width if is_summed else rows
     length, period = space.budget(held, opened).capacity, 1
     values -= held * d
     if compresses := length < space.longest:
         period = ((length - space.named_axes) // len(space.spare) - held) // opened
         length = space.named_axes + (held + period * opened) * len(space.spare)
     levels = held if compresses else length
-    return Plan(
+    plan = Plan(
         space, length, levels, opened, period, compresses, values + held * length, opened * length
     )
+    if not is_summed:
+        return plan
+    variances = experiment.problem.distribution.variances(space, length)[space.named_axes :]
+    step_values = opened * length + rows * (space.named_axes + opened)
+    return plan._replace(step_values=step_values, deviations=tuple(np.sqrt(variances).tolist()))
+
+
+def drawn_shapes(program: Program, plan: Plan) -> jax_model.Shapes:
+    """The arrays that a replica draws for a step."""
+    length = plan.space.named_axes if plan.deviations else plan.length
+    shapes = batch_shapes(program.model, program.batch, length)
+    shapes.pop("key", None)
+    if plan.deviations:
+        draws = shapes["features"].shape[:-1]
+        more = {
+            "normals": (*draws, plan.opened),
+            "scales": draws,
+            "sums": (plan.opened, plan.length),
+        }
+        shapes |= {name: jax.ShapeDtypeStruct(shape, float) for name, shape in more.items()}
+    return shapes

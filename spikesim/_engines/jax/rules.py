@@ -42,6 +42,7 @@ class Kind(NamedTuple):
     # Zero, unless it is NaN from 0 × inf. It may stand for a vector or for a product.
     zero: bool = False
     number: float | None = None  # every entry, if the program's text settles it
+    holds_samples: bool = False  # some sample is a term of it. Only fields.py asks
 
     def stored_shape(self, length: int) -> Shape:
         return tuple(
@@ -118,7 +119,8 @@ def join(*kinds: Kind) -> Kind:
     axis, zero = shared_axis(kinds), all(kind.zero for kind in kinds)
     degree = VECTOR if zero and axis is not None else degree_of_sum(kinds)
     varying = frozenset().union(*(kind.varying for kind in kinds))
-    return Kind(kinds[0].shape, varying, axis, degree, zero)
+    holds_samples = any(kind.holds_samples for kind in kinds)
+    return Kind(kinds[0].shape, varying, axis, degree, zero, holds_samples=holds_samples)
 
 
 def true_shape(eqn: JaxprEqn, result: int = 0) -> Shape:

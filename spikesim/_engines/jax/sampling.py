@@ -99,10 +99,14 @@ def _fill(
 
 
 class Sampler:
-    """Batches of a model on vectors of one length. Their arrays are over steps and replicas."""
+    """Batches of a model on vectors of one length. Their arrays are over steps and replicas.
 
-    def __init__(self, model: BaseModel, space: Space, length: int) -> None:
-        self._model, self._space, self._length = model, space, length
+    With `sums`, features end after the named axes. For the rest, each sample has that many normal
+    numbers, and each batch that many normal vectors.
+    """
+
+    def __init__(self, model: BaseModel, space: Space, length: int, sums: int = 0) -> None:
+        self._model, self._space, self._length, self._sums = model, space, length, sums
         problem = problem_of(model)
         self._law, self._labelled = problem.distribution, problem.objective.labelled
         self._tokens = getattr(model, "tokens", None)
@@ -117,10 +121,12 @@ class Sampler:
         count: int,
         more: int = 0,
         squares: int = 0,
+        only_named: bool = False,
     ) -> tuple[Reals, Reals]:
         """`count` vectors and `more` numbers for each sample. A batch begins at `levels`."""
         space, size = self._space, numbers.size
-        rows = aligned_zeros(size * count * self._length).reshape(size, count, self._length)
+        length = space.named_axes if only_named else self._length
+        rows = aligned_zeros(size * count * length).reshape(size, count, length)
         extras = np.zeros((size, more))
         firsts = np.zeros(numbers.shape, int) + np.asarray(levels)[..., None]
         firsts += count * np.arange(numbers.shape[-1])
@@ -132,7 +138,7 @@ class Sampler:
             ziggurat.TABLE, scratch,
         )  # fmt: skip
         shape = numbers.shape
-        return rows.reshape(*shape, count, self._length), extras.reshape(*shape, more)
+        return rows.reshape(*shape, count, length), extras.reshape(*shape, more)
 
     def samples(self, words: Words, numbers: Integers, levels: Integers | int = 0) -> Arrays:
         """The samples with these numbers, when that many levels are in use."""
@@ -141,7 +147,7 @@ class Sampler:
         per_token = law.extra_normals + bool(std) + bool(dof)
         seeds = words[:, :SEED_WORDS]
         rows, extras = self._standard(
-            seeds, numbers, levels, tokens, per_token * tokens, tokens * bool(dof)
+            seeds, numbers, levels, tokens, per_token * tokens, tokens * bool(dof), self._sums > 0
         )
         extras = extras.reshape(*numbers.shape, per_token, tokens).swapaxes(-1, -2)
         if law.clusters:  # the tokens of a sample share it
@@ -164,6 +170,8 @@ class Sampler:
         self, batch: Arrays, words: Words, steps: Integers, levels: Integers | int
     ) -> Arrays:
         """Add the Gaussians, which are fresh at each step even if the samples are not."""
+        if self._sums:
+            return batch | self._beyond_named(batch, words[:, SEED_WORDS:], steps, levels)
         if not (isinstance(self._model, JaxModel) and self._model.gaussians):
             return batch
         size = batch["features"].shape[2]
@@ -171,6 +179,19 @@ class Sampler:
         seeds, beyond = words[:, SEED_WORDS : 2 * SEED_WORDS], levels + size * (self._tokens or 1)
         gaussians, _ = self._standard(seeds, numbers, beyond, self._model.gaussians)
         return batch | {"gaussians": gaussians}
+
+    def _beyond_named(
+        self, batch: Arrays, words: Words, steps: Integers, levels: Integers | int
+    ) -> Arrays:
+        draws, mixture = batch["features"].shape[:-1], self._law.clusters
+        count = math.prod(draws[2:]) * self._sums
+        sums, normals = self._standard(
+            words[:, :SEED_WORDS], steps[..., None], levels, self._sums, count
+        )
+        scales = np.ones(draws)
+        if mixture:
+            scales *= mixture.scales[batch["cluster"]].reshape(*draws[:3], *[1] * len(draws[3:]))
+        return {"normals": normals.reshape(*draws, -1), "scales": scales, "sums": sums[:, :, 0]}
 
     def of_set(self, words: Words, places: Integers, name: str = "train") -> Arrays:
         if not self._law.table:

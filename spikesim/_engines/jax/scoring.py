@@ -17,11 +17,11 @@ from jax import Array
 from scipy.special import stdtrit
 
 from ..._model.jax_model import jax_settings
-from ..._spec.arrays import Arrays, Reals, Words
+from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._training.experiment import Experiment
-from .program import Plan, Program
+from .program import Plan, Program, drawn_shapes
 from .sampling import Sampler
-from .stepping import batch_arrays, compressed, undefined_loss
+from .stepping import compressed, on_batch, undefined_loss
 
 _TEST_SAMPLES, _FEWEST_BATCHES = 1024, 8
 _VALUES_AT_ONCE, _KEPT_VALUES = 2**20, 2**25
@@ -32,13 +32,12 @@ def _scores(
 ) -> Array:
     """A row for each batch: the loss, then the metrics or, for "gradient", each slope's sum."""
     (weights, *small), (drawn, numbers, key, basis) = params, batches
-    function = program.function(name, plan.space.whole)
     if plan.compresses:
         weights = compressed(weights[None], plan.space)[0, :, :length]
 
     def of_batch(drawn: dict[str, Array], number: Array) -> Array:
-        batch = batch_arrays(program, plan.space, drawn, key, number, basis)
-        return jnp.stack([output.sum() for output in function(weights, *small, *batch)])
+        outputs = on_batch(program, name, plan, [weights, *small], drawn, key, number, basis)
+        return jnp.stack([output.sum() for output in outputs])
 
     return jax.vmap(of_batch)(drawn, numbers)
 
@@ -51,8 +50,11 @@ class Scorer:
             self._levels = experiment.problem.student.width
             beyond = (self._levels + plan.opened) * len(plan.space.spare)
             self._length = plan.space.named_axes + beyond
-        self._values = plan.opened * self._length
-        self._sampler = Sampler(experiment.model, plan.space, self._length)
+        self._values, sums = plan.opened * self._length, 0
+        if plan.deviations:
+            self._length, self._values, sums = plan.length, plan.step_values, plan.opened
+        self._sampler = Sampler(experiment.model, plan.space, self._length, sums)
+        self._names = set(drawn_shapes(program, plan))
         self._kept: dict[tuple[str, bytes], list[Arrays]] = {}
         self._room = _KEPT_VALUES
         with jax_settings():
@@ -65,14 +67,14 @@ class Scorer:
             (name, plan.key, length),
             lambda given: functools.partial(_scores, given, name, plan, length),
             plan.space.whole,
-            [name],
+            [self._program.of_fields(name) if plan.deviations else name],
         )
 
     def _refuse_undefined(self, params: list[Reals], drawn: Arrays, *others: object) -> None:
         """As in training, a NaN with a finite gradient is a mistake and not a divergence."""
         # The gradient is traced for whole batches, so a short one repeats its samples.
-        places = np.arange(self._program.batch)
-        drawn = {name: array.take(places, 1, mode="wrap") for name, array in drawn.items()}
+        if len(places := np.arange(self._program.batch)) > drawn["features"].shape[1]:
+            drawn = {name: array.take(places, 1, mode="wrap") for name, array in drawn.items()}
         rows = np.asarray(self._compiled("gradient")(params, drawn, *others))
         if (np.isnan(rows[:, 0]) & np.isfinite(rows[:, 1:]).all(1)).any():
             raise undefined_loss("on the samples that measure it")
@@ -135,16 +137,20 @@ class Scorer:
         return law.set_size or 0 if name == "train" else fresh
 
     def _drawn(self, name: str, words: Words, test_words: Words) -> Iterator[Arrays]:
-        batch, size, sampler = self._program.batch, self._size(name), self._sampler
-        full, at_once = size // batch * batch, batch * max(_VALUES_AT_ONCE // self._values, 1)
-        pieces = [np.arange(k, min(k + at_once, full)) for k in range(0, full, at_once)]
-        if full < size:
-            pieces.append(np.arange(full, size))
-        for piece in pieces:
-            places = piece.reshape(-1, 1, min(batch, len(piece)))
+        sampler = self._sampler
+        for places in self._pieces(self._size(name)):
             if self._experiment.problem.distribution.table:
                 drawn = sampler.of_set(words, places, name)
             else:
                 drawn = sampler.samples(words, places, self._levels)
             drawn = sampler.with_gaussians(drawn, test_words, places[..., 0], self._levels)
-            yield {k: v[:, 0] for k, v in drawn.items() if k in self._program.batch_shapes}
+            yield {k: v[:, 0] for k, v in drawn.items() if k in self._names}
+
+    def _pieces(self, size: int) -> list[Integers]:
+        """The places of so many samples, as some batches at a time for one replica."""
+        batch = self._program.batch
+        full, at_once = size // batch * batch, batch * max(_VALUES_AT_ONCE // self._values, 1)
+        pieces = [np.arange(k, min(k + at_once, full)) for k in range(0, full, at_once)]
+        if full < size:
+            pieces.append(np.arange(full, size))
+        return [piece.reshape(-1, 1, min(batch, len(piece))) for piece in pieces]

@@ -13,6 +13,7 @@ from jax import Array
 from ..._model.distribution import Distribution
 from ..._model.fields import field_covariance
 from ..._model.layout import Measure
+from ..._model.lazy import DEPENDENT
 from ..._model.problem import Problem
 from ..._model.space import Space, has_blocks, widened
 from ..._spec.errors import SettingError
@@ -23,7 +24,7 @@ from .updates import Arrays
 
 # XLA would hand each sum to a library that is made for large arrays, and each product to a pool of
 # threads. Either costs more than the arithmetic.
-_FOR_SMALL_ARRAYS = {
+FOR_SMALL_ARRAYS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
 }
@@ -121,6 +122,48 @@ def batch_arrays(
     return [(arrays | {"key": jax.random.key_data(key)})[name] for name in program.batch_shapes]
 
 
+def _to_axes(gram: Array) -> Array:
+    """T, such that T·gram·Tᵀ has a 1 on its diagonal for each independent direction, and else 0."""
+    lengths = jnp.sqrt(gram.diagonal())
+    scales = jnp.where(lengths > 0, 1 / lengths, 0.0)
+    squares, turn = jnp.linalg.eigh(scales[:, None] * gram * scales)
+    return jnp.where(squares > DEPENDENT, jax.lax.rsqrt(squares), 0.0)[:, None] * turn.T * scales
+
+
+def on_batch(
+    program: Program,
+    name: str,
+    plan: Plan,
+    params: Sequence[Array],
+    drawn: dict[str, Array],
+    *step: Any,
+) -> Arrays:
+    """The "gradient" or the "scores". The last arguments are those of `batch_arrays`.
+
+    Where the plan sums the samples, this is `BatchNormals` of _model/lazy.py on short vectors.
+    """
+    space, (weights, *small) = plan.space, params
+    if not plan.deviations:
+        batch = batch_arrays(program, space, drawn, *step)
+        return program.function(name, space.whole)(*params, *batch)
+    named, deviations, width = space.named_axes, np.array(plan.deviations), len(weights)
+    beyond = weights[:, named:] * deviations
+    axes = _to_axes(beyond @ beyond.T) @ beyond
+    images = drawn["normals"] * drawn["scales"][..., None]
+    fields = drawn["features"] @ weights[:, :named].T + images @ (axes @ beyond.T)
+    batch = batch_arrays(program, space, drawn | {"features": fields}, *step)
+    results = program.function(program.of_fields(name), True)(weights @ weights.T, *small, *batch)
+    if name == "scores":
+        return results
+    value, mixing, factors, *others = results
+    scaled = factors * drawn["scales"].ravel()
+    gram = scaled @ scaled.T
+    noise = gram @ _to_axes(gram).T @ drawn["sums"][:, named:]
+    sums = noise + (factors @ images.reshape(-1, width) - noise @ axes.T) @ axes
+    inside = factors @ drawn["features"].reshape(factors.shape[1], named)
+    return [value, mixing @ weights + jnp.hstack([inside, sums * deviations]), *others]
+
+
 def _frame(plan: Plan) -> np.ndarray:
     space = plan.space
     return widened(np.eye(space.frame_axes) if space.frame is None else space.frame, plan.length)
@@ -151,17 +194,18 @@ def _make_loop(
     """
     law = problem.distribution
     space, count, rule = plan.space, len(program.parameters), program.rule
-    gradient, update = (program.function(name, space.whole) for name in ("gradient", "update"))
+    update = program.function("update", space.whole)
     left_over = (law.set_size or 0) % program.batch
 
     def step(
         carried: Arrays, drawn: dict[str, Array], number: Array, key: Array, basis: Array | None
     ) -> Stepped:
-        batch = batch_arrays(program, space, drawn, key, number, basis)
+        def gradient(params: Arrays) -> Arrays:
+            return on_batch(program, "gradient", plan, params, drawn, key, number, basis)
 
         def once(_: int, state: Stepped) -> Stepped:
             carried, undefined = state
-            value, slope, *others = gradient(*carried[program.trained], *batch)
+            value, slope, *others = gradient(carried[program.trained])
             undefined |= jnp.isnan(value) & jnp.isfinite(sum(x.sum() for x in (slope, *others)))
             if rule.precondition:
                 slope = _preconditioned(slope, law, plan, basis)
@@ -202,7 +246,9 @@ def _make_loop(
             active, place = (turn.firsts <= i) & (i < turn.ends), (turn.phase + i) % plan.period
 
             def stepped(size: int) -> Stepped:
-                batch = {name: array[i, :, :size] for name, array in drawn.items()}
+                batch = {name: array[i] for name, array in drawn.items()}
+                if size < program.batch:
+                    batch = {name: array[:, :size] for name, array in batch.items()}
                 return jax.vmap(step)(carried, batch, turn.origins + i, keys, basis)
 
             if plan.compresses:
@@ -252,7 +298,7 @@ def compiled_loop(
         ("loop", plan.key, settings, digest(*arrays)),
         lambda given: _make_loop(given, plan, problem, trail),
         space.whole,
-        ("gradient", "start", "update"),
+        (program.of_fields("gradient") if plan.deviations else "gradient", "start", "update"),
         examples,
-        **({} if space.whole else _FOR_SMALL_ARRAYS),
+        **({} if space.whole else FOR_SMALL_ARRAYS),
     )

@@ -102,7 +102,7 @@ def _values(arrays: Sequence[Array], kinds: Sequence[Kind]) -> list[Value]:
 
 
 @dataclass(frozen=True)
-class _Interpreter:
+class Interpreter:
     length: int  # of the feature axis
     path: tuple[JaxprEqn, ...] = ()  # the equations that we are inside
 
@@ -129,7 +129,7 @@ class _Interpreter:
             return _constant(atom.val, atom.aval) if isinstance(atom, Literal) else known[atom]
 
         for eqn in jaxpr.eqns:
-            inner = _Interpreter(self.length, (*self.path, eqn))
+            inner = type(self)(self.length, (*self.path, eqn))
             results = inner.step(eqn, [read(atom) for atom in eqn.invars])
             known.update(zip(eqn.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
@@ -227,10 +227,8 @@ class _Interpreter:
             reverse=params["reverse"],
             unroll=params["unroll"],
         )
-        return _values(last, kinds[:carried]) + [
-            stored(stack, (turns, *kind.shape), _shifted(kind.axis, 1), kind.degree, kind.zero)
-            for stack, kind in zip(stacks, results[carried:], strict=True)
-        ]
+        stacked = zip(stacks, results[carried:], strict=True)
+        return _values(last, kinds[:carried]) + [_stack_of(*pair, turns) for pair in stacked]
 
     def while_loop(self, params: dict[str, Any], values: list[Value]) -> list[Value]:
         first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
@@ -264,6 +262,11 @@ class _Interpreter:
 
 def _shifted(axis: Axis, by: int) -> Axis:
     return None if axis is None else axis + by
+
+
+def _stack_of(stack: Array, row: Kind, turns: int) -> Value:
+    kind = stored(stack, (turns, *row.shape), _shifted(row.axis, 1), row.degree, row.zero).kind
+    return Value(stack, kind._replace(holds_samples=row.holds_samples))
 
 
 def _row_of(kind: Kind) -> Kind:
@@ -310,7 +313,7 @@ class Proof:
                 raise ValueError(
                     f"Argument {i} has shape {array.shape}, not {kind.stored_shape(length)}."
                 )
-        interpreter = _Interpreter(length)
+        interpreter = Interpreter(length)
         outputs = interpreter.run(self.program, values)
         return list(
             map(jnp.asarray, interpreter.arrays(outputs, [k.written_out() for k in results]))
@@ -354,7 +357,7 @@ def _refuse_products(program: ClosedJaxpr, results: Sequence[Kind]) -> None:
 
 def _settle(program: ClosedJaxpr, kinds: list[Kind], carried: int) -> tuple[list[Kind], list[Kind]]:
     """The fixed point of a program that is called again and again."""
-    interpreter = _Interpreter(_ANY_LENGTH)
+    interpreter = Interpreter(_ANY_LENGTH)
 
     def body(arguments: list[Value]) -> list[Value]:
         values = interpreter.run(program, arguments)

@@ -17,6 +17,10 @@ from ..numpy.stepping import Replica
 from ..tracker import Tracker
 
 _REPLAYED = "optimizer.", "readout.", "bias.", "minimiser."  # so they stay out of the file
+REPLAY_DIFFERS = (
+    "the lazy engine goes on by repeating a replica's earlier steps, and here they come out "
+    "differently. Resume on the machine and with the libraries that began the run, or start afresh."
+)
 
 
 class LazyBatchEngine(NumPyDenseEngine):
@@ -109,9 +113,5 @@ class LazySetEngine(NumPyDenseEngine):
                 self.step_unrecorded(replica, step)
         saved = [state[name][replica.number] for name in replica.at._fields]
         if stop == saved_step and not all(map(np.array_equal, saved, replica.at)):
-            raise SettingError(
-                "the lazy engine goes on by repeating a replica's earlier steps, and here they "
-                "come out differently. Resume on the machine and with the NumPy that began the "
-                "run, or run it afresh."
-            )
+            raise SettingError(REPLAY_DIFFERS)
         return stop - first
