@@ -90,19 +90,21 @@ def test_short_vectors_take_a_huge_batch_and_keep_equal_neurons_equal():
     assert (ds.overlap_final > 0.1).all()
 
 
+@slow
 @pytest.mark.parametrize(
-    ("data", "transformation"),
+    ("settings", "transformation"),
     [
-        (None, optax.adam(0.05)),
-        pytest.param(ss.Finite(30), optax.contrib.schedule_free_adamw(0.05), marks=slow),
+        ({}, optax.adam(0.05)),
+        ({"spectrum": LAW["spectrum"]}, optax.adam(0.05)),
+        ({"data": ss.Finite(30)}, optax.contrib.schedule_free_adamw(0.05)),
     ],
 )
 def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(
-    data, transformation, tmp_path, request
+    settings, transformation, tmp_path, request
 ):
     observers = [ss.Parameters(), ss.FirstPassage(0.1, stop=True, hold=2)]
-    observers += [ss.TrainLoss()] if data else []
-    parts = deep(40, data=data), ss.Optax(transformation, batch=12), "lazy", *observers
+    observers += [ss.TrainLoss()] if "data" in settings else [ss.TestLoss()]
+    parts = deep(60, **settings), ss.Optax(transformation, batch=12), "lazy", *observers
     sim, path = simulator(*parts, steps=12, record=[1, 5, 8]), tmp_path / "run.nc"
     whole = sim.run(4, seed=0)
     unrecorded = attrs.evolve(sim, record=[]).run(4, seed=0)

@@ -18,7 +18,7 @@ from ..engine import Allocation, Declaration, Engine
 from ..short_vectors import ShortVectors, why_not_short
 
 # Nanoseconds, roughly. Only their ratios matter.
-_LAZY_STEP, _LAZY_WEIGHT, _DENSE_FEATURE = 4e5, 15.0, 4.0
+_STEP_IN_LOOP, _STEP_IN_PYTHON, _LAZY_WEIGHT, _DENSE_FEATURE = 5e4, 6e5, 15.0, 4.0
 
 
 def is_traced(experiment: Experiment) -> bool:
@@ -108,8 +108,9 @@ def _memory(experiment: Experiment, replicas: int, whole: bool) -> Iterator[Allo
 
 def _build(experiment: Experiment, whole: bool) -> Engine:
     from .engine import JaxEngine
+    from .program import plan_of
 
-    return JaxEngine(experiment, whole)
+    return JaxEngine(experiment, plan_of(experiment, whole))
 
 
 def _lazy_refusal(experiment: Experiment) -> str | None:
@@ -120,11 +121,18 @@ def _lazy_refusal(experiment: Experiment) -> str | None:
     return lazy.refusal(experiment) or program_of(experiment).why_not_fields
 
 
+def _is_lazy_in_loop(experiment: Experiment) -> bool:
+    """Whether the compiled loop can draw the two products, so that a step needs no Python."""
+    is_plain = not experiment.problem.distribution.blocks and experiment.space.frame is None
+    return is_plain and not experiment.source.size and experiment.rule.repeats == 1
+
+
 def _why_lazy_is_slower(experiment: Experiment) -> str | None:
     from .program import rows_drawn
 
     d, width, size = experiment.problem.d, experiment.problem.student.width, experiment.source.size
-    rows, cost = rows_drawn(experiment), _LAZY_STEP + _LAZY_WEIGHT * width * d
+    rows, cost = rows_drawn(experiment), _LAZY_WEIGHT * width * d
+    cost += _STEP_IN_LOOP if _is_lazy_in_loop(experiment) else _STEP_IN_PYTHON
     if size:  # which the dense engine draws anew at each step, and this one stores at the worst
         columns = width * (experiment.steps if experiment.rule.batch < size else 10)
         if 8 * min(size * d, (size + d) * 2 * columns) > MAX_DENSE_BYTES:
@@ -141,8 +149,12 @@ def _lazy_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
 
 
 def _build_lazy(experiment: Experiment, setting: object) -> Engine:
+    from .engine import JaxEngine
     from .lazy_engine import LazyJaxEngine
+    from .program import lazy_plan_of
 
+    if _is_lazy_in_loop(experiment):
+        return JaxEngine(experiment, lazy_plan_of(experiment))
     return LazyJaxEngine(experiment)
 
 

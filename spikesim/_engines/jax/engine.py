@@ -21,7 +21,7 @@ from ..._training.initializers import needs_vectors
 from ..engine import Engine, Start, stops_within
 from ..numpy.stepping import measure, measure_sets
 from ..tracker import LARGEST, LIVE, STOPPED, Tracker, arrive
-from .program import drawn_shapes, plan_of, program_of
+from .program import Plan, drawn_shapes, program_of
 from .sampling import SEED_WORDS, Sampler
 from .scoring import Scorer
 from .stepping import Turn, compiled_loop, undefined_loss
@@ -65,10 +65,10 @@ class JaxEngine(Engine):
     stream_words = 2 * _PHASE_WORDS + 2
     calls_python = True
 
-    def __init__(self, experiment: Experiment, whole: bool) -> None:
+    def __init__(self, experiment: Experiment, plan: Plan) -> None:
         super().__init__(experiment)
-        self._program, self._plan = program_of(experiment), plan_of(experiment, whole)
-        self._whole, self._law = whole, experiment.problem.distribution
+        self._program, self._plan = program_of(experiment), plan
+        self._whole, self._law = plan.space.whole, experiment.problem.distribution
         self._turned = experiment.coordinates == "random"
         self._drawn_shapes = drawn_shapes(self._program, self._plan)
         sums = self._plan.opened if self._plan.deviations else 0

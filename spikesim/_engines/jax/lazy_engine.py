@@ -1,4 +1,4 @@
-"""JAX on lazy samples. NumPy takes the two products, and JAX the loss and the update.
+"""JAX on a lazy set, or on a spectrum. NumPy takes the two products, and JAX the rest of a step.
 
 The loss is symmetric, so it runs in the model's coordinates, and only the update in a basis.
 """
@@ -28,7 +28,7 @@ from ..lazy.engines import REPLAY_DIFFERS
 from ..numpy.stepping import measure, measure_sets
 from ..tracker import LARGEST, LIVE, Tracker, note_arrival
 from .engine import TESTING, TRAINING, JaxEngine
-from .program import Plan, Program
+from .program import Plan, Program, plan_of
 from .scoring import Scorer
 from .stepping import FOR_SMALL_ARRAYS, on_batch, undefined_loss
 
@@ -139,7 +139,7 @@ class LazyJaxEngine(JaxEngine):
     """As in `LazySetEngine`, a replica that has lost its set is trained again from its start."""
 
     def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment, whole=True)
+        super().__init__(experiment, plan_of(experiment, whole=True))
         self.group, self._lazy = 1, _Sampler(experiment, self._program)
         self._precondition = None
         if experiment.rule.precondition:

@@ -364,8 +364,15 @@ class Plan(NamedTuple):
     compresses: bool
     state_values: int  # of a replica
     step_values: int  # that a replica draws for a step
-    # The features' own, beyond the named axes, if a step opens a level for each neuron's sum.
+    # Of the features beyond the `drawn_axes`, if a step draws only each neuron's sum there.
     deviations: tuple[float, ...] = ()
+
+    @property
+    def drawn_axes(self) -> int:
+        """Those on which each sample is drawn."""
+        if not self.deviations:
+            return self.length
+        return self.space.frame_axes if self.space.whole else self.space.named_axes
 
     @property
     def key(self) -> Hashable:
@@ -416,10 +423,16 @@ def plan_of(experiment: Experiment, whole: bool) -> Plan:
     return plan._replace(step_values=step_values, deviations=tuple(np.sqrt(variances).tolist()))
 
 
+def lazy_plan_of(experiment: Experiment) -> Plan:
+    """Whole vectors with summed samples. It needs fresh ones, with no spectrum."""
+    plan, width = plan_of(experiment, whole=True), experiment.problem.student.width
+    values = width * plan.length + plan.opened * (plan.space.frame_axes + width)
+    return plan._replace(held=plan.length, opened=width, step_values=values, deviations=(1.0,))
+
+
 def drawn_shapes(program: Program, plan: Plan) -> jax_model.Shapes:
     """The arrays that a replica draws for a step."""
-    length = plan.space.named_axes if plan.deviations else plan.length
-    shapes = batch_shapes(program.model, program.batch, length)
+    shapes = batch_shapes(program.model, program.batch, plan.drawn_axes)
     shapes.pop("key", None)
     if plan.deviations:
         draws = shapes["features"].shape[:-1]

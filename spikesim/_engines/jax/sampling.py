@@ -5,6 +5,7 @@ So there is no stream to save, a step can be taken again, and a finite set need 
 
 import math
 
+import attrs
 import numpy as np
 
 from ..._compile import draws, ziggurat
@@ -107,6 +108,8 @@ class Sampler:
 
     def __init__(self, model: BaseModel, space: Space, length: int, sums: int = 0) -> None:
         self._model, self._space, self._length, self._sums = model, space, length, sums
+        if sums:  # even whole vectors then name only the frame's axes
+            self._space = attrs.evolve(space, whole=False)
         problem = problem_of(model)
         self._law, self._labelled = problem.distribution, problem.objective.labelled
         self._tokens = getattr(model, "tokens", None)

@@ -136,22 +136,25 @@ def on_batch(
     plan: Plan,
     params: Sequence[Array],
     drawn: dict[str, Array],
-    *step: Any,
+    key: Array,
+    step: Array,
+    basis: Array | None,
 ) -> Arrays:
-    """The "gradient" or the "scores". The last arguments are those of `batch_arrays`.
+    """The "gradient" or the "scores".
 
-    Where the plan sums the samples, this is `BatchNormals` of _model/lazy.py on short vectors.
+    Where the plan sums the samples, this is `BatchNormals` of _model/lazy.py, with fixed shapes.
     """
     space, (weights, *small) = plan.space, params
     if not plan.deviations:
-        batch = batch_arrays(program, space, drawn, *step)
+        batch = batch_arrays(program, space, drawn, key, step, basis)
         return program.function(name, space.whole)(*params, *batch)
-    named, deviations, width = space.named_axes, np.array(plan.deviations), len(weights)
+    weights = in_basis(weights, basis, space, backwards=True)
+    named, deviations, width = plan.drawn_axes, np.array(plan.deviations), len(weights)
     beyond = weights[:, named:] * deviations
     axes = _to_axes(beyond @ beyond.T) @ beyond
     images = drawn["normals"] * drawn["scales"][..., None]
     fields = drawn["features"] @ weights[:, :named].T + images @ (axes @ beyond.T)
-    batch = batch_arrays(program, space, drawn | {"features": fields}, *step)
+    batch = batch_arrays(program, space, drawn | {"features": fields}, key, step, None)
     results = program.function(program.of_fields(name), True)(weights @ weights.T, *small, *batch)
     if name == "scores":
         return results
@@ -161,7 +164,8 @@ def on_batch(
     noise = gram @ _to_axes(gram).T @ drawn["sums"][:, named:]
     sums = noise + (factors @ images.reshape(-1, width) - noise @ axes.T) @ axes
     inside = factors @ drawn["features"].reshape(factors.shape[1], named)
-    return [value, mixing @ weights + jnp.hstack([inside, sums * deviations]), *others]
+    slope = mixing @ weights + jnp.hstack([inside, sums * deviations])
+    return [value, in_basis(slope, basis, space), *others]
 
 
 def _frame(plan: Plan) -> np.ndarray:
@@ -300,5 +304,5 @@ def compiled_loop(
         space.whole,
         (program.of_fields("gradient") if plan.deviations else "gradient", "start", "update"),
         examples,
-        **({} if space.whole else FOR_SMALL_ARRAYS),
+        **({} if space.whole and not plan.deviations else FOR_SMALL_ARRAYS),
     )
