@@ -1,8 +1,8 @@
 """What a good start is worth, from d = 1000 to 10 million: one model, from three starts.
 
 From the overlap d^−ζ and with δ ∝ d^−ζ, theory predicts d^(1 + 2ζ) samples. The approximate
-diffusion engine reaches every d, and stops at the first touch of the level. Its control is the
-exact engine, wherever that is affordable, where a passage counts only if it lasts.
+diffusion engine reaches every d. Its control is the exact engine, wherever that is affordable,
+where a passage counts only if it lasts.
 """
 
 import attrs
