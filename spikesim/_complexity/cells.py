@@ -179,7 +179,7 @@ def cut_to(simulator: Simulator, trial: Trial) -> Simulator:
     passage = _passage_of(simulator)
     assert passage
     budget = trial.budget / simulator.optimizer.batch
-    steps = math.ceil(min(budget + (passage.hold or budget), simulator.steps))
+    steps = math.ceil(min(budget + (passage.hold or trial.stay * budget), simulator.steps))
     stopping = attrs.evolve(passage, level=float(np.ravel(passage.level)[0]), stop=True)
     observers = [stopping if observer is passage else observer for observer in simulator.observers]
     return attrs.evolve(simulator, steps=steps, observers=observers, record=())

@@ -24,7 +24,7 @@ _COARSE = _STAGES[0][0]
 _WIDENINGS = 0, 3 * _COARSE, 6 * _COARSE  # factors of 64 and 4,096, for as long as nothing passes
 _REACH = 80  # a factor of a million beyond the first guess
 _WIDEST_GUESS = 1e20
-_GROWTH = 3  # of a budget that was too small
+_GROWTH, _NEAR_GROWTH = 3, 1.6  # of a budget that was too small, and of one that nearly did
 _LUCK = 4  # a setting that needs this many times its first cost had only been lucky
 _MARGIN = 1.3  # for the luck of the best so far, when it meets new replicas
 
@@ -70,6 +70,14 @@ class Trial(NamedTuple):
     setting: Setting
     replicas: int
     budget: float  # recoveries later than this are of no interest
+
+    @property
+    def stay(self) -> float:
+        """How long replicas are followed beyond the budget, as a share of it.
+
+        The finer stages only rank neighbours of a setting that was seen to stay recovered.
+        """
+        return 0.5 if 2 <= self.stage < MEASURING else 1.0
 
 
 class Outcome(NamedTuple):
@@ -165,12 +173,14 @@ class Search:
             outcomes |= yield from self._try(stage, points, budget)
             # Samples spent before step 0 may put the leader beyond the others' budget.
             lead = min(outcome.cost for outcome in outcomes.values())
-            if lead <= budget or (lead == math.inf and _GROWTH * budget > most):
+            passed = max(outcomes[point].passed for point in points)
+            growth = _NEAR_GROWTH if passed >= self._quantile * self._count(stage) / 2 else _GROWTH
+            if lead <= budget or (lead == math.inf and growth * budget > most):
                 break
             points = [
                 p for p in points if outcomes[p].cost == math.inf and not outcomes[p].exhausted
             ]
-            budget = min(_GROWTH * max(budget, 1), lead)
+            budget = min(growth * max(budget, 1), lead)
         return outcomes
 
     def _descend(self, stage: int, outcomes: Outcomes) -> Searching[Point]:
@@ -184,11 +194,15 @@ class Search:
             if not any(outcome.passed for outcome in outcomes.values()):
                 return min(outcomes, key=lambda point: outcomes[point].rank)
 
-    def _try(self, stage: int, points: list[Point], budget: float) -> Searching[Outcomes]:
+    def _count(self, stage: int) -> int:
+        """The replicas for each setting."""
         _, share, fewest = _STAGES[stage]
         # A quantile in a tail rests on the few replicas beyond it.
         rarity = 0.5 / min(self._quantile, 1 - self._quantile)
-        count = min(math.ceil(max(share * self._replicas, fewest * rarity)), self._replicas)
+        return min(math.ceil(max(share * self._replicas, fewest * rarity)), self._replicas)
+
+    def _try(self, stage: int, points: list[Point], budget: float) -> Searching[Outcomes]:
+        count = self._count(stage)
         known = {p: self._lucky[p] for p in points if stage == 0 and p in self._lucky}
         if not (points := [point for point in points if point not in known]):
             return known
