@@ -181,6 +181,11 @@ KINDS = {
     "jax": run(
         experiment(DEEP, Optax(optax.sgd(0.05)), TestLoss(), Parameters(), FirstPassage(0.5))
     ),
+    "jax on a lazy set": run(
+        experiment(
+            attrs.evolve(DEEP, data=Finite(20)), Optax(optax.adam(0.05), 8), steps=40, engine="lazy"
+        )
+    ),
     "sweep": swept(neuron, GRID),
     "sweep of one cell": swept(neuron, {"d": [12]}),
     "sweep of classes": swept(pets, {"d": [12, 16, 20]}),
