@@ -9,10 +9,15 @@ from scipy import stats
 from support import large_steps
 
 from spikesim import (
+    LBFGS,
     SGD,
+    Clusters,
+    Finite,
     FirstPassage,
+    Network,
     Simulator,
     SpikesimError,
+    Uniform,
     analysis,
     load,
     plot,
@@ -88,6 +93,15 @@ def test_a_grid_named_tolerance_does_not_make_sgd_seek_a_minimum():
 def test_a_replica_that_converged_short_of_the_level_never_passes():
     ds = attrs.evolve(ridge(), observers=[FirstPassage(0.999)]).run(7, 0)
     assert (ds.status == "converged").all() and analysis.passage_quantile(ds).low == np.inf
+
+
+def test_a_headline_loss_is_final_where_the_replica_converged_between_records():
+    model = Network("linear", 20, clusters=Clusters([[1], [-1]], labels=[1, -1]), data=Finite(80))
+    sim = Simulator(model, Uniform(), LBFGS(0.1, train=["weights"]), steps=99, record=[])
+    ds, dense = (attrs.evolve(sim, record=record).run(seed=0) for record in ([], range(100)))
+    at_end = dense.test_loss.sel(step=dense.steps_done.item()).item()
+    assert ds.status.item() == "converged" and at_end < 0.9 * ds.test_loss[0, 0]
+    assert analysis.final(ds).estimate.item() == pytest.approx(at_end)
 
 
 def test_plots_mark_them_and_give_only_a_positive_loss_a_log_axis(cells):
