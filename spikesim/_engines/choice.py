@@ -48,8 +48,8 @@ def choose(experiment: Experiment, name: str) -> tuple[Declaration, str]:
         elif name == "auto" and (reason := engine.why_slower(experiment)):
             slower.setdefault(engine.name, reason)
         else:
-            reasons = (why for other, why in (refusals | slower).items() if other != engine.name)
-            return engine, next(reasons, "")
+            first = _candidates(experiment)[0].name
+            return engine, "" if engine.name == first else (refusals | slower).get(first, "")
     if name == "auto":
         raise SettingError(f"no engine can run this, because {refusals.popitem()[1]}")
     able = choose(experiment, "auto")[0].name

@@ -33,7 +33,7 @@ class Start(NamedTuple):
 
 
 class Engine(abc.ABC):
-    """Advances replicas. All that it must remember is in the state, which is saved.
+    """Advances replicas. Unless it `replays`, all that it must remember is in the saved state.
 
     The state is numeric arrays over the replicas, and the tracker holds some of them for kernels.
     A replica's path may not depend on its fellow members, nor on how the work is cut up.
@@ -45,7 +45,8 @@ class Engine(abc.ABC):
     calls_python = False  # `advance` may raise, and must stay on one thread
     calls_blas = True  # it or its starts use BLAS, which must then be held to one thread
     approximation = ""  # says in what way the law is not exact, if it is not
-    draw_again: Callable[[int], object]  # a replica's start. The driver sets it, for replaying
+    # Calls `start_samples` and `begin` for a replica once more. The driver sets it, for replaying.
+    draw_again: Callable[[int], object]
     group = 1  # members that a thread advances most cheaply together
     full_share = 1  # members beyond which a thread gains nothing by taking more at once
 
@@ -73,6 +74,14 @@ class Engine(abc.ABC):
 
     def set_rows(self, words: Words, first: int, count: int) -> Batch:
         """Some samples of a replica's finite set, if the engine trains on those."""
+        raise NotImplementedError
+
+    def trained_set(self, state: Arrays, replica: int) -> Batch:
+        """A finished replica's finite set, if the engine can hand it on to a later stage."""
+        raise NotImplementedError
+
+    def take_over(self, earlier_set: Callable[[], Batch]) -> None:
+        """Train the next replica that starts on this set of an earlier stage."""
         raise NotImplementedError
 
     @abc.abstractmethod

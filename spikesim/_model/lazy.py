@@ -1,10 +1,12 @@
-"""Gaussian samples that are never stored: each product with them is drawn from its exact law.
+"""Gaussian samples that need not be stored: each product with them is drawn from its exact law.
 
 The method is that of Y. M. Lu, "Householder Dice: a matrix-free algorithm for simulating dynamics
 on Gaussian and random orthogonal ensembles", arXiv:2101.07464. It rests on the conditioning in
 E. Bolthausen, "An iterative construction of solutions of the TAP equations for the
 Sherrington-Kirkpatrick model", arXiv:1201.2891.
 """
+
+import math
 
 import attrs
 import numpy as np
@@ -46,7 +48,7 @@ class _Side:
         return self._images[: self.count]
 
     def split(self, rows: Reals) -> tuple[Reals, Reals]:
-        """The rows' coordinates, and the new axes that the last of those are on."""
+        """The rows' coordinates on the known axes and then on new ones, and those new axes."""
         axes, lengths = self.axes, np.sqrt(np.vecdot(rows, rows))[:, None]
         known = rows @ axes.T
         rest = rows - known @ axes
@@ -175,8 +177,10 @@ class BatchNormals:
 
 def _roots(gram: Reals) -> tuple[Reals, Reals]:
     """R with RᵀR = gram and a row for each independent direction, and T with T·gram·Tᵀ = I."""
-    if not np.isfinite(gram).all():
+    if not math.isfinite(gram.trace()):
         return gram * np.nan, gram * np.nan
+    if len(gram) == 1 and gram[0, 0] > 0:  # one neuron, where the general way would take most time
+        return gram**0.5, gram**-0.5
     lengths = np.sqrt(gram.diagonal())
     scales = 1 / np.where(lengths > 0, lengths, np.inf)
     squares, turn = np.linalg.eigh(scales[:, None] * gram * scales)
@@ -257,6 +261,10 @@ class LazySampler:
             scales = mixture.scales[cluster]
             offsets = offsets * scales[:, None] + mixture.means[cluster]
         features = LazyFeatures(normals, self._deviations, frame, scales, offsets, cluster)
-        latents = features @ self._directions.T if law.teacher else offsets
-        clean = law.clean_labels(latents, cluster)
-        return Batch(features, None if clean is None else with_noise(rng, clean, law.noise))
+        return self.labelled(rng, features)
+
+    def labelled(self, rng: np.random.Generator, features: LazyFeatures) -> Batch:
+        """With the labels that the law gives these samples, if it has any."""
+        latents = features @ self._directions.T if self._law.teacher else features.offsets
+        clean = self._law.clean_labels(latents, features.cluster)
+        return Batch(features, None if clean is None else with_noise(rng, clean, self._law.noise))

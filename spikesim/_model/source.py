@@ -77,7 +77,7 @@ class Source:
 
     def for_start(self, model: Any, set_rows: SetRows | None) -> StartSamples | None:
         """What one replica's start sees, or None if it may draw Gaussians as it pleases."""
-        return None if self.has(*Trait) else fresh_samples(model)
+        return None if self == BUILT_IN else fresh_samples(model)
 
 
 BUILT_IN = Source("the model's samples", frozenset(Trait))

@@ -8,7 +8,7 @@ import numpy as np
 from .._model.data import Table
 from .._spec.arrays import Arrays, Integers
 from .._storage import Checkpoint
-from .._training.earlier import FromRun, Transfer, earlier_stage
+from .._training.earlier import FromRun, Transfer, earlier_stage, keeps_set
 from .._training.experiment import Experiment
 from .._training.held_out import shared_rows, table_of
 from .._training.initializers import labels_spent, unlabelled_samples
@@ -76,6 +76,11 @@ class PriorCosts:
             self._same_task = both[0] == both[1] and not self._related
             if table := experiment.problem.distribution.table:
                 self._compare_tables(table, stage, earlier)
+            elif (
+                keeps_set(self._initializer)
+                and Supply.stored(earlier).labelled == self._supply.labelled
+            ):
+                self._shared = self._supply.set_size or 0
 
     def _compare_tables(self, table: Table, stage: Checkpoint, earlier: Checkpoint) -> None:
         if (
@@ -85,8 +90,8 @@ class PriorCosts:
             self._shared = len(table.train_features)
         elif (then := Supply.stored(earlier)).set_size:
             # A finished run holds no rows to compare, so none counts as shared with it.
-            stage = earlier_stage(self._initializer)
-            before = stage and table_of(stage.model)
+            simulator = earlier_stage(self._initializer)
+            before = simulator and table_of(simulator.model)
             common, self._shared = shared_rows(table, before) if before else (0, 0)
             self._shared *= then.labelled == self._supply.labelled
             # With no row in common, labels cannot be compared. FromRun then means the same task.

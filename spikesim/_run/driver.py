@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+from collections.abc import Callable
 
 import attrs
 import numpy as np
@@ -14,6 +15,7 @@ from .._spec.looks import NEVER
 from .._spec.part import is_built_in
 from .._spec.update_rule import moves
 from .._storage import Checkpoint
+from .._training.earlier import keeps_set
 from . import advice, pacing
 from .ensemble import Ensemble, Index
 from .first_state import Starts
@@ -107,44 +109,49 @@ class Driver:
                 engine, ensemble, supervisor.threads, observing.ends, supervisor.must_stop
             ) as pacer,
         ):
-            earlier = self.ensembles[number - 1].checkpoint() if number else self._parent
-            starts = functools.cache(lambda: Starts(stage, engine, ensemble, earlier))
-            engine.draw_again, advise = lambda replica: starts().draw(replica), True
-            while True:
-                if len(due := ensemble.due_to_start()):
-                    has_started = self._start(number, due, starts(), observing, supervisor)
-                    for warning in (
-                        advice.before_training(ensemble, due) if has_started and advise else ()
-                    ):
-                        supervisor.warn(where + warning)
-                    advise = False
-                supervisor.report(number, ensemble, _observed(engine, pacer, ensemble, observing))
-                while len(ensemble.live()) and not supervisor.must_stop():
-                    with observing.whole_or_undone():
+            starts, due = self._starts(number, engine), ensemble.due_to_start()
+            if len(due) and self._start(number, starts(), observing, supervisor):
+                for warning in advice.before_training(ensemble, due):
+                    supervisor.warn(where + warning)
+            supervisor.report(number, ensemble, _observed(engine, pacer, ensemble, observing))
+            while not (ensemble.ended().all() or supervisor.must_stop()):
+                with observing.whole_or_undone():
+                    if len(ensemble.live()):
                         pacer.advance()
-                        new = _observed(engine, pacer, ensemble, observing)
-                    while engine.notices:
-                        supervisor.notify(where + engine.notices.pop(0))
-                    supervisor.report(number, ensemble, new)
-                if not len(ensemble.waiting()) or supervisor.must_stop():
-                    break
+                    else:  # the engine takes one replica at a time, and is ready for the next
+                        self._start(number, starts(), observing, supervisor)
+                    new = _observed(engine, pacer, ensemble, observing)
+                while engine.notices:
+                    supervisor.notify(where + engine.notices.pop(0))
+                supervisor.report(number, ensemble, new)
         if divergence := advice.divergence(ensemble, already_ended):
             self.final_warnings.append(where + divergence)
 
+    def _starts(self, number: int, engine: Engine) -> Callable[[], Starts]:
+        """The stage's starts, made when first needed: a resumed run may lack what it began from."""
+
+        @functools.cache
+        def starts() -> Starts:
+            stage, earlier_set = self.stages[number], None
+            if keeps_set(stage.experiment.initializer):
+                ensemble = self.ensembles[number - 1]
+                self._starts(number - 1, trainer := _prepared(self.stages[number - 1], ensemble, 1))
+                earlier_set = functools.partial(trainer.trained_set, ensemble.state)
+            earlier = self.ensembles[number - 1].checkpoint() if number else self._parent
+            return Starts(stage, engine, self.ensembles[number], earlier, earlier_set)
+
+        engine.draw_again = lambda replica: starts().draw(replica)
+        return starts
+
     def _start(
-        self,
-        number: int,
-        due: Integers,
-        starts: Starts,
-        observing: Observing,
-        supervisor: Supervisor,
+        self, number: int, starts: Starts, observing: Observing, supervisor: Supervisor
     ) -> bool:
-        """Start these replicas. Return whether all did."""
+        """Start the replicas that are due. Return whether all did."""
         ensemble = self.ensembles[number]
         if self.stages[number].engine.uses_vectors and not ensemble.one_at_a_time:
             supervisor.before_long_wait()
         report_due = time.monotonic() + pacing.SLICE_SECONDS
-        for replica in due.tolist():
+        for replica in ensemble.due_to_start().tolist():
             row = None
             with supervisor.abandonable():
                 row = None if supervisor.must_stop() else starts.draw(replica)
@@ -176,7 +183,7 @@ def _observed(
     if len(stopped := ensemble.just_stopped()):
         rule = ensemble.experiment.rule
         is_bounded = rule.spherical and not (moves(rule.readout_sizes) or moves(rule.bias_sizes))
-        if not (is_bounded or rule.tolerance):  # L-BFGS never lets the loss rise
+        if not (is_bounded or rule.is_lbfgs):  # L-BFGS never lets the loss rise
             _mark_blow_ups(engine, pacer, ensemble, stopped)
         observing.hold_last_values(ensemble.just_stopped())
     return new
@@ -191,10 +198,18 @@ def _mark_blow_ups(
         levels=np.zeros(0), stop=False, record_steps=never, look_steps=never
     )
     steps = max(_FURTHER_SAMPLES // ensemble.experiment.rule.batch, _FURTHER_STEPS)
+    ends = tracker.steps_done + steps
+
+    def follow() -> int:
+        while not engine.pausing[0]:
+            going = stopped[((tracker.status == LIVE) & (tracker.steps_done < ends))[stopped]]
+            if not len(members := going[:1] if ensemble.one_at_a_time else going):
+                break
+            engine.advance(unwatched, ensemble.state, members, ends[members], steps)
+        return steps
+
     with ensemble.rows_restored(stopped, always=True):
         tracker.status[stopped] = LIVE
-        ends = np.full(len(stopped), NEVER)
-        follow = functools.partial(engine.advance, unwatched, ensemble.state, stopped, ends, steps)
         pacer.watched(follow) if pacer.has_large_steps else follow()
         if engine.pausing[0]:  # so they may not have been followed to the end
             raise pacing.StepAbandoned

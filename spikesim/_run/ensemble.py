@@ -181,10 +181,6 @@ class Ensemble:
             return self.waiting()
         return self.waiting()[: 0 if len(self.live()) else 1]
 
-    def can_change_hands(self) -> bool:
-        """Whether another worker could go on from here, without doing any work again."""
-        return not len(self.live() if self.one_at_a_time else self.waiting())
-
     def ended(self) -> Flags:
         at_end = self.tracker.steps_done == self.steps
         return self.state["started"] & (at_end | (self.tracker.status != LIVE))

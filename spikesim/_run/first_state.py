@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._compile import streams
 from .._compile.streams import Purpose
 from .._engines.engine import Engine, Start
 from .._model.bases import draw_basis
+from .._model.source import Batch
 from .._plugins.registry import blame
 from .._storage import Checkpoint
 from .._training.carrying import End, space_note
@@ -24,9 +26,18 @@ from .stages import Stage
 
 class Starts:
     def __init__(
-        self, stage: Stage, engine: Engine, ensemble: Ensemble, earlier: Checkpoint | None
+        self,
+        stage: Stage,
+        engine: Engine,
+        ensemble: Ensemble,
+        earlier: Checkpoint | None,
+        earlier_set: Callable[[int], Batch] | None,
     ) -> None:
-        """`earlier` is the stage before or the parent, with the ensemble's replicas."""
+        """`earlier` is the stage before or the parent, with the ensemble's replicas.
+
+        `earlier_set` gives a replica's finite set of that stage, if this one trains on it too.
+        """
+        self._earlier_set = earlier_set
         self._stage, self.engine, self._earlier = stage, engine, earlier
         self._from_run = isinstance(stage.experiment.initializer, FromRun)
         self._costs = PriorCosts(
@@ -52,6 +63,8 @@ class Starts:
     def draw(self, replica: int) -> dict[str, Any]:
         experiment, words = self._stage.experiment, self._training_words[replica]
         rng = streams.restore(self._rng, self._start_words[replica])
+        if self._earlier_set:
+            self.engine.take_over(functools.partial(self._earlier_set, replica))
         with blame(experiment.model):
             samples = self.engine.start_samples(words)
         with blame(experiment.initializer), np.errstate(all="ignore"):

@@ -47,7 +47,7 @@ def needs_parent(stages: list[Stage], checkpoint: Checkpoint, replicas: int) -> 
     if not isinstance(first.experiment.initializer, FromRun):
         return False
     if first.engine.replays(first.experiment) and len(checkpoint.stages) == len(stages):
-        return not checkpoint.stages[0].ended(numbers).all()
+        return not checkpoint.ended(numbers).all()
     return not any(stage.begun(numbers).all() for stage in checkpoint.stages)
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import attrs
 
 from .._compile import streams
+from .._engines import lazy
 from .._engines.choice import check_engine_memory, choose, name_of
 from .._engines.engine import Declaration
-from .._engines.jax import with_symmetry_settled
+from .._engines.jax import is_traced, with_symmetry_settled
 from .._model.problem import BaseModel, blocked_law, task_of
 from .._plugins.registry import plugin_versions
 from .._spec.description import describe, running
@@ -17,7 +18,7 @@ from .._spec.limits import MAX_RESULT_BYTES
 from .._storage import Checkpoint
 from .._storage.names import RESERVED_NAMES
 from .._training.carrying import with_directions_of
-from .._training.earlier import earlier_stage, on_shared_directions
+from .._training.earlier import earlier_stage, keeps_set, on_shared_directions
 from .._training.experiment import Experiment, frame_needed
 from .._training.held_out import without_held_out
 from .._training.initializers import PCA
@@ -58,7 +59,7 @@ def _in_directions_of(model: BaseModel, part: Any) -> Any:
     return attrs.evolve(part, **{name: shifted})
 
 
-def stage_of(simulator: Any, frame_axes: int = 0) -> Stage:
+def stage_of(simulator: Any, frame_axes: int = 0, shares_set: bool = False) -> Stage:
     model = simulator.model
     start, *observers = (
         _in_directions_of(model, part) for part in (simulator.initializer, *simulator.observers)
@@ -68,7 +69,22 @@ def stage_of(simulator: Any, frame_axes: int = 0) -> Stage:
         experiment = with_symmetry_settled(Experiment(*parts, frame_axes, simulator.steps))
         if name := min(RESERVED_NAMES.intersection(experiment.layout.offsets()), default=""):
             raise SettingError(f"the result already has a variable {name!r}: rename the metric")
+        if shares_set:
+            return _on_shared_set(simulator, experiment)
         return Stage(simulator, experiment, *choose(experiment, name_of(simulator.engine)))
+
+
+def _on_shared_set(simulator: Any, experiment: Experiment) -> Stage:
+    """Each engine draws a set in its own way, and only the lazy one can hand it on."""
+    reason = "its stages train on one finite set"
+    if simulator.engine not in ("auto", "lazy") or is_traced(experiment):
+        refusal = "it is written in JAX" if is_traced(experiment) else "it names another engine"
+    elif not (refusal := lazy.refusal(experiment) or ""):
+        return Stage(simulator, experiment, lazy.ENGINE, reason)
+    raise SettingError(
+        f"same_set needs NumPy's lazy engine, and a stage cannot use that, because {refusal}. "
+        "Change that stage, or leave out same_set."
+    )
 
 
 def stages_of(simulator: Any) -> list[Stage]:
@@ -84,7 +100,8 @@ def stages_of(simulator: Any) -> list[Stage]:
         chain[number] = on_shared_directions(earlier, chain[number + 1], max(axes))
     # A stage keeps track of the directions that one before it trained, and one after it needs.
     kept = (min(max(axes[: k + 1]), max(axes[k:])) for k in range(len(chain)))
-    return list(map(stage_of, chain, kept))
+    keeps = [keeps_set(stage.initializer) for stage in chain]
+    return list(map(stage_of, chain, kept, map(max, keeps, [*keeps[1:], False])))
 
 
 def check_sizes(stages: list[Stage], replicas: int) -> None:

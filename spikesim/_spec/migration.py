@@ -11,7 +11,8 @@ Description = dict[str, Any]  # of a part: what it `is`, its `name` and its `set
 ADDED_LATER: dict[str, dict[str, Any]] = {
     "model": {"spectrum": None, "clusters": None, "outputs": None, "data": None},
     "value": {"field_variance": None},
-    "initializer": {"norm": 1.0, "components": 1, "source": None, "independent": False},
+    "initializer": {"norm": 1.0, "components": 1, "source": None, "independent": False}
+    | {"same_set": False},
     "optimizer": {"weight_decay": 0.0, "momentum": 0.0, "repeats": 1, "precondition": False}
     | {"readout_step_size": 0.0, "bias_step_size": 0.0},
     "observer": {"of": None, "hold": 0, "model": None, "name": None},

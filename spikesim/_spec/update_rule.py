@@ -31,6 +31,10 @@ class UpdateRule(NamedTuple):
     tolerance: float = 0.0  # if above 0, the steps are iterations of L-BFGS, which stop at this
 
     @property
+    def is_lbfgs(self) -> bool:
+        return self.tolerance > 0
+
+    @property
     def clock(self) -> Pieces:
         """The step sizes that add up to `time`: the weights', unless those never move."""
         return next(filter(moves, (self.sizes, self.readout_sizes)), self.bias_sizes)

@@ -92,7 +92,7 @@ class _Timer(Supervisor):
     def __init__(self, task: Task) -> None:
         self._task, self._began = task, time.monotonic()
         self._first: tuple[int, int] | None = None
-        self._deadline, self._is_up = 0.0, False
+        self._deadline, self._is_up, self._ended = 0.0, False, 0
         self.setup_seconds = 0.0
         self.warnings: list[str] = []
         self.notices: list[str] = []
@@ -113,8 +113,11 @@ class _Timer(Supervisor):
             # Setup that is slow twice running is not compilation, and will be paid every time.
             recurring = min(self.setup_seconds, self._task.setup_seconds)
             self._deadline = now + max(self._task.seconds, _WORK_OVER_SETUP * recurring)
-        moved = reached > self._first and ensemble.can_change_hands()
-        self._is_up = now > self._deadline and moved
+        # Work that the next task would have to do again is finished first.
+        ended, before = int(ensemble.ended().sum()), self._ended
+        can_hand_over = ended > before if ensemble.one_at_a_time else not len(ensemble.waiting())
+        self._ended = ended
+        self._is_up = now > self._deadline and reached > self._first and can_hand_over
 
 
 def advance(task: Task) -> Outcome:

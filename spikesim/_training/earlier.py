@@ -6,7 +6,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .._model.problem import changed_law, problem_of
+from .._model.data import Finite
+from .._model.problem import changed_law, problem_of, task_of
 from .._model.space import BlockSpace, Space, has_blocks, remainder
 from .._model.spectra import RelatedSpectrum
 from .._spec.arrays import Reals
@@ -157,6 +158,9 @@ class Pretrained(Initializer):
         sign_samples: For sign="labels". Results count them.
         independent: Your word that no earlier table holds a copy, in any units, of the rows that
             this one holds out. It is needed only where equal rows cannot show that.
+        same_set: Whether to train on the very samples of the earlier stage's `Finite` set, whose
+            labels then count once. Both stages run on the lazy engine. By default each stage
+            draws a set of its own.
 
     Example:
         >>> data = {"d": 100, "width": 2, "lam": 3.0, "eta": 0.7}
@@ -171,6 +175,7 @@ class Pretrained(Initializer):
     sign: str | None = checked(one_of, "spike", "labels", "random", default=None)
     sign_samples: int = checked(whole, 1, MAX_BATCH, default=1000, kw_only=True)
     independent: bool = checked(flag, default=False, kw_only=True)
+    same_set: bool = checked(flag, default=False, kw_only=True)
 
     @property
     def labelled_samples(self) -> int:
@@ -181,6 +186,37 @@ class Pretrained(Initializer):
         _check_same_size("the earlier stage", self.simulator.model, model, "d", "width")
         check_same_blocks("the earlier stage", self.simulator.model, model)
         check_sign_rule("Pretrained", self.sign, self.sign_samples, model)
+        if self.same_set:
+            _check_same_samples(self.simulator.model, model)
+
+
+def keeps_set(initializer: Initializer) -> bool:
+    """Whether this start's stage trains on the finite set of the stage before it."""
+    return isinstance(initializer, Pretrained) and initializer.same_set
+
+
+def _check_same_samples(*models: Any) -> None:
+    if not all(isinstance(model.data, Finite) for model in models):
+        raise SettingError("same_set needs data=Finite(samples) in both stages: give it to both")
+    laws = [problem_of(model).distribution for model in models]
+    settings: dict[str, list[object]] = {
+        "`data`": [model.data for model in models],
+        "`spectrum`": [model.spectrum for model in models],
+        "`clusters`": [getattr(model, "clusters", None) for model in models],
+        "`lam` and `eta`": [(law.lam[:, None] * law.spikes)[law.lam > 0].tolist() for law in laws],
+    }
+    if all(problem_of(model).objective.labelled for model in models):
+        settings["`teacher`"] = list(map(task_of, models))
+        settings["`noise`"] = [law.noise for law in laws]
+        settings["classes"] = [
+            law.classes and (law.classes.spelt, law.classes.outputs) for law in laws
+        ]
+    for name, (then, now) in settings.items():
+        if then != now:
+            raise SettingError(
+                f"one set of samples cannot serve two stages with different {name}: make them "
+                "equal, or leave out same_set"
+            )
 
 
 def _result(name: str, value: object) -> object:

@@ -82,6 +82,15 @@ def test_a_sweep_and_a_child_of_a_saved_run_go_on_with_the_same_bits(tmp_path):
     xr.testing.assert_equal(extended.overlap_final, build(0.1, 9).run(2, seed=0).overlap_final)
 
 
+def test_stopped_replicas_stay_as_they_were_in_a_run_that_gains_steps(tmp_path):
+    watch = [FirstPassage(0.3, stop=True, hold=1)]
+    sim = experiment(SGD(0.5, batch=60), Model("tanh", 20, data=Finite(60)), 40, observers=watch)
+    before = sim.run(3, seed=0, out=tmp_path / "run.nc")
+    assert (before.status == "stopped").all()
+    after = resume(tmp_path / "run.nc", steps=80)
+    assert (after.status == "stopped").all() and (after.m1_final == before.m1_final).all()
+
+
 def test_a_file_holds_the_weights_and_no_columns(tmp_path):
     def size(d):
         model, path = Model("linear", d, noise=0.5, data=Finite(2 * d)), tmp_path / f"{d}.nc"

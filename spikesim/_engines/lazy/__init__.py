@@ -1,6 +1,7 @@
 """The lazy engine: whole weight vectors, and Gaussian samples that are never stored.
 
-It is the NumPy engine on `LazyFeatures`. docs/finite.md has the method, and says when it pays.
+It takes the NumPy engine's steps on `LazyFeatures`. A finite set is not saved, so resuming repeats
+a replica's steps. docs/finite.md has the method, and says when it pays.
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def refusal(experiment: Experiment) -> str | None:
 
 
 def least_columns(experiment: Experiment) -> int:
-    """That a finite set is sure to be asked about. Each minibatch adds one on either side."""
+    """A lower bound on the directions that training meets. Each minibatch adds two."""
     size, rule, watch = experiment.source.size or 0, experiment.rule, experiment.passage
     if rule.batch >= size or not moves(rule.sizes) or (watch and watch.stop):
         return 2 * experiment.problem.student.width

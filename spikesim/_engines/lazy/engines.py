@@ -1,6 +1,7 @@
 """The lazy engine's two forms: for fresh batches, and for a finite set."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,19 @@ from ..._model.lazy import LazySampler
 from ..._model.source import Batch
 from ..._spec.arrays import Arrays, Integers, Words
 from ..._spec.errors import SettingError
+from ..._spec.looks import NEVER
 from ..._training.experiment import Experiment
 from ..engine import Start
 from ..numpy.engines import NumPyDenseEngine
 from ..numpy.stepping import Replica
 from ..tracker import Tracker
 
-_REPLAYED = "optimizer.", "readout.", "bias.", "minimiser."  # so they stay out of the file
+_REPLAYED = "optimizer.", "readout.", "bias.", "minimiser."  # optimizers' memories: not saved
 REPLAY_DIFFERS = (
     "the lazy engine goes on by repeating a replica's earlier steps, and here they come out "
     "differently. Resume on the machine and with the libraries that began the run, or start afresh."
 )
+_are_equal = functools.partial(np.array_equal, equal_nan=True)
 
 
 class LazyBatchEngine(NumPyDenseEngine):
@@ -50,19 +53,42 @@ class LazySetEngine(NumPyDenseEngine):
         self._sampler = LazySampler(experiment.problem.distribution, self.space)
         self.gradient, self.longest_trail = experiment.problem.objective.gradient, 1
         self._set: Batch | None = None
+        self._earlier_set: Callable[[], Batch] | None = None
         self._first_row: dict[str, Any] = {}
         self._replica: Replica | None = None  # whose set it holds
         self._step = 0  # of that replica
+        self._has_replayed = False
 
     def start_samples(self, words: Words) -> Any:
         self._set = self._replica = None  # first, so that two sets are never held at once
         rng = streams.restore(streams.new_generator(), words[4:])
-        self._set = self._sampler.training_set(rng, self.experiment.source.size or 0)
+        if self._earlier_set:
+            features, labels = self._earlier_set()
+            self._set = Batch(
+                features, labels if self.experiment.problem.objective.labelled else None
+            )
+            if labels is None:
+                self._set = self._sampler.labelled(rng, features)
+        else:
+            self._set = self._sampler.training_set(rng, self.experiment.source.size or 0)
         return super().start_samples(words)
 
     def training_set(self, words: Words) -> Batch:
         assert self._set
         return self._set
+
+    def take_over(self, earlier_set: Callable[[], Batch]) -> None:
+        self._earlier_set = earlier_set
+
+    def trained_set(self, state: Arrays, replica: int) -> Batch:
+        self.draw_again(replica)
+        self._take_up(state, replica)
+        self._replay(state, 0, steps := int(state["steps_done"][replica]), steps)
+        samples, weights = self._set, self.read(state, replica).at.weights
+        assert samples
+        samples.features @ weights.T  # as measuring the last training loss has asked, if it did
+        self._set = self._replica = None
+        return samples
 
     def begin(self, start: Start, words: Words) -> dict[str, Any]:
         self._first_row = super().begin(start, words)
@@ -92,10 +118,16 @@ class LazySetEngine(NumPyDenseEngine):
     ) -> int:
         (number,), done = members.tolist(), int(tracker.steps_done[members[0]])
         if not self._replica or self._replica.number != number or self._step > done:
+            if not self._has_replayed:
+                self.notices.append(
+                    "a lazy finite set is not saved, so each replica that goes on first repeats "
+                    "its earlier steps. Any max_seconds must allow for that."
+                )
+            self._has_replayed = True
             self.draw_again(number)
             self._take_up(state, number)
-        # If anything goes wrong in between, the replica is left to be drawn again.
-        first, self._step = self._step, 2**63
+        # Until this call has succeeded, the replica in hand counts as unusable.
+        first, self._step = self._step, NEVER
         if first < done:
             taken = self._replay(state, first, min(first + work, done), done)
         else:
@@ -112,6 +144,6 @@ class LazySetEngine(NumPyDenseEngine):
                     return 0
                 self.step_unrecorded(replica, step)
         saved = [state[name][replica.number] for name in replica.at._fields]
-        if stop == saved_step and not all(map(np.array_equal, saved, replica.at)):
+        if stop == saved_step and not all(map(_are_equal, saved, replica.at)):
             raise SettingError(REPLAY_DIFFERS)
         return stop - first

@@ -24,7 +24,7 @@ class NumPyDenseEngine(NumPyEngine):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self._source, law = experiment.source, experiment.problem.distribution
-        self.stream_words = 8 if self._source.size else 4  # the others are for the set
+        self.stream_words = 8 if self._source.size else 4  # the last four seed the set
         self._sets: dict[bytes, Batch] = {}
         self._epochs: dict[int, Epochs] = {}
         plain = self._source.has(*Trait) and not (law.is_structured or law.classes)

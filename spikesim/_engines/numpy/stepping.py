@@ -57,7 +57,7 @@ class NumPyEngine(Engine):
         self._trained = {name: sizes for name, sizes in schedules.items() if moves(sizes)}
         self.space = experiment.space.as_whole if self.whole else experiment.space
         self.gradient = experiment.problem.objective.quickest_gradient(rule.batch)
-        self.longest_trail = 1 if rule.tolerance else _TRAIL_STEPS
+        self.longest_trail = 1 if rule.is_lbfgs else _TRAIL_STEPS
         self.batch_vectors = rule.batch  # that a step holds
         # What L-BFGS takes as one vector.
         self._minimised = ["weights", *self._trained] if moves(rule.sizes) else [*self._trained]
@@ -90,7 +90,7 @@ class NumPyEngine(Engine):
             row |= part_state.as_row("optimizer", _joined(memories))
         for name in self._trained:
             row |= part_state.as_row(name, first_memory(self.experiment.rule, getattr(start, name)))
-        if self.experiment.rule.tolerance:
+        if self.experiment.rule.is_lbfgs:
             size = sum(getattr(start, name).size for name in self._minimised)
             row |= part_state.as_row("minimiser", lbfgs.first_history(size))
         row |= {"readout": start.readout, "bias": start.bias}
@@ -152,8 +152,8 @@ class NumPyEngine(Engine):
         taken, failure = self._take_steps(replica, first, trail)
         if taken:
             done = trail.sliced(slice(taken))
-            is_whole = first + taken == record or replica.has_converged
-            self._note(tracker, replica, first + 1, done, is_whole)
+            needs_all = first + taken == record or replica.has_converged
+            self._note(tracker, replica, first + 1, done, needs_all)
         if tracker.status[replica.number] == LIVE and replica.has_converged:
             tracker.status[replica.number] = CONVERGED
         if tracker.status[replica.number] == LIVE and failure:
@@ -177,7 +177,7 @@ class NumPyEngine(Engine):
         acting: object = experiment.model
         try:
             for features, labels in self.batches(replica, first, len(trail.weights)):
-                if rule.tolerance:
+                if rule.is_lbfgs:
                     self._minimise(replica, Batch(features, labels))
                     trail.weights[0], trail.readout[0], trail.bias[0] = replica.at
                     return 1, None
@@ -192,7 +192,7 @@ class NumPyEngine(Engine):
                     self._update(replica, gradient[0], size)
                     acting = experiment.model
                     if self._trained:
-                        self._train_top(replica, gradient, first + taken, trail, taken)
+                        self._train_readout_and_bias(replica, gradient, first + taken, trail, taken)
                 trail.weights[taken] = replica.at.weights
                 taken += 1
         except TooLargeError as error:
@@ -238,7 +238,7 @@ class NumPyEngine(Engine):
         if basis:
             replica.at.weights[:] = basis.undone(weights)
 
-    def _train_top(
+    def _train_readout_and_bias(
         self, replica: Replica, gradient: Parameters, step: int, trail: Parameters, place: int
     ) -> None:
         rule = self.experiment.rule
@@ -278,11 +278,11 @@ class NumPyEngine(Engine):
         )
         for k in np.flatnonzero(passing | looking | (places == last)):
             place, at = places[k], trail.sliced(int(places[k]))
-            is_whole = (passing[k] and tracker.stop) or (looking[k] and tracker.whole_looks)
+            needs_all = (passing[k] and tracker.stop) or (looking[k] and tracker.whole_looks)
             if np.asarray(finite)[place]:
-                if len(places) > 1 and (is_whole or place == last):
+                if len(places) > 1 and (needs_all or place == last):
                     measure(self.experiment, self.space, at.sliced(None), rows[k, None], True)
-                if not on_table and (is_whole or (at_record and place == last)):
+                if not on_table and (needs_all or (at_record and place == last)):
                     measure_sets(self.experiment, at, sets, rows[k])
             tracker.current[number] = rows[k]
             note_arrival(tracker, number, first + int(place))
@@ -297,11 +297,11 @@ def _joined(memories: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def measure(
-    experiment: Experiment, space: Space, trail: Parameters, rows: Reals, whole: bool
+    experiment: Experiment, space: Space, trail: Parameters, rows: Reals, everything: bool
 ) -> None:
     """Fill a row for each step of the trail, but for the losses on a set.
 
-    Unless they are to be `whole`, what is costly and not the headline is left out.
+    Without `everything`, what is costly and not the headline is left out.
 
     Sums are not by BLAS, whose rounding of a row depends on how many there are.
     """
@@ -320,14 +320,14 @@ def measure(
         measured["direction_alignment"] = best_cosines(goals, norm, _signs(experiment, trail))
         measured["alignment"] = measured["direction_alignment"].min(-1)
     is_watched = experiment.layout.first_measure == Measure.FIELD_ALIGNMENT
-    if "field_alignment" in arrays and (whole or is_watched):
+    if "field_alignment" in arrays and (everything or is_watched):
         fields = field_covariance(experiment.problem, space, weights.shape[-1])
         covariances, deviations = fields.with_goals(weights), np.sqrt(fields.variance(weights))
         correlations = best_cosines(covariances, deviations, _signs(experiment, trail))
         measured["field_alignment"] = correlations.min(-1)
-    if whole and "block_gram" in arrays:
+    if everything and "block_gram" in arrays:
         measured["named"], measured["block_gram"] = space.block_grams(weights)
-    wanted = set(arrays) if whole else {experiment.layout.first}
+    wanted = set(arrays) if everything else {experiment.layout.first}
     if wanted & {"gram", "subspace_overlap"}:
         measured["gram"] = np.array([neurons @ neurons.T for neurons in weights])
         if "subspace_overlap" in arrays:
