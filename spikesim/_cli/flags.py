@@ -92,7 +92,7 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
     add(
         "--data",
         metavar="SET",
-        help="a training set: finite:samples=400, or for a network "
+        help="a training set, of a network unless --model says otherwise: finite:samples=400, or "
         "table:features=penguins.csv,labels=species,test=0.2,standardise=true",
     )
     add(
@@ -119,9 +119,7 @@ def model_from(arguments: argparse.Namespace) -> Any:
     values = _joined(values, flags)
     if not values.keys() & {"d", "data"}:
         raise SettingError("give -d, the dimension of the features")
-    has_table = arguments.data is not None and parse(arguments.data)[0] != "finite"
-    of_network = has_table or given(arguments, "width", "rank", "clusters", "outputs")
-    if of_network and not arguments.model:
+    if not arguments.model and given(arguments, "width", "rank", "data", "clusters", "outputs"):
         return Network(**values)
     return build_part("model", name, values)
 

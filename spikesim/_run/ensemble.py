@@ -12,6 +12,7 @@ from .._spec.arrays import Arrays, Flags, Integers, Reals
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._storage import Checkpoint, Variable
 from .._storage.contents import records_between
+from .._storage.names import HOLDING
 from .._training.experiment import Experiment
 from .._training.observers import Watch
 from . import passages, results
@@ -144,7 +145,9 @@ class Ensemble:
             values |= self._passages(experiment.passage)
         variables = results.variables(experiment, values) | self.observed_variables
         if (name := self.layout.headline) in self.observables:
-            last = self.observables[name][np.arange(len(self.numbers)), state["observed"] - 1]
+            # One that ended between two records holds its last value in the later ones.
+            record = np.where(np.isin(values["status"], HOLDING), -1, state["observed"] - 1)
+            last = self.observables[name][np.arange(len(self.numbers)), record]
             values[f"{name}_final"] = np.where(self.tracker.status == DIVERGED, np.nan, last)
             variables[f"{name}_final"] = variables[name].final
         return Checkpoint(

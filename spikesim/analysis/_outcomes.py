@@ -78,15 +78,13 @@ def ranked_finals(ds: xr.Dataset, name: str) -> xr.DataArray:
 
 def _finals(ds: xr.Dataset, name: str) -> xr.DataArray:
     """An observer's are in the last records. A stopped replica's is the one after its stop."""
-    steps, along = record_steps(ds)
-    has_records = name in ds and along in ds[name].dims
-    if f"{name}_final" in ds and not (has_records and (ds.status == "converged").any()):
+    if f"{name}_final" in ds:
         return ds[f"{name}_final"]
+    steps, along = record_steps(ds)
     last = (((steps >= 0) & (steps <= ds.steps_done)).sum(along) - 1).clip(0)
     held = np.minimum(last + ds.status.isin(HOLDING), (steps >= 0).sum(along).clip(1) - 1)
     records = ds[name].reset_coords(drop=True).drop_vars(along, errors="ignore")
-    finals = records.isel({along: held}).fillna(records.isel({along: last}))
-    return finals.where(ds.status == "converged", ds.get(f"{name}_final", finals))
+    return records.isel({along: held}).fillna(records.isel({along: last}))
 
 
 def recorded_numbers(ds: xr.Dataset) -> list[str]:

@@ -101,7 +101,7 @@ def test_a_headline_loss_is_final_where_the_replica_converged_between_records():
     ds, dense = (attrs.evolve(sim, record=record).run(seed=0) for record in ([], range(100)))
     at_end = dense.test_loss.sel(step=dense.steps_done.item()).item()
     assert ds.status.item() == "converged" and at_end < 0.9 * ds.test_loss[0, 0]
-    assert analysis.final(ds).estimate.item() == pytest.approx(at_end)
+    assert analysis.final(ds).estimate.item() == ds.test_loss_final.item() == pytest.approx(at_end)
 
 
 def test_plots_mark_them_and_give_only_a_positive_loss_a_log_axis(cells):
@@ -132,7 +132,7 @@ def test_bad_input(cells):
 
 
 def test_the_command_trains_to_a_minimum_and_draws_a_sweep(cells, tmp_path, monkeypatch):
-    flags = "--activation linear -d 100 --data finite:samples=400 --steps 60 --engine lazy"
+    flags = "--model model --activation linear -d 100 --data finite:samples=400 --steps 60 --engine lazy"
     optimizer, path = "lbfgs:weight_decay=0.1", str(tmp_path / "run.nc")
     assert not main(["run", *flags.split(), "--optimizer", optimizer, "-o", path])
     ds = load(path)
