@@ -132,7 +132,8 @@ def test_bad_input(cells):
 
 
 def test_the_command_trains_to_a_minimum_and_draws_a_sweep(cells, tmp_path, monkeypatch):
-    flags = "--model model --activation linear -d 100 --data finite:samples=400 --steps 60 --engine lazy"
+    flags = "--model model --activation linear -d 100 --data finite:samples=400 --steps 60"
+    flags += " --engine lazy"
     optimizer, path = "lbfgs:weight_decay=0.1", str(tmp_path / "run.nc")
     assert not main(["run", *flags.split(), "--optimizer", optimizer, "-o", path])
     ds = load(path)
