@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from llvmlite.ir import IRBuilder
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.types import Type
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
+from numba.types import Type
 
 from .._spec.arrays import Reals
+from .numba_types import BaseContext, Context, Signature
 from .simd import Generated, Values, call_at
 
 _REALS = types.CPointer(types.float64)

@@ -15,11 +15,9 @@ from typing import Any, Protocol, TypeVar
 
 import numba
 from llvmlite import binding
-from numba.core.base import BaseContext
-from numba.core.dispatcher import Dispatcher
-from numba.core.typing import Signature
 
 from .._spec.errors import SettingError, notify
+from .numba_types import BaseContext, Dispatcher, Signature
 
 if numba.config.DISABLE_JIT:
     raise SettingError(

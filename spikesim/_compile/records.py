@@ -13,10 +13,6 @@ import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.datamodel import DataModelManager
-from numba.core.types import Type
-from numba.core.typing import Context, Signature
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -26,7 +22,9 @@ from numba.extending import (
     models,
     register_model,
 )
+from numba.types import Type
 
+from .numba_types import BaseContext, Context, DataModelManager, Signature
 from .simd import Generated, Pointer, Values, read_as, write_to
 
 _FLOATS = types.CPointer(types.float64)

@@ -18,13 +18,11 @@ import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.datamodel import DataModelManager
-from numba.core.types import Type
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.types import Type
 
 from .._spec.arrays import Reals
+from .numba_types import BaseContext, Context, DataModelManager, Signature
 
 _INDEX = ir.IntType(32)
 WIDTH = 8  # two AVX2 registers: independent halves hide the latency of long polynomials

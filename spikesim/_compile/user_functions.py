@@ -14,10 +14,8 @@ import numba
 import numpy as np
 from llvmlite.ir import IRBuilder, Value
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.types import Type
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
+from numba.types import Type
 from numpy.typing import ArrayLike
 
 from .._model import functions, probing
@@ -26,6 +24,7 @@ from .._spec.arrays import Reals
 from .._spec.part import kind_of
 from .abi import SIGNATURE, Function
 from .jit import OPTIONS, MachineCode, announce_compiling, inline
+from .numba_types import BaseContext, Context, Signature
 from .portable import Member, identity, portable, split
 from .simd import Generated, Pointer, Values, element, read_as
 

@@ -47,8 +47,8 @@ def needs_parent(stages: list[Stage], checkpoint: Checkpoint, replicas: int) -> 
     if not isinstance(first.experiment.initializer, FromRun):
         return False
     if first.engine.replays(first.experiment) and len(checkpoint.stages) == len(stages):
-        return not checkpoint.ended(numbers).all()
-    return not any(stage.begun(numbers).all() for stage in checkpoint.stages)
+        return checkpoint.ended(numbers).sum() < replicas
+    return max(stage.begun(numbers).sum() for stage in checkpoint.stages) < replicas
 
 
 def parent_for(stages: list[Stage], checkpoint: Checkpoint, replicas: int) -> Checkpoint | None:

@@ -9,7 +9,9 @@ PLAIN, MOMENTUM, ADAM = range(3)
 
 def fma(a: Any, b: Any, c: Any) -> Any:
     """a·b + c. The kernels replace this and `sqrt` with versions that work on lanes."""
-    return a * b + c
+    product = a * b
+    product += c  # in place, which spares NumPy an array
+    return product
 
 
 def update(

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spikesim import SGD, Finite, Network, Simulator, SpikesimError, Uniform, theory
-from spikesim._model import network
+from spikesim._model import problem
 from spikesim._model.source import BUILT_IN, Epochs, Source, Trait, source_with
 
 
 def test_a_new_source_is_refused_by_all_but_the_literal_engine(monkeypatch):
     new = Source("the new samples", frozenset({Trait.FRESH}))
-    monkeypatch.setattr(network, "fresh_source", lambda model: new)
+    monkeypatch.setattr(problem, "fresh_source", lambda model: new)
     sim = Simulator(Network("tanh", 5), Uniform(), SGD(0.1), steps=2)
     assert sim.run(seed=0).engine == "dense"
     with pytest.raises(SpikesimError, match="the new samples"):

@@ -55,7 +55,7 @@ def busy_writer(monkeypatch, eager_saves):
     advance, save = pacing.Pacer.advance, writer.Writer.save_if_due
 
     def ten_steps(pacer):
-        pacer._total, pacer._each = 1e9, 10
+        pacer._slice_work, pacer._replica_work = 1e9, 10
         advance(pacer)
 
     def third_is_a_snapshot(self, *sources):
@@ -344,7 +344,7 @@ def test_a_large_share_of_the_records_is_saved_as_a_snapshot(path, monkeypatch, 
 
     def stride(pacer):
         seen.append((load(path).steps_done.item(), xr.load_dataset(path).steps_done.item()))
-        pacer._total, pacer._each = 1e9, next(strides)
+        pacer._slice_work, pacer._replica_work = 1e9, next(strides)
         advance(pacer)
 
     monkeypatch.setattr(pacing.Pacer, "advance", stride)

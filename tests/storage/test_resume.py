@@ -63,7 +63,7 @@ def test_an_interrupted_run_equals_an_uninterrupted_one(name, path, request, mon
 
 
 def one_step_at_first(pacer):
-    pacer._total = 1
+    pacer._slice_work = 1
     return pacer
 
 

@@ -16,12 +16,11 @@ from typing import Any
 from llvmlite import ir
 from llvmlite.ir import IRBuilder
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.types import Type
-from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
+from numba.types import Type
 
 from ..._compile.jit import MachineCode, function_pointer
+from ..._compile.numba_types import BaseContext, Context, Signature
 from ..._compile.records import (
     Bits,
     Floats,

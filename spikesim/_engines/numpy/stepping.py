@@ -148,7 +148,8 @@ class NumPyEngine(Engine):
         count = min(
             min(record, stop) - first, self.longest_trail, max(self.trail_values // values, 1)
         )
-        trail = Parameters(*(np.repeat(array[None], count, 0) for array in replica.at))
+        top = (np.repeat(array[None], count, 0) for array in replica.at[1:])  # which may be frozen
+        trail = Parameters(np.empty((count, *replica.at.weights.shape)), *top)
         taken, failure = self._take_steps(replica, first, trail)
         if taken:
             done = trail.sliced(slice(taken))
@@ -254,7 +255,7 @@ class NumPyEngine(Engine):
     ) -> None:
         """Tell the tracker of the steps from `first` on, up to any that ends the replica."""
         number, count, sets = replica.number, len(trail.weights), self.sets(replica)
-        finite = sum((array * array).reshape(count, -1).sum(1) for array in trail) < LARGEST
+        finite = sum(np.vecdot(*[array.reshape(count, -1)] * 2) for array in trail) < LARGEST
         last = count - 1 if np.all(finite) else int(np.argmin(finite))
         unpassed = tracker.levels[tracker.passage[number, : len(tracker.levels)] < 0]
         places = np.arange(last + 1)
