@@ -82,12 +82,6 @@ def advance(
     if stop == 0:
         _note(work, tracker, group, stop == 0)
     while work.clock.step < stop:
-        if block != work.clock.step & -SIZES_AT_ONCE:
-            block = work.clock.step & -SIZES_AT_ONCE
-            for which in range(3):
-                sizes = shifted(work.rule.sizes, which * SIZES_AT_ONCE)
-                if which == 0 or work.rule.trains_readout | work.rule.trains_bias:
-                    fill_step_sizes(schedules[which], block, SIZES_AT_ONCE, sizes)
         record = due = next_record(tracker, work.clock.step)
         look = next_look(tracker, work.clock.step)
         watching, work.clock.beyond = False, False
@@ -97,13 +91,22 @@ def advance(
             if needs_looks(tracker, replica):
                 due = min(due, look)
             work.clock.levels[lane], watching = level, watching | (level < math.inf)
-        run_until(work, min(min(due, stop), block + SIZES_AT_ONCE), watching)
-        if work.clock.pausing[0]:
-            stop = work.clock.step
-        eventful = work.clock.beyond > 0 or work.clock.step == min(due, stop)
-        for lane in range(len(group)):
-            eventful |= not work.neurons.size[lane] < LARGEST
+        # Passing the tracker to a helper costs as much as a step, so this inner loop never does.
+        eventful = False
+        while not eventful:
+            if block != work.clock.step & -SIZES_AT_ONCE:
+                block = work.clock.step & -SIZES_AT_ONCE
+                for which in range(3):
+                    sizes = shifted(work.rule.sizes, which * SIZES_AT_ONCE)
+                    if which == 0 or work.rule.trains_readout | work.rule.trains_bias:
+                        fill_step_sizes(schedules[which], block, SIZES_AT_ONCE, sizes)
+            run_until(work, min(min(due, stop), block + SIZES_AT_ONCE), watching)
+            if work.clock.pausing[0]:
+                stop = work.clock.step
+            eventful = work.clock.beyond > 0 or work.clock.step == min(due, stop)
+            for lane in range(len(group)):
+                eventful |= not work.neurons.size[lane] < LARGEST
         whole = work.clock.step == record or (work.clock.beyond > 0 and tracker.stop)
         whole |= work.clock.step == look and tracker.whole_looks
-        if eventful and not _note(work, tracker, group, whole):
+        if not _note(work, tracker, group, whole):
             return
