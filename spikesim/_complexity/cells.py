@@ -193,7 +193,8 @@ def entries_of(ds: xr.Dataset, trials: list[tuple[Cell, Trial]], unit: str) -> l
     in_steps = needed(*with_passages(together, "steps"), "steps", q).latest
     # A trial that was cut short cannot tell whether a late recovery would have lasted.
     is_whole = steps == [cell.simulator_of(trial).steps for cell, trial in trials]
-    last_step = xr.DataArray(np.where(is_whole | (hold > 0), steps, steps // 2), dims="trial")
+    followed_up = (steps / [1 + trial.stay for _, trial in trials]).astype(np.int64)
+    last_step = xr.DataArray(np.where(is_whole | (hold > 0), steps, followed_up), dims="trial")
     is_late = in_steps > last_step.values[:, None]
     columns = {
         "passage_step": np.where(is_late, np.inf, in_steps),

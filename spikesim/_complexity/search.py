@@ -26,7 +26,7 @@ _REACH = 80  # a factor of a million beyond the first guess
 _WIDEST_GUESS = 1e20
 _GROWTH, _NEAR_GROWTH = 3, 1.6  # of a budget that was too small, and of one that nearly did
 _LUCK = 4  # a setting that needs this many times its first cost had only been lucky
-_MARGIN = 1.3  # for the luck of the best so far, when it meets new replicas
+_MARGIN = 1.2  # for the luck of the best so far, when it meets new replicas
 
 
 class Range(NamedTuple):
