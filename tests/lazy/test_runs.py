@@ -1,10 +1,12 @@
 """The lazy engine with everything else: resuming, sweeps, stages, observers and limits."""
 
+import signal
+
 import attrs
 import numpy as np
 import pytest
 import xarray as xr
-from support import AverageWeights, StopAfter
+from support import AverageWeights, StopAfter, script
 
 from spikesim import (
     LBFGS,
@@ -63,6 +65,30 @@ def test_any_cut_gives_the_same_bits(name, tmp_path):
     xr.testing.assert_equal(sim.run(3, out=path, if_exists="resume"), whole)
     unobserved = attrs.evolve(sim, observers=[], record=[]).run(3, seed=0)
     np.testing.assert_array_equal(unobserved.overlap_final, whole.overlap_final)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
+def test_a_process_that_is_killed_in_mid_replica_is_resumed_with_the_same_bits(number, tmp_path):
+    sim = attrs.evolve(RUNS["minibatches"], observers=[TrainLoss()], steps=60)
+    code = f"""
+        import os, spikesim
+        from spikesim._run import pacing
+        from spikesim._storage import writer
+        pacing.SLICE_SECONDS = writer.FIRST_SAVE_SECONDS = writer.INCREMENT_SECONDS = 0
+        writer.PATIENCE = 0
+
+        class Kill:
+            @spikesim.hookimpl
+            def spikesim_progress(self, done):
+                if done == 75:
+                    os.kill(os.getpid(), {int(number)})
+
+        spikesim.Simulator.from_json({sim.to_json()!r}).run(2, 0, out="run.nc", hooks=[Kill()])
+    """
+    assert script(code, cwd=tmp_path, check=False).returncode
+    assert 0 < load(tmp_path / "run.nc").steps_done[1] < 60
+    xr.testing.assert_equal(resume(tmp_path / "run.nc"), sim.run(2, 0))
 
 
 def test_a_sweep_and_a_child_of_a_saved_run_go_on_with_the_same_bits(tmp_path):
