@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from spikesim import Activation, Fixed, Model, Observer, Simulator, SphericalSGD, sweep
 
-SIGNALS = []
 WAVE = Activation("wave", lambda x: math.sin(x), lambda x: math.cos(x))
 
 
 class Tripwire(Observer):
     def observe(self, model, overlaps):
-        if SIGNALS and model.d == 20 and overlaps.step.max() > 100_000:
-            os.kill(os.getpid(), SIGNALS.pop())
+        # A variable of this script would make the armed run another experiment.
+        if model.d == 20 and overlaps.step.max() > 100_000 and os.getenv("TRIPWIRE"):
+            os.kill(os.getpid(), signal.Signals[os.environ.pop("TRIPWIRE")])
         return {"twice": 2 * overlaps.m1}
 
 
@@ -37,5 +37,5 @@ if __name__ == "__main__":
     scheduler.TASK_SECONDS = scheduler._SECONDS_PER_WORKER = 0
     writer.FIRST_SAVE_SECONDS = writer.INCREMENT_SECONDS = writer.PATIENCE = 0
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
-    SIGNALS.append(signal.Signals[sys.argv[1]])
+    os.environ["TRIPWIRE"] = sys.argv[1]
     run(out=sys.argv[2], executor=ThreadPoolExecutor(1))
