@@ -24,9 +24,12 @@ class Terms(NamedTuple):
         return (((self.features @ columns).T * self.factors) @ self.features).T
 
 
-def least_lazy_values(samples: int, d: int, count: int) -> int:
-    """The memory that `count` eigenvectors of lazy samples take, if they are easy to find."""
-    products = 20 + 10 * count
+def least_lazy_values(samples: int, d: int, count: int, in_bulk: bool = False) -> int:
+    """The least memory that `count` eigenvectors of lazy samples take.
+
+    At the edge of the bulk, eigenvalues are about d^(−2/3) apart, so Lanczos's method is slow.
+    """
+    products = 20 + 10 * count + (round(8 * min(samples, d) ** (1 / 3)) if in_bulk else 0)
     return 2 * (samples + d) * products if d > DIRECT_UP_TO else 3 * samples * d
 
 

@@ -474,7 +474,11 @@ class PCA(Drawn):
                 "an Autoencoder on a larger table."
             )
         if not self.source and (fresh := pca.lazy_beyond_set(model, self.samples)):
-            values = min(fresh * model.d, least_lazy_values(fresh, model.d, self.components))
+            law = problem.distribution
+            lifted = int((law.lam**2 > model.d / self.samples).sum())
+            in_bulk = not law.is_structured and self.components > lifted
+            values = least_lazy_values(fresh, model.d, self.components, in_bulk)
+            values = min(values, fresh * model.d)
             what = f"PCA on {fresh:,} samples beyond the finite set"
             check_memory(what, values, MAX_DENSE_BYTES, "Lower `d` or `samples`.")
 

@@ -25,12 +25,12 @@ def final(
 ) -> xr.Dataset:
     """A quantile of a variable's last value, over the replicas of each cell.
 
-    A replica that diverged counts as the worst. `m1` is taken as its absolute value if the model
-    cannot tell its sign.
+    A replica that diverged counts as the worst. An overlap is taken as its absolute value if the
+    model cannot tell its sign.
 
     Args:
         ds: A run or a sweep.
-        variable: One with a number for each record. By default the headline, such as `m1`.
+        variable: One with a number for each record. By default the headline.
         q: The quantile, which is interpolated as in NumPy.
         confidence: Of the interval, which comes from order statistics and holds for any law. It is
             unbounded if there are too few replicas: at 95%, a median needs 6.

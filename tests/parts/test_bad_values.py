@@ -91,7 +91,7 @@ REFUSALS = [
         lambda: small(
             model=Network("relu", 1e5, data="finite:samples=9"), initializer=PCA(1e6, "random")
         ).run(),
-        r"dense PCA.*80.0 GB.*`samples`",
+        r"PCA on 999,991 samples.* GB.*`samples`",
     ),
 ]
 

@@ -126,7 +126,7 @@ BEYOND = {
     "run(1, steps=10**10, record=Every(1))": "Record less often",
     "run(10**8)": "replicas must be",
     "run(1, model=Model('tanh', 10**10), engine='dense')": "limit is 4 GB",
-    "run(1, model=Network('erf', 10**5, data=Finite(9)), initializer=PCA(10**5, 'random'))": "4 GB",
+    "run(1, model=Network('erf', 10**5, data=Finite(9)), initializer=PCA(10**6, 'random'))": "4 GB",
     "run(1, model=Network('tanh', 100, 10**9))": "width must be",
     "Teacher('tanh', rank=10**9)": "rank must be",
     "run(10**4, model=Network('tanh', 10**6, 4096), record=[])": "limit is 4 GB",
