@@ -122,10 +122,10 @@ def test_cells_with_a_divergence_are_marked(draw):
 
 
 def test_a_map_gives_no_value_s_colour_to_a_median_that_diverged():
-    ds = sweep(lambda **_: small(), {"lost": range(8), "copy": range(7)}, replicas=8, seed=0)
+    ds = sweep(lambda **_: small(), {"lost": range(10), "copy": range(9)}, replicas=8, seed=0)
     overview(with_divergence(ds, ds.replica < ds.lost), ax := Figure().subplots())
     coloured, black = (~mesh.get_array().mask for mesh in ax.collections)
-    assert (black == (np.arange(8) >= 4)).all() and (coloured == ~black).all()
+    assert (black == (np.arange(10) >= 4)).all() and (coloured == ~black).all()
 
 
 def test_m1_is_summed_up_by_its_size_where_the_model_cannot_tell_its_sign():
