@@ -114,6 +114,7 @@ def on_table(classes):
 
 TWO = Teacher("tanh", 2)
 NETWORK = Network("tanh", 12, 2, teacher=TWO, lam=2.0, eta=[[0.6, 0.3]])
+ON_A_SET = attrs.evolve(NETWORK, data=Finite(40))
 ENCODER = experiment(Autoencoder("linear", 12, 2, lam=2.0, eta=[[0.6, 0.3]]), SGD(0.005))
 DEEP = JaxModel(release3.deep_loss, 12, 2, params=release3.deep_params, teacher=TWO)
 BY_LOSS = PopulationLoss(), FirstPassage(0.2, of="population_loss")
@@ -156,6 +157,16 @@ KINDS = {
     "frozen": run(experiment(NETWORK, SGD(0.0, readout_step_size=0.02), *BY_LOSS)),
     "autoencoder": run(attrs.evolve(ENCODER, observers=[FirstPassage(0.6)])),
     "staged": run(STAGED),
+    "stages on one set": run(
+        experiment(
+            ON_A_SET,
+            LBFGS(0.1),
+            TrainLoss(),
+            FirstPassage(0.5),
+            start=Pretrained(experiment(ON_A_SET, steps=10), same_set=True),
+            steps=20,
+        )
+    ),
     "finite": run(experiment(attrs.evolve(NETWORK, data=Finite(40)), None, TrainLoss(), *BY_LOSS)),
     "lazy": run(attrs.evolve(ridge(), optimizer=SGD(0.1, batch=40), steps=10, engine="lazy")),
     "lazy adam": run(
