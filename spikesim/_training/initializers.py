@@ -463,10 +463,7 @@ class PCA(Drawn):
         check_sign_rule("PCA", self.sign, self.sign_samples, model, self.source)
         if self.source:
             check_other_law("PCA's source", self.source, model)
-        most = {"width": problem.student.width, "d": model.d, "number of samples": self.samples}
-        for name, limit in most.items():
-            if self.components > limit:
-                raise SettingError(f"components can be at most the {name}, which is {limit}")
+        check_components(self.components, model, self.samples)
         if (table := problem.distribution.table) and self.samples > len(table.train_features):
             raise SettingError(
                 f"PCA wants {self.samples:,} samples, and the table has "
@@ -481,6 +478,13 @@ class PCA(Drawn):
             values = min(values, fresh * model.d)
             what = f"PCA on {fresh:,} samples beyond the finite set"
             check_memory(what, values, MAX_DENSE_BYTES, "Lower `d` or `samples`.")
+
+
+def check_components(components: int, model: BaseModel, samples: int) -> None:
+    most = {"width": problem_of(model).student.width, "d": model.d, "number of samples": samples}
+    for name, limit in most.items():
+        if components > limit:
+            raise SettingError(f"components can be at most the {name}, which is {limit}")
 
 
 @draw_weights.register

@@ -23,7 +23,7 @@ from .._spec.limits import MAX_DENSE_BYTES, MAX_SET_SIZE, MAX_WIDTH, check_memor
 from .._spec.part import built_in
 from .drawing import Drawing, draw_weights, signs_by_coin, signs_by_labels
 from .eigenvectors import Terms, least_lazy_values, top_eigenvectors
-from .initializers import Drawn, Labels, labels_spent, reads_set
+from .initializers import Drawn, Labels, check_components, labels_spent, reads_set
 
 OfLabels = Callable[[Reals], ArrayLike]
 
@@ -140,9 +140,7 @@ class Spectral(Drawn):
                 "Spectral needs `samples`, since the model has no training set. Give it those, or "
                 "give the model data=Finite(...)."
             )
-        for name, limit in {"width": width, "d": model.d, "number of samples": count}.items():
-            if self.components > limit:
-                raise SettingError(f"components can be at most the {name}, which is {limit}")
+        check_components(self.components, model, count)
         values = count * model.d
         if not (law.table or changed_law(model)):
             values = min(3 * values, least_lazy_values(count, model.d, self.components))
