@@ -22,6 +22,13 @@ def run(*command, **options):
     subprocess.run(command, check=True, **options)
 
 
+def run_example(*command, **options):
+    print("+", *command, flush=True)
+    done = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", **options)
+    if done.returncode or "warning" in done.stderr.lower():
+        sys.exit(f"the example failed or warned:\n{done.stderr}")
+
+
 def environment(folder, *requirements):
     venv.create(folder, with_pip=True)
     run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
@@ -38,20 +45,18 @@ def check_wheel_and_git(work):
     (wheel,) = work.glob("*.whl")
     if "spikesim/py.typed" not in zipfile.ZipFile(wheel).namelist():
         sys.exit("the wheel does not ship its types")
-    for script, page in ("readme.py", "README.md"), ("own_model.py", "docs/jax.md"):
-        # The extra does not bring Flax. The test suite runs that example.
-        code = [block for block in blocks(page, "python") if "import flax" not in block]
-        (work / script).write_text("\n".join(code), "utf-8")
+    (work / "readme.py").write_text("\n".join(blocks("README.md", "python")), "utf-8")
+    (work / "own_model.py").write_text(blocks("docs/jax.md", "python")[0], "utf-8")
     python, env = work / "env/bin/python", environment(work / "env", wheel) | {"MPLBACKEND": "Agg"}
-    run(python, "readme.py", env=env, cwd=work)
-    run("sh", "-ec", blocks("README.md", "console")[0], env=env, cwd=work)
+    run_example(python, "readme.py", env=env, cwd=work)
+    run_example("sh", "-ec", blocks("README.md", "console")[0], env=env, cwd=work)
 
     # With an extra, older pips want a host in the address.
     url = ROOT.as_uri().replace("file://", "git+file://localhost")
     run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "spikesim")
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", f"spikesim[jax] @ {url}")
     for script in "readme.py", "own_model.py":
-        run(python, work / script, env=env, cwd=tempfile.mkdtemp(dir=work))
+        run_example(python, work / script, env=env, cwd=tempfile.mkdtemp(dir=work))
 
 
 def lowest_versions():

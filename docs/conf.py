@@ -1,12 +1,17 @@
 """The manual's site. `make docs` builds it, and it needs no network, then or later."""
 
+import sys
+from pathlib import Path
+
 from docutils import nodes
 from latex2mathml.converter import convert
 
 from spikesim import __version__
 
+sys.path.append(str(Path(__file__).parent))  # for examples.py
+
 project, release = "spikesim", __version__
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["examples", "myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 default_role = "literal"

@@ -1,13 +1,10 @@
-"""The manual's code runs."""
+"""The manual is whole. `make docs` runs its examples, by docs/examples.py."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
+import runpy
 
 import pytest
-from support import ROOT, python
+from support import ROOT
 
 import spikesim
 from spikesim import analysis, plot, testing, theory
@@ -15,28 +12,37 @@ from spikesim import analysis, plot, testing, theory
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+def illustrated(text, folder):
+    (folder / "page.md").write_text(text, encoding="utf-8")
+    extension = runpy.run_path(ROOT / "docs/examples.py")
+    return extension["illustrated"](folder / "page.md", folder / "page")
 
 
-@pytest.mark.slow
+def test_what_an_example_prints_and_draws_stands_under_it(tmp_path):
+    blocks = [
+        "```python\n# helper.py\nANSWER = 42\n```\n",
+        "```python\nimport helper, matplotlib.pyplot as plt\nplt.plot([1, 2])\n```\n",
+        "```python\nprint(helper.ANSWER + 1)\n```\n",
+        "```console\nexpr 40 + 4\n```\n",
+    ]
+    saved, drawn, printed, command = illustrated("Next\n".join(blocks), tmp_path).split("Next\n")
+    assert saved == blocks[0]
+    assert (tmp_path / re.search(r"\(<(.*png)>\)", drawn)[1]).exists()
+    assert "\n43\n" in printed and "png" not in printed
+    assert "\n44\n" in command
+
+
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") or blocks(p, "console")], ids=lambda p: p.name
+    ("block", "message"),
+    [
+        ("python\n1 / 0", "line 4"),
+        ("python\nimport warnings; warnings.warn('too large')", "too large"),
+        ("console\nfalse\ntrue", "page.md failed"),
+    ],
 )
-def test_the_code_on_a_page_runs(page, tmp_path):
-    """Its Python as one script, then its `console` blocks. A block may begin `# name.py`."""
-    script = []
-    for block in blocks(page, "python"):
-        if named := re.match(r"# (\w+\.py)\n", block):
-            (tmp_path / named[1]).write_text(block, encoding="utf-8")
-        else:
-            script.append(block)
-    (tmp_path / "page.py").write_text("\n".join(script), encoding="utf-8")
-    assert "Warning" not in python("page.py", cwd=tmp_path).stderr
-
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    commands = ["sh", "-ec", "\n".join(blocks(page, "console"))]
-    subprocess.run(commands, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+def test_an_example_that_fails_or_warns_stops_the_build(block, message, tmp_path):
+    with pytest.raises(Exception, match=message):
+        illustrated(f"# Title\n\n```{block}\n```\n", tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
