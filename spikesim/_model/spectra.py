@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from .._spec.arrays import Integers, Reals
+from .._spec.blas import single_threaded_blas
 from .._spec.checks import checked, nested_numbers, one_of, parts_of_one, real, whole
 from .._spec.errors import SettingError
 from .._spec.fingerprint import digest
@@ -23,6 +24,8 @@ _FINE_END_BELOW = 10**6  # the d from which a run hardly reaches the last coordi
 _BLOCKS_PER_DECADE = 12
 _SIGNED_UP_TO = 4096  # coordinates of a power law. Beyond them, a block's signs cancel
 _NOTHING_LEFT = 1e-9  # of a vector's length, once it is made orthogonal to others
+_CANCELLED = 0.1  # of its length. With less left, it is made orthogonal a second time
+_GROUP = 24  # directions that are made orthogonal to the earlier ones together
 
 
 @attrs.frozen(eq=False)
@@ -75,31 +78,34 @@ class Blocks:
         """The first few, by their coordinates on each block's first axes: (count, block, axis).
 
         They are orthonormal, and their fields are uncorrelated. None depends on those after it.
+        There are as many axes as directions, or as the largest block has.
         """
         if self.turns:
             (cosine, first), inner = self.turns[-1], attrs.evolve(self, turns=self.turns[:-1])
             both = inner.directions(max(first, count) + count)
             return cosine * both[:count] + math.sqrt(1 - cosine * cosine) * both[-count:]
-        values, remedy = 3 * count * count * len(self.sizes), "Use fewer blocks or directions."
+        depth = min(count, int(self.sizes.max()))
+        values, remedy = 3 * count * depth * len(self.sizes), "Use fewer blocks or directions."
         check_memory(
             f"{count} directions in {len(self.sizes):,} blocks", values, MAX_DENSE_BYTES, remedy
         )
         if count > self.sizes.sum():
             raise SettingError(f"this needs {count} orthogonal directions, so d >= {count}")
-        directions = self._signed_copies(count)
+        directions = self._signed_copies(count, depth)
         if count > self.fixed_directions:
-            self._decorrelate(directions)
+            with single_threaded_blas():
+                self._decorrelate(directions)
         return directions
 
-    def _signed_copies(self, count: int) -> Reals:
+    def _signed_copies(self, count: int, depth: int) -> Reals:
         """Vectors with the shares of e₁: on a new axis of a block, or else with Walsh's signs."""
-        starts, copies = self.sizes.cumsum() - self.sizes, np.zeros((count, len(self.sizes), count))
+        starts, copies = self.sizes.cumsum() - self.sizes, np.zeros((count, len(self.sizes), depth))
         fixed = self.fixed_directions
         for number, copy in enumerate(copies):
             signs = 0.0 if number < fixed else _walsh_signs(number, starts)
             entries = np.where(self.sizes > number, 1.0, signs)
+            entries /= math.sqrt(self.shares @ entries**2)
             copy[np.arange(len(copy)), number % self.sizes] = entries
-            copy /= math.sqrt(self.shares @ entries**2)
         if self.beta is not None and count > 1:
             # The literal law's vectors, turned onto each block's first axes. So both are one task.
             for block in np.flatnonzero((self.sizes > 1) & (starts + self.sizes <= _SIGNED_UP_TO)):
@@ -107,45 +113,100 @@ class Blocks:
                 target = (places + 1.0) ** -self.beta
                 literal = _walsh_signs(np.arange(count), places[:, None]) * target[:, None]
                 triangle = np.linalg.qr(literal / np.linalg.norm(target)).R.T
-                copies[:, block] = widened(triangle * np.copysign(1, triangle.diagonal()), count)
-        return copies * np.sqrt(self.shares)[:, None]
+                copies[:, block] = widened(triangle * np.copysign(1, triangle.diagonal()), depth)
+        copies *= np.sqrt(self.shares)[:, None]
+        return copies
 
     def _decorrelate(self, directions: Reals) -> None:
-        """Make each orthogonal to every earlier e and to its Σe, in place."""
-        count = len(directions)
-        avoided = np.zeros((0, directions[0].size))
-        for number, direction in enumerate(directions):
-            new = _unit_rest(direction, avoided)
-            exists = np.arange(count) < np.minimum(self.sizes, number + 1)[:, None]
-            for allowed in exists & (self.shares > 0)[:, None], exists:
+        """Make each orthogonal to every earlier e and to its Σe, in place.
+
+        Direction k lies on the first k + 1 axes of each block. So with coordinates ordered by axis
+        it ends in zeros, which are skipped.
+        """
+        count, _, depth = directions.shape
+        axes, blocks = np.nonzero(np.arange(depth)[:, None] < self.sizes)
+        lengths, variances = axes.searchsorted(np.arange(count), "right"), self.shaping_variances
+        avoided = _OrthonormalRows()
+        for first in range(0, count, _GROUP):
+            group = slice(first, first + _GROUP)
+            used = slice(lengths[group][-1])
+            places, scales = (blocks[used], axes[used]), variances[blocks[used]]
+            copies = avoided.start_group(directions[group, *places])
+            for number, copy in enumerate(copies, first):
+                new = avoided.add_copy(copy)
                 if new is None:  # the earlier ones fill what this copy lay in
-                    words = np.random.Philox(key=number).random_raw(int(allowed.sum()))
-                    direction[:], direction[allowed] = 0.0, words / 2.0**64 - 0.5
-                    new = _unit_rest(direction, avoided)
-            if new is None:
-                raise SettingError(
-                    f"this needs {count} directions whose fields are uncorrelated, and the "
-                    f"spectrum has room for {number}. With d >= {2 * count - 1} it always has."
-                )
-            direction[:] = new.reshape(direction.shape)
-            avoided = np.vstack([avoided, new])
-            image = _unit_rest(self.shaping_variances[:, None] * direction, avoided)
-            if image is not None:
-                avoided = np.vstack([avoided, image])
+                    new = self._add_any(avoided, number, count, places)
+                directions[number, *places] = new
+                avoided.add(scales * new)
+
+    def _add_any(
+        self, avoided: "_OrthonormalRows", number: int, count: int, places: tuple[Integers, ...]
+    ) -> Reals:
+        """A direction of fixed random entries, in the blocks with shares if those have room."""
+        exists = np.arange(count) < np.minimum(self.sizes, number + 1)[:, None]
+        for allowed in exists & (self.shares > 0)[:, None], exists:
+            words = np.random.Philox(key=number).random_raw(int(allowed.sum()))
+            entries = np.zeros(allowed.shape)
+            entries[allowed] = words / 2.0**64 - 0.5
+            if (new := avoided.add(entries[places])) is not None:
+                return new
+        raise SettingError(
+            f"this needs {count} directions whose fields are uncorrelated, and the "
+            f"spectrum has room for {number}. With d >= {2 * count - 1} it always has."
+        )
+
+
+class _OrthonormalRows:
+    """Gram and Schmidt's method. The rows are held in groups, and later groups may be longer."""
+
+    def __init__(self) -> None:
+        self._groups: list[Reals] = []
+        self._room = np.empty((0, 0))  # for the last group
+
+    def start_group(self, copies: Reals) -> Reals:
+        """Make room for these unit vectors and as many others.
+
+        Return them without their parts on the rows so far, which is quicker for many at once.
+        """
+        _remove(copies, self._groups)
+        if min(map(_length, copies)) < _CANCELLED:
+            _remove(copies, self._groups)
+        self._room = np.empty((2 * len(copies), copies.shape[1]))
+        self._groups.append(self._room[:0])
+        return copies
+
+    def add_copy(self, copy: Reals) -> Reals | None:
+        """As `add`, for a row that `start_group` returned."""
+        return self._add_rest(copy, self._groups[-1:], _NOTHING_LEFT)
+
+    def add(self, vector: Reals) -> Reals | None:
+        """Add and return its part orthogonal to the rows, at length 1, or None if it has none."""
+        return self._add_rest(vector, self._groups, _NOTHING_LEFT * _length(vector))
+
+    def _add_rest(self, vector: Reals, groups: list[Reals], negligible: float) -> Reals | None:
+        before = _length(vector)
+        _remove(vector, groups)
+        if _length(vector) < _CANCELLED * before:  # rounding may be much of what is left
+            _remove(vector, self._groups)
+        if (length := _length(vector)) <= negligible:
+            return None
+        self._groups[-1] = self._room[: len(self._groups[-1]) + 1]
+        return np.divide(vector, length, out=self._groups[-1][-1])
+
+
+def _remove(vectors: Reals, groups: list[Reals]) -> None:
+    for rows in groups:
+        head = vectors[..., : rows.shape[1]]
+        head -= (head @ rows.T) @ rows
+
+
+def _length(vector: Reals) -> float:
+    return math.sqrt(vector @ vector)
 
 
 def _walsh_signs(number: int | Integers, places: Integers) -> Reals:
     """Row `number` of Sylvester's Hadamard matrix, at these places."""
     return 1.0 - 2.0 * (np.bitwise_count(number & places) % 2)
-
-
-def _unit_rest(vector: Reals, avoided: Reals) -> Reals | None:
-    """Its part orthogonal to these orthonormal rows, at length 1, or None if it has none."""
-    rest = vector.ravel()
-    for _ in range(2):  # the second pass removes what rounding left
-        rest = rest - np.einsum("r,ra->a", np.einsum("ra,a->r", avoided, rest), avoided)
-    length = math.sqrt((rest * rest).sum())
-    return rest / length if length > _NOTHING_LEFT * np.linalg.norm(vector) else None
 
 
 def _list(name: str, value: Any, *bounds: float) -> tuple[float, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 from .._engines.engine import Engine
 from .._engines.tracker import DIVERGED, LIVE
 from .._spec.arrays import Integers
+from .._spec.blas import single_threaded_blas
 from .._spec.looks import NEVER
 from .._spec.part import is_built_in
 from .._spec.update_rule import moves
@@ -104,7 +105,7 @@ class Driver:
         calls_blas = engine.calls_blas or not is_built_in(stage.experiment.initializer)
         with (
             contextlib.suppress(pacing.StepAbandoned),
-            pacing.single_threaded_blas() if calls_blas else contextlib.nullcontext(),
+            single_threaded_blas() if calls_blas else contextlib.nullcontext(),
             pacing.Pacer(
                 engine, ensemble, supervisor.threads, observing.ends, supervisor.must_stop
             ) as pacer,

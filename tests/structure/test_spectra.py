@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 import pytest
+import scipy.linalg
 
 from spikesim import (
     PCA,
@@ -57,6 +58,31 @@ def test_directions_are_orthonormal_with_uncorrelated_fields_however_many_there_
     covariance = field_covariance(model)
     np.testing.assert_allclose(covariance, np.diag(covariance.diagonal()), atol=1e-9)
     np.testing.assert_allclose(committee(model.d, model.spectrum).frame, model.frame[:2], atol=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [0.5, 1.2, 4])
+def test_many_directions_are_the_walsh_copies_after_gram_and_schmidt(alpha):
+    rank, j = 60, np.arange(1.0, 401)
+    variances, avoided = j**-alpha, np.zeros((400, 0))
+    for signs in scipy.linalg.hadamard(512)[:rank, :400]:
+        basis, triangle = np.linalg.qr(np.column_stack([avoided, signs * j**-0.7]))
+        direction = basis[:, -1] * np.sign(triangle[-1, -1])
+        avoided = np.column_stack([avoided, direction, variances * direction])
+    frame = committee(400, PowerLaw(alpha, 0.7), rank).frame
+    np.testing.assert_allclose(frame, avoided[:, ::2].T, atol=1e-10)
+
+
+@pytest.mark.parametrize("law", [LAW, PowerLaw(0.01), PowerLaw(4, 2), PowerLaw(20, -3)])
+def test_many_directions_in_large_blocks_have_uncorrelated_fields(law):
+    blocks = law.blocks(10**6)
+    directions = blocks.directions(60)
+    rows, images = (x.reshape(60, -1) for x in (directions, blocks.variances[:, None] * directions))
+    np.testing.assert_allclose(rows @ rows.T, np.eye(60), atol=1e-12)
+    assert abs(np.triu(images @ rows.T, 1)).max() < 1e-12 * blocks.variances.max()
+
+
+def test_a_literal_law_s_directions_hold_one_number_for_each_coordinate():
+    assert LAW.blocks(1000).directions(300).size == 300 * 1000
 
 
 def test_too_many_directions_for_uncorrelated_fields_are_refused():
