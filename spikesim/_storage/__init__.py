@@ -1,4 +1,4 @@
-"""The only code that touches result files. docs/results.md describes the format."""
+"""The only code that touches result files. docs/files.md describes the format."""
 
 from .checkpoint import Checkpoint, Grid, Variable
 from .datasets import to_dataset
