@@ -155,13 +155,10 @@ def _small(
     optimizer: Optimizer | None = None,
     observers: Sequence[Observer] = (),
 ) -> Simulator:
-    return Simulator(
-        model or Model("tanh", d=12, lam=1.0, eta=0.6),
-        initializer or (Uniform() if model else Fixed(0.3)),
-        optimizer or SphericalSGD(step_size=0.01),
-        steps=_STEPS,
-        observers=observers,
-    )
+    initializer = initializer or (Uniform() if model else Fixed(0.3))
+    model = model or Model("tanh", d=12, lam=1.0, eta=0.6)
+    optimizer = optimizer or SphericalSGD(step_size=0.01)
+    return Simulator(model, initializer, optimizer, steps=_STEPS, observers=observers)
 
 
 def check_activation(activation: Activation | str, *, compiles: bool = True) -> None:
@@ -267,10 +264,8 @@ def check_model(model: Any) -> None:
         batch = model.sample(rng, 5, model.initial_state(rng))
         ahead, behind = (model.mean_loss(x + h * direction, *batch) for h in (1e-6, -1e-6))
         slope, claimed = (ahead - behind) / 2e-6, model.gradient(x, *batch) @ direction
-        _require(
-            np.isclose(claimed, slope, rtol=1e-4, atol=1e-7),
-            f"gradient gives the slope {claimed:.6g} where mean_loss has {slope:.6g}",
-        )
+        complaint = f"gradient gives the slope {claimed:.6g} where mean_loss has {slope:.6g}"
+        _require(np.isclose(claimed, slope, rtol=1e-4, atol=1e-7), complaint)
     check_simulator(_small(model))
     if "sample" in replaced_members(model):
         check_simulator(_small(model, PCA(2 * model.d, "random")))

@@ -97,9 +97,8 @@ def _read_frame(
     if place is not None and frame.dtypes.iloc[place].kind in "iuf":
         _check_codes_stay_apart(frame.iloc[:, place], parsed(dtype={place: str}).iloc[:, place])
     # Spreadsheets save empty columns around a table.
-    unused = [
-        name for name in names if UNNAMED.fullmatch(name) and frame[name].isna().all(axis=None)
-    ]
+    unnamed = filter(UNNAMED.fullmatch, names)
+    unused = [name for name in unnamed if frame[name].isna().all(axis=None)]
     return frame.drop(columns=unused)
 
 

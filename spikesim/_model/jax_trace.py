@@ -68,9 +68,7 @@ class Trace:
             traced = jax.make_jaxpr(lambda *arrays: function(*arrays))(*self.arguments)
         jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
         self.program = ClosedJaxpr(jaxpr, list(map(_copied, traced.consts)))
-        self.results = [
-            jax.ShapeDtypeStruct(array.shape, array.dtype) for array in traced.out_avals
-        ]
+        self.results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in traced.out_avals]
         self._reader = reader = _Reader()
         self._block = reader.block(self.program)
         self.constants = list(reader.free.values())

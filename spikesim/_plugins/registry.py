@@ -92,9 +92,8 @@ def _why_unfit(
     """Why pluggy would never run this function's body or pass its arguments, if that is so."""
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         return "is written with `async def`, and nothing would await it. Use a plain `def`."
-    if inspect.isgeneratorfunction(function) and not (
-        options.get("wrapper") or options.get("hookwrapper")
-    ):
+    is_wrapper = options.get("wrapper") or options.get("hookwrapper")
+    if inspect.isgeneratorfunction(function) and not is_wrapper:
         return (
             "is a generator, so its body would never run. Use `return` in place of `yield`, or "
             "mark it @spikesim.hookimpl(wrapper=True)."

@@ -83,10 +83,8 @@ class PriorCosts:
                 self._shared = self._supply.set_size or 0
 
     def _compare_tables(self, table: Table, stage: Checkpoint, earlier: Checkpoint) -> None:
-        if (
-            self._same_task
-            and earlier.settings.get("training_set") == stage.settings["training_set"]
-        ):
+        was_same_table = earlier.settings.get("training_set") == stage.settings["training_set"]
+        if self._same_task and was_same_table:
             self._shared = len(table.train_features)
         elif (then := Supply.stored(earlier)).set_size:
             # A finished run holds no rows to compare, so none counts as shared with it.

@@ -117,10 +117,9 @@ class Ensemble:
         if name not in self.observables:
             held = sum(values[0, 0].size for values in self.observables.values())
             per_record = self.layout.kept_columns + held + float(np.prod(shape))
-            results.check_size(
-                self.experiment, len(self.numbers), len(self.record_steps), per_record, self.steps
-            )
-            self.observables[name] = np.full((*self.tracker.records.shape[:2], *shape), np.nan)
+            replicas, records = self.tracker.records.shape[:2]
+            results.check_size(self.experiment, replicas, records, per_record, self.steps)
+            self.observables[name] = np.full((replicas, records, *shape), np.nan)
             self.observed_variables[name] = variable
         return self.observables[name]
 
@@ -150,15 +149,9 @@ class Ensemble:
             last = self.observables[name][np.arange(len(self.numbers)), record]
             values[f"{name}_final"] = np.where(self.tracker.status == DIVERGED, np.nan, last)
             variables[f"{name}_final"] = variables[name].final
-        return Checkpoint(
-            self.settings,
-            self.notes,
-            self._level,
-            results.schedule(experiment, self.record_steps, state),
-            variables,
-            values=values | self.observables,
-            state=state,
-        )
+        schedule = results.schedule(experiment, self.record_steps, state)
+        values, level = values | self.observables, self._level
+        return Checkpoint(self.settings, self.notes, level, schedule, variables, values, state)
 
     def _passages(self, watch: Watch) -> Arrays:
         last_values = self.tracker.current[:, 0]

@@ -170,9 +170,8 @@ class Observing:
         for position in positions:
             observer = self._observers[position]
             with blame(observer):
-                if position in self._batched and name in (
-                    answer := self._answer(observer, rows, steps)
-                ):
+                answer = self._answer(observer, rows, steps) if position in self._batched else {}
+                if name in answer:
                     return np.asarray(answer[name], float)
                 if position in self._readers:  # its state is not saved, since a look is no record
                     pairs = zip(replicas.tolist(), steps.tolist(), strict=True)
@@ -228,9 +227,8 @@ class Observing:
                 raise SettingError(f"the result already has a variable {name!r}: rename yours")
             observer = self._observers[position]
             long_name = observer.long_names.get(name) or name.replace("_", " ")
-            better = one_of(
-                f"better[{name!r}]", observer.better.get(name, "neither"), *get_args(Better)
-            )
+            declared = observer.better.get(name, "neither")
+            better = one_of(f"better[{name!r}]", declared, *get_args(Better))
             values = np.asarray(given, float)
             shape = values.shape[len(leading) :]
             dims = "step", *(f"{name}_index{axis or ''}" for axis in range(len(shape)))

@@ -128,9 +128,8 @@ def check_parent(stages: list[Stage], parent: Checkpoint, child: Checkpoint, cou
 
 def _check_not_retired(parent: Checkpoint, experiment: Experiment) -> None:
     """Its weights carry over, unless they would meet other directions or other coordinates."""
-    reason = (
-        why_directions_retired(parent) if directions_key(experiment.problem.distribution) else ""
-    )
+    has_further_directions = directions_key(experiment.problem.distribution)
+    reason = why_directions_retired(parent) if has_further_directions else ""
     if experiment.coordinates == "random":
         reason = reason or why_basis_retired(parent)
     if reason:
@@ -178,9 +177,8 @@ def _changes(one: dict[str, Any], other: dict[str, Any]) -> str:
 @functools.lru_cache(64)  # each of many pooled runs is compared with every other
 def changed_settings(*experiments: str) -> str:
     """Between two stored experiments, whatever the engine was asked to be, and but for rounding."""
-    stored = (
-        json.loads(text, parse_float=lambda x: float(f"{float(x):.12g}")) for text in experiments
-    )
+    rounded = json.JSONDecoder(parse_float=lambda x: float(f"{float(x):.12g}"))
+    stored = map(rounded.decode, experiments)
     one, other = (upgraded(data)["settings"] | {"engine": None} for data in stored)
     return "; ".join(differences(one, other))
 

@@ -17,9 +17,7 @@ def look_steps(watch: Watch | None, steps: int) -> Integers:
     """A held passage of the headline needs no looks, since every step is watched."""
     if not watch or (watch.hold and not watch.of):
         return np.array([0, looks.NEVER])
-    return np.append(
-        looks.LOOK_STEPS[: np.searchsorted(looks.LOOK_STEPS, steps, "right")], looks.NEVER
-    )
+    return np.append(looks.LOOK_STEPS[steps >= looks.LOOK_STEPS], looks.NEVER)
 
 
 def first_state(watch: Watch | None, replicas: int, steps: int) -> Arrays:

@@ -28,9 +28,8 @@ def execute(simulator: Any, request: Request) -> xr.Dataset:
     """A run, from top to bottom. `Driver.run` is its loop."""
     parents.check_spares_parent(stages.stages_of(simulator), request.out)
     with Signals() as signals, contextlib.ExitStack() as stack:
-        writer = (
-            stack.enter_context(Writer(request.out, request.if_exists)) if request.out else None
-        )
+        target = request.out and Writer(request.out, request.if_exists)
+        writer = stack.enter_context(target) if target else None
         saved = writer.take_previous() if writer else None
         listed, checkpoint = _plan(simulator, request, saved)
         parent = parents.parent_for(listed, checkpoint, request.replicas)
@@ -178,10 +177,8 @@ class _Session(Supervisor):
             self._shown_stage = number
             stage, count = self._driver.stages[number], len(self._driver.stages)
             quicker = quicker_approximation(stage.experiment, stage.engine)
-            self.meter.begin(
-                f"stage {number + 1} of {count}" if count > 1 else "",
-                f"engine={quicker!r} is approximate, but far quicker" if quicker else "",
-            )
+            hint = f"engine={quicker!r} is approximate, but far quicker" if quicker else ""
+            self.meter.begin(f"stage {number + 1} of {count}" if count > 1 else "", hint)
         self.meter.update(done, total, ensemble.steps_taken())
         if self._writer and not self._signals.received:  # a signal's own save comes next
             self._writer.save_if_due(self.grid)

@@ -105,12 +105,7 @@ class Simulator(Part):
             self._validate()
 
     def _validate(self) -> None:
-        parts: list[Initializer | Optimizer | Observer] = [
-            self.initializer,
-            self.optimizer,
-            *self.observers,
-        ]
-        for part in parts:
+        for part in self.initializer, self.optimizer, *self.observers:
             with blame(part):
                 part.validate(self.model)
         if changed_law(self.model):

@@ -61,9 +61,8 @@ def _in_directions_of(model: BaseModel, part: Any) -> Any:
 
 def stage_of(simulator: Any, frame_axes: int = 0, shares_set: bool = False) -> Stage:
     model = simulator.model
-    start, *observers = (
-        _in_directions_of(model, part) for part in (simulator.initializer, *simulator.observers)
-    )
+    given = simulator.initializer, *simulator.observers
+    start, *observers = (_in_directions_of(model, part) for part in given)
     parts = model, start, simulator.optimizer, tuple(observers)
     with running(simulator):
         experiment = with_symmetry_settled(Experiment(*parts, frame_axes, simulator.steps))
@@ -109,9 +108,8 @@ def check_sizes(stages: list[Stage], replicas: int) -> None:
     columns = last.experiment.layout.kept_columns
     results.check_size(last.experiment, replicas, last.most_records, columns, last.simulator.steps)
     for stage in stages:
-        results.check_size(
-            stage.experiment, replicas, 2, stage.experiment.layout.columns, stage.simulator.steps
-        )
+        whole_row = stage.experiment.layout.columns
+        results.check_size(stage.experiment, replicas, 2, whole_row, stage.simulator.steps)
         check_engine_memory(stage.experiment, stage.engine, replicas)
 
 

@@ -128,11 +128,8 @@ def _instructions(code: CodeType, outer: set[str]) -> list[tuple[str, Any]]:
                 nested += _instructions(value, outer.intersection(value.co_freevars))
                 value = None
         elif name == "BINARY_OP":
-            name, value = (
-                ("BINARY_SUBSCR", None)
-                if instruction.argrepr == "[]"
-                else (name, instruction.argrepr)
-            )
+            symbol = instruction.argrepr
+            name, value = ("BINARY_SUBSCR", None) if symbol == "[]" else (name, symbol)
         elif instruction.opcode in dis.hasjrel:
             name = f"JUMP {name}"
         listed.append((re.sub("(?<!IMPORT)_(GLOBAL|NAME)$", "_VARIABLE", name), value))
@@ -223,10 +220,8 @@ class _Walk:
         self._waiting: list[tuple[str, object]] = []
         # A part's base class may be installed without being a plugin.
         parts = (thing for thing in things.values() if isinstance(thing, type) and kind_of(thing))
-        classes = (cls for part in parts for cls in part.__mro__)
-        self._part_modules = {
-            _home(cls) for cls in classes if not _home(cls).startswith("spikesim.")
-        }
+        homes = {_home(cls) for part in parts for cls in part.__mro__}
+        self._part_modules = {home for home in homes if not home.startswith("spikesim.")}
         self._part_modules -= {"builtins", "abc", "typing"}
         for name, thing in things.items():
             self._enter(name, thing, 0)
@@ -316,11 +311,8 @@ class _Walk:
             return (str(getattr(value, "__name__", cls.__name__)),)
         # The other objects of Python's own library, such as files and locks, are no settings.
         is_pythons = _home(cls).partition(".")[0] in sys.stdlib_module_names
-        if (
-            is_pythons
-            and not self._is_users(cls)
-            and not isinstance(value, SimpleNamespace | Namespace)
-        ):
+        holds_settings = isinstance(value, SimpleNamespace | Namespace)
+        if is_pythons and not (self._is_users(cls) or holds_settings):
             return (cls.__name__,)
         return cls.__name__, *sorted(item for item in held(value).items() if item[0][:2] != "__")
 
@@ -432,14 +424,10 @@ def snapshot(value: Any, copies: dict | None = None, paths: Iterable[Path] = ())
         tails = [path[1:] for path in _read(value.__code__).paths]
         return rebound(value, lambda variable: snapshot(variable, copies, tails), copies)
     if isinstance(value, FunctionType) and value.__closure__ and not is_public(value):
-        return rebound(
-            value, lambda attribute: snapshot(attribute, copies), copies, with_globals=False
-        )
+        return rebound(value, lambda item: snapshot(item, copies), copies, with_globals=False)
     if _is_jax_wrapper(value) and hasattr(value, "fun"):  # a custom derivative may call itself
         wrapper = copies[id(value)] = object.__new__(type(value))
-        vars(wrapper).update(
-            {name: snapshot(attribute, copies) for name, attribute in vars(value).items()}
-        )
+        vars(wrapper).update({name: snapshot(item, copies) for name, item in vars(value).items()})
         return wrapper
     if isinstance(value, ModuleType) and not is_library(_home(value)):
         module, paths = ModuleType(f"copy of {value.__name__}"), list(paths)

@@ -88,10 +88,8 @@ def _explaining_frozen(initialise: Callable[..., None]) -> Callable[..., None]:
 
 def registered_name(cls: type) -> str:
     """A plugin's is its class's name in snake case: `SignSGD` is `sign_sgd`."""
-    return (
-        BUILT_IN_CLASSES.get(cls)
-        or re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
-    )
+    word_starts = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+    return BUILT_IN_CLASSES.get(cls) or re.sub(word_starts, "_", cls.__name__).lower()
 
 
 def held(thing: object) -> dict[str, Any]:
@@ -117,14 +115,8 @@ def overridden(part: Part, base: type) -> list[str]:
     """The methods and properties of `base` that the part's own classes replace."""
     harmless = {"validate", *vars(Displayed), *(field.name for field in attrs.fields(base))}
     lineage = type(part).__mro__
-    return sorted(
-        {
-            name
-            for cls in lineage[: lineage.index(base)]
-            for name in vars(cls)
-            if hasattr(base, name) and not name.startswith("__") and name not in harmless
-        }
-    )
+    defined = {name for cls in lineage[: lineage.index(base)] for name in vars(cls)}
+    return sorted(name for name in defined - harmless if hasattr(base, name) and name[:2] != "__")
 
 
 def defining_depth(part: Part, method: str) -> int:

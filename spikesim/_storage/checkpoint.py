@@ -75,18 +75,14 @@ class Checkpoint:
 
     def rows(self, numbers: range) -> "Checkpoint":
         """These replicas, as views."""
-        values, state = (
-            {name: rows[_cut(numbers)] for name, rows in held.items()}
-            for held in (self.values, self.state)
-        )
+        values = {name: rows[_cut(numbers)] for name, rows in self.values.items()}
+        state = {name: rows[_cut(numbers)] for name, rows in self.state.items()}
         earlier = self.earlier and self.earlier.rows(numbers)
         return attrs.evolve(self, values=values, state=state, earlier=earlier)
 
     def resized(self, replicas: int) -> "Checkpoint":
-        values, state = (
-            {name: _lengthened(name, rows[:replicas], replicas) for name, rows in held.items()}
-            for held in (self.values, self.state)
-        )
+        values = {k: _lengthened(k, rows[:replicas], replicas) for k, rows in self.values.items()}
+        state = {k: _lengthened(k, rows[:replicas], replicas) for k, rows in self.state.items()}
         earlier = self.earlier and self.earlier.resized(replicas)
         return attrs.evolve(self, values=values, state=state, earlier=earlier)
 

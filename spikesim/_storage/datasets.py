@@ -101,13 +101,11 @@ def padded_with_nan(dataset: xr.Dataset) -> xr.Dataset:
             begun = begun | final.notnull().any(set(final.dims) - set(begun.dims))
         watched = ds.get("level_watched", True) & xr.DataArray(ds.get("level", 0)).notnull()
         known["passed"] = known["passed"] & begun & watched
-    return dataset.assign(
-        {
-            name: (ds[name].dims, ds[name].where(where).values, ds[name].attrs)
-            for name, where in known.items()
-            if set(where.dims) <= set(ds[name].dims) and not where.all()
-        }
-    )
+    padded = {}
+    for name, where in known.items():
+        if set(where.dims) <= set(ds[name].dims) and not where.all():
+            padded[name] = ds[name].dims, ds[name].where(where).values, ds[name].attrs
+    return dataset.assign(padded)
 
 
 def _filled(run: Checkpoint, replicas: int) -> Checkpoint:
@@ -169,9 +167,7 @@ def _sweep(grid: Grid) -> xr.Dataset:
         return (*dims, *inner), flat.reshape(lengths + flat.shape[1:]), described
 
     labels = grid.axes | {"replica": np.arange(grid.replicas)}
-    coords: dict[str, Any] = {
-        name: (name, values, attributes(name)) for name, values in labels.items()
-    }
+    coords: dict[str, Any] = {dim: (dim, values, attributes(dim)) for dim, values in labels.items()}
     data, variables = {}, variables_of(cells)
     sizes = _largest(cells, variables) | {"step": records, "level": len(levels)}
     for name, variable in variables.items():
@@ -347,9 +343,8 @@ def grid_of(dataset: xr.Dataset) -> Grid:
     arrays = {str(k): v for k, v in dataset.data_vars.items() if "replica" in v.dims}
     variables = {name: _variable(name, values, len(dims) + 1) for name, values in arrays.items()}
     listed = dataset.level.values if "level" in dataset.dims and "level" not in dims else None
-    watched = dataset.get(
-        "level_watched", xr.DataArray(np.ones((count, dataset.sizes.get("level", 1)), bool))
-    )
+    everywhere = xr.DataArray(np.ones((count, dataset.sizes.get("level", 1)), bool))
+    watched = dataset.get("level_watched", everywhere)
     shared = {name: dataset.attrs[name] for name in SUMMED_UP if name in dataset.attrs}
     cells, shapes = [], []
     for k, levels in enumerate(watched.values.reshape(count, -1)):

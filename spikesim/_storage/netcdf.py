@@ -168,11 +168,8 @@ def _decoded(stored: Variables, attributes: dict[str, object]) -> xr.Dataset:
         values = variable.values
         values = values.astype(str) if values.dtype == object else values
         variables[name] = xr.Variable(variable.dims, values, variable.attrs)
-    return xr.Dataset(
-        {name: variables[name] for name in dataset.data_vars},
-        {name: variables[name] for name in dataset.coords},
-        dataset.attrs,
-    )
+    data = {name: variables[name] for name in dataset.data_vars}
+    return xr.Dataset(data, {name: variables[name] for name in dataset.coords}, dataset.attrs)
 
 
 @functools.cache

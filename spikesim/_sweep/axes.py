@@ -94,9 +94,7 @@ def _read_axis(name: object, values: object) -> Axis:
 
 def stored_axes(coordinates: Arrays) -> Axes:
     listed = {name: held.tolist() for name, held in coordinates.items()}
-    return {
-        name: dict(zip(_keys_of(values), values, strict=True)) for name, values in listed.items()
-    }
+    return {name: dict(zip(_keys_of(axis), axis, strict=True)) for name, axis in listed.items()}
 
 
 def with_stored_digits(axes: Axes, stored: Axes) -> Axes:

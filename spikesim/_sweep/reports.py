@@ -52,9 +52,8 @@ class Reports:
         if not self._audience.sees_cells:
             return
         plan = self._plan
-        failed = plan.unbuilt | {
-            job.name: job.cell.notes["error"] for job in plan.jobs if job.failed
-        }
+        errors = {job.name: job.cell.notes["error"] for job in plan.jobs if job.failed}
+        failed = plan.unbuilt | errors
         total = len(plan.jobs) + len(plan.unbuilt)
         if failed:
             name, error = next(iter(failed.items()))

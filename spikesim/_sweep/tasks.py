@@ -124,12 +124,8 @@ def advance(task: Task) -> Outcome:
     try:
         timer, simulator = _Timer(task), task.simulator
         simulator = simulator.loaded() if isinstance(simulator, Pickled) else simulator
-        driver = Driver(
-            on_stored_engines(stages_of(simulator), task.checkpoint),
-            task.checkpoint,
-            task.numbers,
-            task.parent,
-        )
+        stages = on_stored_engines(stages_of(simulator), task.checkpoint)
+        driver = Driver(stages, task.checkpoint, task.numbers, task.parent)
         driver.run(timer)
         checkpoint = driver.checkpoint()
     except (Exception, SystemExit) as error:

@@ -115,18 +115,15 @@ def signs_by_labels(drawing: Drawing, weights: Reals, count: int, samples: int) 
     chunks = drawing.labelled_samples(samples, weights.shape[1])
     if isinstance(objective, OwnObjective):
         both = at, at._replace(weights=-weights)
-        totals = [
-            [len(y) * objective.mean_loss(option, a, y) for option in both] for a, y in chunks
-        ]
+        totals = [[len(y) * objective.mean_loss(turn, a, y) for turn in both] for a, y in chunks]
         return both[np.sum(totals, axis=0).argmin()].weights
     fields = [(a @ weights.T, y) for a, y in chunks]
     u, labels = (np.concatenate(chunks) for chunks in zip(*fields, strict=True))
     kept, flipped = (objective.student.activation(v + at.bias) for v in (u, -u))
     outputs = kept @ at.readout
     for neuron in range(count):
-        other = outputs + np.multiply.outer(
-            flipped[:, neuron] - kept[:, neuron], at.readout[neuron]
-        )
+        change = flipped[:, neuron] - kept[:, neuron]
+        other = outputs + np.multiply.outer(change, at.readout[neuron])
         if objective.losses(other, u, labels).sum() < objective.losses(outputs, u, labels).sum():
             weights[neuron], outputs = -weights[neuron], other
     return weights

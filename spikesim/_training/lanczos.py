@@ -65,9 +65,8 @@ class _Scatter:
         if mixture := law.clusters:
             counts, freedoms = rng.multinomial(n, mixture.weights), {}
             met = np.flatnonzero(counts)
-            errors = [
-                mixture.scales[c] / math.sqrt(counts[c]) * self._root(self.gaussian()) for c in met
-            ]
+            deviations = mixture.scales[met] / np.sqrt(counts[met])
+            errors = [deviation * self._root(self.gaussian()) for deviation in deviations]
             means = np.array([self.fitted(error) for error in errors])
             means += widened(mixture.means[met] @ frame, self.length)
             self._means = np.sqrt(counts[met])[:, None] * (means - counts[met] @ means / n)
@@ -89,10 +88,8 @@ class _Scatter:
 
     def _root(self, g: Reals) -> Reals:
         along, vector = np.split(g, [len(self._spikes)])
-        return (
-            self._deviations(len(vector)) * vector
-            + widened(along[None] @ self._spikes, len(vector))[0]
-        )
+        on_spikes = widened(along[None] @ self._spikes, len(vector))[0]
+        return self._deviations(len(vector)) * vector + on_spikes
 
     def times(self, x: Reals) -> Reals:
         spikes = len(self._spikes)

@@ -167,9 +167,8 @@ def _rule(optimizer: Optax, model: BaseModel) -> UpdateRule:
     steps = [(0, 1.0, 0.0)]
     top = steps if problem_of(model).student.has_readout else FROZEN
     reason = "the optimizer is optax's"
-    return UpdateRule(
-        steps, optimizer.batch, optimizer.spherical, reason, readout_sizes=top, bias_sizes=top
-    )
+    rule = UpdateRule(steps, optimizer.batch, optimizer.spherical, reason)
+    return rule._replace(readout_sizes=top, bias_sizes=top)
 
 
 @describe.register
@@ -181,11 +180,8 @@ def _describe(optimizer: Optax, depth: int = 0) -> dict[str, object]:
     name = "+".join(dict.fromkeys(p for p in pieces if isinstance(p, str))) or "transformation"
     numbers = [float(piece) for piece in pieces if not isinstance(piece, str)]
     opaque = {"is": "opaque", "name": name, "digest": digest(optimizer._digest, numbers)}
-    settings = {
-        "transformation": opaque,
-        "batch": optimizer.batch,
-        "spherical": optimizer.spherical,
-    }
+    settings = {"transformation": opaque, "batch": optimizer.batch}
+    settings["spherical"] = optimizer.spherical
     return {"is": "optimizer", "name": "optax", "settings": settings}
 
 

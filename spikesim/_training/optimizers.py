@@ -294,9 +294,8 @@ def _rule(optimizer: Optimizer, model: Any) -> UpdateRule:
         base = next(cls for cls in (SGD, SphericalSGD, Adam) if isinstance(optimizer, cls))
         rule = optimizer._rule._replace(equivariant=base is not Adam)
         replaced = overridden(optimizer, base)
-        own_code = (
-            f"{type(optimizer).__name__} replaces {base.__name__}.{replaced[0]}" if replaced else ""
-        )
+        name = type(optimizer).__name__
+        own_code = f"{name} replaces {base.__name__}.{replaced[0]}" if replaced else ""
     if own_code:
         claim = getattr(optimizer, "equivariant", False) is True
         holds = claim and commutes_with_rotations(optimizer)

@@ -158,10 +158,8 @@ def order_limits(values: Reals, q: float, tail: float) -> tuple[Reals, Reals]:
     """The same two limits, for values that are all known."""
     count = _count(values)
     lower, upper = _binomial_quantile(tail, count, q), _binomial_quantile(1 - tail, count, q) + 1
-    return (
-        np.where(lower > 0, _ranked(values, lower), -np.inf),
-        np.where(upper <= count, _ranked(values, upper), np.inf),
-    )
+    low = np.where(lower > 0, _ranked(values, lower), -np.inf)
+    return low, np.where(upper <= count, _ranked(values, upper), np.inf)
 
 
 def _count(times: Reals) -> Integers:

@@ -31,9 +31,8 @@ def looks_from_records(
     ds = ds if along in ds.dims else ds.assign(record=[0])
     steps, beyond = (over_replicas_of(cells, ds, v, along) for v in (recorded_at, records >= level))
     per_replica = ds.steps_done, ds.passage_step, ds.status, last >= level, (last + level).notnull()
-    done, passage, status, ends_beyond, is_known = (
-        over_replicas_of(cells, ds, v) for v in per_replica
-    )
+    flat = (over_replicas_of(cells, ds, values) for values in per_replica)
+    done, passage, status, ends_beyond, is_known = flat
     if (older & (status == "completed") & (done > passage) & ~is_known).any():
         raise SettingError(
             "this Dataset has lost what tells who stayed beyond the level: `beyond_level`, the "

@@ -62,9 +62,8 @@ class Replicas(NamedTuple):
 def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Index, Replicas]]:
     """The replicas of each cell that has no `hold`, and their index in the arrays of `first`."""
     cells = first.cells
-    unheld = ~np.isnan(first.latest) & (
-        over_replicas_of(cells, ds, setting(ds, "passage_hold", 0)) == 0
-    )
+    holds = over_replicas_of(cells, ds, setting(ds, "passage_hold", 0))
+    unheld = ~np.isnan(first.latest) & (holds == 0)
     if not unheld.any():
         return
     words = np.full((*unheld.shape, 1), np.nan)
@@ -73,9 +72,8 @@ def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Index, Re
     end = np.maximum(setting(ds, "steps", ds.steps_done.max("replica")), ds.steps_done)
     likely = certain = words
     if (older := unheld & np.isnan(words[..., 0])).any():
-        likely, certain = looks_from_records(
-            ds, cells, over_replicas_of(cells, ds, end), older, words
-        )
+        ends = over_replicas_of(cells, ds, end)
+        likely, certain = looks_from_records(ds, cells, ends, older, words)
         touched = (older & over_replicas_of(cells, ds, ds.status == "stopped")).any(-1)
         if touched.any():
             warn(
@@ -83,13 +81,10 @@ def _unheld(ds: xr.Dataset, first: Times, unit: str) -> Iterator[tuple[Index, Re
                 f"{places(cells.copy(data=touched))}. They count as recovered from then on, though "
                 "they may not have stayed there. Run it again to know."
             )
-    passage, done, end, pending, *spent = (
-        over_replicas_of(cells, ds, values)
-        for values in (ds.passage_step, ds.steps_done, end, is_pending(ds), *spending(ds, unit))
-    )
-    done = np.where(
-        over_replicas_of(cells, ds, ds.status.isin(HOLDING)) & ~first.diverged, end, done
-    )
+    counts = ds.passage_step, ds.steps_done, end, is_pending(ds), *spending(ds, unit)
+    passage, done, end, pending, *spent = (over_replicas_of(cells, ds, v) for v in counts)
+    holds_last_value = over_replicas_of(cells, ds, ds.status.isin(HOLDING)) & ~first.diverged
+    done = np.where(holds_last_value, end, done)
     # A passage is void once a replica diverges, but its looks before that still count.
     passage = np.where(first.diverged, 0, np.where(np.isnan(passage), done + 1, passage))
     likely, certain = (np.nan_to_num(w).astype(np.int64) for w in (likely, certain))
@@ -121,14 +116,12 @@ def recovered(ds: xr.Dataset, cells: xr.DataArray, unit: str, within: Reals | No
     for index, replicas in _unheld(ds, held, unit):
         step = replicas.end
         if within is not None:
-            last = Spending(replicas.prior, replicas.rate, replicas.most).last_step_within(
-                within[index]
-            )
+            spent = Spending(replicas.prior, replicas.rate, replicas.most)
+            last = spent.last_step_within(within[index])
             step = np.where(last == np.inf, step, last)
         look_after = LOOK_STEPS.take(np.searchsorted(LOOK_STEPS, step), mode="clip")
-        after = np.where(
-            (step < 0) | (step >= replicas.end), step, np.minimum(look_after, replicas.end)
-        )
+        is_outside = (step < 0) | (step >= replicas.end)
+        after = np.where(is_outside, step, np.minimum(look_after, replicas.end))
         steps = np.column_stack([step, after])
         sure, possible = replicas.beyond(steps, replicas.likely)
         # The passage itself is often known more exactly than the looks are.
@@ -153,9 +146,7 @@ def needed(ds: xr.Dataset, cells: xr.DataArray, unit: str, q: float) -> Times:
     passages, which keeps the pairing of cells with a common seed.
     """
     held = passages(ds, cells, unit)
-    arrays = [
-        array.copy() for array in (held.soonest, held.latest, held.floor, held.low, held.high)
-    ]
+    arrays = list(map(np.copy, (held.soonest, held.latest, held.floor, held.low, held.high)))
     for index, replicas in _unheld(ds, held, unit):
         in_order = np.asarray(index[-1])[np.argsort(held.floor[index], kind="stable")]
         for array, ranked in zip(arrays, _needed_in_cell(replicas, q), strict=True):
@@ -168,9 +159,8 @@ def _needed_in_cell(replicas: Replicas, q: float) -> list[Reals]:
     count, rate = len(replicas.end), replicas.rate.max()
     # Replicas whose starts cost more are that many steps behind, at the same count.
     behind = np.ceil((replicas.prior - replicas.prior.min()) / rate) if rate else np.zeros(count)
-    spent = Spending(
-        replicas.prior.min() if rate else replicas.prior.max(), rate, replicas.most.max()
-    )
+    prior = replicas.prior.min() if rate else replicas.prior.max()
+    spent = Spending(prior, rate, replicas.most.max())
     steps = looks_until(int((replicas.end + behind).max()))
     sure, possible, certain = np.zeros((3, len(steps)))
     for start in range(0, count, _REPLICAS_AT_ONCE):
@@ -199,10 +189,8 @@ def _needed_in_cell(replicas: Replicas, q: float) -> list[Reals]:
     if not replicas.pending.any():
         soonest = np.where(latest < np.inf, soonest, np.inf)
     floor = np.minimum(np.where(floor < np.inf, floor, low), latest)
-    return [
-        np.where(t < np.inf, spent.by(np.nan_to_num(t, posinf=0)), t)
-        for t in (soonest, latest, floor, low, high)
-    ]
+    bounds = soonest, latest, floor, low, high
+    return [np.where(t < np.inf, spent.by(np.nan_to_num(t, posinf=0)), t) for t in bounds]
 
 
 def _first_lasting(steps: Integers, recovered: Reals, count: int, q: float) -> Integers:
@@ -226,6 +214,5 @@ def measured(ds: xr.Dataset, last: tuple[str, ...] = ()) -> Times:
     times, cells = ds.needed.values, ds.needed.count("replica")
     cells.attrs = {key: note for key, note in ds.attrs.items() if key == "approximation"}
     low, high = ds.at_least.values, ds.get("at_most", ds.needed).values
-    return Times(
-        times, times, np.where(times < math.inf, times, low), low, high, np.isinf(low), cells
-    )
+    floor = np.where(times < math.inf, times, low)
+    return Times(times, times, floor, low, high, np.isinf(low), cells)

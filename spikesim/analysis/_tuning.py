@@ -82,9 +82,8 @@ def samples_to_recover(
             f"the best {over} is at the edge of the grid ({ends}){places(tuned.at_edge)}, so "
             f"fewer samples may be enough. Extend the grid of {over} beyond it."
         )
-    cut_short = tuned.at_edge.copy(
-        data=reached & (quantile(times.floor, probability).min(-1) < estimate)
-    )
+    could_be_better = quantile(times.floor, probability).min(-1) < estimate
+    cut_short = tuned.at_edge.copy(data=reached & could_be_better)
     if cut_short.any():
         warn(
             f"some values of {over} ran out of steps before the best one had recovered"

@@ -137,10 +137,8 @@ def _papers_curves(ds: xr.Dataset, model: Model, optimizer: Part, name: str) -> 
 
     if not is_papers_setting(model, optimizer):
         return [("population flow (drift unknown)", ":", median(None))]
-    return [
-        ("population flow", ":", median(None)),
-        ("flow with finite-step drift", "--", median(optimizer)),
-    ]
+    plain = "population flow", ":", median(None)
+    return [plain, ("flow with finite-step drift", "--", median(optimizer))]
 
 
 def _median(ds: xr.Dataset, flows: list[Any], name: str) -> Reals:
@@ -282,9 +280,8 @@ def _draw_field(ax: Axes, model: Model, disc: Circle) -> None:
             ax.add_patch(Rectangle((0, 0), 0, 0, color=color, label=label))  # for any legend
     v1, v2 = theory.flow_velocity(model, np.where(radius < 1, m1, np.nan), m2)
     speed = np.maximum(np.hypot(v1, v2), 1e-300)
-    ax.streamplot(
-        grid, grid, v1 / speed, v2 / speed, color="0.6", linewidth=0.6, arrowsize=0.7, zorder=1
-    )
+    style = {"color": "0.6", "linewidth": 0.6, "arrowsize": 0.7, "zorder": 1}
+    ax.streamplot(grid, grid, v1 / speed, v2 / speed, **style)
 
 
 def _draw_fixed_points(ax: Axes, points: list[FixedPoint], chords: bool) -> None:

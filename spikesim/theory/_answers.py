@@ -80,14 +80,9 @@ Report = dict[str, Any]
 
 
 def row(label: str, text: str) -> str:
-    return textwrap.fill(
-        text,
-        _WIDTH,
-        initial_indent=f"{label:<13}",
-        subsequent_indent=" " * 13,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    indents = f"{label:<13}", " " * 13
+    wrapper = textwrap.TextWrapper(_WIDTH, *indents, break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(text)
 
 
 def typically(median: float, limits: list[float], show: Callable[[float], str]) -> str:
@@ -101,6 +96,4 @@ def count(steps: float) -> str:
 
 def share_of(share: float) -> str:
     """Such as "all" or "about 40%"."""
-    return (
-        "none" if not share else "all" if share == 1 else f"about {np.clip(share, 0.01, 0.99):.0%}"
-    )
+    return {0: "none", 1: "all"}.get(share) or f"about {np.clip(share, 0.01, 0.99):.0%}"

@@ -53,9 +53,8 @@ class State(NamedTuple):
 
     @property
     def norm(self) -> Reals:
-        return np.sqrt(
-            np.maximum((self.inside**2).sum(-1) + diagonal(self.summed(self.outside)), 0)
-        )
+        squares = (self.inside**2).sum(-1) + diagonal(self.summed(self.outside))
+        return np.sqrt(np.maximum(squares, 0))
 
     def take(self, index: int | list[int] | Integers | Flags) -> "State":
         return type(self)(*(np.ascontiguousarray(part[index]) for part in self))
@@ -106,9 +105,8 @@ class BlockState(State):
         fields = scaled @ self.inside.mT + spiked @ overlap.mT
         fields += (self.outside * law.blocks.variances[:, None, None]).sum(-3)
         inside = with_frame @ np.linalg.pinv(law.covariance(), hermitian=True)
-        return Whitened(
-            inside, fields - inside @ with_frame.mT, self.readout, self.bias, overlap, self.gram
-        )
+        left = fields - inside @ with_frame.mT
+        return Whitened(inside, left, self.readout, self.bias, overlap, self.gram)
 
 
 class Whitened(NamedTuple):
@@ -161,7 +159,7 @@ def full_layout(model: BaseModel, frozen: bool = False) -> Layout:
 
 def state_of(model: BaseModel, arrays: Mapping[str, Any]) -> State:
     """From the variables of a result, `gram` among them for a network."""
-    if "m1" in arrays:
+    if full_layout(model).single_neuron:
         m1, m2, q, norm = (np.asarray(arrays[name], float) for name in ("m1", "m2", "q", "norm"))
         inside, one = np.stack([norm * m1, norm * m2], -1), np.ones((*norm.shape, 1))
         return State(inside[..., None, :], (norm * q)[..., None, None] ** 2, one, 0 * one)
@@ -219,12 +217,8 @@ def arrays_of(model: BaseModel, rule: UpdateRule, state: State) -> dict[str, Rea
         arrays["spike_overlap"] = state.inside @ problem.distribution.spikes.T
     goals = arrays["overlap" if problem.objective.labelled else "spike_overlap"]
     best = best_cosines(goals, norm, signs)
-    arrays |= {
-        "alignment": best.min(-1),
-        "direction_alignment": best,
-        "norm": norm,
-        "gram": state.gram,
-    }
+    arrays |= {"alignment": best.min(-1), "direction_alignment": best}
+    arrays |= {"norm": norm, "gram": state.gram}
     arrays["subspace_overlap"] = subspace_overlap(arrays["overlap"], state.gram)
     if problem.objective.loss:
         arrays |= {"readout": state.readout, "bias": state.bias}

@@ -150,9 +150,8 @@ def orthonormal_coefficients(activation: Activation, degree: int, std: float = 1
     if not np.isfinite(values).all():
         raise NoAnswerError(f"activation {str(activation)!r} grows too fast to integrate")
     coefficients[:] = [term.sum() for term in _times_basis(weights * values, x, degree)]
-    return np.where(
-        np.abs(coefficients) > _ZERO * math.sqrt((weights * values**2).sum()), coefficients, 0.0
-    )
+    size = math.sqrt((weights * values**2).sum())
+    return np.where(np.abs(coefficients) > _ZERO * size, coefficients, 0.0)
 
 
 def _rule(activation: Activation, std: float) -> tuple[Reals, Reals]:
@@ -233,9 +232,8 @@ class Expander:
             squares = values * values * basis[:, 0]
             estimates.append((values @ basis, squares.sum(-1), squares[..., 0] + squares[..., -1]))
         (fine, square, ends), (coarse, coarse_square, _) = estimates
-        error = (np.abs(square - coarse_square) + GRIDS[0] * ends) / np.sqrt(
-            np.maximum(square, 1e-300)
-        )
+        size = np.sqrt(np.maximum(square, 1e-300))
+        error = (np.abs(square - coarse_square) + GRIDS[0] * ends) / size
         return Expansion(fine, square, error + np.sqrt(((fine - coarse) ** 2).sum(-1)))
 
 

@@ -171,9 +171,8 @@ class Flow:
             dims = "time", *sizes
             variables[name] = dims, arrays[name], {"long_name": meaning}
             variables[f"{name}_error"] = dims, error, {"long_name": f"error of the {meaning}"}
-        coordinates: dict[str, object] = {
-            dim: np.arange(size) for array in recorded for dim, size in array.sizes.items()
-        }
+        lengths = {dim: size for array in recorded for dim, size in array.sizes.items()}
+        coordinates: dict[str, object] = {dim: np.arange(size) for dim, size in lengths.items()}
         coordinates["time"] = "time", times, {"long_name": "sum of the step sizes"}
         notes = {"flow": FLOW_KINDS[self.equations.finite_step], "method": self.equations.method}
         return xarray.Dataset(variables, coordinates, notes | {"start": origin})
@@ -265,13 +264,11 @@ class _Equations:
         # By Stein's lemma, E[hⱼ·a] is the covariance times a sum of neurons and directions.
         of_neurons = gaussian.outside @ np.linalg.pinv(seen.outside, 1e-13, hermitian=True)
         of_frame = gaussian.inside @ self._inverse_covariance - of_neurons @ seen.inside
-        on_frame = (
-            on_frame + (of_frame + of_neurons @ seen.overlap) @ law.spikes.T * law.lam @ law.spikes
-        )
+        along_frame = of_frame + of_neurons @ seen.overlap
+        on_frame = on_frame + along_frame @ law.spikes.T * law.lam @ law.spikes
         space, variances = law.space(self.problem.d), law.blocks.variances[:, None, None]
-        inside = (of_frame @ space.frame + of_neurons @ state.inside) * law.variances(
-            space, space.named_axes
-        )
+        inside = of_frame @ space.frame + of_neurons @ state.inside
+        inside *= law.variances(space, space.named_axes)
         inside += on_frame @ space.frame + direct @ state.inside
         outside = (variances * of_neurons + direct) @ state.outside
         # The noise on a block's named axes counts with the rest of it, since it has no mean.
@@ -303,10 +300,8 @@ class _Equations:
     def trained(self, state: State) -> np.ndarray:
         """Which of the numbers of a flattened state move, without the mirrored half of a matrix."""
         weights, readout, bias = map(moves, _schedules(self.rule))
-        masks = [
-            np.full(part.shape, m)
-            for part, m in zip(state, (weights, weights, readout, bias), strict=True)
-        ]
+        moving = weights, weights, readout, bias
+        masks = [np.full(part.shape, flag) for part, flag in zip(state, moving, strict=True)]
         masks[1] = np.triu(masks[1])
         return np.concatenate(masks, axis=None)
 
@@ -377,9 +372,8 @@ class _Solution:
         numbers = np.tile(self.numbers, (*trained.shape[:-1], 1))
         numbers[..., self.trained] = trained
         parts = zip(np.split(numbers, self.cuts, -1), self.start, strict=True)
-        state = type(self.start)(
-            *(flat.reshape(trained.shape[:-1] + like.shape) for flat, like in parts)
-        )
+        leading = trained.shape[:-1]
+        state = type(self.start)(*(flat.reshape(leading + like.shape) for flat, like in parts))
         return state._replace(outside=np.triu(state.outside) + np.triu(state.outside, 1).mT)
 
     def _solver_steps(self, end: float) -> Iterator[tuple[int, "OdeSolver"]]:
@@ -397,9 +391,7 @@ class _Solution:
                 if solver.status == "finished":
                     break
             else:
-                self.failure = (
-                    f"it takes over {_MOST_STEPS:,} steps of the solver. Ask for less time"
-                )
+                self.failure = f"the solver takes over {_MOST_STEPS:,} steps. Ask for less time"
                 return
             now = solver.y
 

@@ -205,9 +205,8 @@ class _SlowLine:
         along = law.eta2 * state[0] - law.eta1 * state[1]
         across = np.abs(law.eta1 * state[0] + law.eta2 * state[1])
         # Close enough that falling on the line changes the covariance of u and w but little.
-        close = (across < 0.04 * np.abs(along)) & (
-            (1 + law.lam) * law.eta1 * across < 0.2 * law.eta2 * np.abs(along)
-        )
+        is_unpulled = (1 + law.lam) * law.eta1 * across < 0.2 * law.eta2 * np.abs(along)
+        close = (across < 0.04 * np.abs(along)) & is_unpulled
         members = np.flatnonzero(close)
         nearest = np.searchsorted((self.places[1:] + self.places[:-1]) / 2, along[members])
         members, nearest = members[self.crawls[nearest]], nearest[self.crawls[nearest]]

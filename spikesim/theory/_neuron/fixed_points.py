@@ -154,14 +154,12 @@ def _elsewhere(landscape: Landscape) -> Iterator[_Candidate]:
     from scipy.optimize import root
 
     law = landscape.law
-    radius, angle = np.meshgrid(
-        np.sin(np.linspace(0.003, 1.55, 160)), np.linspace(0, 2 * math.pi, 481) + 0.001
-    )
+    radii = np.sin(np.linspace(0.003, 1.55, 160))
+    radius, angle = np.meshgrid(radii, np.linspace(0, 2 * math.pi, 481) + 0.001)
     m1, m2 = radius * np.cos(angle), radius * np.sin(angle)
     slopes = np.array([part + 0 * m1 for part in landscape.slopes(landscape.at(m1, m2))])
-    corners = np.array(
-        [slopes[:, 1:, 1:], slopes[:, 1:, :-1], slopes[:, :-1, 1:], slopes[:, :-1, :-1]]
-    )
+    sides = np.s_[1:], np.s_[:-1]
+    corners = np.array([slopes[:, rows, columns] for rows in sides for columns in sides])
     crossed = (corners.max(0) > landscape.resolution) & (corners.min(0) < -landscape.resolution)
     seen: list[Reals] = []
     for row, column in np.argwhere(crossed.all(0)):
@@ -257,9 +255,8 @@ def linearization(model: Model) -> Linearization:
     alpha *= abs(alpha) > landscape.resolution
     spike = np.array([law.eta1, law.eta2])
     covariance = np.array([1.0, 0.0]) + law.lam * law.eta1 * spike
-    matrix = (
-        0 - law.lam * alpha * np.outer(spike, spike) - second * np.outer(covariance, covariance)
-    )
+    matrix = 0 - law.lam * alpha * np.outer(spike, spike)
+    matrix -= second * np.outer(covariance, covariance)
     rates, vectors = np.linalg.eigh(matrix)
     rates[np.abs(rates) <= 1e-14 * np.abs(rates).max()] = 0
     slow = law.lam * alpha != 0 and first == second == 0
@@ -282,13 +279,9 @@ def _axis_zeros(landscape: Landscape) -> list[_Zero]:
 
 def clustered(count: int = 600) -> Reals:
     """Points of (−1, 1) that crowd towards 0 and ±1, where the flow's zeros crowd."""
-    half = np.concatenate(
-        [
-            np.geomspace(1e-9, 0.02, count // 4, endpoint=False),
-            np.linspace(0.02, 0.99, count, endpoint=False),
-            1 - np.geomspace(0.01, 1e-7, count // 10),
-        ]
-    )
+    near_zero = np.geomspace(1e-9, 0.02, count // 4, endpoint=False)
+    between = np.linspace(0.02, 0.99, count, endpoint=False)
+    half = np.concatenate([near_zero, between, 1 - np.geomspace(0.01, 1e-7, count // 10)])
     return np.concatenate([-half[::-1], half])
 
 

@@ -213,9 +213,8 @@ class Path:
         for solver in self.steps(times.max(initial=0)):
             reached = int(np.searchsorted(times, solver.t, "right"))
             if reached > done:
-                overlaps[:, done:reached] = _on_sphere(solver.dense_output()(times[done:reached]))[
-                    :2
-                ]
+                states = solver.dense_output()(times[done:reached])
+                overlaps[:, done:reached] = _on_sphere(states)[:2]
                 done = reached
         return overlaps
 
@@ -299,11 +298,8 @@ def typical_overlaps(model: Model, start: object, noisy: bool = False) -> Point:
     point = typical_start(model, start, drawn)
     opposed = float(np.mean(np.array(point) @ drawn < 0))
     has_sign = any(limit_point(model, start) or ())
-    if (
-        opposed > 0.02
-        and has_sign
-        and not sign_blind(model.activation, model.teacher or model.activation)
-    ):
+    teacher = model.teacher or model.activation
+    if opposed > 0.02 and has_sign and not sign_blind(model.activation, teacher):
         warn(
             f"about {opposed:.0%} of these starts have the other sign, and this follows only the "
             "rest. theory.analyze forecasts all of them."

@@ -195,9 +195,8 @@ class _Runs:
 
     def _times(self, starts: Reals, level: float | Reals, sizes: Pieces = FROZEN) -> Reals:
         inside = starts / np.maximum(np.hypot(*starts), 1)
-        return passage_times(
-            self.landscape, inside, level, self.model.d, sizes, self.question.batch
-        )
+        d, batch = self.model.d, self.question.batch
+        return passage_times(self.landscape, inside, level, d, sizes, batch)
 
     def plain_flow(self) -> Report:
         level, moved = self.question.level, self.drawn + self.normals[:2] / math.sqrt(self.model.d)
@@ -219,9 +218,8 @@ class _Runs:
 
     def exponent(self) -> Report:
         exponent = sample_exponent(self.model, self.start)
-        return attrs.asdict(exponent) | {
-            "value": exponent.value if exponent.value < math.inf else None
-        }
+        value = exponent.value if exponent.value < math.inf else None
+        return attrs.asdict(exponent) | {"value": value}
 
     def suggested(self) -> Report | None:
         if np.isinf(self.plain).all():
@@ -269,10 +267,9 @@ class _Runs:
         """Whether outcomes change when the starts, and the level, move as far as noise reaches."""
         batch, level = self.question.batch, self.question.level
         size, spans = max(size for _, size, _ in sizes), np.minimum(times, horizon)
-        at_start, at_origin, at_level = (
-            noise_reach(self.model, point, size, batch, spans)
-            for point in (self.typical, (0.0, 0.0), (level, 0.0))
-        )
+        points = self.typical, (0.0, 0.0), (level, 0.0)
+        reaches = (noise_reach(self.model, point, size, batch, spans) for point in points)
+        at_start, at_origin, at_level = reaches
         # Where the flow erases a start, the noise makes a new one.
         starts = np.hstack([self.drawn + at_start * self.normals[:2], at_origin * self.normals[:2]])
         levels = np.tile(np.maximum(level - at_level * np.abs(self.normals[2]), level / 2), 2)
@@ -284,9 +281,8 @@ class _Runs:
 def _steps_until(sizes: Pieces, time: float) -> int:
     if len(sizes) == 1:
         return math.ceil(time / sizes[0][1])
-    return bisect.bisect_left(
-        range(MAX_STEPS), time, key=lambda step: elapsed_time(sizes, np.array([step]))[0]
-    )
+    steps = range(MAX_STEPS)
+    return bisect.bisect_left(steps, time, key=lambda n: elapsed_time(sizes, np.array([n]))[0])
 
 
 def _as_text(report: Report) -> str:
@@ -379,9 +375,8 @@ def _run(report: Report, start: Report, run: Report) -> str:
     if run["steps"] is not None:
         text += f", in about {typically(run['steps'], run['steps_range'], count)} steps"
         if run["within_steps"] is not None:
-            text += (
-                f"; {share_of(run['share_within_steps'])} within the {report['steps']:,} allowed"
-            )
+            share = share_of(run["share_within_steps"])
+            text += f"; {share} within the {report['steps']:,} allowed"
     elif run["time"] is not None:
         text += f", because the steps add up to less than {run['time']:.3g}"
     elif start["time"] is not None:

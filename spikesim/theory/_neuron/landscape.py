@@ -151,16 +151,14 @@ class _PolynomialLandscape(Landscape):
     def __init__(self, law: Law) -> None:
         super().__init__(law)
         assert law.student.coefficients and law.teacher.coefficients
-        student, teacher = map(
-            mean_derivatives, (law.student.coefficients, law.teacher.coefficients)
-        )
+        student = mean_derivatives(law.student.coefficients)
+        teacher = mean_derivatives(law.teacher.coefficients)
         self.orders = range(max(len(student), len(teacher)))
         if len(self.orders) * math.log10(1 + law.lam) > 100:
             raise NoAnswerError(f"at lam = {law.lam:g} this polynomial's moments overflow")
         self.student = [smoothing_terms(student, j) for j in self.orders]
-        self.teacher = [
-            _horner(smoothing_terms(teacher, j), law.teacher_excess) for j in self.orders
-        ]
+        excess = law.teacher_excess
+        self.teacher = [_horner(smoothing_terms(teacher, j), excess) for j in self.orders]
         self.variance_slope = _variance_slope(student)
 
     def loss(self, pair: Pair) -> Reals:
@@ -186,11 +184,8 @@ class _PolynomialLandscape(Landscape):
                 term = (a * std_power - b * teacher_power) ** 2 + 2 * a * b * signed_gap
                 total = total + term / math.factorial(j)
             gap = most * gap + size_power * first_gap
-            std_power, teacher_power, size_power = (
-                std_power * std,
-                teacher_power * teacher_std,
-                size_power * size,
-            )
+            std_power, size_power = std_power * std, size_power * size
+            teacher_power *= teacher_std
         return total
 
     def slopes(self, pair: Pair) -> tuple[Reals, Reals]:
@@ -260,9 +255,8 @@ class _HingeLandscape(Landscape):
 
     def loss(self, pair: Pair) -> Reals:
         law, area, covariance = self.law, pair.area, pair.covariance
-        product = self.linear * covariance + self.folded * (
-            area + covariance * np.arctan2(covariance, area)
-        )
+        of_folds = area + covariance * np.arctan2(covariance, area)
+        product = self.linear * covariance + self.folded * of_folds
         if not law.square_loss:
             return -product
         student_square = (1 + self.left**2) / 2 * (1 + pair.excess)
@@ -388,9 +382,8 @@ class _TabulatedLandscape(Landscape):
         loss_error = _LOSS_ERROR if smooth else _KINKED_ERROR
         error = loss_error if law.student.df else max(loss_error, 1e-10)
         student_size = profile(law.student, law.identities[0], 1.0, 2).size
-        floor = student_size * (
-            student_size + profile(law.teacher, law.identities[1], law.teacher_std, 2).size
-        )
+        teacher_size = profile(law.teacher, law.identities[1], law.teacher_std, 2).size
+        floor = student_size * (student_size + teacher_size)
         self.resolution = 10 * error * floor
         self.losses = self._interpolant(self._loss_at, loss_error, floor)
         self.gradients = self._interpolant(self._gradient_at, error, floor)

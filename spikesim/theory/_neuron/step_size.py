@@ -106,10 +106,8 @@ def _curvature(landscape: Landscape, visited: Reals) -> float:
     """The largest rate at which the velocity changes with position, along a path."""
     step = 1e-4
     m1, m2 = (1 - 2 * step) * visited
-    here, *near = (
-        np.array(landscape.velocity(landscape.at(m1 + a, m2 + b))[:2])
-        for a, b in [(0, 0), (step, 0), (0, step)]
-    )
+    points = (m1, m2), (m1 + step, m2), (m1, m2 + step)
+    here, *near = (np.array(landscape.velocity(landscape.at(*point))[:2]) for point in points)
     return float(np.sqrt(np.square(near - here).sum((0, 1))).max()) / step
 
 
@@ -128,10 +126,8 @@ def _moments(model: Model, points: Reals, size: float, batch: int) -> tuple[Real
     def integrand(u: Reals, w: Reals) -> Reals:
         clean, per_noise = loss_slope(law, u, w)
         signal, noisy = clean * clean, variance * per_noise * per_noise
-        second, fourth = (
-            signal + noisy,
-            signal * signal + 6 * signal * noisy + kurtosis * noisy * noisy,
-        )
+        second = signal + noisy
+        fourth = signal * signal + 6 * signal * noisy + kurtosis * noisy * noisy
         return np.array([second, fourth, second * w * w, second * w * u, second * u * u])
 
     second, fourth, ww, wu, uu = Quadrature(law, 8).expectation(integrand, pair)
@@ -148,9 +144,8 @@ def largest_trusted(model: Model, start: Point, batch: int, level: float) -> flo
     visited = path.at(np.linspace(0, time, 5) if time < math.inf else np.zeros(1))
     first, second, _ = _moments(model, visited, 1.0, batch)
     next_term = np.max(0.75 * second / np.maximum(first, 1e-300))  # it grows as the size squared
-    return 1 / max(
-        math.sqrt(next_term / _NEXT_TERM), _curvature(landscape, visited) / _BEND, 1e-300
-    )
+    bending = _curvature(landscape, visited) / _BEND
+    return 1 / max(math.sqrt(next_term / _NEXT_TERM), bending, 1e-300)
 
 
 def noise_reach(model: Model, point: Point, size: float, batch: int, times: Reals) -> Reals:
@@ -198,9 +193,8 @@ def _swamped_signal(model: Model, optimizer: Any, steps: int, starts: Reals) -> 
 def _ratios(law: Law, place: tuple[float, ...]) -> Reals:
     """Drift over signal, here and a little further out, in case this place is a fixed point."""
     settings = law.identities, law.lam, law.eta1, law.noise_variance, law.square_loss
-    return remembered(
-        ("swamping", settings, place), lambda: _drift_over_signal(law, *np.outer(place, [1, 1.25]))
-    )
+    key = "swamping", settings, place
+    return remembered(key, lambda: _drift_over_signal(law, *np.outer(place, [1, 1.25])))
 
 
 def _representative(law: Law, d: int, starts: Reals) -> tuple[float, ...]:

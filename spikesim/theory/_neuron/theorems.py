@@ -46,9 +46,8 @@ def theorems(model: Model, objection: str | None) -> list[dict[str, object]]:
     """An `objection` is a reason why none of them applies."""
     verdicts: list[dict[str, object]] = []
     for number, (subject, _) in _THEOREMS.items():
-        applies, why, as_printed = (
-            _Finding(False, objection) if objection else _judge(model, number)
-        )
+        finding = _Finding(False, objection) if objection else _judge(model, number)
+        applies, why, as_printed = finding
         if applies and formula_of(model.activation) is None:
             why += " (if f is as smooth and slow-growing as the paper asks; not checked)"
         verdict = {"applies": applies, "as_printed": applies and as_printed, "why": why}
@@ -81,9 +80,8 @@ def _pretraining(model: Model) -> _Finding:
         return _Finding(False, "no rectangle of Assumption 3.2 was found that holds the spike")
     corner = "m* = ({:.3g}, {:.3g})".format(*rectangle.m_star)
     if rectangle.holds_literally:
-        return _Finding(
-            True, f"Assumption 3.2 holds with {corner}, whose rectangle holds the spike"
-        )
+        why = f"Assumption 3.2 holds with {corner}, whose rectangle holds the spike"
+        return _Finding(True, why)
     why = (
         f"the signs of Assumption 3.2 fail in parts of the rectangle of {corner}. But it holds the "
         "spike and lies in the basin, and the proof needs no more"
@@ -108,9 +106,8 @@ def _trap(model: Model) -> _Finding:
         return slow
     if model.eta != 1:
         return _Finding(False, "it needs the spike along the target, eta = 1")
-    return _Finding(
-        True, f"condition (1) holds and eta = 1; the radius is {trap_radius(model):.4g}"
-    )
+    radius = trap_radius(model)
+    return _Finding(True, f"condition (1) holds and eta = 1; the radius is {radius:.4g}")
 
 
 def _transfer(model: Model) -> _Finding:
@@ -118,9 +115,8 @@ def _transfer(model: Model) -> _Finding:
         return _Finding(False, "it needs isotropic features, lam = 0")
     order = information_exponent(model.activation)
     if order == 1:
-        return _Finding(
-            False, "with information exponent 1, a random start needs only about d samples"
-        )
+        why = "with information exponent 1, a random start needs only about d samples"
+        return _Finding(False, why)
     power = f"d^(1 + {2 * (order - 2)} zeta)" if order > 2 else "d"
     return _Finding(True, f"from m1 = d^-zeta, about {power} samples suffice, up to logarithms")
 
@@ -215,10 +211,8 @@ def _check(landscape: Landscape, corner: tuple[float, float]) -> RectangleCheck:
     heights = corner[1] * np.concatenate([_NEAR_AXIS, np.linspace(0, 1 - 1e-9, _SIDE)[1:]])
     columns = corner[0] + (1 - corner[0]) * np.linspace(0, 0.999, _SIDE)
     m1, m2 = _grid(columns, heights)
-    failures = (
-        np.unique(np.column_stack([m1, m2])[failed], axis=0)
-        for failed in _failures(landscape, m1, m2)
-    )
+    points = np.column_stack([m1, m2])
+    failures = (np.unique(points[failed], axis=0) for failed in _failures(landscape, m1, m2))
     inside = bool((destinations(landscape, m1, m2) == 0).all())
     return RectangleCheck(corner, inside, bool(_contains_spike(landscape, *corner)), *failures)
 
