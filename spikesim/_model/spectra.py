@@ -22,6 +22,7 @@ _SUMMED = 256  # terms of a power law that are added one by one
 _LITERAL_UP_TO = 1000  # the d of a power law that needs no blocks
 _FINE_END_BELOW = 10**6  # the d from which a run hardly reaches the last coordinates
 _BLOCKS_PER_DECADE = 12
+_LAST_BLOCKS = 10  # which follow Gauss's rule, in place of 11 geometric ones
 _SIGNED_UP_TO = 4096  # coordinates of a power law. Beyond them, a block's signs cancel
 _NOTHING_LEFT = 1e-9  # of a vector's length, once it is made orthogonal to others
 _CANCELLED = 0.1  # of its length. With less left, it is made orthogonal a second time
@@ -291,7 +292,7 @@ class PowerLaw:
             Hermite polynomials, for example, are orthogonal only at 1.
         blocks_per_decade: The number of blocks as j grows tenfold. None gives the literal law, at a
             cost that grows with d. "auto" is the literal law up to d = 1000, and then 12. Below
-            d = 10⁶ it also cuts the last blocks finer.
+            d = 10⁶ the last 10 blocks follow Gauss's quadrature, which keeps a run's end right.
 
     Example:
         >>> PowerLaw(alpha=1.0).blocks(d=4).variances.round(2)
@@ -313,7 +314,15 @@ class PowerLaw:
         """The `sizes`, `variances` and `shares` in dimension `d`, each an array over the blocks."""
         edges = self._edges(d)
         totals, shares = (_power_sums(edges, power) for power in (self.alpha, 2 * self.beta))
-        sizes, shares = np.diff(edges), shares / shares.sum()
+        sizes = np.diff(edges)
+        if self.blocks_per_decade == "auto" and _LITERAL_UP_TO < d < _FINE_END_BELOW:
+            # Late in a run the loss falls at the rates of the least variances, so those must be right.
+            kept = len(sizes) - _LAST_BLOCKS - 1
+            last, middles = _gauss_blocks(edges[kept], d)
+            sizes = np.append(sizes[:kept], last)
+            totals = np.append(totals[:kept], last * middles**-self.alpha)
+            shares = np.append(shares[:kept], last * middles ** (-2 * self.beta))
+        shares /= shares.sum()
         scale = self.mean * d / totals.sum() if self.mean else 1.0
         if self.field_variance:
             scale = self.field_variance / (shares * totals / sizes).sum()
@@ -329,17 +338,22 @@ class PowerLaw:
             )
         if self.blocks_per_decade is None or d <= _LITERAL_UP_TO:
             return np.arange(d + 1)
-        edges = _geometric_edges(d, _BLOCKS_PER_DECADE)
-        if d >= _FINE_END_BELOW:
-            return edges
-        # Late in a run the loss falls at the rate of the least variances, so those must be right.
-        from_end = np.round(d * np.geomspace(0.002, 0.7, 40)).astype(np.int64)
-        return np.union1d(edges, d - from_end)
+        return _geometric_edges(d, _BLOCKS_PER_DECADE)
 
 
 def _geometric_edges(d: int, per_decade: int) -> Integers:
     powers = np.arange(per_decade * math.log10(d)) / per_decade
     return np.unique(np.append(np.round(10**powers).astype(np.int64), [0, d]))
+
+
+def _gauss_blocks(first: int, d: int) -> tuple[Integers, Reals]:
+    """Sizes, and a j for each, that give a smooth sum over first < j ≤ d by Gauss's quadrature."""
+    nodes, weights = np.polynomial.legendre.leggauss(_LAST_BLOCKS)
+    exact = first + (d - first) * np.append(0, weights.cumsum()) / 2
+    edges = np.round(exact).astype(np.int64)
+    moved = edges - exact  # a node moves with its block, as the edges are rounded
+    middles = first + 0.5 + (d - first) * (nodes + 1) / 2 + (moved[:-1] + moved[1:]) / 2
+    return np.diff(edges), middles
 
 
 def _power_sums(edges: Integers, power: float) -> Reals:

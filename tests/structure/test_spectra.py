@@ -137,7 +137,7 @@ def exact_curve(law, d, step_size, steps):
 
 
 @pytest.mark.parametrize("d", [30, 100, 1000, 1001, 10**4, 10**5])
-@pytest.mark.parametrize("law", [LAW, PowerLaw(0.5)])
+@pytest.mark.parametrize("law", [LAW, PowerLaw(0.5), PowerLaw(2, 1)])
 def test_default_blocks_follow_the_whole_learning_curve(law, d):
     size = 1e-7  # so small that the noise of single samples adds nothing
     steps = np.geomspace(1, 20 * d**law.alpha / (4 * size), 30).round()
@@ -149,7 +149,9 @@ def test_default_blocks_follow_the_whole_learning_curve(law, d):
         )
         return abs(curve.values / literal - 1).max()
 
-    assert error(law) < 0.005 < error(attrs.evolve(law, blocks_per_decade=12))
+    geometric = attrs.evolve(law, blocks_per_decade=12)
+    assert error(law) < 0.0035 < 0.005 < error(geometric)
+    assert d <= 1000 or len(law.blocks(d).sizes) < len(geometric.blocks(d).sizes)
 
 
 @pytest.mark.parametrize("d", [50, 5000])
