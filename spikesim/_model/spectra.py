@@ -316,7 +316,7 @@ class PowerLaw:
         totals, shares = (_power_sums(edges, power) for power in (self.alpha, 2 * self.beta))
         sizes = np.diff(edges)
         if self.blocks_per_decade == "auto" and _LITERAL_UP_TO < d < _FINE_END_BELOW:
-            # Late in a run the loss falls at the rates of the least variances, so those must be right.
+            # Late in a run only the least variances matter, so those must be right.
             kept = len(sizes) - _LAST_BLOCKS - 1
             last, middles = _gauss_blocks(edges[kept], d)
             sizes = np.append(sizes[:kept], last)
