@@ -105,7 +105,8 @@ class Simulator(Part):
             self._validate()
 
     def _validate(self) -> None:
-        for part in self.initializer, self.optimizer, *self.observers:
+        part: Initializer | Optimizer | Observer
+        for part in [self.initializer, self.optimizer, *self.observers]:
             with blame(part):
                 part.validate(self.model)
         if changed_law(self.model):

@@ -280,8 +280,8 @@ def _draw_field(ax: Axes, model: Model, disc: Circle) -> None:
             ax.add_patch(Rectangle((0, 0), 0, 0, color=color, label=label))  # for any legend
     v1, v2 = theory.flow_velocity(model, np.where(radius < 1, m1, np.nan), m2)
     speed = np.maximum(np.hypot(v1, v2), 1e-300)
-    style = {"color": "0.6", "linewidth": 0.6, "arrowsize": 0.7, "zorder": 1}
-    ax.streamplot(grid, grid, v1 / speed, v2 / speed, **style)
+    v1, v2 = v1 / speed, v2 / speed
+    ax.streamplot(grid, grid, v1, v2, color="0.6", linewidth=0.6, arrowsize=0.7, zorder=1)
 
 
 def _draw_fixed_points(ax: Axes, points: list[FixedPoint], chords: bool) -> None:

@@ -96,4 +96,5 @@ def count(steps: float) -> str:
 
 def share_of(share: float) -> str:
     """Such as "all" or "about 40%"."""
-    return {0: "none", 1: "all"}.get(share) or f"about {np.clip(share, 0.01, 0.99):.0%}"
+    rough = f"about {np.clip(share, 0.01, 0.99):.0%}"
+    return "none" if not share else "all" if share == 1 else rough
