@@ -106,7 +106,7 @@ def pets(d=12, delta=0.5):
 def on_table(classes):
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((90, 4))
-    labels = np.array(["a", "b", "c"])[rows[:, :classes].argmax(1)] if classes else rows[:, 0]
+    labels = np.array(["a", "b", "c"])[rows[:, :classes].argmax(1)] if classes else rows[:, 0] / 2
     loss = {0: "square", 2: "logistic", 3: "cross_entropy"}[classes]
     model = Network("relu", width=3, data=Table(rows, labels, test=0.3), loss=loss)
     return experiment(model, None, TestLoss(), TrainLoss(), Probe(), FirstPassage(0.5))
@@ -177,6 +177,11 @@ KINDS = {
     "power law": run(
         experiment(Model("linear", 10**4, spectrum=PowerLaw(1.2, 0.7)), None, FirstPassage(0.7))
     ),
+    "entries": run(
+        experiment(
+            attrs.evolve(NETWORK, entries="student:dof=5"), None, TestLoss(), EVERY_DIRECTION
+        )
+    ),
     "two clusters": run(
         experiment(
             Network("relu", 12, 2, clusters=Clusters([[2], [-2]], labels=[1, -1]), loss="logistic")
@@ -201,6 +206,10 @@ KINDS = {
     "sweep of one cell": swept(neuron, {"d": [12]}),
     "sweep of classes": swept(pets, {"d": [12, 16, 20]}),
     "sweep of models": swept(lambda kind: MODELS[kind], {"kind": list(MODELS)}),
+    "sweep of entries": swept(
+        lambda entries: attrs.evolve(neuron(), model=Model("tanh", 12, entries=entries)),
+        {"entries": ["gaussian", "rademacher"]},
+    ),
     "sweep of ranks": swept(
         lambda rank: experiment(
             Network("tanh", 12, 3, teacher=Teacher("tanh", rank)), None, EVERY_DIRECTION

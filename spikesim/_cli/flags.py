@@ -80,7 +80,8 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
     add("-d", "--d", type=number, help="dimension; a table has its own")
     add("--lam", type=_numbers, help="spike strength (default 0), or several as [3,2]")
     add("--eta", type=_numbers, help="overlap of the spike with the target, or [[0.7,0],[0,0.7]]")
-    add("--basis", metavar="NAME", help="random (default), or axes: a sparse problem for adam")
+    add("--entries", metavar="LAW", help="gaussian (default), rademacher, uniform, student:dof=5")
+    add("--basis", metavar="NAME", help="random (default), or axes: the directions are sparse")
     add("--spectrum", metavar="PART", help="power_law:alpha=1.2,beta=0.7 or spectrum:variances=...")
     add("--clusters", metavar="PART", help="such as clusters:means=[[1],[-1]],labels=[1,-1]")
     add("--outputs", type=number, help="the number of a network's outputs, for as many classes")
@@ -110,7 +111,7 @@ def model_from(arguments: argparse.Namespace) -> Any:
     from .._spec.notation import parse
 
     flags = given(arguments, "activation", "d", "lam", "eta", "basis", "teacher", "loss")
-    flags |= given(arguments, "width", "data", "spectrum", "clusters", "outputs")
+    flags |= given(arguments, "width", "data", "spectrum", "entries", "clusters", "outputs")
     if arguments.noise is not None:
         flags["noise"] = _value_from("--noise", arguments.noise, StudentNoise)
     name, values = parse(arguments.model or "model")
@@ -207,6 +208,7 @@ def _earlier_stage(arguments: argparse.Namespace, model: Any, start: str) -> "Si
             shared["rank"] = getattr(getattr(model, "teacher", None), "rank", None)
     if start == "pretrained":
         shared |= {name: getattr(model, name, None) for name in ("lam", "eta", "clusters")}
+        shared["entries"] = model.entries
     for name, value in shared.items():
         if getattr(source, name) is None and name not in settings:
             setattr(source, name, value)

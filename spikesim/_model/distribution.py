@@ -16,6 +16,7 @@ from .._spec.errors import SettingError
 from .._spec.limits import MAX_RANK, MAX_SPIKES
 from .classes import Classes, Clusters, Mixture
 from .data import Table, has_signs
+from .entries import Entries
 from .source import BUILT_IN, Batch, Source, TableRows, Trait
 from .space import BlockSpace, Space, semidefinite_root, widened
 from .spectra import Blocks
@@ -41,7 +42,8 @@ class Distribution:
 
     D is the identity, or constant on each of the `blocks`. Each of the `clusters` scales and shifts
     that Gaussian, and may have a label in place of the teacher's. A table takes the place of all
-    this, and has no frame.
+    this, and has no frame. With `entries`, those take the place of the standard normals that a
+    sample is shaped from, which keeps its mean and covariance.
     """
 
     rank: int
@@ -53,6 +55,7 @@ class Distribution:
     blocks: Blocks | None = None
     clusters: Mixture | None = None
     classes: Classes | None = None  # if the student sees the labels as such
+    entries: Entries | None = None  # unless they are Gaussian
 
     @classmethod
     def spiked(
@@ -167,6 +170,10 @@ class Distribution:
     def extra_normals(self) -> int:
         """That a sample needs beside its vector: for each spike on a spectrum, and its cluster."""
         return (len(self.lam) if self.blocks else 0) + (1 if self.clusters else 0)
+
+    def unshaped(self, rng: np.random.Generator, count: int, d: int) -> Reals:
+        """Whole vectors of mean 0 and covariance I."""
+        return self.entries.draw(rng, count, d) if self.entries else rng.standard_normal((count, d))
 
     def shaped(self, normals: Reals, extras: Reals, space: Space) -> Sample:
         """The samples that standard normal vectors become. It overwrites those."""

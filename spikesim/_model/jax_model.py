@@ -19,6 +19,7 @@ from .._spec.limits import MAX_BATCH, MAX_D, MAX_WIDTH
 from .._spec.part import built_in
 from . import small_arrays
 from .data import Table
+from .entries import GAUSSIAN
 from .jax_binding import STAND_IN_BATCHES, STAND_IN_D, Bound
 from .layout import Array, Layout, Recording, coordinates_of, layout_of
 from .network import Layer
@@ -168,6 +169,7 @@ class JaxModel(Layer, LabelledModel):
         eta: As for a `Network`.
         spectrum: As for a `Network`.
         clusters: As for a `Network`.
+        entries: Only "gaussian".
         noise: As for a `Network`.
         data: As for a `Network`.
         basis: As for a `Network`. It matters if the loss or the optimizer tells coordinates apart.
@@ -198,6 +200,11 @@ class JaxModel(Layer, LabelledModel):
     __eq__, __hash__ = object.__eq__, object.__hash__  # `Layer`'s would not look at the loss
 
     def __attrs_post_init__(self) -> None:
+        if self.entries != GAUSSIAN:
+            raise SettingError(
+                f"JAX draws only Gaussian samples, not entries={self.entries!r}. Use a Network, or "
+                "transform `batch.features` in the loss."
+            )
         super().__attrs_post_init__()
         if reason := changed_law(self):
             raise SettingError(f"{reason}, which it would never use: transform `batch` in the loss")

@@ -72,7 +72,7 @@ def why_overlaps_mislead(problem: Problem, frozen: bool) -> str:
     if frozen:
         return "the neurons are frozen"
     if not teacher:
-        has_goal = law.lam.any() or law.clusters or not law.source.has(Trait.GAUSSIAN)
+        has_goal = law.lam.any() or law.clusters or not law.source.has(Trait.KNOWN_COVARIANCE)
         return "" if has_goal else "there is no teacher and no spike to find"
     # A `JaxModel`'s loss may read each direction's field by itself, whatever the teacher's link.
     if not student.is_opaque:
@@ -108,7 +108,7 @@ def with_field_alignment(
     first, since only the first array is watched at every step.
     """
     law, first = problem.distribution, arrays[0]
-    if not (law.blocks and law.source.has(Trait.GAUSSIAN)):
+    if not (law.blocks and law.source.has(Trait.KNOWN_COVARIANCE)):
         return arrays, first.name
     meaning = "alignment of the fields"
     fields = Array("field_alignment", meaning, better="high", measure=Measure.FIELD_ALIGNMENT)

@@ -18,6 +18,7 @@ from .activation import LINEAR, Activation, as_activation
 from .classes import Classes, Clusters, as_clusters
 from .data import Finite, Table, as_data
 from .distribution import Distribution
+from .entries import GAUSSIAN, as_entries
 from .layout import Array, Layout, Measure, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
 from .measures import overlap_name, set_arrays, why_overlaps_mislead, with_field_alignment
@@ -29,6 +30,7 @@ from .problem import (
     Problem,
     changed_law,
     default_basis,
+    entries_of_model,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
@@ -77,6 +79,7 @@ class Layer(BaseModel):
     data: Finite | Table | None = checked(as_data, default=None, kw_only=True)
     spectrum: Any = checked(as_spectrum, default=None, kw_only=True)
     clusters: Clusters | None = checked(as_clusters, default=None, kw_only=True)
+    entries: str = checked(as_entries, default=GAUSSIAN, kw_only=True)
     basis: str = checked(
         one_of, *BASES, default=attrs.Factory(default_basis, takes_self=True), kw_only=True
     )
@@ -102,8 +105,8 @@ class Layer(BaseModel):
         if self.d not in (None, columns):
             raise SettingError(f"the table has {columns} columns, so d is {columns}, not {self.d}")
         object.__setattr__(self, "d", columns)
-        for name in "lam", "eta", "teacher", "noise", "spectrum", "clusters":
-            if getattr(self, name, None) not in (None, 0.0):
+        for name in "lam", "eta", "teacher", "noise", "spectrum", "clusters", "entries":
+            if getattr(self, name, None) not in (None, 0.0, GAUSSIAN):
                 raise SettingError(f"a Table brings its own features and labels: leave out {name}")
         if reason := changed_law(self):
             raise SettingError(f"{reason}, which a Table would not use: leave out one of them")
@@ -123,6 +126,7 @@ class Layer(BaseModel):
             return Distribution(0, np.zeros(0), np.zeros((0, 0)), source=source)
         blocks = self.spectrum and self.spectrum.blocks(self.d)
         rest = {"teacher": teacher, "noise": noise, "source": source, "blocks": blocks}
+        rest["entries"] = entries_of_model(self)
         rank = teacher.rank if teacher else None
         if self.clusters and self.clusters.labels and isinstance(self, LabelledModel):
             rank = len(self.clusters.means[0])
@@ -181,6 +185,9 @@ class Network(Layer, LabelledModel):
         noise: The standard deviation of Gaussian label noise, or a `StudentNoise`.
         spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
         clusters: `Clusters`, which make the features a mixture. Their labels replace the teacher.
+        entries: The law of each coordinate before it is shaped, of variance 1: "gaussian",
+            "rademacher" (±1), "uniform", or "student:dof=5" with any dof above 2. All but the first
+            run on the dense engine, without `theory`, and depend on `basis`.
         loss: A `Loss`, or a name such as "square" or "logistic". "cross_entropy" takes an output
             for each class.
         outputs: The number of outputs, which share the neurons. With more than one, the labels are
@@ -198,8 +205,9 @@ class Network(Layer, LabelledModel):
             "random" ones, the default, which each replica draws, the directions and a spectrum are
             spread over all of them. With "axes" the directions are the first axes, which is a
             sparse problem, and a spectrum's covariance is diagonal. Starts, observers and
-            `weights` always see those axes. Among a subclass's own `features`, "random" spreads
-            `frame` itself. A subclass that also has its own labels has the default "axes".
+            `weights` always see those axes. Among other `entries` or a subclass's own `features`,
+            "random" spreads `frame` itself, or on a spectrum turns the entries, alike for all
+            replicas. A subclass that also has its own labels has the default "axes".
 
     Example:
         >>> model = Network("relu", d=10**6, width=4, teacher=Teacher("relu", rank=2))
@@ -335,6 +343,7 @@ class Autoencoder(Layer):
         data: `Finite(samples)` or a `Table`. By default every sample is fresh.
         spectrum: As for a `Network`.
         clusters: As for a `Network`. Their labels are not used.
+        entries: As for a `Network`.
         basis: As for a `Network`.
 
     Example:
@@ -440,7 +449,7 @@ def _coordinates(model: Layer) -> dict[str, Any]:
     lam, overlaps = distribution.lam, distribution.spikes[:, : distribution.rank]
     single = {"lam": len(lam) <= 1, "eta": model.eta is None or overlaps.size == 1}
     apart = ["activation", "d", "width", "noise", "teacher", "loss", "data", "basis"]
-    apart += ["spectrum", "clusters"]
+    apart += ["spectrum", "clusters", "entries"]
     apart += [name for name in ("readout_std", "bias", "bias_std") if not getattr(model, name, 0)]
     table = distribution.table
     return {

@@ -16,6 +16,7 @@ from .._spec.part import built_in
 from .activation import Activation, as_activation
 from .data import Finite, Table, as_data
 from .distribution import Distribution
+from .entries import GAUSSIAN, as_entries
 from .layout import Array, Layout, Measure, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
 from .measures import counted_signs, set_arrays, with_field_alignment
@@ -25,6 +26,7 @@ from .problem import (
     LabelledModel,
     Problem,
     default_basis,
+    entries_of_model,
     problem_of,
     refuse_own_frame,
     refuse_unused_methods,
@@ -87,8 +89,9 @@ class Model(LabelledModel):
         loss: A `Loss` or a name, such as "square" for (f − y)², or "correlation" for −y·f.
         data: `Finite(samples)`, a training set. By default every sample is fresh.
         spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
-        basis: As for a `Network`. It matters to an optimizer such as `Adam`, and to a subclass's
-            own features.
+        entries: The law of each coordinate, as for a `Network`.
+        basis: As for a `Network`. It matters to an optimizer such as `Adam`, to `entries`, and to a
+            subclass's own features.
 
     Example:
         >>> model = Model("hermite3", d=4, lam=1.0, eta=0.6)
@@ -105,6 +108,7 @@ class Model(LabelledModel):
     loss: str | Loss = checked(as_loss, default="square")
     data: Finite | None = checked(_finite_set, default=None, kw_only=True)
     spectrum: Any = checked(as_spectrum, default=None, kw_only=True)
+    entries: str = checked(as_entries, default=GAUSSIAN, kw_only=True)
     basis: str = checked(
         one_of, *BASES, default=attrs.Factory(default_basis, takes_self=True), kw_only=True
     )
@@ -135,8 +139,10 @@ class Model(LabelledModel):
         spikes = np.array([self.lam])[:count], np.array([etas(self)])[:count]
         teacher = Teacher(self.teacher or self.activation)
         blocks = self.spectrum and self.spectrum.blocks(self.d)
-        source = source_of_model(self, self.data)
-        distribution = Distribution(1, *spikes, teacher, self.noise, source, blocks)
+        source, entries = source_of_model(self, self.data), entries_of_model(self)
+        distribution = Distribution(
+            1, *spikes, teacher, self.noise, source, blocks, entries=entries
+        )
         parts = Student(self.activation), loss_of(self.loss)
         if "gradient" in replaced_members(self):
             return Problem(self.d, distribution, OwnObjective(*parts, self))
@@ -217,6 +223,8 @@ class Overlaps:
         named: For the built-in observers of a loss: the weights on the axes that the data single
             out. Otherwise None.
         block_gram: For the same observers: the neurons' dot products in each block of a spectrum.
+        weights: With `Weights()`, or `TestLoss()` on other entries than Gaussian ones: the weights
+            themselves. Otherwise None.
     """
 
     step: Integers
@@ -231,6 +239,7 @@ class Overlaps:
     train_accuracy: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
     named: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
     block_gram: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
+    weights: Reals | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 _OVERLAPS = (
@@ -247,7 +256,9 @@ def _layout(model: Model, recording: Recording) -> Layout:
     if not recording.on_sphere:
         arrays.append(Array("norm", "length of the weights"))
     if "weights" in recording.wanted:
-        arrays.append(Array("weights", "weights", {"feature": model.d}))
+        arrays.append(
+            Array("weights", "weights", {"feature": model.d}, recording.wanted["weights"])
+        )
     arrays += block_arrays(1, recording)
     return Layout(
         tuple(arrays),
@@ -268,7 +279,7 @@ def _is_even(model: Model) -> bool:
 def _coordinates(model: Model) -> dict[str, Any]:
     apart = "activation", "d", "lam", "eta", "noise", "teacher", "loss", "basis", "spectrum", "data"
     return {
-        "model": label(model, apart),
+        "model": label(model, (*apart, "entries")),
         "activation": str(model.activation),
         "teacher": str(model.teacher or model.activation),
         "loss": str(model.loss),

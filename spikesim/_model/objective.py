@@ -72,7 +72,10 @@ class Objective:
     loss: Any  # a `Loss`, if the objective is `labelled`
 
     def outputs(self, at: Parameters, features: Features) -> Reals:
-        return self.student.activation(features @ at.weights.T + at.bias) @ at.readout
+        return self.outputs_at(at, features @ at.weights.T)
+
+    def outputs_at(self, at: Parameters, fields: Reals) -> Reals:
+        return self.student.activation(fields + at.bias) @ at.readout
 
     def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         """One for each sample."""
@@ -98,8 +101,7 @@ class Objective:
     ) -> tuple[float, Parameters]:
         """The mean loss, less any constant, and its gradient, from one product on each side."""
         fields = features @ at.weights.T
-        outputs = self.student.activation(fields + at.bias) @ at.readout
-        loss = float(np.mean(self.losses(outputs, fields, labels)))
+        loss = float(np.mean(self.losses(self.outputs_at(at, fields), fields, labels)))
         return loss, self._backward(at, features, labels, fields)
 
     def _backward(
@@ -172,8 +174,8 @@ class Reconstruction(Objective):
 
     loss: Loss | None = None
 
-    def outputs(self, at: Parameters, features: Features) -> Reals:
-        return self.student.activation(features @ at.weights.T) @ at.weights
+    def outputs_at(self, at: Parameters, fields: Reals) -> Reals:
+        return self.student.activation(fields) @ at.weights
 
     def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         return ((_targets(features, labels) - outputs) ** 2).sum(-1)

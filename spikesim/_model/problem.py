@@ -8,10 +8,12 @@ import numpy as np
 from .._spec.arrays import Reals
 from .._spec.description import describe, digest, label
 from .._spec.errors import SettingError
+from .._spec.limits import check_vectors
 from .._spec.part import BUILT_IN_CLASSES, Part, overridden
 from .classes import Clusters
 from .data import Finite, Table
-from .distribution import Distribution
+from .distribution import Distribution, spike_order
+from .entries import GAUSSIAN, Entries, entries_of
 from .objective import Objective, Student
 from .source import BUILT_IN, Source, Trait, source_with
 from .space import Space
@@ -52,6 +54,7 @@ class BaseModel(Part):
     _is_traced: ClassVar[bool] = False  # it is written in JAX, so only JAX can run it
     d: int
     basis: str
+    entries: str
     spectrum: Any
     clusters: Clusters | None
     _problem: Problem
@@ -64,9 +67,9 @@ class BaseModel(Part):
     def features(self, rng: np.random.Generator, count: int) -> Reals:
         """`count` fresh feature vectors, drawn from `rng`, as a count × d array."""
         distribution = self._problem.distribution
-        normals = rng.standard_normal((count, self._problem.d))
+        rows = _unshaped(self, rng, count)
         extras = rng.standard_normal((count, distribution.extra_normals))
-        return distribution.shaped(normals, extras, self._space.as_whole).features
+        return distribution.shaped(rows, extras, self._space.as_whole).features
 
     def initial_state(self, rng: np.random.Generator) -> dict[str, Any]:
         """Numeric arrays that one replica's `sample` keeps between steps. `rng` may draw them."""
@@ -103,10 +106,14 @@ class LabelledModel(BaseModel):
         place.
         """
         if (distribution := self._problem.distribution).cluster_labels is not None:
-            normals = rng.standard_normal((count, self._problem.d))
-            return distribution.samples(rng, normals, self._space.as_whole)
+            return distribution.samples(rng, _unshaped(self, rng, count), self._space.as_whole)
         features = self.features(rng, count)
         return features, self.labels(rng, features)
+
+
+def _unshaped(model: BaseModel, rng: np.random.Generator, count: int) -> Reals:
+    check_vectors(count, model.d)
+    return model._problem.distribution.unshaped(rng, count, model.d)
 
 
 def problem_of(model: BaseModel) -> Problem:
@@ -124,24 +131,41 @@ def has_own_frame(model: BaseModel) -> bool:
 def default_basis(model: BaseModel) -> str:
     """Features of a subclass's own keep the axes, if its labels or a spectrum may count on them."""
     source = fresh_source(model)
-    counts_on_axes = model.spectrum or not source.has(Trait.KNOWN_LABELS)
-    return "axes" if counts_on_axes and not source.has(Trait.GAUSSIAN) else "random"
+    if model.spectrum and not source.has(Trait.KNOWN_COVARIANCE):
+        return "axes"
+    return "random" if source.has(Trait.KNOWN_LABELS) or source.has(Trait.GAUSSIAN) else "axes"
 
 
 def spreads_frame(model: BaseModel) -> bool:
-    """A subclass's own features cannot be turned, so a random basis turns the directions."""
-    is_placed = _FRAME_MEMBERS & set(replaced_members(model))
-    return model.basis == "random" and not (is_placed or fresh_source(model).has(Trait.GAUSSIAN))
+    """Features that are not Gaussian keep their axes, so a random basis turns the directions.
+
+    A spectrum places the directions itself. There it is the built-in entries that are turned.
+    """
+    source = fresh_source(model)
+    if model.basis != "random" or _FRAME_MEMBERS & set(replaced_members(model)):
+        return False
+    return not source.has(Trait.KNOWN_COVARIANCE if model.spectrum else Trait.GAUSSIAN)
+
+
+def spread_axes(count: int, d: int) -> Reals:
+    """Orthonormal rows that are spread over all coordinates. None depends on those after it."""
+    check_vectors(count, d)
+    # A legacy generator, whose numbers NumPy will never change.
+    columns, triangle = np.linalg.qr(np.random.RandomState(0).standard_normal((count, d)).T)
+    return np.ascontiguousarray((columns * np.sign(triangle.diagonal())).T)
+
+
+def spread_frame(law: Distribution, d: int) -> Reals:
+    """Its spikes meet the spread axes in the order that all stages share."""
+    return spike_order(law.rank, law.spikes).T @ spread_axes(law.frame_axes, d)
 
 
 def whole_frame(model: BaseModel) -> Reals:
     """The built-in directions e₁, e₂, … as rows of length d."""
     distribution = model._problem.distribution
     if spreads_frame(model):
-        # A legacy generator, whose numbers NumPy will never change.
-        normals = np.random.RandomState(0).standard_normal((distribution.frame_axes, model.d))
-        columns, triangle = np.linalg.qr(normals.T)
-        return np.ascontiguousarray((columns * np.sign(triangle.diagonal())).T)
+        return spread_frame(distribution, model.d)
+    check_vectors(distribution.frame_axes, model.d)
     frame = distribution.space(model.d).as_whole.frame
     return np.eye(distribution.frame_axes, model.d) if frame is None else frame
 
@@ -160,7 +184,7 @@ def refuse_own_frame(model: BaseModel) -> None:
 
 
 def structure_coordinates(model: BaseModel) -> dict[str, str | float]:
-    """What a result says of a training set, a spectrum, clusters and classes."""
+    """What a result says of a training set, a spectrum, entries, clusters and classes."""
     distribution = model._problem.distribution
     coordinates: dict[str, str | float] = {**distribution.source.coordinates}
     if blocks := distribution.blocks:
@@ -168,6 +192,8 @@ def structure_coordinates(model: BaseModel) -> dict[str, str | float]:
         coordinates["field_variance"] = float(
             f"{blocks.field_variance:.12g}"
         )  # so that 1 is exactly 1
+    if distribution.entries:
+        coordinates |= {"entries": model.entries, "basis": model.basis}
     if distribution.clusters:
         coordinates["clusters"] = _short_label(model.clusters)
     if distribution.classes:
@@ -204,11 +230,15 @@ def replaced_members(model: BaseModel) -> list[str]:
 def fresh_source(model: BaseModel) -> Source:
     """Of its fresh samples. A subclass that draws them in its own way loses those traits."""
     replaced = set(replaced_members(model))
-    if not replaced:
+    if not replaced and model.entries == GAUSSIAN:
         return BUILT_IN
+    if not replaced:
+        return Source(f"samples with entries={model.entries!r}", BUILT_IN.traits - {Trait.GAUSSIAN})
     traits = {Trait.FRESH}
     if not replaced & {"features", "sample"}:
-        traits.add(Trait.GAUSSIAN)
+        traits.add(Trait.KNOWN_COVARIANCE)
+        if model.entries == GAUSSIAN:
+            traits.add(Trait.GAUSSIAN)
     if not replaced & {"labels", "sample"}:
         traits.add(Trait.KNOWN_LABELS)
     return Source(f"the samples of {type(model).__name__}", frozenset(traits))
@@ -218,6 +248,15 @@ def source_of_model(model: BaseModel, data: Finite | Table | None) -> Source:
     if data and "sample" in replaced_members(model):
         raise SettingError(f"{type(model).__name__} draws its own batches: leave out `data`")
     return source_with(data, fresh_source(model))
+
+
+def entries_of_model(model: BaseModel) -> Entries | None:
+    return entries_of(model.entries, model.d, bool(model.spectrum) and model.basis == "random")
+
+
+def why_not_gaussian(model: BaseModel) -> str | None:
+    """Why its fresh samples may not have the built-in Gaussian law, or None if they have."""
+    return changed_law(model) or fresh_source(model).lacks(Trait.GAUSSIAN)
 
 
 def changed_law(model: BaseModel) -> str | None:

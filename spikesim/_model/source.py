@@ -51,6 +51,7 @@ class Trait(enum.Enum):
 
     FRESH = "training reuses {samples}"
     GAUSSIAN = "{samples} need not be Gaussian"
+    KNOWN_COVARIANCE = "the covariance of {samples} is not known"
     KNOWN_LABELS = "the labels of {samples} are not a built-in teacher's"
     COMPILED = "only Python can draw {samples}"
 
@@ -100,7 +101,7 @@ class FiniteSet(Source):
         Beyond the set, only features are drawn. Outside a run there is no set yet.
         """
         if not set_rows:
-            return None if self.has(Trait.COMPILED) else fresh_samples(model)
+            return None if self.has(Trait.COMPILED, Trait.GAUSSIAN) else fresh_samples(model)
 
         def draw(rng: np.random.Generator, count: int, labelled: bool) -> Iterator[Batch]:
             first = max(self.size - count, 0)
@@ -166,12 +167,14 @@ def chunk_sizes(count: int, d: int) -> Iterator[int]:
 
 
 def fresh_samples(model: Any) -> StartSamples:
-    """From the model's `features` and `labels`."""
+    """From the model's `sample`, or its `features` if no labels are wanted."""
 
     def draw(rng: np.random.Generator, count: int, labelled: bool) -> Iterator[Batch]:
         for rows in chunk_sizes(count, model.d):
-            features = model.features(rng, rows)
-            yield Batch(features, model.labels(rng, features) if labelled else None)
+            if labelled:
+                yield Batch(*model.sample(rng, rows, {}))
+            else:
+                yield Batch(model.features(rng, rows), None)
 
     return draw
 

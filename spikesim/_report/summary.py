@@ -47,9 +47,9 @@ Report = tuple[list[Row], list[str]]  # and the lines of a table below them
 _STAGE_KEYS = ("simulator", "source")
 _ORACLE = "the start's sign is chosen by an oracle that knows the spike, as in the paper"
 _MOST_ROWS = 40
-_DATA = "training_set", "spectrum", "clusters", "classes"
+_DATA = "training_set", "spectrum", "entries", "clusters", "classes"
 _LONG_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{8,}(e[-+]\d+)?(?![\w.])")
-_SETTINGS = ["activation", "d", "width", "lam", "eta", "noise", "initializer"]
+_SETTINGS = ["activation", "d", "width", "lam", "eta", "noise", "entries", "initializer"]
 _SETTINGS += ["step_size", "batch", "steps"]
 
 
@@ -184,6 +184,8 @@ def _run_settings(ds: xr.Dataset) -> Rows:
         value = settings.get(name, usual.get(name))
         if value != usual.get(name) and not (isinstance(value, float) and np.isnan(value)):
             model.append(f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}")
+    if "entries" in settings:
+        model.append(f"basis = {settings['basis']}")
     yield "model", ", ".join(model)
     if not math.isclose(variance := settings.get("field_variance", 1), 1):
         yield (

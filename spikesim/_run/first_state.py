@@ -11,6 +11,7 @@ from .._compile import streams
 from .._compile.streams import Purpose
 from .._engines.engine import Engine, Start
 from .._model.bases import draw_basis
+from .._model.entries import MIXING_WORDS
 from .._model.source import Batch
 from .._plugins.registry import blame
 from .._storage import Checkpoint
@@ -53,7 +54,9 @@ class Starts:
         experiment, before = stage.experiment, earlier.notes if earlier else {}
         space = experiment.space.as_whole if stage.engine.uses_vectors else experiment.space
         ensemble.notes |= table_notes(experiment.model, before)
-        ensemble.notes |= space_note(experiment.problem.distribution, space, before)
+        ensemble.notes |= space_note(
+            experiment.model, experiment.problem.distribution, space, before
+        )
         self._rng = streams.new_generator()
         self._start_words = streams.replica_words(entropy, Purpose.START, ensemble.numbers, 4)
         self._training_words = streams.replica_words(
@@ -73,7 +76,10 @@ class Starts:
             row: dict[str, Any] = self._costs.of(replica)
         basis = None
         if experiment.coordinates == "random":
-            drawn = draw_basis(experiment.space, rng, end.state if end else {})
+            kept = end.state if end else {}
+            if experiment.problem.distribution.entries:  # the optimizer has their coordinates
+                kept = {"basis_words": MIXING_WORDS}
+            drawn = draw_basis(experiment.space, rng, kept)
             basis = self.engine.bases.of({name: drawn[name][None] for name in drawn}, 0)
             row |= drawn
         if self._from_run:

@@ -27,3 +27,9 @@ def check_memory(what: str, values: float, limit: int, remedy: str) -> None:
             f"{what} would take {8 * values / 1e9:,.1f} GB, and the limit is {limit / 1e9:g} GB. "
             f"{remedy}"
         )
+
+
+def check_vectors(count: int, d: int) -> None:
+    """Refuse to make that many vectors of length d."""
+    remedy = "Lower `d`, or use the overlaps that a run records, which need no vectors."
+    check_memory(f"{count:,} vector(s) of length d = {d:,}", count * d, MAX_DENSE_BYTES, remedy)

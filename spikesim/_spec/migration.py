@@ -9,7 +9,8 @@ Description = dict[str, Any]  # of a part: what it `is`, its `name` and its `set
 
 # By kind: settings that were added later, with the value that does what was done without them.
 ADDED_LATER: dict[str, dict[str, Any]] = {
-    "model": {"spectrum": None, "clusters": None, "outputs": None, "data": None},
+    "model": {"spectrum": None, "clusters": None, "outputs": None, "data": None}
+    | {"entries": "gaussian"},
     "value": {"field_variance": None},
     "initializer": {"norm": 1.0, "components": 1, "source": None, "independent": False}
     | {"same_set": False},

@@ -76,6 +76,7 @@ _LONG_NAMES = {
     "spectrum": "spectrum of the covariance",
     "blocks": "blocks of the spectrum",
     "field_variance": "variance that the spectrum gives the teacher's first input",
+    "entries": "law of the features' entries",
     "clusters": "clusters",
     "classes": "the names of the classes, as JSON",
     "replica_seed": "seed of the run or cell that the replica came from",

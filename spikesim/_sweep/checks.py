@@ -23,6 +23,7 @@ _OPTIONAL_SETTINGS = (
     "spectrum",
     "blocks",
     "field_variance",
+    "entries",
     "clusters",
     "classes",
     "tolerance",

@@ -11,7 +11,14 @@ import attrs
 import numpy as np
 
 from .._model.distribution import Distribution, spike_order
-from .._model.problem import BaseModel, changed_law, problem_of
+from .._model.problem import (
+    BaseModel,
+    has_own_frame,
+    problem_of,
+    spread_axes,
+    spreads_frame,
+    why_not_gaussian,
+)
 from .._model.space import BlockSpace, Space, has_blocks, semidefinite_root
 from .._model.spectra import ShiftedSpectrum
 from .._spec.arrays import Arrays, Reals
@@ -80,10 +87,10 @@ def check_same_blocks(name: str, other: BaseModel, model: BaseModel) -> None:
 def check_other_law(name: str, other: BaseModel, model: BaseModel) -> None:
     """A model whose samples stand beside this one's must be Gaussian, in the same space."""
     for law in other, model:
-        if problem_of(law).distribution.table or changed_law(law):
+        if problem_of(law).distribution.table or why_not_gaussian(law):
             raise SettingError(
-                f"{name} needs two models with the built-in law, and neither a Table nor a "
-                "subclass's own features. Give that data a stage of its own instead."
+                f"{name} needs two models with the built-in law, and not a Table, other "
+                "`entries` or a subclass's own features. Give that data a stage of its own instead."
             )
     if other.d != model.d:
         raise SettingError(f"{name} must have the model's d = {model.d}, not {other.d}")
@@ -91,10 +98,12 @@ def check_other_law(name: str, other: BaseModel, model: BaseModel) -> None:
 
 
 def space_note(
-    distribution: Distribution, space: Space, earlier: Mapping[str, str]
+    model: BaseModel, distribution: Distribution, space: Space, earlier: Mapping[str, str]
 ) -> dict[str, str]:
     """What a later run must know of this stage's space, given the notes of the one before."""
     note: dict[str, Any] = {"blocks": _blocks_key(distribution), "depth": space.depth_named}
+    if spreads_frame(model) or not has_own_frame(model):
+        note["frame"] = "spread" if spreads_frame(model) else "axes"
     then = json.loads(earlier.get(NOTE) or "{}")
     if earlier and then.get("blocks", "") != note["blocks"]:
         raise SettingError(f"the earlier run must have the model's blocks. {_SAME_BLOCKS}")
@@ -126,13 +135,28 @@ def carried(drawing: Drawing, end: End) -> Reals:
         rows = np.hstack(coordinates(end)) if vectors is None else vectors
         return space.carried(drawing.rng, rows, attrs.evolve(space, depth=depth, whole=whole))
     order = _order_of(end)
-    if vectors is None or not _on_the_same_axes(drawing, end, vectors):
+    if vectors is None:
         return placed_in_order(drawing, *coordinates(end), order)
+    if not _on_the_same_axes(drawing, end, vectors):
+        return _moved(drawing, end, vectors, order)
     new_order = _new_order(drawing)
     if space.frame is None and not _alike(order, new_order):
         vectors[:, : len(order)] = vectors[:, : len(order)] @ order.T
         vectors[:, : len(new_order)] = vectors[:, : len(new_order)] @ new_order
     return vectors if space.whole else space.compressed(vectors)
+
+
+def _moved(drawing: Drawing, end: End, vectors: Reals, order: Reals) -> Reals:
+    """To directions that lie elsewhere. Of a subclass's own, only the recorded ones are known."""
+    frame = json.loads(end.notes.get(NOTE) or "{}").get("frame")
+    axes = max(drawing.space.frame_axes, len(order))
+    if frame == "spread":
+        known, order = vectors @ spread_axes(axes, drawing.space.d).T, np.eye(0)
+    elif frame == "axes":
+        known = vectors[:, :axes]
+    else:
+        return placed_in_order(drawing, *coordinates(end), order)
+    return placed_in_order(drawing, known, _rest(vectors @ vectors.T, known), order)
 
 
 def placed_in_order(drawing: Drawing, known: Reals, rest: Reals, order: Reals) -> Reals:
@@ -141,9 +165,10 @@ def placed_in_order(drawing: Drawing, known: Reals, rest: Reals, order: Reals) -
     if _alike(order, new_order):
         return drawing.space.placed(drawing.rng, known, rest)
     known = np.hstack([known[:, : len(order)] @ order.T, known[:, len(order) :]])
-    rows = Space(drawing.space.d, len(new_order)).placed(drawing.rng, known, rest)
-    known, rest = rows[:, : len(new_order)], rows[:, len(new_order) :]
-    return drawing.space.placed(drawing.rng, known @ new_order, rest)
+    axes = drawing.space.frame_axes  # which include those that it keeps for a later stage
+    rows = Space(drawing.space.d, axes).placed(drawing.rng, known, rest)
+    rows[:, : len(new_order)] @= new_order
+    return drawing.space.placed(drawing.rng, rows[:, :axes], rows[:, axes:])
 
 
 def _new_order(drawing: Drawing) -> Reals:
@@ -205,5 +230,10 @@ def coordinates(end: End) -> tuple[Reals, Reals]:
     if outside.size:
         beyond = finals["spike_overlap"] - known @ inside.T
         known = np.hstack([known, beyond @ np.linalg.pinv(outside).T])
+    return known, _rest(gram, known)
+
+
+def _rest(gram: Reals, known: Reals) -> Reals:
+    """What vectors with these dot products have beyond these coordinates, up to a rotation."""
     rest = semidefinite_root(gram - known @ known.T, 1e-15 * gram.max())
-    return known, np.full((len(known), 1), np.nan) if rest is None else rest
+    return np.full((len(known), 1), np.nan) if rest is None else rest

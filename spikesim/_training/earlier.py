@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from .._model.data import Finite
-from .._model.problem import changed_law, problem_of, task_of
+from .._model.problem import problem_of, task_of, why_not_gaussian
 from .._model.space import BlockSpace, Space, has_blocks, remainder
 from .._model.spectra import RelatedSpectrum
 from .._spec.arrays import Reals
@@ -50,8 +50,11 @@ def _simulator(name: str, value: Any) -> Any:
 
 def _source(name: str, value: Any) -> Any:
     distribution = problem_of(_simulator(name, value).model).distribution
-    if changed_law(value.model) or distribution.table or not distribution.labelled:
-        raise SettingError(f"{name} must have a teacher or labelled clusters, and the built-in law")
+    if why_not_gaussian(value.model) or distribution.table or not distribution.labelled:
+        raise SettingError(
+            f"{name} must have a teacher or labelled clusters, and the built-in law with Gaussian "
+            "entries"
+        )
     return value
 
 

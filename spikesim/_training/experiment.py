@@ -9,7 +9,17 @@ import numpy as np
 
 from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import counted_signs
-from .._model.problem import BaseModel, Problem, changed_law, has_own_frame, problem_of, space_of
+from .._model.problem import (
+    BaseModel,
+    Problem,
+    changed_law,
+    has_own_frame,
+    problem_of,
+    space_of,
+    spread_frame,
+    spreads_frame,
+    why_not_gaussian,
+)
 from .._model.source import Source, Trait
 from .._model.space import Space, has_blocks
 from .._spec.arrays import Reals
@@ -37,7 +47,8 @@ def _loss_observer(model: BaseModel, observers: Sequence[Observer]) -> OnFreshDa
         return TestLoss()
     taken = {name for observer in observers for name in observer.long_names}
     given = [o for o in observers if isinstance(o, TestLoss | PopulationLoss) and not o.model]
-    new = (o for o in (TestLoss(), PopulationLoss()) if o.loss_name not in taken)
+    able = [TestLoss()] if why_not_gaussian(model) else [TestLoss(), PopulationLoss()]
+    new = (o for o in able if o.loss_name not in taken)
     return given[0] if given else next(new, TestLoss(name="own_test_loss"))
 
 
@@ -87,7 +98,8 @@ class Experiment:
     def space(self) -> Space:
         if self.problem is problem_of(self.model):
             return space_of(self.model)
-        return self.problem.distribution.space(self.problem.d)
+        law, d = self.problem.distribution, self.problem.d
+        return law.space(d, spread_frame(law, d) if spreads_frame(self.model) else None)
 
     @functools.cached_property
     def rule(self) -> UpdateRule:
@@ -143,9 +155,9 @@ class Experiment:
     @property
     def coordinates(self) -> str:
         """The model's `basis` or "own", if a rotation of the weights could be noticed."""
-        if not self.rule.equivariant and self.source.has(Trait.GAUSSIAN):
+        if not self.rule.equivariant and self.source.has(Trait.KNOWN_COVARIANCE):
             return "own" if has_own_frame(self.model) else self.model.basis
-        return "own" if changed_law(self.model) or not self.rule.equivariant else ""
+        return "own" if why_not_gaussian(self.model) or not self.rule.equivariant else ""
 
     @functools.cached_property
     def hides_basis(self) -> bool:
@@ -178,10 +190,16 @@ class Experiment:
                 f"{type(model).__name__} has no readout or bias to train: use a Network, or leave "
                 "out readout_step_size and bias_step_size"
             )
-        if rule.precondition and not self.source.has(Trait.GAUSSIAN):
+        if rule.precondition and not self.source.has(Trait.KNOWN_COVARIANCE):
             raise SettingError(
                 "precondition needs the covariance of the features, which is known only for the "
-                "built-in Gaussian ones. Leave it out, and whiten your own features instead."
+                "built-in ones. Leave it out, and whiten your own features instead."
+            )
+        entries = self.problem.distribution.entries
+        if entries and self.coordinates == "random" and not has_blocks(self.space):
+            raise SettingError(
+                "with `entries`, this optimizer needs no spectrum or one of two or more blocks: "
+                "leave the spectrum out, or split its block"
             )
         if rule.precondition and self.problem.distribution.is_singular:
             raise SettingError(

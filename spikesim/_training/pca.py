@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._model.lazy import LazySampler
-from .._model.problem import BaseModel, changed_law, problem_of
+from .._model.problem import BaseModel, problem_of, why_not_gaussian
 from .._model.source import Features, Trait
 from .._spec.arrays import Flags, Reals
 from .._spec.errors import SettingError
@@ -138,7 +138,7 @@ def top_components(drawing: Drawing, n: int, count: int) -> Reals:
 def lazy_beyond_set(model: BaseModel, n: int) -> int:
     """How many of n samples are fresh and lazy. Very many at a modest d are summed as they come."""
     size, d = problem_of(model).distribution.set_size, model.d
-    if not size or changed_law(model) or d <= DIRECT_UP_TO:
+    if not size or why_not_gaussian(model) or d <= DIRECT_UP_TO:
         return 0
     return 0 if 8 * d * d <= MAX_DENSE_BYTES < 8 * (n - size) * d else max(n - size, 0)
 
@@ -154,6 +154,6 @@ def _unlabelled_chunks(drawing: Drawing, n: int) -> Iterator[Features]:
 
 
 def _mean_is_unknown(model: BaseModel) -> bool:
-    """That of the built-in Gaussian features is 0, and the paper does not estimate it."""
+    """That of the built-in features is 0, and the paper does not estimate it."""
     distribution = problem_of(model).distribution
-    return bool(distribution.clusters) or not distribution.source.has(Trait.GAUSSIAN)
+    return bool(distribution.clusters) or not distribution.source.has(Trait.KNOWN_COVARIANCE)

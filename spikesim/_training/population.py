@@ -11,7 +11,8 @@ from .. import theory
 from .._model.data import Table
 from .._model.layout import Better
 from .._model.neuron import Model
-from .._model.problem import BaseModel, problem_of
+from .._model.objective import Parameters
+from .._model.problem import BaseModel, changed_law, problem_of
 from .._plugins.registry import as_part
 from .._spec.arrays import Reals
 from .._spec.checks import checked, real
@@ -22,6 +23,7 @@ from ..theory._network.scores import probe_on_rows, probe_scores, scores
 from ..theory._state import STATE_VARIABLES, gaussian_problem, state_in_blocks, state_of
 from .carrying import check_other_law
 from .observers import Observer, arrays_wanted, variable_name
+from .sampled_loss import sampled_scores
 
 
 @attrs.frozen
@@ -141,6 +143,11 @@ class PopulationLoss(OnFreshData):
     def validate(self, model: BaseModel) -> None:
         if _table_of(model) and not self.model:
             raise SettingError("a Table has no population: hold rows out, and use TestLoss()")
+        if _is_sampled(model) and not self.model:
+            raise SettingError(
+                f"PopulationLoss holds for Gaussian features, not for entries={model.entries!r}. "
+                "Use TestLoss(), which samples those."
+            )
         super().validate(model)
         self._check_readout_is_known(model)
         if isinstance(model, Model) and is_papers_setting(model, None) and not self.model:
@@ -159,6 +166,8 @@ class TestLoss(OnFreshData):
 
     - With a `Table`, they are its held-out rows.
     - Otherwise a `JaxModel` draws 1,024 or more for each replica, and records its metrics too.
+    - With other `entries` than Gaussian ones, all records and replicas share 8,192 samples. Above
+      d = 2,048 they are fewer, down to 1,024. The error is half of a 99% interval.
     - Any other model is judged on fresh data, as by `PopulationLoss`. The numerical errors are
       in `test_loss_error` and `test_accuracy_error`.
 
@@ -182,6 +191,8 @@ class TestLoss(OnFreshData):
     name: str | None = checked(variable_name, default=None)
 
     def validate(self, model: BaseModel) -> None:
+        if _is_sampled(model) and not self.model:
+            return
         if self.model or not _engine_measures(model):
             PopulationLoss(self.model).validate(model)
         elif (table := _table_of(model)) and not len(table.test_features):
@@ -194,6 +205,8 @@ class TestLoss(OnFreshData):
             return {}
         problem = problem_of(self.model or model)
         accuracy = problem.objective.labelled and problem.distribution.labels_are_classes
+        if _is_sampled(model):
+            return self._named(sampled_scores(model, _students(model, overlaps), accuracy))
         return self._scores(model, overlaps, accuracy)
 
 
@@ -251,6 +264,8 @@ class Probe(OnFreshData):
 def _for_fresh_data(observer: OnFreshData, model: BaseModel) -> dict[str, bool]:
     if _engine_measures(model) and not observer.model:
         return {"weights": False} if isinstance(observer, Probe) else {"test": True}
+    if _is_sampled(model):
+        return {"weights": False}
     in_blocks = observer.model or problem_of(model).distribution.is_structured
     return {"block_gram" if in_blocks else "gram": False}
 
@@ -258,6 +273,19 @@ def _for_fresh_data(observer: OnFreshData, model: BaseModel) -> dict[str, bool]:
 def _engine_measures(model: BaseModel) -> bool:
     """Whether the engine measures the test loss, since theory cannot."""
     return bool(_table_of(model)) or problem_of(model).student.is_opaque
+
+
+def _is_sampled(model: BaseModel) -> bool:
+    """Whether its loss is a mean over samples of the built-in law, since that is not Gaussian."""
+    return bool(problem_of(model).distribution.entries) and not changed_law(model)
+
+
+def _students(model: BaseModel, records: Any) -> Parameters:
+    student, count = problem_of(model).student, len(records.step)
+    weights = records.weights.reshape(count, student.width, model.d)
+    if student.has_readout:
+        return Parameters(weights, records.readout, records.bias)
+    return Parameters(weights, np.ones((count, student.width)), np.zeros((count, student.width)))
 
 
 def _table_of(model: BaseModel) -> Table | None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._model.activation import Activation, as_activation
 from .._model.lazy import LazySampler
-from .._model.problem import BaseModel, changed_law, problem_of
+from .._model.problem import BaseModel, problem_of, why_not_gaussian
 from .._model.source import Batch, Source, fresh_samples
 from .._model.space import BlockSpace
 from .._spec.arrays import Reals
@@ -142,7 +142,7 @@ class Spectral(Drawn):
             )
         check_components(self.components, model, count)
         values = count * model.d
-        if not (law.table or changed_law(model)):
+        if not (law.table or why_not_gaussian(model)):
             values = min(3 * values, least_lazy_values(count, model.d, self.components))
         _check_room(count, model.d, values + 3 * (count + model.d) * width)
 
@@ -186,7 +186,7 @@ def _labelled_chunks(start: Spectral, drawing: Drawing, count: int) -> Iterator[
             if isinstance(chunk.features, np.ndarray):
                 _check_room(count, model.d, count * model.d, ", or use engine='lazy'")
             yield chunk
-    elif not changed_law(model):
+    elif not why_not_gaussian(model):
         yield LazySampler(law, drawing.space).training_set(rng, count)
     elif drawing.samples and not law.set_size:
         yield from drawing.samples(rng, count, True)

@@ -48,6 +48,11 @@ def with_symmetry_settled(experiment: Experiment) -> Experiment:
         )
     if reason := experiment.source.lacks(Trait.COMPILED):
         raise SettingError(f"JAX cannot train this model, because {reason}")
+    if experiment.problem.distribution.entries:
+        raise SettingError(
+            f"JAX draws only Gaussian samples, not entries={experiment.model.entries!r}: use a "
+            "built-in optimizer in place of Optax"
+        )
     if not experiment.optimizer._is_traced:
         if experiment.rule.own_code:
             raise SettingError(

@@ -13,7 +13,7 @@ handled at once.
 
 from collections.abc import Iterator
 
-from ..._model.problem import changed_law
+from ..._model.problem import changed_law, why_not_gaussian
 from ..._model.source import Trait
 from ..._training.experiment import Experiment
 from ..._training.initializers import PCA
@@ -75,7 +75,7 @@ def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]
         yield Allocation(
             "the order of each replica's epoch", replicas * size, f"`replicas` or {rows}"
         )
-    if isinstance(experiment.initializer, PCA) and (size or changed_law(experiment.model)):
+    if isinstance(experiment.initializer, PCA) and (size or why_not_gaussian(experiment.model)):
         samples = experiment.initializer.samples
         samples -= lazy_beyond_set(experiment.model, samples)
         yield Allocation(

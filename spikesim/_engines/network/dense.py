@@ -7,12 +7,13 @@ import numpy as np
 from ..._compile import draws
 from ..._compile.jit import Kernel, inline, outline
 from ..._compile.records import RandomWords, record_at
-from ..._compile.simd import WIDTH, shifted, store, wide
+from ..._compile.simd import WIDTH, Pointer, copysign, shifted, store, wide
+from ..._model.entries import Shape
 from ..._spec.arrays import Reals
 from .classes import credit
 from .descent import descend
 from .gradient import backward, forward, stretch_and_label
-from .vectors import add_multiple, clear, copy_words, dot, normals, sample
+from .vectors import add_multiple, clear, copy_words, dot, dots, normals, sample
 from .workspace import Samples, Workspace, routine
 
 
@@ -87,14 +88,38 @@ def measure_set(work: Workspace, held_out: bool) -> None:
 
 _FOR_EPOCHS = np.uint64(2**63)
 _PACK = draws.STREAM_WORDS * WIDTH
+_RADEMACHER, _UNIFORM = int(Shape.RADEMACHER), int(Shape.UNIFORM)
 _workspace_at = record_at(Workspace)
+
+
+@routine
+def draw_entries(work: Workspace, row: Pointer, words: RandomWords) -> None:
+    """Fill a row as `Entries.draw` does."""
+    entries, length = work.entries, work.neurons.length
+    drawn = entries.unmixed if entries.is_mixed else row
+    stream = draws.open_stream(wide(0.0), words, 0, WIDTH)
+    for i in range(0, length, WIDTH):
+        word, stream = draws.next_word(stream)
+        if entries.shape == _RADEMACHER:
+            store(drawn, i, copysign(wide(1.0), draws.uniform(word) - 0.5))
+        elif entries.shape == _UNIFORM:
+            store(drawn, i, (draws.uniform(word) - 0.5) * math.sqrt(12))
+        else:
+            second, stream = draws.next_word(stream)
+            store(drawn, i, draws.unit_noise(word, second, entries.dof))
+    draws.close_stream(stream, words, 0, WIDTH)
+    if entries.is_mixed:
+        dots(work, entries.mixing, length, work.neurons.d, drawn, length, row)
 
 
 @routine
 def draw_fresh(work: Workspace, number: int, words: RandomWords) -> None:
     """Fill this row of the chunk, and its label, from these streams."""
     row, noise = sample(work, number), work.streams.scratch
-    normals(work, row, work.neurons.length, words)
+    if work.entries.shape:
+        draw_entries(work, row, words)
+    else:
+        normals(work, row, work.neurons.length, words)
     clear(0.0, row, work.neurons.d, work.neurons.length)
     noise[0] = 0.0
     if work.law.noise > 0:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import threading
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..._compile.simd import WIDTH, aligned_zeros
 from ..._model.bases import row_count
 from ..._model.data import ROW_PADDING, Rows, rows_of
 from ..._model.distribution import stretch
+from ..._model.entries import mixing
 from ..._model.fields import field_covariance
 from ..._model.source import Batch, FiniteSet
 from ..._model.space import Space, has_blocks, widened
@@ -65,7 +67,8 @@ class NetworkEngine(CompiledEngine):
         self.routines += [descent.descend, measuring.measure, run_until]
         if not self._gradient_is_sample:
             self.routines.append(gradient.accumulate)
-        if problem.distribution.is_structured:
+        self._is_shaped = problem.distribution.is_structured or experiment.space.frame is not None
+        if self._is_shaped:
             self.routines.append(structure.shape_sample)
             if rule.precondition:
                 self.routines.append(structure.precondition)
@@ -92,6 +95,7 @@ class NetworkEngine(CompiledEngine):
             self._law(lanes),
             self._frame(lanes),
             self._structure(lanes),
+            records.Entries(),
             self._chunk(lanes),
             self._rule(),
             records.Streams(*words.reshape(2, -1), ziggurat.TABLE, in_lanes(lanes, 2 * WIDTH)),  # type: ignore[call-arg]
@@ -152,13 +156,15 @@ class NetworkEngine(CompiledEngine):
 
     def _structure(self, lanes: int) -> records.Structure:
         law, space = self.experiment.problem.distribution, self.space
-        if not law.is_structured:
+        if not self._is_shaped:
             return records.Structure()
         extras = law.extra_normals + -law.extra_normals % (WIDTH if space.whole else 1)
+        strengths = np.sqrt(law.lam) if law.blocks else stretch(law.lam)
         record = records.Structure(
             is_present=True,
+            has_spectrum=bool(law.blocks),
             deviations=_repeated(np.sqrt(law.variances(space, self.coordinates)), lanes),
-            pushes=np.ascontiguousarray(np.sqrt(law.lam)[:, None] * law.spikes),
+            pushes=np.ascontiguousarray(strengths[:, None] * law.spikes),
             extras_length=extras * lanes,
             extras=in_lanes(lanes, extras),
             shift=in_lanes(lanes, law.frame_axes),
@@ -363,6 +369,10 @@ class DenseEngine(NetworkEngine):
         if experiment.coordinates == "random":
             self.routines.append(descent.reflect)
         per_sample = problem.student.width * problem.d + (30_000 if self.calls_python else 50)
+        if entries := problem.distribution.entries:
+            self.routines.append(dense.draw_entries)
+            if entries.is_mixed:
+                per_sample += problem.d**2
         measured = self._size * (experiment.passage is not None)
         self.first_work = 1_000_000 // (per_sample * (rule.batch * rule.repeats + measured))
 
@@ -370,11 +380,20 @@ class DenseEngine(NetworkEngine):
         work.sets.train.size, work.sets.is_drawn = self._size, self._is_drawn
         if table := self.experiment.problem.distribution.table:
             work.sets.train, work.sets.test = map(self._stored, rows_of(table))
+        if entries := self.experiment.problem.distribution.entries:
+            work.entries = records.Entries(int(entries.shape), entries.dof, entries.is_mixed)
+            if entries.is_mixed:
+                work.entries.mixing = self._mixing_rows
+                work.entries.unmixed = in_lanes(1, self.coordinates)
         if self.experiment.coordinates == "random":
             count, is_rotation = row_count(self.space), has_blocks(self.space)
             rows, scratch = (in_lanes(1, number, self.coordinates) for number in (count, 2))
             products = aligned_zeros(self.coordinates if is_rotation else (count + 1) * count)
             work.basis = records.Basis(count, is_rotation, rows, products, scratch)
+
+    @functools.cached_property
+    def _mixing_rows(self) -> Reals:
+        return _repeated(widened(mixing(self.space.d).rows.T, self.coordinates), 1)
 
     def _stored(self, rows: Rows) -> records.Samples:
         size, labels = len(rows.padded), self.experiment.problem.distribution.encoded(rows.labels)

@@ -3,7 +3,7 @@
 from ..._compile.jit import inline
 from ..._compile.records import RandomWords
 from ..._compile.simd import Lanes, Pointer, fma, load, select, shifted, store, width
-from .vectors import add_multiple, clear, dots, normals, sample, scale_along_spikes
+from .vectors import add_multiple, along_spike, clear, dots, normals, sample, scale_along_spikes
 from .workspace import Workspace, kinds, routine
 
 
@@ -55,9 +55,16 @@ def shape_sample(work: Workspace, number: int, words: RandomWords) -> None:
     normals(work, structure.extras, structure.extras_length, words)
     clear(like, structure.shift, 0, axes * lanes)
     if frame.length:
-        multiply(axis, row, structure.deviations, work.neurons.length)
+        if structure.has_spectrum:
+            multiply(axis, row, structure.deviations, work.neurons.length)
+        elif work.law.spike_count:
+            in_frame(work, row)
         for spike in range(work.law.spike_count):
-            normal = load(like, structure.extras, (spike + (structure.cluster_count > 0)) * lanes)
+            if structure.has_spectrum:
+                place = (spike + (structure.cluster_count > 0)) * lanes
+                normal = load(like, structure.extras, place)
+            else:
+                normal = along_spike(like, work, frame.inside, spike)
             for i in range(axes):
                 shift = load(like, structure.shift, i * lanes)
                 pushed = fma(structure.pushes[spike * axes + i], normal, shift)

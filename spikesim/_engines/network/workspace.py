@@ -97,11 +97,12 @@ class Frame:
 
 @dataclass
 class Structure:
-    """A spectrum and clusters, for `shape_sample` and `precondition`."""
+    """A spectrum, clusters or a frame off the axes, for `shape_sample` and `precondition`."""
 
     is_present: bool = False
+    has_spectrum: bool = False
     deviations: Floats = 0
-    pushes: Floats = 0  # the spikes, times their deviations
+    pushes: Floats = 0  # the spikes, times their deviations on a spectrum, and else their stretches
     extras_length: int = 0
     extras: Floats = 0  # normals: for the cluster, and then for each spike
     shift: Floats = 0  # what is added to a sample, in the frame
@@ -112,6 +113,17 @@ class Structure:
     inverse_variances: Floats = 0
     correction_length: int = 0
     corrections: Floats = 0
+
+
+@dataclass
+class Entries:
+    """Coordinates that are not Gaussian, for `draw_entries`."""
+
+    shape: int = 0
+    dof: float = 0.0
+    is_mixed: bool = False
+    mixing: Floats = 0  # the rows that take them to the model's axes
+    unmixed: Floats = 0
 
 
 @dataclass
@@ -279,7 +291,7 @@ class Sets:
 _ROUTINES = """
     dots normals forward backward accumulate descend reflect descend_and_look_ahead
     alignment field_alignment subspace_overlap measure measure_set run_until
-    reduced_step dense_step
+    reduced_step dense_step draw_entries
     draw_gaussian compress draw_chunk add_unseen_gradient draw_fresh take_from_set shuffle
     shape_sample precondition measure_blocks compress_blocks class_losses class_factors
 """.split()  # noqa: SIM905
@@ -295,6 +307,7 @@ class Workspace:
     law: Law
     frame: Frame
     structure: Structure
+    entries: Entries
     chunk: Chunk
     rule: Rule
     streams: Streams

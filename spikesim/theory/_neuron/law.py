@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from ..._model.activation import Activation
 from ..._model.losses import loss_of
 from ..._model.neuron import Model, etas
-from ..._model.problem import changed_law
+from ..._model.problem import why_not_gaussian
 from ..._model.teacher import noise_std
 from ..._spec.arrays import Reals
 from ..._spec.errors import SettingError
@@ -78,7 +78,7 @@ class Law:
 def law_of(model: Model) -> Law:
     if not isinstance(model, Model):
         raise SettingError(f"model must be a spikesim.Model, not {model!r}")
-    if reason := changed_law(model):
+    if reason := why_not_gaussian(model):
         raise NoAnswerError(f"theory holds for the law of Model only, and {reason}")
     if model.spectrum:
         raise NoAnswerError(
