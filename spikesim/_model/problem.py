@@ -8,7 +8,7 @@ import numpy as np
 from .._spec.arrays import Reals
 from .._spec.description import describe, digest, label
 from .._spec.errors import SettingError
-from .._spec.limits import check_vectors
+from .._spec.limits import MAX_DENSE_BYTES, check_memory, check_vectors
 from .._spec.part import BUILT_IN_CLASSES, Part, overridden
 from .classes import Clusters
 from .data import Finite, Table
@@ -91,6 +91,7 @@ class LabelledModel(BaseModel):
 
     def labels(self, rng: np.random.Generator, features: Reals) -> Reals:
         """One label for each row of `features` (n × d). Its noise is drawn from `rng`."""
+        check_vectors(1, self.d)
         distribution, frame = self._problem.distribution, self._space.as_whole.frame
         if not distribution.teacher:
             raise SettingError("these labels are no function of the features: call `sample`")
@@ -149,7 +150,8 @@ def spreads_frame(model: BaseModel) -> bool:
 
 def spread_axes(count: int, d: int) -> Reals:
     """Orthonormal rows that are spread over all coordinates. None depends on those after it."""
-    check_vectors(count, d)
+    what = f"spreading the directions over d = {d:,} coordinates"
+    check_memory(what, 6 * count * d, MAX_DENSE_BYTES, "Lower `d`.")  # QR makes several copies
     # A legacy generator, whose numbers NumPy will never change.
     columns, triangle = np.linalg.qr(np.random.RandomState(0).standard_normal((count, d)).T)
     return np.ascontiguousarray((columns * np.sign(triangle.diagonal())).T)

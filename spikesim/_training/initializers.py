@@ -25,7 +25,14 @@ from .._plugins.registry import as_part
 from .._spec.arrays import Reals
 from .._spec.checks import checked, nested_numbers, one_of, real, real_array, whole
 from .._spec.errors import SettingError
-from .._spec.limits import MAX_BATCH, MAX_DENSE_BYTES, MAX_STEPS, MAX_WIDTH, check_memory
+from .._spec.limits import (
+    MAX_BATCH,
+    MAX_DENSE_BYTES,
+    MAX_STEPS,
+    MAX_WIDTH,
+    check_memory,
+    check_vectors,
+)
 from .._spec.part import BUILT_IN_CLASSES, Part, built_in, defining_depth, is_built_in
 from . import lanczos, pca
 from .carrying import check_other_law, placed_in_order
@@ -124,6 +131,8 @@ class Drawn(Initializer):
 
 def _drawing(model: Any, rng: Generator, whole: bool) -> Drawing:
     samples = start_samples(model, rng, 1)
+    if whole or samples:
+        check_vectors(problem_of(model).student.width, model.d)
     top = problem_of(model).student.draw_readout_and_bias(rng)
     return Drawing(model, space_of(model, whole or bool(samples)), rng, *top, samples)
 
