@@ -11,7 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.path import Path
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 from matplotlib.transforms import offset_copy
 
 from .._spec.arrays import Reals
@@ -25,11 +25,15 @@ _MOST_CURVES, _COLOURS = 20, 10
 
 def axes(ax: Axes | None) -> Axes:
     """The caller's axes, or those of a new figure."""
-    if ax is not None:
-        return ax
-    import matplotlib.pyplot as plt  # chooses a backend, so not before it is needed
+    if ax is None:
+        import matplotlib.pyplot as plt  # chooses a backend, so not before it is needed
 
-    return plt.subplots(figsize=(6.4, 4.2), layout="constrained")[1]
+        ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")[1]
+    if isinstance(numbers := ax.xaxis.get_major_formatter(), ScalarFormatter):
+        # Counts of steps with all their zeros would run into each other in a narrow panel.
+        numbers.set_powerlimits((-5, 4))
+        numbers.set_useMathText(True)
+    return ax
 
 
 def literal(text: object) -> str:

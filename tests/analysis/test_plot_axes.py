@@ -1,0 +1,17 @@
+"""A figure can be read as it comes."""
+
+from itertools import pairwise
+
+from matplotlib.figure import Figure
+from support import small
+
+from spikesim import SphericalSGD, plot
+
+
+def test_counts_of_steps_stay_apart_in_a_narrow_panel():
+    ds = small(optimizer=SphericalSGD(1e-5), steps=400_000, record=[]).run(seed=0)
+    figure = Figure(figsize=(2.4, 2.4))
+    ax = plot.trajectories(ds, ax=figure.subplots())
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert len(boxes) > 2 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
