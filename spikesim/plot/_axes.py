@@ -30,8 +30,8 @@ def axes(ax: Axes | None) -> Axes:
 
         ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")[1]
     if isinstance(numbers := ax.xaxis.get_major_formatter(), ScalarFormatter):
-        # Counts of steps with all their zeros would run into each other in a narrow panel.
-        numbers.set_powerlimits((-5, 4))
+        # Written with all their zeros, steps and step sizes would run into each other in a narrow panel.
+        numbers.set_powerlimits((-3, 4))
         numbers.set_useMathText(True)
     return ax
 
