@@ -61,8 +61,11 @@ def _without_overflow(value: Any, depth: int = 0) -> Any:
 
 
 def pointwise(f: Plain, *arguments: Reals) -> Reals:
-    points = zip(*(array.ravel().tolist() for array in arguments), strict=True)
-    return np.array([call(f, *point) for point in points]).reshape(arguments[0].shape)
+    columns, shape = [array.ravel().tolist() for array in arguments], arguments[0].shape
+    try:  # this is three times as quick, and an overflow is rare
+        return np.fromiter(map(float, map(f, *columns)), float).reshape(shape)
+    except OverflowError:
+        return np.fromiter(map(functools.partial(call, f), *columns), float).reshape(shape)
 
 
 def probe(label: str, f: Plain, points: Reals = GRID[None]) -> Reals:

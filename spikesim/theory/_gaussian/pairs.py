@@ -16,12 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._spec.arrays import Reals
+from ..._spec.interruption import may_stop_here
 from .hermite import Expander, Expansion
 from .quadrature import density
 
 # Each is the mean of sign(x + ε), for a normal ε of this variance.
 STEPS = {"sign": 0.0, "erf": 0.5, "scaled_erf": 1.0}
 _TINY = 1e-120  # stands in for a variance of 0
+_TILE = 128  # units on each side of a block of pairs, whose arrays stay in the processor's cache
 
 
 class Units:
@@ -32,8 +34,13 @@ class Units:
         self.std = np.sqrt(self.variance)
         self.expansion = functools.cache(functools.partial(function, mean, self.std))
 
-    def some(self, part: slice) -> "Units":
-        return Units(self.function, self.mean[..., part], self.variance[..., part])
+    @functools.cached_property
+    def tiles(self) -> list[tuple[slice, "Units"]]:
+        parts = (slice(first, first + _TILE) for first in range(0, self.std.shape[-1], _TILE))
+        return [
+            (part, Units(self.function, self.mean[..., part], self.variance[..., part]))
+            for part in parts
+        ]
 
 
 class Slopes(NamedTuple):
@@ -54,6 +61,23 @@ def has_closed_form(f: Expander, g: Expander) -> bool:
 
 def pair_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, Reals]:
     """E f(u)g(v) and a bound on its error. A series is cut off at this degree."""
+    if max(covariance.shape[-2:]) <= _TILE:
+        return _block_product(f, g, covariance, degree)
+    value, error = np.empty((2, *covariance.shape))
+    for rows, first in f.tiles:
+        for columns, second in g.tiles:
+            if f is g and columns.start < rows.start:
+                continue  # it is the mirror image of a block that is done
+            may_stop_here()
+            blocks = _block_product(first, second, covariance[..., rows, columns], degree)
+            for whole, block in zip((value, error), blocks, strict=True):
+                whole[..., rows, columns] = block
+                if f is g:
+                    whole[..., columns, rows] = block.mT
+    return value, error
+
+
+def _block_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, Reals]:
     if closed := _closed_form(f, g):
         value = closed(f, g, covariance, slopes=False).value
         return value, np.zeros_like(value)
@@ -62,8 +86,10 @@ def pair_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Re
     first: Expansion = f.expansion(degree)
     second: Expansion = g.expansion(degree)
     value = np.zeros_like(rho)
+    left, right = (np.moveaxis(side.coefficients, -1, 0).copy() for side in (first, second))
     for n in range(degree, -1, -1):
-        value = value * rho + _outer(first.coefficients[..., n], second.coefficients[..., n])
+        value *= rho
+        value += _outer(left[n], right[n])
     error = _outer(first.error, np.sqrt(second.mean_square))
     error = error + _outer(np.sqrt(first.mean_square), second.error)
     if ends:
@@ -159,6 +185,9 @@ def _two_hinges(f: Units, g: Units, covariance: Reals, slopes: bool) -> Slopes:
     """A hinge is relu(x) − left·relu(−x), so each quadrant of (u, v) has a pair of relus."""
     from scipy.special import ndtr
 
+    if not slopes:
+        value = _hinge_product(f, g, covariance)
+        return Slopes(value, *[np.zeros_like(value)] * 3)
     std, other_std = f.std[..., :, None], g.std[..., None, :]
     # A field that is always 0 has the slope of the left side, as in the engines.
     mean = np.where((f.variance > _TINY) | (f.mean != 0), f.mean, -(_TINY**0.25))
@@ -181,6 +210,29 @@ def _two_hinges(f: Units, g: Units, covariance: Reals, slopes: bool) -> Slopes:
                 ]
             )
     return Slopes(*total)
+
+
+def _hinge_product(f: Units, g: Units, covariance: Reals) -> Reals:
+    """The value alone needs one pair of relus, since a hinge is left·x + (1 − left)·relu(x)."""
+    from scipy.special import ndtr
+
+    h, k = (f.mean / f.std)[..., :, None], (g.mean / g.std)[..., None, :]
+    rho = _correlation(f, g, covariance)
+    sine, linear = _sine(rho), h * k + rho
+    value = linear * _both_positive(h, k, rho)
+    if h.any() or k.any():
+        given = (k - rho * h) / sine
+        value += sine * (density(h) * density(given))
+        value += h * density(k) * ndtr((h - rho * k) / sine) + k * density(h) * ndtr(given)
+    else:
+        value += sine * (density(h) * density(k))
+    (left,), (other_left,) = f.function.numbers, g.function.numbers
+    if left or other_left:
+        value *= (1 - left) * (1 - other_left)
+        value += left * (1 - other_left) * (linear * ndtr(k) + h * density(k))
+        value += other_left * (1 - left) * (linear * ndtr(h) + k * density(h))
+        value += left * other_left * linear
+    return value * _outer(f.std, g.std)
 
 
 def _sides(units: Units) -> list[tuple[int, float]]:

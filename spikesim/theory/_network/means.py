@@ -16,16 +16,17 @@ from ..._model.classes import Mixture
 from ..._model.problem import Problem
 from ..._model.teacher import Teacher, noise_from_normals, noise_std
 from ..._spec.arrays import Reals
+from ..._spec.interruption import may_stop_here
 from ..._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._answers import NoAnswerError
 from .._gaussian.hermite import Expander
 from .._gaussian.pairs import STEPS, Units, has_closed_form, pair_product, pair_slopes
 from .._gaussian.quadrature import gauss_hermite, identity, remembered
 from .._state import State, diagonal
+from .readouts import WIDE, pivoted_root, ridge_solution
 
 _MOST_MONOMIALS = 130
 _MOST_WORK = 2**22  # pairs of units in one evaluation of the gradient's covariance
-_PAIRS_AT_ONCE = 2**18
 _OUTPUTS_AT_ONCE = 2**20
 _FEWEST_POINTS = 64  # for each cluster
 
@@ -86,6 +87,20 @@ class _Fields(NamedTuple):
     vv: Reals
 
 
+class _Products(NamedTuple):
+    """The mean products of the units in pairs, each with a bound on its error."""
+
+    student: tuple[Reals, Reals]
+    mixed: tuple[Reals, Reals]
+    teacher: tuple[Reals, Reals]
+
+    def residual_square(self, readout: Reals, teacher_readout: Reals) -> tuple[Reals, Reals]:
+        of_student = _weighted_sum(self.student, readout, readout)
+        mixed = _weighted_sum(self.mixed, -2 * readout, teacher_readout)
+        of_teacher = _weighted_sum(self.teacher, teacher_readout, teacher_readout)
+        return of_student[0] + mixed[0] + of_teacher[0], of_student[1] + mixed[1] + of_teacher[1]
+
+
 class PairMeans:
     """Means as sums over pairs of units. A model that has no such form raises `NoAnswerError`."""
 
@@ -119,17 +134,15 @@ class PairMeans:
             value, error = self._residual_square(self._fields(state), state.readout)
             return np.maximum(value, 0), error
         fields = self._fields(state)
-        return self._sum(*self._units(fields), fields.uv, -state.readout, self.teacher.readout)
+        mixed = pair_product(*self._units(fields), fields.uv, self.degree)
+        return _weighted_sum(mixed, -state.readout, self.teacher.readout)
 
     def best_readout_loss(self, state: State, ridge: float) -> tuple[Reals, Reals]:
         """As `loss`, if that is the square loss, at the readout that is best for this ridge."""
-        student, teacher = self._units(fields := self._fields(state))
-        products = pair_product(student, student, fields.uu, self.degree)[0]
-        with_labels = (
-            pair_product(student, teacher, fields.uv, self.degree)[0] @ self.teacher.readout
-        )
-        readout = ridge_solution(products, with_labels[..., None], ridge)[..., 0]
-        value, error = self._residual_square(fields, readout)
+        products = self._products(self._fields(state))
+        with_labels = products.mixed[0] @ self.teacher.readout
+        readout = ridge_solution(products.student[0], with_labels[..., None], ridge)[..., 0]
+        value, error = products.residual_square(readout, self.teacher.readout)
         return np.maximum(value, 0), error
 
     def gradient(self, state: State) -> State:
@@ -234,35 +247,21 @@ class PairMeans:
         student = Units(self.f, fields.u, diagonal(fields.uu))
         return student, Units(self.g, fields.v, diagonal(fields.vv))
 
+    def _products(self, fields: _Fields) -> _Products:
+        student, teacher = self._units(fields)
+        return _Products(
+            pair_product(student, student, fields.uu, self.degree),
+            pair_product(student, teacher, fields.uv, self.degree),
+            pair_product(teacher, teacher, fields.vv, self.degree),
+        )
+
     def _residual_square(self, fields: _Fields, readout: Reals) -> tuple[Reals, Reals]:
-        (student, teacher), teacher_readout = self._units(fields), self.teacher.readout
-        of_student = self._sum(student, student, fields.uu, readout, readout)
-        mixed = self._sum(student, teacher, fields.uv, -2 * readout, teacher_readout)
-        of_teacher = self._sum(teacher, teacher, fields.vv, teacher_readout, teacher_readout)
-        return of_student[0] + mixed[0] + of_teacher[0], of_student[1] + mixed[1] + of_teacher[1]
-
-    def _sum(
-        self, f: Units, g: Units, covariance: Reals, left: Reals, right: Reals
-    ) -> tuple[Reals, Reals]:
-        rows = max(_PAIRS_AT_ONCE // covariance.shape[-1], 1)
-        if covariance.shape[-2] > rows and self.exact:  # a closed form holds many arrays of pairs
-            parts = (slice(first, first + rows) for first in range(0, covariance.shape[-2], rows))
-            totals = [
-                self._sum(f.some(part), g, covariance[..., part, :], left[..., part], right)
-                for part in parts
-            ]
-            return tuple(np.sum(totals, axis=0))
-        value, error = pair_product(f, g, covariance, self.degree)
-        weights = left[..., :, None] * right[..., None, :]
-        return _total(weights * value), _total(np.abs(weights) * error)
+        return self._products(fields).residual_square(readout, self.teacher.readout)
 
 
-def ridge_solution(products: Reals, with_labels: Reals, ridge: float) -> Reals:
-    """The ridge readout. If neurons repeat, it is the shortest after scaling them all alike."""
-    products = products + ridge * np.eye(products.shape[-1])
-    scales = 1 / np.sqrt(np.maximum(diagonal(products), 1e-300))[..., None]
-    inverse = np.linalg.pinv(np.nan_to_num(scales * products * scales.mT), 1e-12, hermitian=True)
-    return scales * (inverse @ (scales * with_labels))
+def _weighted_sum(pairs: tuple[Reals, Reals], left: Reals, right: Reals) -> tuple[Reals, Reals]:
+    (value, error), weights = pairs, left[..., :, None] * right[..., None, :]
+    return _total(weights * value), _total(np.abs(weights) * error)
 
 
 def _total(matrices: Reals) -> Reals:
@@ -285,6 +284,7 @@ def _points(dimensions: int, count: int, seed: int) -> tuple[Reals, Reals]:
     from scipy.special import ndtri
     from scipy.stats import qmc  # slow to import
 
+    may_stop_here()
     uniform = qmc.Sobol(dimensions, seed=seed).random(count).T + 2.0**-31
     variance = 1 + 3 / dimensions
     x = math.sqrt(variance) * ndtri(uniform)
@@ -352,8 +352,16 @@ class SampleMeans:
     def fields(self, state: State) -> Reals:
         """Each neuron's field at each point, with its bias."""
         kept, merged = np.split(state.inside @ self.root, [self.axes], axis=-1)
-        loadings = np.concatenate([kept, _root(state.outside + merged @ merged.mT)], -1)
-        return loadings @ self.normals + self._offsets(state)
+        rest = state.outside + merged @ merged.mT
+        if rest.shape[-1] <= WIDE:
+            root = _root(rest)
+        else:
+            root, variances = np.zeros_like(rest), diagonal(rest) + (kept**2).sum(-1)
+            for student in np.ndindex(rest.shape[:-2]):
+                columns = pivoted_root(rest[student], variances[student])
+                root[student][:, : columns.shape[1]] = columns
+        may_stop_here()
+        return np.concatenate([kept, root], -1) @ self.normals + self._offsets(state)
 
     def _offsets(self, state: State) -> Reals:
         shifted = state.overlap @ self.means if self.problem.distribution.clusters else 0.0

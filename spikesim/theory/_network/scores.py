@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -11,19 +11,21 @@ from ..._model.activation import SIGN, formula_of
 from ..._model.losses import loss_of
 from ..._model.objective import Classification, Objective
 from ..._model.problem import Problem
-from ..._model.teacher import noise_std
-from ..._spec.arrays import Reals
+from ..._model.teacher import noise_std, with_noise
+from ..._spec.arrays import Integers, Reals
+from ..._spec.interruption import may_stop_here
 from .._gaussian.hermite import GRIDS, Expander
 from .._gaussian.pairs import Units, pair_product
-from .._state import State
-from .means import SampleMeans, pair_means, ridge_solution
+from .._state import State, diagonal
+from .means import SampleMeans, pair_means
+from .readouts import fitted_readout, pivoted_root, ridge_solution
 
 _DEGREE = 64
 _SETS, _POINTS = 8, 512
 _STANDARD_ERRORS = 3.5  # the 99% interval of Student's t, for that many sets
 _SAMPLING_ERROR = 1e-4  # relative; sampling seldom does better
 _CHUNK = 2**16  # values at once, so that the work stays in the processor's cache
-_RIDGES = np.logspace(-12, 2, 57)  # in units of the largest eigenvalue of the neurons' products
+_ROWS_AT_ONCE = 256  # drawn whole, so that a probe's samples are the first of any larger number
 _KEEP_SIGNS = ("sign", "tanh", "erf", "scaled_erf")
 
 
@@ -110,13 +112,19 @@ def _in_chunks(
 ) -> Reals:
     """A row for each output. A student that has blown up gets NaN."""
     rows = np.full((outputs, len(states.readout)), np.nan)
-    sizes = [np.abs(part).max(tuple(range(1, part.ndim))) for part in states]
-    sound, size = np.flatnonzero(np.max(sizes, 0) < 1e100), max(_CHUNK // work, 1)
+    sound, size = _sound(states), max(_CHUNK // work, 1)
     with np.errstate(all="ignore"):
         for first in range(0, len(sound), size):
+            may_stop_here()
             chunk = sound[first : first + size]
             rows[:, chunk] = list(estimate(states.take(chunk)))
     return rows
+
+
+def _sound(states: State) -> Integers:
+    """The students that have not blown up."""
+    sizes = [np.abs(part).max(tuple(range(1, part.ndim))) for part in states]
+    return np.flatnonzero(np.max(sizes, 0) < 1e100)
 
 
 def probe_scores(problem: Problem, states: State, ridge: float) -> dict[str, Reals]:
@@ -163,6 +171,53 @@ def _sampled_probe(problem: Problem, states: State, ridge: float) -> Reals:
     return _in_chunks(estimate, states, problem.student.width * len(fit.weights), 2)
 
 
+def probe_on_samples(
+    problem: Problem,
+    states: State,
+    ridge: float | None,
+    samples: int,
+    seeds: Sequence[np.random.SeedSequence],
+) -> dict[str, Reals]:
+    """`loss` and `loss_error`, of a readout that is fitted to each student's fresh samples."""
+    problem, outputs = _under_square_loss(problem), problem.student.outputs
+    readouts = np.full((*states.bias.shape, outputs), np.nan)
+    with np.errstate(all="ignore"):
+        for record in _sound(states).tolist():
+            rng = np.random.default_rng(seeds[record])
+            values, labels = _fresh_rows(problem, states.take(record), rng, samples)
+            penalty = None if ridge is None else ridge * samples
+            readouts[record] = fitted_readout(values, _targets(problem, labels), penalty)
+    return scores(problem, states._replace(readout=readouts if outputs > 1 else readouts[..., 0]))
+
+
+def _fresh_rows(
+    problem: Problem, state: State, rng: np.random.Generator, count: int
+) -> tuple[Reals, Reals]:
+    """The neurons' values on fresh samples, and the labels. Only the fields are drawn."""
+    law, mixture = problem.distribution, problem.distribution.clusters
+    covariance = law.covariance()
+    frame_root = pivoted_root(covariance, diagonal(covariance))
+    variances = diagonal(state.outside) + (state.inside @ covariance * state.inside).sum(1)
+    rest_root = pivoted_root(state.outside, variances)
+    padded = -(-count // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
+    values, labels = np.empty((padded, len(state.bias))), np.empty(padded)
+    for first in range(0, count, _ROWS_AT_ONCE):
+        may_stop_here()
+        latents, rest = (
+            rng.standard_normal((_ROWS_AT_ONCE, root.shape[1])) @ root.T
+            for root in (frame_root, rest_root)
+        )
+        fields, cluster = latents @ state.inside.T + rest, None
+        if mixture:
+            cluster = rng.choice(len(mixture.weights), _ROWS_AT_ONCE, p=mixture.weights)
+            scales, means = mixture.scales[cluster, None], mixture.means[cluster]
+            latents, fields = scales * latents + means, scales * fields + means @ state.overlap.T
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        values[rows] = problem.student.activation(fields + state.bias)
+        labels[rows] = with_noise(rng, law.clean_labels(latents, cluster), law.noise)
+    return values[:count], labels[:count]
+
+
 def probe_on_rows(
     problem: Problem, weights: Reals, bias: Reals, ridge: float | None
 ) -> dict[str, Reals]:
@@ -173,13 +228,14 @@ def probe_on_rows(
     targets = _targets(problem, known)
     train, targets, scales = _merged_copies(train, targets)
     for record in np.flatnonzero(np.isfinite(weights).all((1, 2))):
+        may_stop_here()
         seen, unseen = (
             activation(rows @ weights[record].T + bias[record]) for rows in (train, test)
         )
         if not np.isfinite(seen := scales * seen).all():
             continue
         if ridge is None:
-            readout = _cross_validated_readout(seen, targets)
+            readout = fitted_readout(seen, targets, None)
         else:
             readout = ridge_solution(seen.T @ seen, seen.T @ targets, ridge)
         outputs = unseen @ readout
@@ -201,24 +257,3 @@ def _merged_copies(rows: Reals, targets: Reals) -> tuple[Reals, Reals, Reals]:
     np.add.at(sums, places.ravel(), targets)
     scales = np.sqrt(counts / len(rows))[:, None]
     return distinct, scales * sums / counts[:, None], scales
-
-
-def _cross_validated_readout(values: Reals, targets: Reals) -> Reals:
-    """Ridge regression, at the ridge that best predicts each row from all the others.
-
-    A row's error when it is left out is its residual over 1 − its leverage, so one decomposition
-    serves every row and ridge (Rifkin and Lippert, "Notes on Regularized Least Squares", 2007).
-    """
-    left, singular, right = np.linalg.svd(values, full_matrices=False)
-    if not singular[0]:
-        return np.zeros((values.shape[1], targets.shape[1]))
-    relative, along = singular[:, None] / singular[0], left.T @ targets
-    unfitted = _RIDGES / (relative**2 + _RIDGES)  # of each singular direction, at each ridge
-    beyond, squares = targets - left @ along, left**2
-    slack = (1 - squares.sum(1, keepdims=True)).clip(0) + squares @ unfitted
-    errors = sum(
-        (((rest[:, None] + left @ (unfitted * part[:, None])) / slack) ** 2).sum(0)
-        for rest, part in zip(beyond.T, along.T, strict=True)
-    )
-    ridge = _RIDGES[np.argmin(errors)]
-    return right.T @ (relative / (relative**2 + ridge) * along) / singular[0]
