@@ -4,19 +4,22 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
 
-_check = contextvars.ContextVar[Callable[[], None] | None]("check", default=None)
+_must_stop = contextvars.ContextVar[Callable[[], bool]]("must_stop", default=lambda: False)
+
+
+class MeasurementLeft(BaseException):
+    """It is no error of the observer's, so nothing that catches those may catch it."""
 
 
 def may_stop_here() -> None:
-    if check := _check.get():
-        check()
+    if _must_stop.get()():
+        raise MeasurementLeft
 
 
 @contextlib.contextmanager
-def stopped_by(check: Callable[[], None]) -> Iterator[None]:
-    """Within the block, each such place calls `check`, which raises to end the work."""
-    token = _check.set(check)
+def stopped_when(must_stop: Callable[[], bool]) -> Iterator[None]:
+    token = _must_stop.set(must_stop)
     try:
         yield
     finally:
-        _check.reset(token)
+        _must_stop.reset(token)
