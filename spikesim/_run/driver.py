@@ -12,6 +12,7 @@ from .._engines.engine import Engine
 from .._engines.tracker import DIVERGED, LIVE
 from .._spec.arrays import Integers
 from .._spec.blas import single_threaded_blas
+from .._spec.interruption import MeasurementLeft
 from .._spec.looks import NEVER
 from .._spec.part import is_built_in
 from .._spec.update_rule import moves
@@ -34,6 +35,10 @@ class Supervisor:
 
     def must_stop(self) -> bool:
         raise NotImplementedError
+
+    def is_interrupted(self) -> bool:
+        """Whether it must stop so soon that even a slow record is not waited for."""
+        return False
 
     def warn(self, message: str) -> None:
         raise NotImplementedError
@@ -101,10 +106,10 @@ class Driver:
             return
         for warning in engine.warnings:
             supervisor.warn(where + warning)
-        observing = Observing(ensemble)
+        observing = Observing(ensemble, supervisor.is_interrupted)
         calls_blas = engine.calls_blas or not is_built_in(stage.experiment.initializer)
         with (
-            contextlib.suppress(pacing.StepAbandoned),
+            contextlib.suppress(pacing.StepAbandoned, MeasurementLeft),
             single_threaded_blas() if calls_blas else contextlib.nullcontext(),
             pacing.Pacer(
                 engine, ensemble, supervisor.threads, observing.ends, supervisor.must_stop
@@ -116,11 +121,12 @@ class Driver:
                     supervisor.warn(where + warning)
             supervisor.report(number, ensemble, _observed(engine, pacer, ensemble, observing))
             while not (ensemble.ended().all() or supervisor.must_stop()):
-                with observing.whole_or_undone():
-                    if len(ensemble.live()):
+                if len(ensemble.live()):
+                    with observing.whole_or_undone():
                         pacer.advance()
-                    else:  # the engine takes one replica at a time, and is ready for the next
-                        self._start(number, starts(), observing, supervisor)
+                        new = _observed(engine, pacer, ensemble, observing)
+                else:  # the engine takes one replica at a time, and is ready for the next
+                    self._start(number, starts(), observing, supervisor)
                     new = _observed(engine, pacer, ensemble, observing)
                 while engine.notices:
                     supervisor.notify(where + engine.notices.pop(0))

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 import numpy as np
@@ -15,6 +15,8 @@ from .._plugins.registry import blame
 from .._spec.arrays import Integers, Reals
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
+from .._spec.interruption import stopped_when
+from .._spec.part import is_built_in
 from .._storage import Variable
 from .._storage.contents import RECORDS_AT_ONCE, records_between
 from .._storage.names import RESERVED_NAMES, why_unsavable
@@ -23,6 +25,8 @@ from .._training.observers import Observer, Watch, reads_records, reads_vectors
 from . import pacing, passages
 from .ensemble import Ensemble, Index
 
+_GRACE_SECONDS = 0.5  # for a record to end, once the run is interrupted
+
 
 def variable_shapes(observer: Observer, experiment: Experiment) -> dict[str, tuple[int, ...]]:
     """The shape of one record of each of its variables, which it tells for made-up weights."""
@@ -30,8 +34,10 @@ def variable_shapes(observer: Observer, experiment: Experiment) -> dict[str, tup
     shapes: dict[str, tuple[int, ...]] = {}
     with contextlib.suppress(Exception), np.errstate(all="ignore"):  # a run will report the error
         if reads_records(observer):
-            arrays = layout.split(np.full((1, layout.columns), 3**-0.5))
-            answer = observer.observe(model, layout.view(step=np.zeros(1, np.int64), **arrays))
+            # The built-in ones spend no time on a replica that has blown up.
+            row = np.full((1, layout.columns), np.nan if is_built_in(observer) else 3**-0.5)
+            records = layout.view(step=np.zeros(1, np.int64), **layout.split(row))
+            answer = observer.observe(model, records)
             shapes |= {name: np.shape(values)[1:] for name, values in answer.items()}
         if reads_vectors(observer):
             x = np.full(layout.weights_shape, model.d**-0.5)
@@ -47,7 +53,8 @@ def _as_mapping(answer: object) -> Mapping[str, ArrayLike]:
 
 
 class Observing:
-    def __init__(self, ensemble: Ensemble) -> None:
+    def __init__(self, ensemble: Ensemble, is_interrupted: Callable[[], bool] = lambda: False) -> None:
+        self._is_interrupted = is_interrupted
         model, observers = ensemble.experiment.model, ensemble.experiment.observers
         self._reserved = RESERVED_NAMES | ensemble.layout.reserved_names
         watch = ensemble.experiment.passage
@@ -184,7 +191,9 @@ class Observing:
         """What it makes of these rows. The time that it takes sets the size of the next slice."""
         layout, began = self._ensemble.layout, time.perf_counter()
         arrays = {name: values.copy() for name, values in layout.split(rows).items()}
-        answer = observer.observe(self._model, layout.view(step=steps.copy(), **arrays))
+        records, patience = layout.view(step=steps.copy(), **arrays), began + _GRACE_SECONDS
+        with stopped_when(lambda: self._is_interrupted() and time.perf_counter() > patience):
+            answer = observer.observe(self._model, records)
         seconds = max(time.perf_counter() - began, 1e-6)
         # Smaller slices cannot help an observer whose every call is slow.
         key = id(observer)

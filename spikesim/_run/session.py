@@ -154,6 +154,9 @@ class _Session(Supervisor):
         out_of_time = allowed is not None and time.monotonic() - self._began >= allowed
         return bool(self._signals.received) or self.events.stop_requested or out_of_time
 
+    def is_interrupted(self) -> bool:
+        return bool(self._signals.received)
+
     def warn(self, message: str) -> None:
         warn(message)
 

@@ -98,7 +98,10 @@ class _Timer(Supervisor):
         self.notices: list[str] = []
 
     def must_stop(self) -> bool:
-        return self._is_up or self._task.sweep in abandoned
+        return self._is_up or self.is_interrupted()
+
+    def is_interrupted(self) -> bool:
+        return self._task.sweep in abandoned
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
