@@ -53,7 +53,9 @@ def _as_mapping(answer: object) -> Mapping[str, ArrayLike]:
 
 
 class Observing:
-    def __init__(self, ensemble: Ensemble, is_interrupted: Callable[[], bool] = lambda: False) -> None:
+    def __init__(
+        self, ensemble: Ensemble, is_interrupted: Callable[[], bool] = lambda: False
+    ) -> None:
         self._is_interrupted = is_interrupted
         model, observers = ensemble.experiment.model, ensemble.experiment.observers
         self._reserved = RESERVED_NAMES | ensemble.layout.reserved_names

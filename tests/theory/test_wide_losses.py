@@ -75,7 +75,9 @@ def test_repeated_neurons_get_the_shortest_readout():
 
 
 @pytest.mark.parametrize("observer", [PopulationLoss(), Probe()])
-@pytest.mark.parametrize(("engine", "places"), [("reduced", 0), ("reduced", 1), ("lazy", 2), ("lazy", 3)])
+@pytest.mark.parametrize(
+    ("engine", "places"), [("reduced", 0), ("reduced", 1), ("lazy", 2), ("lazy", 3)]
+)
 def test_ctrl_c_leaves_a_slow_record_and_a_resumed_run_makes_it(
     engine, observer, places, tmp_path, monkeypatch
 ):
