@@ -2,6 +2,7 @@ from . import analysis as analysis
 from . import plot as plot
 from . import theory as theory
 from ._complexity import sample_complexity as sample_complexity
+from ._complexity import tuned_sweep as tuned_sweep
 from ._engines.diffusion import Diffusion as Diffusion
 from ._model.activation import Activation as Activation
 from ._model.classes import Clusters as Clusters

@@ -46,6 +46,7 @@ from spikesim import (
     merge,
     sample_complexity,
     sweep,
+    tuned_sweep,
 )
 
 REPLICAS = 6
@@ -70,9 +71,9 @@ def swept(build, grid, **options):
     return Kind(lambda path: sweep(build, grid, replicas=REPLICAS, seed=0, out=path, **options))
 
 
-def searched(build, grid):
-    options = {"tune": {"delta": (0.2, 0.8)}, "replicas": REPLICAS, "seed": 0}
-    return Kind(lambda path: sample_complexity(build, grid, out=path, **options))
+def searched(build, grid, search=sample_complexity, **tune):
+    options = {"tune": tune or {"delta": (0.2, 0.8)}, "replicas": REPLICAS, "seed": 0}
+    return Kind(lambda path: search(build, grid, out=path, **options))
 
 
 def stored(name):
@@ -127,6 +128,11 @@ GRID = {"d": [12, 16, 20], "delta": [0.3, 0.6]}
 def ridge(decay=1.0, steps=60):
     model = Model("linear", 40, noise=0.5, data=Finite(40))
     return experiment(model, LBFGS(decay), TestLoss(), FirstPassage(0.5), steps=steps)
+
+
+def on_a_set(d, n):
+    model = Model("tanh", d, lam=1.0, eta=0.6, data=Finite(n))
+    return attrs.evolve(neuron(), model=model, initializer=PCA(100))
 
 
 def fails_at_16(d):
@@ -225,6 +231,9 @@ KINDS = {
     "merged": Kind(merged),
     "search": searched(neuron, {"d": [12, 16, 20]}),
     "search of classes": searched(pets, {}),
+    "search of sets": searched(on_a_set, {"d": [12, 16]}, n=(8, 32)),
+    "tuned sweep": searched(neuron, {"d": [12, 16, 20]}, tuned_sweep),
+    "tuned run": searched(pets, {}, tuned_sweep),
     "format 1": stored("version1/reduced.nc"),
     "format 1, a sweep": stored("version1/sweep-unfinished.nc"),
     "format 2": stored("version2/reduced-unfinished.nc"),

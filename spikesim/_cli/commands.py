@@ -35,12 +35,12 @@ def _run(arguments: argparse.Namespace) -> None:
     _print_result(flags.simulator_from(arguments).run(**options), arguments.out)
 
 
-def _add_complexity_flags(parser: argparse.ArgumentParser) -> None:
+def _add_search_flags(parser: argparse.ArgumentParser) -> Callable[..., argparse.Action]:
     flags.add_experiment_flags(parser, inherits=True)  # the grid may give the activation
     add = parser.add_argument_group(
         "search",
         "A NAME is a flag, such as d or step-size, or stands as {NAME} inside one, as in "
-        "--init pca:samples={n}. --steps is the most that a replica may take.",
+        "--init pca:samples={n}.",
     ).add_argument
     purpose = "a setting to tune, and a first guess at its range; at most twice"
     add(
@@ -53,10 +53,24 @@ def _add_complexity_flags(parser: argparse.ArgumentParser) -> None:
     )
     purpose = "a name and its values; may be repeated"
     add("--grid", action="append", nargs="+", default=[], metavar=("NAME", "VALUE"), help=purpose)
-    add("--quantile", type=flags.number, help="the fraction that must pass (default 0.5)")
     add("--replicas", type=flags.number, help="for each estimate (default 64)")
     _add_seed_and_file(add)
     add("--progress", action=argparse.BooleanOptionalAction, help="default: for long searches")
+    return add
+
+
+def _add_complexity_flags(parser: argparse.ArgumentParser) -> None:
+    add = _add_search_flags(parser)
+    add("--quantile", type=flags.number, help="the fraction that must pass (default 0.5)")
+
+
+def _add_tune_flags(parser: argparse.ArgumentParser) -> None:
+    add = _add_search_flags(parser)
+    add(
+        "--of",
+        metavar="NAME",
+        help="what is to end best, such as test_loss (default: the headline)",
+    )
 
 
 _NUMBER_FLAGS = "d", "lam", "eta", "width", "rank", "batch"
@@ -67,6 +81,17 @@ _TEXT_FLAGS_AND_SIZES = (*_TEXT_FLAGS, *_SIZE_FLAGS, "source", "observer", "engi
 
 def _complexity(arguments: argparse.Namespace) -> None:
     from .._complexity import sample_complexity
+
+    _search(sample_complexity, arguments, "quantile")
+
+
+def _tune(arguments: argparse.Namespace) -> None:
+    from .._complexity import tuned_sweep
+
+    _search(tuned_sweep, arguments, "of")
+
+
+def _search(search: "Callable[..., xr.Dataset]", arguments: argparse.Namespace, goal: str) -> None:
     from .._spec.notation import parse_value
 
     grid, tune = (
@@ -90,8 +115,8 @@ def _complexity(arguments: argparse.Namespace) -> None:
     def build(**values: object) -> "Simulator":
         return flags.simulator_from(_with_values(arguments, values))
 
-    options = flags.given(arguments, "quantile", "replicas", "seed", "out", "if_exists", "progress")
-    _print_result(sample_complexity(build, grid, tune=tune, **options), arguments.out)  # type: ignore[arg-type]
+    options = flags.given(arguments, goal, "replicas", "seed", "out", "if_exists", "progress")
+    _print_result(search(build, grid, tune=tune, **options), arguments.out)
 
 
 def _with_values(arguments: argparse.Namespace, values: dict[str, Any]) -> argparse.Namespace:
@@ -222,18 +247,18 @@ def _refuse_flags(arguments: argparse.Namespace, picture: str, *names: str) -> N
 def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Namespace) -> None:
     from .. import plot
     from .._run.simulator import Simulator
+    from ..analysis._cells import grid_dimensions, is_tuned
 
     first, x = next(iter(results.values())), arguments.x or "step"
-    if any("record" in ds.dims or "tune" in ds.attrs for ds in results.values()):
+    if any("record" in ds.dims or is_tuned(ds) for ds in results.values()):
         from .._spec.checks import one_of
-        from ..analysis._cells import grid_dimensions
         from ..plot._runs import CLOCKS
         from ..plot._sweeps import overview
 
         _refuse_flags(arguments, "a sweep", "flow", "portrait", "matrix", "replica")
         if len(results) > 1:
             raise SettingError("a sweep is drawn alone: give one file")
-        if "tune" in first.attrs:
+        if is_tuned(first):
             _refuse_flags(arguments, "a search", "x")
         if arguments.x is None:
             overview(first, ax, arguments.variable)
@@ -325,6 +350,7 @@ COMMANDS = {
         _add_complexity_flags,
         _complexity,
     ),
+    "tune": ("run a grid at the settings that end best", _add_tune_flags, _tune),
     "show": ("describe a saved result", _add_show_flags, _show),
     "plot": ("draw saved results", _add_plot_flags, _plot),
     "resume": ("finish or extend a saved run", _add_resume_flags, _resume),

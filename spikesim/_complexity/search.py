@@ -7,21 +7,20 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from scipy.special import bdtr
 
 from .._spec.checks import real
 from .._spec.errors import SettingError
 
-Point = tuple[int, ...]  # on a lattice with four points to a factor of 2
+Point = tuple[float, ...]  # on a lattice with four points to a factor of 2
 Setting = tuple[float, ...]
 
 # Each stage's spacing on the lattice, its share of `replicas`, and the fewest replicas it takes.
 _STAGES = (8, 1 / 16, 4), (4, 1 / 8, 8), (2, 3 / 8, 16), (1, 3 / 4, 16)
 MEASURING = len(_STAGES)  # the stage after them
-_COARSE = _STAGES[0][0]
-_WIDENINGS = 0, 3 * _COARSE, 6 * _COARSE  # factors of 64 and 4,096, for as long as nothing passes
+COARSE = _STAGES[0][0]  # a factor of 4
 _REACH = 80  # a factor of a million beyond the first guess
 _WIDEST_GUESS = 1e20
 _GROWTH, _NEAR_GROWTH = 3, 1.6  # of a budget that was too small, and of one that nearly did
@@ -35,7 +34,7 @@ class Range(NamedTuple):
     points: int  # on the lattice, from low to high
     is_whole: bool
 
-    def at(self, k: int) -> float:
+    def at(self, k: float) -> float:
         value = self.low * 2 ** (k / 4)
         return max(round(value), 1) if self.is_whole else float(f"{value:.4g}")
 
@@ -57,7 +56,7 @@ def _read_range(name: object, ends: object) -> Range:
     low, high = (real(f"an end of tune[{name!r}]", end, 1e-100, 1e100) for end in ends)
     if not low < high <= _WIDEST_GUESS * low:
         raise SettingError(f"tune[{name!r}] must rise, by a factor of at most 1e20, not {ends!r}")
-    span = _COARSE * max(round(4 * math.log2(high / low) / _COARSE), 1)
+    span = COARSE * max(round(4 * math.log2(high / low) / COARSE), 1)
     if all(isinstance(end, numbers.Integral) for end in ends):
         return Range(int(low), int(high), span, True)
     return Range(low, high, span, False)
@@ -81,17 +80,15 @@ class Trial(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    cost: float  # the quantile of the samples drawn, with those spent before step 0
-    passed: int
+    cost: float  # what the search minimises, or infinity if the setting failed
+    passed: int  # replicas that did not fail
     shortfall: float  # how far from the level the median replica ended
     exhausted: bool  # it had all of build's steps
 
     @property
     def rank(self) -> tuple[float, int, float]:
-        """Among settings that fail, the one that came closest shows where to look."""
-        return (
-            (self.cost, 0, 0) if self.cost < math.inf else (math.inf, -self.passed, self.shortfall)
-        )
+        """Among settings of one cost, or that all fail, the best replicas show where to look."""
+        return self.cost, -self.passed, self.shortfall
 
 
 Outcomes = dict[Point, Outcome]
@@ -105,7 +102,13 @@ def _were_given_up(outcomes: list[Outcome]) -> bool:
 
 
 class Search:
-    """`allows` tells whether build accepts a setting. `budget` is the first one to try."""
+    """`allows` tells whether build accepts a setting. `budget` is the first one to try.
+
+    Where every trial has all of build's steps, the budgets play no part.
+    """
+
+    # How far the scan goes beyond the guess, for as long as all fail: factors of 64 and 4,096.
+    _margins: ClassVar[tuple[int, ...]] = 0, 3 * COARSE, 6 * COARSE
 
     def __init__(
         self,
@@ -118,6 +121,8 @@ class Search:
         self._ranges, self._allows, self._first_budget = list(ranges), allows, budget
         self._quantile, self._replicas = quantile, replicas
         self._lucky: Outcomes = {}  # of the first stage, with what they count as from now on
+        self._enough = min(self._passing(0.999) + 1, replicas)  # that pass, in the measurement
+        self.chosen: Setting = ()
         self.at_edge = False
 
     def run(self) -> Searching[None]:
@@ -149,14 +154,14 @@ class Search:
                 return False
             best = yield from self._descend(stage, outcomes)
             leader = outcomes[best]
-        self.at_edge = self._is_at_edge(best)
-        return not _were_given_up([(yield from self._measure(best, leader.cost, patience))])
+        self.chosen, self.at_edge = self._setting(best), self._is_at_edge(best)
+        return (yield from self._measure(best, leader.cost, patience))
 
     def _scan(self) -> Searching[Outcomes]:
         """A coarse grid over the first guess, and then beyond it on all sides."""
         outcomes: Outcomes = {}
-        for margin in _WIDENINGS:
-            lines = (range(-margin, span.points + margin + 1, _COARSE) for span in self._ranges)
+        for margin in self._margins:
+            lines = (range(-margin, span.points + margin + 1, COARSE) for span in self._ranges)
             if points := self._new(itertools.product(*lines), outcomes):
                 outcomes |= yield from self._race(0, points, self._first_budget)
             if any(outcome.cost < math.inf for outcome in outcomes.values()):
@@ -183,11 +188,11 @@ class Search:
             budget = min(growth * max(budget, 1), lead)
         return outcomes
 
-    def _descend(self, stage: int, outcomes: Outcomes) -> Searching[Point]:
+    def _descend(self, stage: int, outcomes: Outcomes, spacing: float = 0) -> Searching[Point]:
         """Move until no neighbour is better. None is followed beyond the leader's passage."""
         while True:
             best = min(outcomes, key=lambda point: outcomes[point].rank)  # the earliest, of equals
-            points = self._new(self._around(best, _STAGES[stage][0]), outcomes)
+            points = self._new(self._around(best, spacing or _STAGES[stage][0]), outcomes)
             if not points or (stage == 0 and not outcomes[best].passed):
                 return best
             outcomes |= yield from self._try(stage, points, outcomes[best].cost)
@@ -196,6 +201,8 @@ class Search:
 
     def _count(self, stage: int) -> int:
         """The replicas for each setting."""
+        if stage == MEASURING:
+            return self._replicas
         _, share, fewest = _STAGES[stage]
         # A quantile in a tail rests on the few replicas beyond it.
         rarity = 0.5 / min(self._quantile, 1 - self._quantile)
@@ -209,24 +216,30 @@ class Search:
         outcomes = yield [Trial(stage, self._setting(p), count, budget) for p in points]
         return known | dict(zip(points, outcomes, strict=True))
 
-    def _measure(self, point: Point, expected: float, patience: float) -> Searching[Outcome]:
-        """Follow new replicas until enough have passed for an interval, and for a bootstrap."""
-        count, budget = self._replicas, 2 * max(expected, 1)
-        enough = next(k for k in range(count + 1) if bdtr(k, count, self._quantile) > 0.999) + 1
+    def _measure(self, point: Point, expected: float, patience: float) -> Searching[bool]:
+        """Follow new replicas until enough have passed for an interval, and for a bootstrap.
+
+        Return False if the expected cost was only luck.
+        """
+        budget = 2 * max(expected, 1)
         while True:
-            trial = Trial(MEASURING, self._setting(point), count, budget)
-            (outcome,) = yield [trial]
+            (outcome,) = yield [Trial(MEASURING, self._setting(point), self._replicas, budget)]
             was_lucky = outcome.cost == math.inf and budget >= patience * max(expected, 1)
             # Replicas that hover near the level may never be enough, however long they run.
             is_far = budget >= _LUCK * max(outcome.cost, 1)
-            if outcome.exhausted or outcome.passed >= min(enough, count) or was_lucky or is_far:
-                return outcome
+            if outcome.exhausted or outcome.passed >= self._enough or was_lucky or is_far:
+                return not _were_given_up([outcome])
             budget *= _GROWTH
+
+    def _passing(self, chance: float) -> int:
+        """That quantile of the number of measured replicas that pass, at the true answer."""
+        count = self._replicas
+        return next(k for k in range(count + 1) if bdtr(k, count, self._quantile) > chance)
 
     def _setting(self, point: Point) -> Setting:
         return tuple(span.at(k) for span, k in zip(self._ranges, point, strict=True))
 
-    def _around(self, point: Point, spacing: int) -> list[Point]:
+    def _around(self, point: Point, spacing: float) -> list[Point]:
         """Diagonals too: a step size and a batch are best along one."""
         return list(itertools.product(*((k, k - spacing, k + spacing) for k in point)))
 

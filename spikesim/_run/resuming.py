@@ -25,7 +25,7 @@ from .stages import Stage, stages_of
 
 
 def check_is_run(path: Path, saved: Saved) -> None:
-    if "record" in saved.dataset.dims:
+    if "record" in saved.dataset.dims and not saved.tuner:
         raise SettingError(
             f"{path} holds a sweep. To resume it, call sweep again with if_exists='resume'."
         )
@@ -34,9 +34,9 @@ def check_is_run(path: Path, saved: Saved) -> None:
 
 
 def check_has_state(path: Path | None, saved: Saved, alternative: str) -> None:
-    if "tune" in saved.dataset.attrs:
+    if saved.tuner:
         raise SettingError(
-            f"{path} holds a search. To resume it, call sample_complexity again with "
+            f"{path} holds a search. To resume it, call {saved.tuner} again with "
             "if_exists='resume'."
         )
     if "merged" in saved.dataset.attrs:

@@ -50,9 +50,16 @@ class Saved:
 
     @property
     def search_log(self) -> Any:
-        """The finished trials, if `sample_complexity` wrote the file."""
+        """The finished trials, if a search wrote the file."""
         stored = self._private.get("search_log")
         return None if stored is None else json.loads(stored.tobytes())
+
+    @property
+    def tuner(self) -> str | None:
+        """The function that made the result, if it has a tuned setting."""
+        if "tune" not in self.dataset.attrs:
+            return None
+        return "tuned_sweep" if "tuned_for" in self.dataset.attrs else "sample_complexity"
 
     @functools.cached_property
     def grid(self) -> Grid:

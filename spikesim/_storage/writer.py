@@ -44,6 +44,7 @@ class Writer:
         self._increments = 0
         self._snapshot_cost = 0.0
         self._news = contents.Increments()
+        self.search_log: object = None  # a search's finished trials, which each snapshot holds
         self.keeps_older_result = False  # until there is work to take the older file's place
         self._increment_due = self._snapshot_due = time.monotonic() + FIRST_SAVE_SECONDS
 
@@ -65,6 +66,9 @@ class Writer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._held.close()
 
     def _check_path(self) -> None:
@@ -127,7 +131,7 @@ class Writer:
             self._commit(source, however_large=True)
             raise
         self._news.mark_saved(grid, whole=True)
-        self._snapshot_name, self._increments, self.keeps_older_result = name, 0, False
+        self._snapshot_name, self._increments = name, 0
         now = time.monotonic()
         self._snapshot_cost = now - began
         self._increment_due = now + INCREMENT_SECONDS
@@ -140,16 +144,15 @@ class Writer:
     def write_snapshot(self, datasets: list[xr.Dataset], private: Arrays) -> str:
         if self._additions:
             self._keep_edited_file()
+        if self.search_log:
+            text = json.dumps(self.search_log).encode()
+            private = private | {"search_log": np.frombuffer(text, np.uint8)}
         name = uuid.uuid4().hex
         self._put(self.path, netcdf.encode(netcdf.Snapshot(datasets, private, name)))
+        self.keeps_older_result = False
         for stale in side_folder(self.path).glob("*-*.npz"):
             disk.discard(stale)
         return name
-
-    def write_search(self, answers: xr.Dataset, log: object) -> None:
-        """What `sample_complexity` has found so far, and the trials that led there."""
-        text = np.frombuffer(json.dumps(log).encode(), np.uint8)
-        self.write_snapshot([answers], {"search_log": text})
 
     def round_path(self, name: str) -> Path:
         """For the sweep that a search is running. Earlier ones are in its log, so they go."""

@@ -17,7 +17,7 @@ from .._storage import Writer
 from .._storage.disk import PathLike
 from .axes import Axes, Shard, as_shard, read_axes
 from .checks import check_build
-from .plan import Plan
+from .plan import Plan, resumable
 from .reports import Audience, Reports
 from .scheduler import Scheduler
 from .workers import workers_of
@@ -84,13 +84,23 @@ def run_sweep(
     """`sweep`, once its arguments are checked."""
     target = Writer(request.out, request.if_exists) if request.out else contextlib.nullcontext()
     with target as writer:
-        workers = workers_of(executor)
         saved = writer.take_previous() if writer else None
-        plan = Plan(build, axes, request, common_seed, shard, saved)
-        scheduler = Scheduler(plan, workers, Reports(plan, audience))
-        simulators = (job.stages[-1].simulator for job in plan.jobs)
-        with Signals() as signals, running(*simulators), contextlib.closing(workers):
-            _compute(plan, scheduler, writer, signals, request.progress)
+        old = resumable(saved, axes, request, common_seed, shard) if saved else None
+        plan = Plan(build, axes, request, common_seed, shard, old)
+        return run_plan(plan, writer, executor, audience, request.progress)
+
+
+def run_plan(
+    plan: Plan, writer: Writer | None, executor: object, audience: Audience, progress: bool | None
+) -> xr.Dataset:
+    """Compute what the plan lacks, and close the writer."""
+    workers = workers_of(executor)
+    scheduler = Scheduler(plan, workers, Reports(plan, audience))
+    simulators = (job.stages[-1].simulator for job in plan.jobs)
+    with Signals() as signals, running(*simulators), contextlib.closing(workers):
+        _compute(plan, scheduler, writer, signals, progress)
+    if writer:
+        writer.close()  # now, since a signal may end the process below
     dataset = plan.result()
     if signals.received:
         scheduler.reports.tell_of_interruption()

@@ -108,12 +108,11 @@ class Plan:
         request: Request,
         common_seed: bool,
         shard: Shard | None,
-        saved: Saved | None,
+        old: Grid | None,
     ) -> None:
         self.replicas, self._path = request.replicas, request.out
-        old = _resumable(saved, axes, request, common_seed, shard) if saved else None
         old_axes = ax.stored_axes(old.axes) if old else {name: {} for name in axes}
-        held = dict(zip(ax.addresses(old_axes), old.cells if old else [], strict=True))
+        held = dict(zip(ax.addresses(old_axes), old.cells, strict=True)) if old else {}
         seed = int(old.attributes["seed"]) if old else request.seed
         if shard and seed is None:
             raise SettingError("shards must share their seed: give every job the same seed=")
@@ -216,11 +215,11 @@ def _stages_as_stored(simulator: Simulator, stored: Checkpoint) -> list[Stage]:
     return resuming.on_stored_engines(listed, stored)
 
 
-def _resumable(
+def resumable(
     saved: Saved, axes: Axes, request: Request, common_seed: bool, shard: Shard | None
 ) -> Grid:
     path, attributes = request.out, saved.dataset.attrs
-    if "record" not in saved.dataset.dims and "tune" not in attributes:
+    if "record" not in saved.dataset.dims and not saved.tuner:
         raise SettingError(f"{path} holds a single run, not a sweep. Save to another path.")
     resuming.check_has_state(path, saved, "save to another path")
     if shard and attributes.get("shard") != str(shard):

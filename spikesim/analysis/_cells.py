@@ -1,5 +1,6 @@
 """A result's dimensions and settings, and its cells in words."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,10 +12,26 @@ from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._storage.names import headline_of
 
+# What a start used besides this task's labels, in a result of `sample_complexity` since 0.4.0.
+START_COSTS = {"unlabelled_samples": "unlabelled", "source_samples": "source labels"}
+
 
 def is_tuned(ds: object) -> bool:
     """Whether it is a result of `sample_complexity`."""
     return isinstance(ds, xr.Dataset) and {"needed", "at_least", "steps_spent"} <= set(ds)
+
+
+def tuning_of(ds: xr.Dataset) -> dict[str, xr.Variable]:
+    """Over the cells of a `tuned_sweep`: each best setting, and `at_edge`. Any other has none."""
+    if "tuned_for" not in ds.attrs:
+        return {}
+    names = [*(f"best_{name}" for name in json.loads(ds.attrs["tune"])), "at_edge"]
+    return {name: ds.variables[name] for name in names if name in ds.variables}
+
+
+def judged_by(ds: xr.Dataset) -> str:
+    """The variable that views show by default: the one that was tuned for, or the headline."""
+    return ds.attrs.get("tuned_for") or headline_of(ds)
 
 
 # What every view may take for granted, in each kind of result: its variables, and its attributes.

@@ -5,8 +5,8 @@ import xarray as xr
 
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError
-from .._storage.names import better_of, headline_of
-from ._cells import check_has_replicas, is_tuned
+from .._storage.names import better_of
+from ._cells import check_has_replicas, is_tuned, judged_by, tuning_of
 from ._estimates import order_limits, tail_of
 from ._outcomes import (
     has_begun,
@@ -30,7 +30,8 @@ def final(
 
     Args:
         ds: A run or a sweep.
-        variable: One with a number for each record. By default the headline.
+        variable: One with a number for each record. By default the headline, or what a
+            `tuned_sweep` was tuned for.
         q: The quantile, which is interpolated as in NumPy.
         confidence: Of the interval, which comes from order statistics and holds for any law. It is
             unbounded if there are too few replicas: at 95%, a median needs 6.
@@ -39,6 +40,7 @@ def final(
         `estimate`, `low` and `high` over the cells, and the counts `replicas`, `diverged` and
         `unconverged`. The last are those that ran out of steps under `LBFGS`. The estimate is
         infinite if it rests on a replica that diverged, and NaN while one is unfinished or failed.
+        A `tuned_sweep` also passes on its best settings and `at_edge`.
 
     Example:
         >>> overlap = analysis.final(ds, "m1")  # ds is the sweep in `help(analysis)`
@@ -46,11 +48,11 @@ def final(
         True
     """
     if is_tuned(ds):
-        raise SettingError("a search keeps no final values: run a sweep at its best settings")
+        raise SettingError("a search keeps no final values: use tuned_sweep for those")
     check_has_replicas(ds)
     if not (known := recorded_numbers(ds)):
         raise SettingError("this result has no records: it has not begun, or they were cut out")
-    variable = one_of("variable", variable or headline_of(ds), *known)
+    variable = one_of("variable", variable or judged_by(ds), *known)
     return final_quantile(ds, variable, real("q", q, 0, 1), tail_of(confidence))
 
 
@@ -74,4 +76,6 @@ def final_quantile(ds: xr.Dataset, name: str, q: float = 0.5, tail: float = 0.02
     flags = {"replicas": begun, "diverged": has_diverged(ds), "unconverged": is_unconverged(ds)}
     counts = {key: who.variable.sum("replica") for key, who in flags.items()}
     notes = {key: note for key, note in ds.attrs.items() if key == "approximation"}
-    return xr.Dataset({**columns, **counts}, cells.coords, notes)
+    tuning = tuning_of(ds)
+    coords = cells.drop_vars(tuning, errors="ignore").coords
+    return xr.Dataset({**columns, **counts, **tuning}, coords, notes)

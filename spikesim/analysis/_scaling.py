@@ -9,7 +9,7 @@ import xarray as xr
 from .._spec.arrays import Flags, Integers, Reals
 from .._spec.checks import whole
 from .._spec.errors import SettingError, warn
-from ._cells import dimension, is_tuned, places
+from ._cells import START_COSTS, dimension, is_tuned, places
 from ._estimates import lower_limit, tail_of, upper_limit
 from ._passages import UNITS, Times, with_passages
 from ._recovery import measured, needed
@@ -163,7 +163,8 @@ def points_of_fit(
     """The estimates that `scaling_exponent` fits."""
     probability, over, unit = _question(ds, probability, over, unit)
     if is_tuned(ds):
-        return ds[["estimate", "low", "high", "diverged", "at_edge"]]
+        costs = [name for name in START_COSTS if name in ds.data_vars]
+        return ds[["estimate", "low", "high", "diverged", "at_edge", *costs]]
     return samples_to_recover(ds, probability, over=over, unit=unit)
 
 

@@ -11,6 +11,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .._spec.errors import SettingError, printable
+from .._sweep.axes import key_of
+from ._cells import START_COSTS
 
 FOR_TEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "$%&#_{}"}
@@ -81,32 +83,92 @@ def _number_for_tex(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def table(estimates: xr.Dataset) -> pd.DataFrame:
+def table(
+    estimates: xr.Dataset, *, across: str | None = None, baseline: object = None
+) -> pd.DataFrame:
     """A row for each estimate, with its interval, ready for `to_csv` and `to_latex`.
 
     Args:
         estimates: The result of `sample_complexity`, or of any function of `analysis`.
+        across: A dimension, such as that of the methods, whose values are put side by side.
+        baseline: The value of one dimension to compare the others with. `saving` is its count or
+            loss over theirs, so 2 means half as much. The interval, `saving_low` to `saving_high`,
+            takes the cells to be independent. It is from Zou and Donner, "Construction of
+            confidence limits about effect measures: a general approach" (doi:10.1002/sim.3095).
 
     Returns:
-        A DataFrame with the grid's values, `estimate`, `low`, `high`, the best settings or the
-        prefactor, and a `note` wherever the number alone would mislead. Its `to_latex` escapes
-        text. Its `to_csv` quotes text, and puts a ' before any that begins as a formula does.
+        A DataFrame with the grid's values, `estimate`, `low`, `high`, what the start cost, the best
+        settings or the prefactor, and a `note` wherever the number alone would mislead. Its
+        `to_latex` escapes text. Its `to_csv` quotes text, and puts a ' before any that begins as a
+        formula does.
 
     Example:
         >>> needed = analysis.samples_to_recover(ds)  # ds is the sweep in `help(analysis)`
         >>> list(analysis.table(needed).columns)
         ['d', 'estimate', 'low', 'high', 'best', 'note']
+        >>> analysis.table(needed, baseline=80).saving.round().tolist()
+        [4.0, 2.0, 1.0]
     """
     if not isinstance(estimates, xr.Dataset) or not {"estimate", "low", "high"} <= set(estimates):
         raise SettingError(
             "table takes a Dataset with estimate, low and high, as sample_complexity and the "
             "functions of analysis return. For a sweep, call one of those first."
         )
-    dims = list(map(str, estimates.estimate.dims))
-    extra = [k for k in map(str, estimates) if k in ("best", "prefactor") or k.startswith("best_")]
-    names = [*dims, "estimate", "low", "high", *extra]
-    note = "note_" if "note" in dims else "note"
-    return Estimates({name: _flat(estimates, name) for name in names} | {note: _notes(estimates)})
+    dims, held = list(map(str, estimates.estimate.dims)), list(map(str, estimates))
+    if across is not None and across not in dims:
+        raise SettingError(f"across must be one of the dimensions {dims}, not {across!r}")
+    costs = [name for name in START_COSTS if name in held and (estimates[name] > 0).any()]
+    best = [name for name in held if name in ("best", "prefactor") or name.startswith("best_")]
+    columns = {name: _flat(estimates, name) for name in (*dims, "estimate", "low", "high", *costs)}
+    if baseline is not None:
+        columns |= _savings(estimates, [across] if across else dims, baseline)
+    columns |= {name: _flat(estimates, name) for name in best}
+    rows = Estimates(columns | {"note_" if "note" in dims else "note": _notes(estimates)})
+    return rows if across is None else _side_by_side(rows, dims, across)
+
+
+def _savings(ds: xr.Dataset, dims: list[str], baseline: object) -> dict[str, NDArray[Any]]:
+    if ds.estimate.attrs.get("better", "low") != "low" or {"recovered", "prefactor"} & set(ds):
+        raise SettingError("only a count of samples or a loss has a saving: leave out baseline")
+    holding = [dim for dim in dims if key_of(baseline) in map(key_of, ds[dim].values)]
+    if len(holding) != 1:
+        listed = "; ".join(f"{dim} has {ds[dim].values.tolist()}" for dim in dims)
+        raise SettingError(
+            f"baseline must be a value of one dimension, which `across` may name, and {baseline!r} "
+            f"is in {len(holding)}. {listed or 'This result has none'}."
+        )
+    (dim,) = holding
+    place = list(map(key_of, ds[dim].values)).index(key_of(baseline))
+    ends = [ds[name].variable for name in ("low", "estimate", "high")]
+    if (ds.estimate < 0).any():
+        raise SettingError("a saving is a ratio, and some estimates are negative: leave it out")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        low, mid, high = (np.log(end.clip(0)) for end in ends)
+        base_low, base, base_high = (end.isel({dim: place}) for end in (low, mid, high))
+        logs = {
+            "saving": base - mid,
+            "saving_low": base - mid - np.hypot(base - base_low, high - mid),
+            "saving_high": base - mid + np.hypot(base_high - base, mid - low),
+        }
+        # An estimate that was not reached has only its bound.
+        is_finite = np.isfinite(logs["saving"])
+        logs["saving_low"] = logs["saving_low"].where(is_finite, base_low - high)
+        logs["saving_high"] = logs["saving_high"].where(is_finite, base_high - low)
+    is_other = xr.Variable(dim, np.arange(ds.sizes[dim]) != place)
+    ratios = ds.assign({name: np.exp(log.where(is_other, 0)) for name, log in logs.items()})
+    return {name: _flat(ratios, name) for name in logs}
+
+
+def _side_by_side(rows: Estimates, dims: list[str], across: str) -> Estimates:
+    """A group of columns for each value, without those that would say nothing for it."""
+    silent = {"saving": 1, "saving_low": 1, "saving_high": 1, rows.columns[-1]: ""}
+    silent |= dict.fromkeys(START_COSTS, 0)
+    others, groups = [dim for dim in dims if dim != across], {}
+    for value, group in rows.groupby(across, sort=False):
+        group = group.set_index(others) if others else group.reset_index(drop=True)
+        empty = [name for name in group if name in silent and (group[name] == silent[name]).all()]
+        groups[value] = group.drop(columns=[across, *empty])
+    return Estimates(pd.concat(groups, axis="columns", names=[across, None]))
 
 
 def _flat(ds: xr.Dataset, name: str, default: object = None) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from .._spec.arrays import Reals
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError
 from .._storage.names import better_of, headline_of, is_present
-from ..analysis._cells import grid_dimensions
+from ..analysis._cells import grid_dimensions, judged_by, tuning_of
 from ..analysis._outcomes import (
     has_diverged,
     ignores_sign,
@@ -28,6 +28,7 @@ from ._axes import (
     dashes,
     legend_clear_of_data,
     legend_entries,
+    literal,
     mark_approximate,
     mark_diverged,
     mark_unconverged,
@@ -79,8 +80,9 @@ def trajectories(
 ) -> Axes:
     """A variable during training: the median over replicas, in a band that holds most of them.
 
-    A sweep has a curve for each cell. A loss has a logarithmic axis. `m1` is drawn as its absolute
-    value if the model cannot tell its sign. Replicas' ends are shown so:
+    A sweep has a curve for each cell, with its best setting if it was tuned. A loss has a
+    logarithmic axis. `m1` is drawn as its absolute value if the model cannot tell its sign.
+    Replicas' ends are shown so:
 
     - One that was stopped, or that converged, keeps its last value.
     - One that ran out of steps under `LBFGS` puts a square on the curve's end.
@@ -90,7 +92,7 @@ def trajectories(
 
     Args:
         ds: A run, or a sweep of up to 20 cells.
-        variable: One with a number for each record. By default the headline, such as `m1`.
+        variable: One with a number for each record. By default as in `analysis.final`.
         x: "step", "time", "samples", "unlabelled_samples" or "epoch".
         band: The fraction of the replicas that the band holds.
         paths: The number of single replicas to add.
@@ -106,7 +108,7 @@ def trajectories(
         ds = one_run(ds)
     if variable in ds.data_vars and "neuron" in ds[variable].dims:
         raise SettingError(f"{variable} has a value for each neuron: draw it with plot.neurons")
-    variable = one_of("variable", variable or headline_of(ds), *recorded_numbers(ds))
+    variable = one_of("variable", variable or judged_by(ds), *recorded_numbers(ds))
     across, band = meaning(clock(ds, x)), real("band", band, 0, 1)
     cells, ax = list(named_cells(ds, dims, label)), axes(ax)
     for number, (entry, cell) in enumerate(cells):
@@ -120,7 +122,7 @@ def trajectories(
     set_value_scale(ax, better_of(ds, variable))
     mark_approximate(ax, ds)
     handles, labels = legend_entries(ax)
-    if dims and handles:
+    if (dims or tuning_of(ds)) and handles:
         legend_clear_of_data(ax, handles, labels)
     elif handles and any(who.any() for who in _mishaps(ds).values()):
         ax.legend(handles, labels)
@@ -141,7 +143,7 @@ def _draw_run(
     counts = (
         f"{int(who.sum()):,} of {who.size:,} {fate}" for fate, who in mishaps.items() if who.any()
     )
-    if remark := ", ".join(counts):
+    if remark := ", ".join([*_tuning(ds), *counts]):
         label = f"{label or 'median'} ({remark})"
     levels = [(1 - band) / 2, 0.5, (1 + band) / 2]
     low, median, high = over_replicas(values, levels, skipna=False).values
@@ -155,6 +157,13 @@ def _draw_run(
         mark_unconverged(ax, position[last], median[last])
     for path in values.values[:paths]:
         ax.plot(position, path, color=curve.get_color(), alpha=0.4, linewidth=0.5)
+
+
+def _tuning(ds: xr.Dataset) -> list[str]:
+    """A tuned cell's best settings, for its label."""
+    values = {name: variable.values.item() for name, variable in tuning_of(ds).items()}
+    edge = ["at an edge"] if values.pop("at_edge", False) else []
+    return [*(literal(f"{k.replace('_', ' ', 1)} {v:.3g}") for k, v in values.items()), *edge]
 
 
 def _draw_band(ax: Axes, x: Reals, ends: Reals, colour: ColorType) -> None:

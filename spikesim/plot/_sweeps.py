@@ -16,7 +16,7 @@ from .._spec.arrays import Reals
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError, SpikesimWarning
 from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
-from ..analysis._cells import cell_name, grid_dimensions, is_tuned
+from ..analysis._cells import START_COSTS, cell_name, grid_dimensions, is_tuned, judged_by
 from ..analysis._outcomes import recorded_numbers
 from ..analysis._scaling import points_of_fit, scales_with_d
 from ..theory._neuron.theorems import SampleExponent
@@ -42,9 +42,11 @@ from ._runs import trajectories
 
 _MOST_CURVES_IN_OVERVIEW = 8
 _CENSORED = "more than this"
-_AT_EDGE = "best step size at the grid's edge"
+_AT_EDGE = "best setting at an edge"
 _OPEN = "interval with no upper end"
-_KEYS = {_CENSORED: "^", _AT_EDGE: "o", _OPEN: ":"}
+_MOST_GROWTH = 10_000
+_GROWN = f"off the axes: grew over {_MOST_GROWTH:,} times"
+_KEYS = {_CENSORED: "^", _AT_EDGE: "o", _OPEN: ":", _GROWN: "2"}
 
 
 def final(
@@ -60,11 +62,15 @@ def final(
     """`analysis.final` against the dimension `x`, with its 95% interval where that is bounded.
 
     A loss has a logarithmic axis. A cross marks a cell in which replicas diverged, and a square one
-    in which some ran out of steps under `LBFGS`. Cells whose outcome is not known leave gaps.
+    in which some ran out of steps under `LBFGS`. Cells whose outcome is not known leave gaps. A
+    loss that has grown over 10,000 times is marked on the top edge, so the others stay readable.
+
+    Without a `label`, the legend of a `tuned_sweep` gives the range of each curve's best settings.
+    Hollow points had theirs `at_edge`.
 
     Args:
         ds: A sweep.
-        variable: One with a number for each record. By default the headline, such as `m1`.
+        variable: One with a number for each record. By default as in `analysis.final`.
         x: By default the longest dimension. There is a curve for each combination of the others.
         q: The quantile.
         label: For the legend. It may hold mathematics, as matplotlib's labels do.
@@ -77,16 +83,52 @@ def final(
     finals = analysis.final(ds, variable, q)
     x = _along("x", x, finals)
     curves, ax = list(_curves(finals, x, label)), axes(ax)
+    ceiling = _ceiling(ds, variable or judged_by(ds), finals.estimate)
     for number, (name, curve) in enumerate(curves):
-        at = positions(curve[x])
+        at, grown = positions(curve[x]), np.isfinite(curve.estimate) & (curve.estimate > ceiling)
+        heights = curve.estimate.where(~grown).values
         style: dict[str, Any] = {"marker": "o", "markersize": 4} | dashes(number) | line
-        (drawn,) = ax.plot(at, curve.estimate, label=name, **style)
-        low, high = curve.low.values, curve.high.values
-        bounded = np.isfinite(low) & np.isfinite(high)
-        ax.vlines(at[bounded], low[bounded], high[bounded], color=drawn.get_color())
-        _mark_mishaps(ax, curve, x, curve.estimate.values)
+        (drawn,) = ax.plot(at, heights, label=name if label else _with_best(name, curve), **style)
+        colour, low, high = drawn.get_color(), curve.low.values, curve.high.values
+        bounded = np.isfinite(low) & (high < ceiling)
+        ax.vlines(at[bounded], low[bounded], high[bounded], color=colour)
+        if grown.any():
+            edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            ax.plot(at[grown], np.ones(len(at))[grown], "2", color=colour, markersize=12, **edge)
+            _explain(ax, _GROWN)
+        _mark_edges(ax, curve, x, heights, colour)
+        _mark_mishaps(ax, curve, x, np.where(grown, np.inf, heights))
     set_value_scale(ax, finals.estimate.better)
     return _finished(ax, finals, x)
+
+
+def _ceiling(ds: xr.Dataset, variable: str, finals: xr.DataArray) -> float:
+    """A loss above this is on its way to overflow. If all are, there is nothing for it to hide."""
+    start = ds[variable].isel(record=0, missing_dims="ignore").max().item()
+    ceiling = _MOST_GROWTH * max(1, start)
+    return ceiling if finals.better == "low" and (finals <= ceiling).any() else math.inf
+
+
+def _with_best(name: str | None, curve: xr.Dataset) -> str | None:
+    tuned = (str(key) for key in curve.data_vars if str(key).startswith("best_"))
+    ranges = [
+        f"{literal(key.replace('_', ' ', 1))} {_span(curve[key], '.3g')}"
+        for key in tuned
+        if curve[key].notnull().any()
+    ]
+    return ": ".join(filter(None, [name, ", ".join(ranges)])) or None
+
+
+def _start_costs(estimates: xr.Dataset) -> list[str]:
+    """What the start used besides the labels that are drawn."""
+    held = (name for name in START_COSTS if name in estimates.data_vars)
+    spent = (name for name in held if (estimates[name] > 0).any())
+    return [f"+ {_span(estimates[name], ',.0f')} {START_COSTS[name]}" for name in spent]
+
+
+def _span(values: xr.DataArray, form: str) -> str:
+    ends = (format(end.item(), form) for end in (values.min(), values.max()))
+    return " to ".join(dict.fromkeys(ends))
 
 
 def recovery_curve(
@@ -172,8 +214,8 @@ def scaling(
 ) -> Axes:
     """`analysis.samples_to_recover` on log-log axes, with the fit of `analysis.scaling_exponent`.
 
-    Hollow points had their best step size at the edge of the grid. A legend that would hide some of
-    the data goes below the axes.
+    Hollow points had their best step size at the edge of the grid. After `sample_complexity`, the
+    legend says what else each start cost. One that would hide some of the data goes below the axes.
 
     Args:
         ds: A sweep with a `FirstPassage`, or the result of `sample_complexity`.
@@ -208,6 +250,7 @@ def scaling(
         text = "no fit" if math.isnan(slope) else f"slope {slope:.2f} [{low:.2f}, {high:.2f}]"
         text += ", not a power law" if is_bent else ""
         text += f", predicted {theory:.3g}" if math.isfinite(theory) else ""
+        name = " ".join(filter(None, [name, *_start_costs(curve)]))
         style = {"linestyle": "none", "label": f"{name}: {text}" if name else text} | line
         colour = _points(ax, curve, against, **style)
         ax.plot(x, prefactor * x**slope, color=colour, linewidth=1)
@@ -265,8 +308,8 @@ def overview(ds: xr.Dataset, ax: Axes, variable: str | None = None) -> None:
     if is_tuned(ds):
         if variable:
             raise SettingError("a search keeps no records, so leave out --variable")
-        return _draw_tuned(ds, ax)
-    if variable:
+        return _draw_search(ds, ax)
+    if variable := variable or ds.attrs.get("tuned_for"):
         one_of("variable", variable, *recorded_numbers(ds))
         ds = ds.drop_vars("passed", errors="ignore")
     chosen = {name: 0 for name in grid_dimensions(ds) if ds.sizes[name] == 1}
@@ -298,7 +341,7 @@ def overview(ds: xr.Dataset, ax: Axes, variable: str | None = None) -> None:
     ax.set_title(literal(title), fontsize="medium")
 
 
-def _draw_tuned(ds: xr.Dataset, ax: Axes) -> None:
+def _draw_search(ds: xr.Dataset, ax: Axes) -> None:
     if scales_with_d(ds):
         scaling(ds, ax=ax)
         return
@@ -307,7 +350,14 @@ def _draw_tuned(ds: xr.Dataset, ax: Axes) -> None:
     points = points_of_fit(ds, None, None)
     x = _along("x", None, points)
     for name, curve in _curves(points, x, None):
-        _points(ax, curve, x, label=name)
+        if points[x].dtype.kind != "U":
+            _points(ax, curve, x, label=" ".join(filter(None, [name, *_start_costs(curve)])))
+            continue
+        colour = _points(ax, curve, x, label=name, linestyle="none")
+        for place, height in enumerate(curve.estimate.where(curve.estimate < np.inf, curve.low)):
+            costs = "\n".join(_start_costs(curve.isel({x: place})))
+            ax.annotate(costs, (place, height), (5, 3), textcoords="offset points", color=colour)
+        ax.margins(x=0.3)
     _set_count_scale(ax, points.estimate)
     _finished(ax, points, x)
 
@@ -341,6 +391,10 @@ def _heat_map(estimates: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> A
         if name in estimates:
             rows, columns = np.nonzero(estimates[name].transpose(y, x).values)
             mark(ax, positions(estimates[x])[columns], positions(estimates[y])[rows])
+    if "at_edge" in estimates.data_vars:
+        for row, height in enumerate(positions(estimates[y])):
+            cells = estimates.isel({y: row})
+            _mark_edges(ax, cells, x, np.full(cells.sizes[x], height), "black")
     if ax.get_legend_handles_labels()[1]:
         ax.legend(fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     set_axis(ax, "x", estimates[x])
@@ -379,11 +433,16 @@ def _points(ax: Axes, curve: xr.Dataset, x: str, **line: Any) -> ColorType:
     if (beyond := beyond & np.isfinite(low) & (low > 0)).any():
         ax.plot(at[beyond], low[beyond], "^", color=colour, markerfacecolor="none")
         _explain(ax, _CENSORED)
-    if "at_edge" in curve and (edge := curve.at_edge.values).any():
-        ax.plot(at[edge], estimate[edge], "o", color=colour, markerfacecolor="white", zorder=3)
-        _explain(ax, _AT_EDGE)
+    _mark_edges(ax, curve, x, estimate, colour)
     _mark_mishaps(ax, curve, x, np.where(beyond, low, estimate))
     return colour
+
+
+def _mark_edges(ax: Axes, curve: xr.Dataset, x: str, heights: Reals, colour: ColorType) -> None:
+    if "at_edge" in curve.data_vars and (edge := curve.at_edge.values).any():
+        at = positions(curve[x])[edge]
+        ax.plot(at, heights[edge], "o", color=colour, markerfacecolor="white", zorder=3)
+        _explain(ax, _AT_EDGE)
 
 
 def _mark_mishaps(ax: Axes, curve: xr.Dataset, x: str, heights: Reals) -> None:

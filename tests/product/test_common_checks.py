@@ -37,7 +37,7 @@ pytestmark = large_steps
 
 
 def is_search(ds):
-    return "tune" in ds.attrs
+    return "steps_spent" in ds
 
 
 def is_run(ds):
