@@ -14,6 +14,7 @@ from ._model.network import Autoencoder as Autoencoder
 from ._model.network import Network as Network
 from ._model.neuron import Model as Model
 from ._model.neuron import Overlaps as Overlaps
+from ._model.random_features import RandomFeatures as RandomFeatures
 from ._model.spectra import PowerLaw as PowerLaw
 from ._model.spectra import Spectrum as Spectrum
 from ._model.teacher import StudentNoise as StudentNoise

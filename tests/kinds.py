@@ -34,6 +34,7 @@ from spikesim import (
     PowerLaw,
     Pretrained,
     Probe,
+    RandomFeatures,
     Simulator,
     Spectral,
     SphericalSGD,
@@ -135,6 +136,11 @@ def on_a_set(d, n):
     return attrs.evolve(neuron(), model=model, initializer=PCA(100))
 
 
+def random_features(d=40):
+    model = Model("linear", d, spectrum=RandomFeatures(PowerLaw(1.4, 0.7), 4 * d))
+    return experiment(model, None, FirstPassage(0.1, of="test_loss"))
+
+
 def fails_at_16(d):
     return neuron(d if d != 16 else -1)
 
@@ -188,6 +194,7 @@ KINDS = {
             attrs.evolve(NETWORK, entries="student:dof=5"), None, TestLoss(), EVERY_DIRECTION
         )
     ),
+    "random features": run(random_features()),
     "two clusters": run(
         experiment(
             Network("relu", 12, 2, clusters=Clusters([[2], [-2]], labels=[1, -1]), loss="logistic")
@@ -227,6 +234,7 @@ KINDS = {
     ),
     "sweep with a failure": swept(fails_at_16, {"d": [12, 16, 20]}),
     "sweep of minima": swept(ridge, {"decay": [1e-4, 1.0], "steps": [30, 40]}),
+    "sweep of random features": swept(random_features, {"d": [4, 8, 16, 32]}),
     "shard": swept(neuron, GRID, shard=(0, 2)),
     "merged": Kind(merged),
     "search": searched(neuron, {"d": [12, 16, 20]}),

@@ -82,7 +82,12 @@ def add_model_flags(parser: argparse.ArgumentParser, required: bool = True) -> N
     add("--eta", type=_numbers, help="overlap of the spike with the target, or [[0.7,0],[0,0.7]]")
     add("--entries", metavar="LAW", help="gaussian (default), rademacher, uniform, student:dof=5")
     add("--basis", metavar="NAME", help="random (default), or axes: the directions are sparse")
-    add("--spectrum", metavar="PART", help="power_law:alpha=1.2,beta=0.7 or spectrum:variances=...")
+    add(
+        "--spectrum",
+        metavar="PART",
+        help="power_law:alpha=1.2,beta=0.7, spectrum:variances=... or "
+        "random_features:spectrum=power_law:alpha=1.2,inputs=4000",
+    )
     add("--clusters", metavar="PART", help="such as clusters:means=[[1],[-1]],labels=[1,-1]")
     add("--outputs", type=number, help="the number of a network's outputs, for as many classes")
     add("--noise", metavar="STD", help="label noise: a number, or student_noise:std=1,dof=5")

@@ -25,6 +25,7 @@ from .layout import Array, Layout, Recording, coordinates_of, layout_of
 from .network import Layer
 from .objective import Objective, Student
 from .problem import BaseModel, LabelledModel, Problem, changed_law, problem_of
+from .random_features import RandomFeatures
 from .teacher import StudentNoise, as_noise, as_teacher, noise_std
 
 if TYPE_CHECKING:
@@ -167,7 +168,7 @@ class JaxModel(Layer, LabelledModel):
             samples have no labels and count as unlabelled.
         lam: As for a `Network`.
         eta: As for a `Network`.
-        spectrum: As for a `Network`.
+        spectrum: A `Spectrum` or a `PowerLaw`.
         clusters: As for a `Network`.
         entries: Only "gaussian".
         noise: As for a `Network`.
@@ -215,6 +216,11 @@ class JaxModel(Layer, LabelledModel):
     def _assemble(self) -> Problem:
         if self.clusters and self.clusters.labels and self.teacher:
             raise SettingError("these clusters have labels: leave out those, or the teacher")
+        if isinstance(self.spectrum, RandomFeatures):
+            raise SettingError(
+                "RandomFeatures does not cover a JaxModel, whose loss may read the teacher's input "
+                "as `latents`. Use a Model or a Network, which can take an Optax optimizer too."
+            )
         if self.tokens and isinstance(self.data, Table):
             raise SettingError("a Table's rows have no tokens: reshape them in the loss")
         distribution = self._distribution(self.teacher, self.noise)

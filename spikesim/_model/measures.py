@@ -10,6 +10,7 @@ import numpy as np
 from .._spec.arrays import Reals
 from .layout import Array, Measure, Recording
 from .problem import Problem
+from .random_features import has_random_features
 from .source import Trait
 
 _GRID = np.arange(-128, 129) / 16  # an activation is known to work this far out
@@ -74,6 +75,8 @@ def why_overlaps_mislead(problem: Problem, frozen: bool) -> str:
     if not teacher:
         has_goal = law.lam.any() or law.clusters or not law.source.has(Trait.KNOWN_COVARIANCE)
         return "" if has_goal else "there is no teacher and no spike to find"
+    if has_random_features(law):
+        return "the teacher reads the inputs, and not the random features"
     # A `JaxModel`'s loss may read each direction's field by itself, whatever the teacher's link.
     if not student.is_opaque:
         if max(student.width, teacher.rank) > 1 and _has_degree(student.activation, 1):

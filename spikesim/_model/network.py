@@ -28,6 +28,7 @@ from .problem import (
     BaseModel,
     LabelledModel,
     Problem,
+    as_spectrum,
     changed_law,
     default_basis,
     entries_of_model,
@@ -40,8 +41,8 @@ from .problem import (
     structure_coordinates,
     whole_frame,
 )
+from .random_features import as_features_see, has_random_features
 from .source import Trait
-from .spectra import as_spectrum
 from .teacher import (
     StudentNoise,
     Teacher,
@@ -128,11 +129,12 @@ class Layer(BaseModel):
         rest = {"teacher": teacher, "noise": noise, "source": source, "blocks": blocks}
         rest["entries"] = entries_of_model(self)
         rank = teacher.rank if teacher else None
-        if self.clusters and self.clusters.labels and isinstance(self, LabelledModel):
-            rank = len(self.clusters.means[0])
-        elif self.clusters:
-            return Distribution.spiked(self.lam, self.eta, rank, _unlabelled(self.clusters), **rest)
-        return Distribution.spiked(self.lam, self.eta, rank, self.clusters, **rest)
+        clusters = self.clusters
+        if clusters and clusters.labels and isinstance(self, LabelledModel):
+            rank = len(clusters.means[0])
+        elif clusters:
+            clusters = _unlabelled(clusters)
+        return as_features_see(Distribution.spiked(self.lam, self.eta, rank, clusters, **rest))
 
     @functools.cached_property
     def frame(self) -> Reals:
@@ -183,7 +185,7 @@ class Network(Layer, LabelledModel):
         eta: The overlaps vₛ·eᵣ, with a row for each spike and a column for each direction. A single
             number is the overlap with the first direction.
         noise: The standard deviation of Gaussian label noise, or a `StudentNoise`.
-        spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
+        spectrum: A `Spectrum`, `PowerLaw` or `RandomFeatures`, in place of the covariance's I.
         clusters: `Clusters`, which make the features a mixture. Their labels replace the teacher.
         entries: The law of each coordinate before it is shaped, of variance 1: "gaussian",
             "rademacher" (±1), "uniform", or "student:dof=5" with any dof above 2. All but the first
@@ -452,6 +454,8 @@ def _coordinates(model: Layer) -> dict[str, Any]:
     apart += ["spectrum", "clusters", "entries"]
     apart += [name for name in ("readout_std", "bias", "bias_std") if not getattr(model, name, 0)]
     table = distribution.table
+    if isinstance(model, Network) and has_random_features(distribution):  # as the user gave them
+        distribution = attrs.evolve(distribution, teacher=model._teacher(), noise=model.noise)
     return {
         "model": label(model, (*apart, *(name for name in single if single[name]))),
         "activation": str(model.activation),

@@ -19,12 +19,13 @@ from .distribution import Distribution
 from .entries import GAUSSIAN, as_entries
 from .layout import Array, Layout, Measure, Recording, block_arrays, coordinates_of, layout_of
 from .losses import Loss, as_loss, loss_of
-from .measures import counted_signs, set_arrays, with_field_alignment
+from .measures import counted_signs, set_arrays, why_overlaps_mislead, with_field_alignment
 from .objective import Objective, OwnObjective, Parameters, Student
 from .problem import (
     BASES,
     LabelledModel,
     Problem,
+    as_spectrum,
     default_basis,
     entries_of_model,
     problem_of,
@@ -36,9 +37,9 @@ from .problem import (
     structure_coordinates,
     whole_frame,
 )
+from .random_features import as_features_see, has_random_features
 from .source import Trait
 from .space import remainder
-from .spectra import as_spectrum
 from .teacher import StudentNoise, Teacher, as_noise, check_labels, noise_dof, noise_std
 
 
@@ -88,7 +89,7 @@ class Model(LabelledModel):
         teacher: g, by default the same as f.
         loss: A `Loss` or a name, such as "square" for (f − y)², or "correlation" for −y·f.
         data: `Finite(samples)`, a training set. By default every sample is fresh.
-        spectrum: A `Spectrum` or a `PowerLaw`, in place of the identity in the covariance.
+        spectrum: A `Spectrum`, `PowerLaw` or `RandomFeatures`, in place of the covariance's I.
         entries: The law of each coordinate, as for a `Network`.
         basis: As for a `Network`. It matters to an optimizer such as `Adam`, to `entries`, and to a
             subclass's own features.
@@ -143,6 +144,7 @@ class Model(LabelledModel):
         distribution = Distribution(
             1, *spikes, teacher, self.noise, source, blocks, entries=entries
         )
+        distribution = as_features_see(distribution)
         parts = Student(self.activation), loss_of(self.loss)
         if "gradient" in replaced_members(self):
             return Problem(self.d, distribution, OwnObjective(*parts, self))
@@ -260,6 +262,9 @@ def _layout(model: Model, recording: Recording) -> Layout:
             Array("weights", "weights", {"feature": model.d}, recording.wanted["weights"])
         )
     arrays += block_arrays(1, recording)
+    why_loss = ""
+    if has_random_features(problem_of(model).distribution):
+        headline, why_loss = recording.loss_name, why_overlaps_mislead(problem_of(model), False)
     return Layout(
         tuple(arrays),
         Overlaps,
@@ -267,6 +272,7 @@ def _layout(model: Model, recording: Recording) -> Layout:
         headline,
         single_neuron=True,
         ignores_sign=_is_even(model),
+        why_loss=why_loss,
     )
 
 

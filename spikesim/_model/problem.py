@@ -6,17 +6,21 @@ import attrs
 import numpy as np
 
 from .._spec.arrays import Reals
+from .._spec.checks import one_of
 from .._spec.description import describe, digest, label
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_DENSE_BYTES, check_memory, check_vectors
+from .._spec.notation import parse, value_from
 from .._spec.part import BUILT_IN_CLASSES, Part, overridden
 from .classes import Clusters
 from .data import Finite, Table
 from .distribution import Distribution, spike_order
 from .entries import GAUSSIAN, Entries, entries_of
 from .objective import Objective, Student
+from .random_features import RandomFeatures, has_random_features, random_features_from
 from .source import BUILT_IN, Source, Trait, source_with
 from .space import Space
+from .spectra import PowerLaw, RelatedSpectrum, ShiftedSpectrum, Spectrum
 from .teacher import with_noise
 
 BASES = "random", "axes"
@@ -172,6 +176,20 @@ def whole_frame(model: BaseModel) -> Reals:
     return np.eye(distribution.frame_axes, model.d) if frame is None else frame
 
 
+def as_spectrum(name: str, value: object) -> Any:
+    if isinstance(value, str):
+        kinds = "spectrum", "power_law", "random_features"
+        if one_of(f"a name in {name}", parse(value)[0], *kinds) == "random_features":
+            return random_features_from(value)
+        return value_from(name, value, Spectrum, PowerLaw)
+    if isinstance(value, Spectrum | PowerLaw | RandomFeatures | RelatedSpectrum | ShiftedSpectrum):
+        return value
+    raise SettingError(
+        f"{name} must be Spectrum(variances), PowerLaw(alpha) or RandomFeatures(spectrum, inputs), "
+        f"not a {type(value).__name__}"
+    )
+
+
 def refuse_own_frame(model: BaseModel) -> None:
     if spreads_frame(model):
         raise SettingError(
@@ -204,7 +222,12 @@ def structure_coordinates(model: BaseModel) -> dict[str, str | float]:
 
 
 def blocked_law(model: BaseModel) -> str:
-    """A sentence, if blocks stand in for the variances of a power law."""
+    """A sentence, if blocks stand in for random features or for the variances of a power law."""
+    if has_random_features(model._problem.distribution):
+        return (
+            "The random features are an approximation: the large-d equivalent of a typical F, in "
+            "blocks. That law is run exactly."
+        )
     blocks = model._problem.distribution.blocks
     if not (blocks and blocks.averaged):
         return ""

@@ -14,7 +14,6 @@ from .._spec.checks import checked, nested_numbers, one_of, parts_of_one, real, 
 from .._spec.errors import SettingError
 from .._spec.fingerprint import digest
 from .._spec.limits import MAX_BLOCKS, MAX_D, MAX_DENSE_BYTES, check_memory
-from .._spec.notation import value_from
 from .._spec.part import built_in
 from .space import widened
 
@@ -395,13 +394,3 @@ class ShiftedSpectrum:
     def blocks(self, d: int) -> Blocks:
         borrowed = self.directions_of.blocks(d).shaping_variances
         return attrs.evolve(self.spectrum.blocks(d), borrowed=borrowed)
-
-
-def as_spectrum(name: str, value: object) -> Any:
-    if isinstance(value, str):
-        return value_from(name, value, Spectrum, PowerLaw)
-    if not isinstance(value, Spectrum | PowerLaw | RelatedSpectrum | ShiftedSpectrum):
-        raise SettingError(
-            f"{name} must be Spectrum(variances) or PowerLaw(alpha), not a {type(value).__name__}"
-        )
-    return value

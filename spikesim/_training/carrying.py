@@ -29,7 +29,8 @@ NOTE = "named_axes"
 _SAME_BLOCKS = (
     "Give both a spectrum with the same sizes and shares. Only its variances may differ: for "
     "power laws, keep `beta`, and use PowerLaw(0, beta) for isotropic features. Where "
-    "spikesim 0.3.0 ran the earlier one, give blocks_per_decade=12, which was its default."
+    "spikesim 0.3.0 ran the earlier one, give blocks_per_decade=12, which was its default. "
+    "RandomFeatures must be the very same in both."
 )
 
 

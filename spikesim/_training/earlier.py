@@ -8,6 +8,7 @@ import numpy as np
 
 from .._model.data import Finite
 from .._model.problem import problem_of, task_of, why_not_gaussian
+from .._model.random_features import has_random_features
 from .._model.space import BlockSpace, Space, has_blocks, remainder
 from .._model.spectra import RelatedSpectrum
 from .._spec.arrays import Reals
@@ -106,6 +107,11 @@ class Transfer(Drawn):
         rank = problem_of(model).distribution.rank
         if not rank:
             raise SettingError("a Table has no directions for Transfer to relate: use Pretrained")
+        if has_random_features(problem_of(model).distribution):
+            raise SettingError(
+                "RandomFeatures does not cover Transfer, whose related task has a second "
+                "direction: use Pretrained, or another spectrum"
+            )
         if model.d < 2 * rank:
             raise SettingError(f"Transfer needs two sets of directions, so d >= {2 * rank}")
         if self.source is not None:

@@ -20,6 +20,7 @@ from .._model.problem import (
     spreads_frame,
     why_not_gaussian,
 )
+from .._model.random_features import has_random_features
 from .._model.source import Source, Trait
 from .._model.space import Space, has_blocks
 from .._spec.arrays import Reals
@@ -204,6 +205,12 @@ class Experiment:
         if rule.precondition and self.problem.distribution.is_singular:
             raise SettingError(
                 "precondition needs a covariance with no variance of 0: leave it out"
+            )
+        if self.coordinates == "axes" and has_random_features(self.problem.distribution):
+            raise SettingError(
+                "RandomFeatures does not cover basis='axes' under an optimizer that treats "
+                "coordinates differently: the features' own coordinates are a random basis, and "
+                "never their covariance's eigenbasis. Leave out `basis`."
             )
         if rule.spherical and np.abs(start_norm(self.initializer) - 1).max() > 1e-9:
             raise SettingError(
