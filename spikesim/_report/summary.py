@@ -27,6 +27,7 @@ from ..analysis._cells import (
 )
 from ..analysis._estimates import estimated, tail_of
 from ..analysis._finals import final_quantile
+from ..analysis._frontier import fitted_power, is_frontier
 from ..analysis._outcomes import (
     has_diverged,
     is_unconverged,
@@ -65,12 +66,14 @@ def summary(result: xr.Dataset | PathLike) -> str:
 
     Args:
         result: The Dataset of a run, a sweep or `sample_complexity`, or the path of its file. Only
-            a file tells how the earlier stages went.
+            a file tells how the earlier stages went. That of `analysis.frontier` will do too.
 
     Example:
         >>> sim = Simulator(Model("tanh", d=100), Uniform(), SphericalSGD(1e-3), steps=100)
         >>> text = summary(sim.run(replicas=4, seed=0))
     """
+    if isinstance(result, xr.Dataset) and is_frontier(result):
+        return _Text("\n".join(_aligned(*_frontier(result))))
     in_memory = isinstance(result, xr.Dataset)
     *earlier, ds = [result] if isinstance(result, xr.Dataset) else read(resolve(result)).datasets
     kind = kind_of_whole(ds, "this" if in_memory else result)
@@ -422,6 +425,28 @@ def _search(ds: xr.Dataset) -> Report:
     ]
     lines = _columns([list(table), *cells], len(table), "spikesim.analysis.table")
     return [*rows, *_exponents(ds)], lines
+
+
+def _frontier(ds: xr.Dataset) -> Rows:
+    over, dims = ds.attrs["over"], ds.size_exponent.dims
+    yield "frontier", f"{ds.estimate.long_name}, over {over} = {_listed(ds[over].values.tolist())}"
+    for name in "approximation", "blocked_law":
+        if note := ds.attrs.get(name):
+            yield "", note
+    for index in list(np.ndindex(ds.size_exponent.shape))[:_MOST_ROWS]:
+        cell = ds.isel(dict(zip(dims, index, strict=True)))
+        fitted = np.atleast_1d(cell.budget)[np.atleast_1d(cell.best.notnull() & ~cell.at_edge)]
+        if dims:
+            yield "for", cell_name(ds, dims, index)
+        if cell.size_exponent.isnull() or not len(fitted):
+            yield "exponents", f"not fitted: too few budgets have a best {over} between others"
+            continue
+        for name, title in ("value", "value"), ("size", over):
+            yield f"best {title}", f"goes as the budget to the power {fitted_power(cell, name)}"
+        span = f"{len(fitted)} from {fitted[0]:.3g} to {fitted[-1]:.3g} are fitted"
+        yield "budgets", f"{span}; {cell.at_edge.sum().item()} have their best {over} at the edge"
+    if (more := ds.size_exponent.size - _MOST_ROWS) > 0:
+        yield "", f"and {more:,} more frontiers"
 
 
 def _fractions(*counts: xr.DataArray | int) -> xr.DataArray:

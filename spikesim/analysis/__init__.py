@@ -1,4 +1,4 @@
-"""Statistics of runs and sweeps: of their `final` values, and of recovery.
+"""Statistics of runs and sweeps: their `final` values, the `frontier` over sizes, and recovery.
 
 Recovery needs a `FirstPassage` observer.
 A replica is *recovered* at a step if it is beyond the level then. With `hold`, it is recovered from
@@ -22,12 +22,14 @@ Example:
 
 from ._estimates import passage_quantile, recovery_probability
 from ._finals import final
+from ._frontier import frontier
 from ._scaling import scaling_exponent
 from ._table import table
 from ._tuning import samples_to_recover
 
 __all__ = [
     "final",
+    "frontier",
     "passage_quantile",
     "recovery_probability",
     "samples_to_recover",

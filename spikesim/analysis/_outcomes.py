@@ -100,9 +100,9 @@ def measures(ds: xr.Dataset) -> list[str]:
 
 
 def ranked_records(ds: xr.Dataset, name: str) -> xr.DataArray:
-    """The same for a run's records. A stopped replica keeps its last value, also in older files."""
+    """The same for the records. A stopped replica keeps its last value, also in older files."""
     ds = ds.reset_coords()
-    values = ds[name].transpose("replica", "step")
+    values = ds[name].transpose(..., "replica", record_steps(ds)[1])
     is_held = ds.status.isin(HOLDING) & (ds.step > ds.steps_done)
     values = values.fillna(_finals(ds, name).where(is_held))
     lost = has_diverged(ds) & ((ds.step >= ds.steps_done) | _blown_up(ds))

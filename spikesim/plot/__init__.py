@@ -16,6 +16,7 @@ Example:
     >>> cells = sweep(build, {"d": [20, 40, 80], "delta": [0.1, 0.5, 2.5]}, replicas=16, seed=0)
 """
 
+from ._frontier import frontier
 from ._runs import neurons, overlap_matrix, trajectories
 from ._sweeps import final, passage_times, recovery_curve, recovery_map, scaling
 from ._theory import flow, phase_portrait
@@ -23,6 +24,7 @@ from ._theory import flow, phase_portrait
 __all__ = [
     "final",
     "flow",
+    "frontier",
     "neurons",
     "overlap_matrix",
     "passage_times",

@@ -47,7 +47,8 @@ def learning_curve(
         steps: At which to give the loss, such as a result's `step`.
 
     Returns:
-        A DataArray over `step`. It is infinite once the mean has blown up.
+        A DataArray over `step`, with the coordinates `samples` and `d`. It is infinite once the
+        mean has blown up. `xarray.concat(curves, "d")` joins several for `analysis.frontier`.
 
     Raises:
         NoAnswerError: For anything else, which it names.
@@ -76,9 +77,11 @@ def learning_curve(
     recursion = _Recursion(blocks, rule.batch, noise_std(distribution) ** 2, 2 * readout**2)
     with np.errstate(all="ignore"):
         losses = np.nan_to_num(recursion.losses(errors, rule, ordered), nan=np.inf, posinf=np.inf)
-    notes = {"long_name": "mean population loss"}
+    notes = {"long_name": "mean population loss", "better": "low"}
     notes |= {"blocked_law": note} if (note := blocked_law(model)) else {}
-    return xarray.DataArray(losses[places], {"step": listed}, "step", "population_loss", notes)
+    samples = listed * float(rule.batch)  # as floats, so that a cost of d·samples cannot overflow
+    coordinates = {"step": listed, "samples": ("step", samples), "d": problem.d}
+    return xarray.DataArray(losses[places], coordinates, "step", "population_loss", notes)
 
 
 def _beyond_the_recursion(problem: Problem, start: Part, rule: UpdateRule) -> str | None:
