@@ -30,7 +30,7 @@ def axes(ax: Axes | None) -> Axes:
 
         ax = plt.subplots(figsize=(6.4, 4.2), layout="constrained")[1]
     if isinstance(numbers := ax.xaxis.get_major_formatter(), ScalarFormatter):
-        # Written with all their zeros, steps and step sizes would run into each other in a narrow panel.
+        # With all their zeros, steps and step sizes would run into each other in a narrow panel.
         numbers.set_powerlimits((-3, 4))
         numbers.set_useMathText(True)
     return ax

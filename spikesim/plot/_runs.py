@@ -124,7 +124,7 @@ def trajectories(
     handles, labels = legend_entries(ax)
     if (dims or tuning_of(ds)) and handles:
         legend_clear_of_data(ax, handles, labels)
-    elif handles and any(who.any() for who in _mishaps(ds).values()):
+    elif handles:
         ax.legend(handles, labels)
     return ax
 

@@ -15,3 +15,10 @@ def test_counts_of_steps_stay_apart_in_a_narrow_panel():
     figure.draw_without_rendering()
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
     assert len(boxes) > 2 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
+
+
+def test_a_label_is_shown_without_asking_for_the_legend():
+    ds = small().run(seed=0)
+    assert plot.trajectories(ds, ax=Figure().subplots()).get_legend() is None
+    ax = plot.trajectories(ds, label="mine", ax=Figure().subplots())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["mine"]

@@ -12,20 +12,26 @@ from spikesim import analysis, plot, testing, theory
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def illustrated(text, folder):
-    (folder / "page.md").write_text(text, encoding="utf-8")
-    extension = runpy.run_path(ROOT / "docs/examples.py")
-    return extension["illustrated"](folder / "page.md", folder / "page")
+@pytest.fixture
+def illustrated(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # and restores the path afterwards
+    extension = runpy.run_path(str(ROOT / "docs/examples.py"))
+
+    def run(text):
+        (tmp_path / "page.md").write_text(text, encoding="utf-8")
+        return extension["illustrated"](tmp_path / "page.md", tmp_path / "page")
+
+    return run
 
 
-def test_what_an_example_prints_and_draws_stands_under_it(tmp_path):
+def test_what_an_example_prints_and_draws_stands_under_it(illustrated, tmp_path):
     blocks = [
-        "```python\n# helper.py\nANSWER = 42\n```\n",
-        "```python\nimport helper, matplotlib.pyplot as plt\nplt.plot([1, 2])\n```\n",
-        "```python\nprint(helper.ANSWER + 1)\n```\n",
+        "```python\n# page_helper.py\nANSWER = 42\n```\n",
+        "```python\nimport page_helper, matplotlib.pyplot as plt\nplt.plot([1, 2])\n```\n",
+        "```python\nprint(page_helper.ANSWER + 1)\n```\n",
         "```console\nexpr 40 + 4\n```\n",
     ]
-    saved, drawn, printed, command = illustrated("Next\n".join(blocks), tmp_path).split("Next\n")
+    saved, drawn, printed, command = illustrated("Next\n".join(blocks)).split("Next\n")
     assert saved == blocks[0]
     assert (tmp_path / re.search(r"\(<(.*png)>\)", drawn)[1]).exists()
     assert "\n43\n" in printed and "png" not in printed
@@ -35,14 +41,14 @@ def test_what_an_example_prints_and_draws_stands_under_it(tmp_path):
 @pytest.mark.parametrize(
     ("block", "message"),
     [
-        ("python\n1 / 0", "line 4"),
+        ("python\n1 / 0", "division by zero"),
         ("python\nimport warnings; warnings.warn('too large')", "too large"),
-        ("console\nfalse\ntrue", "page.md failed"),
+        ("console\nfalse\ntrue", "page.md:3 failed"),
     ],
 )
-def test_an_example_that_fails_or_warns_stops_the_build(block, message, tmp_path):
-    with pytest.raises(Exception, match=message):
-        illustrated(f"# Title\n\n```{block}\n```\n", tmp_path)
+def test_an_example_that_fails_or_warns_stops_the_build(block, message, illustrated):
+    with pytest.raises((RuntimeError, ZeroDivisionError), match=message):
+        illustrated(f"# Title\n\n```{block}\n```\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
