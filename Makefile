@@ -2,17 +2,24 @@ PYTHON ?= python3
 NEWEST ?= $(PYTHON)
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test slow lint validate bench docs wheel-check oldest newest
+# The checks start hundreds of processes, and each would compile all the Python that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test slow all-tests lint validate bench docs wheel-check oldest newest
 
 demo: $(VENV)/.installed  ## the paper's Figure 1, into results/
 	$(BIN)/python scenarios/figure1.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(PYTEST)
 
 slow: $(VENV)/.installed-dev  ## the tests that take many seconds each
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(PYTEST) -m slow
+
+all-tests: $(VENV)/.installed-dev  ## both in one run, so that they share what they compile
+	$(PYTEST) -m 'not validation'
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -24,13 +31,13 @@ docs: $(VENV)/.installed-dev  ## the manual, into site/
 	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs site
 
 validate: $(VENV)/.installed-dev  ## the long statistical checks
-	$(BIN)/pytest -n 2 --dist worksteal -m validation
+	$(PYTEST) -m validation
 
 bench: $(VENV)/.installed-jax  ## run nothing else meanwhile
 	$(BIN)/python -m benchmarks
 
-wheel-check: $(VENV)/.installed-dev  ## the README's example, from a wheel and from git
-	$(BIN)/python .ci/check_install.py
+wheel-check:  ## the README's example, from a wheel and from git
+	$(PYTHON) .ci/check_install.py
 
 oldest: $(VENV)/.installed-dev  ## the tests, on the lowest library versions that pyproject.toml allows
 	$(BIN)/python .ci/check_install.py --oldest

@@ -29,9 +29,12 @@ def run_example(*command, **options):
         sys.exit(f"the example failed or warned:\n{done.stderr}")
 
 
-def environment(folder, *requirements):
+def install(python, *requirements):
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
+
+
+def environment(folder):
     venv.create(folder, with_pip=True)
-    run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", *requirements)
     return os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -41,20 +44,21 @@ def blocks(page, language):
 
 def check_wheel_and_git(work):
     """In one environment: the wheel without the jax extra, and then the git URL with it."""
-    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", work, ROOT)
+    python, env = work / "env/bin/python", environment(work / "env") | {"MPLBACKEND": "Agg"}
+    run(python, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", work, ROOT)
     (wheel,) = work.glob("*.whl")
     if "spikesim/py.typed" not in zipfile.ZipFile(wheel).namelist():
         sys.exit("the wheel does not ship its types")
     (work / "readme.py").write_text("\n".join(blocks("README.md", "python")), "utf-8")
     (work / "own_model.py").write_text(blocks("docs/jax.md", "python")[0], "utf-8")
-    python, env = work / "env/bin/python", environment(work / "env", wheel) | {"MPLBACKEND": "Agg"}
+    install(python, wheel)
     run_example(python, "readme.py", env=env, cwd=work)
     run_example("sh", "-ec", blocks("README.md", "console")[0], env=env, cwd=work)
 
     # With an extra, older pips want a host in the address.
     url = ROOT.as_uri().replace("file://", "git+file://localhost")
     run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "spikesim")
-    run(python, "-m", "pip", "install", "--quiet", "--no-compile", f"spikesim[jax] @ {url}")
+    install(python, f"spikesim[jax] @ {url}")
     for script in "readme.py", "own_model.py":
         run_example(python, work / script, env=env, cwd=tempfile.mkdtemp(dir=work))
 
@@ -66,7 +70,8 @@ def lowest_versions():
 
 
 def run_tests(work, *pins):
-    env = environment(work / "env", "-e", f"{ROOT}[dev]", *pins) | {"NUMBA_CACHE_DIR": str(work)}
+    env = environment(work / "env") | {"NUMBA_CACHE_DIR": str(work)}
+    install(work / "env/bin/python", "-e", f"{ROOT}[dev]", *pins)
     options = ["-n", "2", "--dist", "worksteal", "-m", "not validation"]
     run(work / "env/bin/pytest", *options, env=env, cwd=ROOT)
 
