@@ -484,7 +484,9 @@ def check_by_number(
         ]
 
     # Each program runs once, so optimising it would only waste time.
-    @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+    quickly = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+    @partial(jax.jit, compiler_options=quickly)
     def run(arrays: list[Array], start: list[Array]) -> list[jax.Array]:
         # An optimizer's small state may hold constants, which random numbers would spoil.
         first = proof.first(*start) if proof.initial else []
