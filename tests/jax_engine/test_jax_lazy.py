@@ -81,6 +81,7 @@ def test_the_sums_of_a_batch_on_short_vectors_have_the_law_of_whole_samples():
 
 
 @slow
+@pytest.mark.usefixtures("optimised_xla")
 def test_short_vectors_take_a_huge_batch_and_keep_equal_neurons_equal():
     start = ss.FixedOverlaps([[0.1]] * 3, gram=np.ones((3, 3)))
     parts = ss.Network("tanh", 10**12, 3), start, ss.Optax(optax.sgd(1e-5), batch=10**4)
@@ -99,6 +100,7 @@ def test_short_vectors_take_a_huge_batch_and_keep_equal_neurons_equal():
         ({"data": ss.Finite(30)}, optax.contrib.schedule_free_adamw(0.05)),
     ],
 )
+@pytest.mark.usefixtures("optimised_xla")
 def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(
     settings, transformation, tmp_path, request
 ):

@@ -262,6 +262,7 @@ def test_replicas_stay_in_one_group_however_slow_the_machine(monkeypatch):
 
 
 @slow
+@pytest.mark.usefixtures("optimised_xla")
 def test_bits_do_not_depend_on_where_in_its_group_xla_finds_a_replica(tmp_path, monkeypatch):
     def loss(params, batch):
         return jnp.mean((jnp.tanh(batch.features @ params["w"][0]) - batch.labels) ** 2)

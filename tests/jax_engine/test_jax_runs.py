@@ -29,7 +29,7 @@ def short_calls(monkeypatch):
 
 
 @slow
-@pytest.mark.usefixtures("short_calls")
+@pytest.mark.usefixtures("short_calls", "optimised_xla")
 def test_bits_depend_neither_on_the_other_replicas_nor_on_pauses(tmp_path):
     sim, path = simulator(observers=[ss.Parameters()]), tmp_path / "run.nc"
     whole = sim.run(70, seed=0)
@@ -56,6 +56,7 @@ def test_bits_depend_neither_on_the_other_replicas_nor_on_pauses(tmp_path):
     ],
     ids=["stopping", "adam", "finite", "blocks"],
 )
+@pytest.mark.usefixtures("optimised_xla")
 def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(changes, tmp_path, request):
     sim, path = simulator(**changes), tmp_path / "run.nc"
     whole = sim.run(9, seed=0)
@@ -96,6 +97,7 @@ def test_a_replica_diverges_at_the_step_at_which_it_blows_up():
 
 
 @slow
+@pytest.mark.usefixtures("optimised_xla")
 def test_equal_neurons_stay_equal():
     start = ss.FixedOverlaps([[0.1]] * 3, gram=np.ones((3, 3)))
     ds = ss.Simulator(ss.Network("tanh", 100, 3), start, CLIPPED, steps=300, record=[]).run(4, 0)

@@ -256,6 +256,7 @@ def work(monkeypatch):
 
 
 @slow
+@pytest.mark.usefixtures("optimised_xla")
 def test_other_constants_need_no_proof_or_compilation_and_give_the_bits_of_a_fresh_process(
     work, tmp_path
 ):
