@@ -25,7 +25,8 @@ def build(layer):
 
     model = JaxModel(loss, D, width=2, teacher=Teacher("linear", rank=2), tokens=TOKENS)
     parts = model, Uniform(), Optax(optax.sgd(0.5 / D))
-    return Simulator(*parts, steps=60 * D, observers=[TestLoss()], record=Every(D))
+    record = Every(10 * D if QUICK else D)
+    return Simulator(*parts, steps=60 * D, observers=[TestLoss()], record=record)
 
 
 ds = sweep(build, {"layer": ["attention", "average"]}, replicas=16, **saved_as("attention"))

@@ -25,9 +25,9 @@ D, REPLICAS = (5000, 8) if QUICK else (20_000, 32)
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
 
 
-def run(name, model, start, optimizer, time):
+def run(name, model, start, optimizer, time, observers=()):
     steps = round(time * D / optimizer.delta)
-    measured = {"observers": [PopulationLoss()], "record": Every(steps // 100)}
+    measured = {"observers": observers, "record": Every(steps // 100)}
     sim = Simulator(model, start, optimizer, steps=steps, **measured)
     return sim.run(REPLICAS, seed=0, out=OUT / f"{name}.nc", if_exists="overwrite")
 
@@ -35,7 +35,7 @@ def run(name, model, start, optimizer, time):
 teacher = Teacher("scaled_erf", readout=[1.0, 1.0])
 committee = Network("scaled_erf", D, width=2, teacher=teacher, readout=1.0)
 start, optimizer = FixedOverlaps([[0.04, 0.0], [0.0, 0.04]]), SGD(delta=0.75)
-ds = run("plateau", committee, start, optimizer, time=90)
+ds = run("plateau", committee, start, optimizer, time=90, observers=[PopulationLoss()])
 plot.trajectories(ds, "population_loss", x="time", label=f"SGD at d = {D:,}", ax=left)
 plot.flow(ds, left, variable="population_loss", x="time")
 plain = theory.flow(committee, start, ds.time, optimizer, finite_step=False)

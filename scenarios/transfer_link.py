@@ -45,7 +45,7 @@ def build(way, rate):
     start, trains_neurons = ways[way]
     rates = {"readout_step_size": rate, "bias_step_size": rate * trains_neurons}
     optimizer = SGD(rate * trains_neurons, **rates)
-    measured = {"observers": [PopulationLoss()], "record": LogSpaced(40)}
+    measured = {"observers": [PopulationLoss()], "record": LogSpaced(8 if QUICK else 40)}
     return Simulator(hard, start, optimizer, steps=LABELS, **measured)
 
 

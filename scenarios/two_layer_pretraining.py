@@ -27,7 +27,7 @@ def build(start, width, d, boost):
 grid = {
     "start": ["pre-trained", "random"],
     "width": [1, 4] if QUICK else [1, 2, 4, 8],
-    "d": [64, 256] if QUICK else [128, 256, 512, 1024],
+    "d": [64, 128] if QUICK else [128, 256, 512, 1024],
     "boost": [0.25, 0.5, 1, 2, 4, 8],
 }
 ds = sweep(build, grid, replicas=16 if QUICK else 48, **saved_as("two_layer_pretraining"))
