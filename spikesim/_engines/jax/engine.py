@@ -100,7 +100,7 @@ class JaxEngine(Engine):
         if len(tracker.levels) and self._law.table:
             return 1
         pauses = len(tracker.record_steps) + (len(tracker.look_steps) if tracker.looked.size else 0)
-        return max(int(tracker.record_steps[-1]) // pauses, 1)
+        return max(int(tracker.record_steps[-1]) // max(pauses - 1, 1), 1)  # step 0 ends no call
 
     def _compile(self) -> None:
         program, plan, whole, shape = self._program, self._plan, self._whole, jax.ShapeDtypeStruct

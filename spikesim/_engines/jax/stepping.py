@@ -101,7 +101,7 @@ def in_basis(rows: Array, basis: Array | None, space: Space, backwards: bool = F
         return rows @ (basis if backwards else basis.T)
 
     def reflect(rows: Array, mirror: Array) -> tuple[Array, None]:
-        return rows - (rows * mirror).sum(-1, keepdims=True) * mirror, None
+        return rows - (rows @ mirror)[..., None] * mirror, None
 
     return jax.lax.scan(reflect, rows, basis, reverse=backwards, unroll=4)[0]
 
@@ -180,6 +180,19 @@ def _preconditioned(rows: Array, law: Distribution, plan: Plan, basis: Array | N
     return in_basis(rows, basis, plan.space)
 
 
+def _options(plan: Plan) -> dict[str, object]:
+    return {} if plan.space.whole and not plan.deviations else FOR_SMALL_ARRAYS
+
+
+def _size(plan: Plan, arrays: Arrays) -> Array:
+    """Their sum, if none is negative. It is finite only if all their entries are."""
+    if _options(plan):
+        # XLA then adds a full sum's entries one by one, but rows in lanes. The `abs` keeps it from
+        # merging the two sums.
+        arrays = [jnp.abs(array.sum(0)) if array.ndim > 1 else array for array in arrays]
+    return jnp.asarray(sum(array.sum() for array in arrays))
+
+
 def _chosen(active: Array, new: Arrays, old: Arrays) -> Arrays:
     pairs = zip(new, old, strict=True)
     return [jnp.where(active.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
@@ -210,7 +223,7 @@ def _make_loop(
         def once(_: int, state: Stepped) -> Stepped:
             carried, undefined = state
             value, slope, *others = gradient(carried[program.trained])
-            undefined |= jnp.isnan(value) & jnp.isfinite(sum(x.sum() for x in (slope, *others)))
+            undefined |= jnp.isnan(value) & jnp.isfinite(_size(plan, [slope, *others]))
             if rule.precondition:
                 slope = _preconditioned(slope, law, plan, basis)
             return list(update(*carried, value, slope, *others, number)), undefined
@@ -240,10 +253,11 @@ def _make_loop(
     ) -> tuple[object, ...]:
         frame = jnp.broadcast_to(_frame(plan), (plan.group, space.frame_axes, plan.length))
         frame = jax.vmap(functools.partial(in_basis, space=space))(frame, basis)
+        last = turn.ends.max()
 
         def goes_on(state: _Progress) -> Array:
             i, _, blown, undefined, _ = state
-            return (i < turn.ends.max()) & ~(blown | undefined).any()
+            return (i < last) & ~(blown | undefined).any()
 
         def iterate(state: _Progress) -> _Progress:
             i, carried, *_, trails = state
@@ -267,7 +281,7 @@ def _make_loop(
             else:
                 new, undefined = stepped(program.batch)
             carried = _chosen(active, new, carried)
-            squares = sum((x * x).reshape(plan.group, -1).sum(1) for x in carried[:count])
+            squares = jax.vmap(functools.partial(_size, plan))([x * x for x in carried[:count]])
             blown = active & ~(squares < LARGEST)
             rows = zip(trails, watched(carried[0], frame, basis), strict=True)
             trails = [past.at[i].set(row) for past, row in rows]
@@ -304,5 +318,5 @@ def compiled_loop(
         space.whole,
         (program.of_fields("gradient") if plan.deviations else "gradient", "start", "update"),
         examples,
-        **({} if space.whole and not plan.deviations else FOR_SMALL_ARRAYS),
+        **_options(plan),
     )
