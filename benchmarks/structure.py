@@ -6,11 +6,11 @@ import numpy as np
 from scipy.linalg.blas import dger
 from scipy.special import erf
 
-from spikesim import SGD, Clusters, Network, PowerLaw, Simulator, Uniform
+from spikesim import SGD, Clusters, Network, PowerLaw, Simulator, Teacher, TestLoss, Uniform
 
 from .engines import task
 from .network_baselines import ROOT_HALF, factors, start
-from .timing import Task, compare, one_core
+from .timing import Task, compare, duration, one_core
 
 SIZE, LAW = 1e-3, PowerLaw(1.2, 0.7)
 MEANS, LABELS = np.array([[2.0, 0], [-2, 0], [0, 2], [0, -2]]), np.array([1.0, 1, -1, -1])
@@ -50,6 +50,26 @@ def on_power_law(d, width, steps):
     return ours(Network("scaled_erf", d, width, spectrum=LAW), steps)
 
 
+def many_directions(d, rank=300):
+    return Task(lambda: Network("relu", d, 4, teacher=Teacher("relu", rank), spectrum=LAW))
+
+
+def many_classes(count=1000):
+    """A run with one record of `TestLoss`."""
+    clusters = Clusters(np.random.default_rng(0).standard_normal((count, 8)), range(count))
+    model = Network("relu", 1000, 16, clusters=clusters, loss="cross_entropy")
+    return task(Simulator(model, Uniform(), SGD(SIZE), steps=0, observers=[TestLoss()]), 1)
+
+
+def waits():
+    rows = {
+        f"building a power law of rank 300, d = 1e{n}": many_directions(10**n) for n in (3, 5, 9)
+    }
+    for what, job in (rows | {"the test loss on 1,000 classes": many_classes()}).items():
+        seconds = min(Task(job.run).cost() for _ in range(3))
+        print(f"{what} (must 1 s):", duration(seconds), flush=True)
+
+
 def main():
     with one_core():
         for width, steps in (1, 20_000), (8, 4000):
@@ -61,3 +81,4 @@ def main():
         compare("four clusters, width 8: speed against BLAS", loop, ours(xor, 80_000), rounds=5)
         huge, usual = (on_power_law(d, 1, 10_000) for d in (10**12, 10**6))
         compare("power law, d = 1e12: time against d = 1e6", huge, usual, rounds=5)
+        waits()

@@ -15,7 +15,7 @@ from ..._model.activation import Activation
 from ..._model.classes import Mixture
 from ..._model.problem import Problem
 from ..._model.teacher import Teacher, noise_from_normals, noise_std
-from ..._spec.arrays import Reals
+from ..._spec.arrays import Integers, Reals
 from ..._spec.interruption import may_stop_here
 from ..._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._answers import NoAnswerError
@@ -27,8 +27,8 @@ from .readouts import WIDE, pivoted_root, ridge_solution
 
 _MOST_MONOMIALS = 130
 _MOST_WORK = 2**22  # pairs of units in one evaluation of the gradient's covariance
-_OUTPUTS_AT_ONCE = 2**20
-_FEWEST_POINTS = 64  # for each cluster
+_OUTPUTS_AT_ONCE = 2**16  # so that they stay in the processor's cache
+_FEWEST_POINTS = 64  # for each cluster, if they all have the same ones
 
 
 def affine_slope(problem: Problem) -> tuple[float, float] | None:
@@ -275,25 +275,51 @@ def pair_means(problem: Problem, degree: int) -> PairMeans | None:
         return None
 
 
+def _sobol_normals(dimensions: int, count: int, seed: int) -> Reals:
+    from scipy.special import ndtri
+    from scipy.stats import qmc  # slow to import
+
+    may_stop_here()
+    return ndtri(qmc.Sobol(dimensions, seed=seed).random(count).T + 2.0**-31)
+
+
 @functools.lru_cache(32)
 def _points(dimensions: int, count: int, seed: int) -> tuple[Reals, Reals]:
     """Columns that stand for a standard normal vector, and their weights.
 
     They are scrambled Sobol points of a wider normal, since polynomials live on the tails.
     """
-    from scipy.special import ndtri
-    from scipy.stats import qmc  # slow to import
-
-    may_stop_here()
-    uniform = qmc.Sobol(dimensions, seed=seed).random(count).T + 2.0**-31
     variance = 1 + 3 / dimensions
-    x = math.sqrt(variance) * ndtri(uniform)
+    x = math.sqrt(variance) * _sobol_normals(dimensions, count, seed)
     weights = np.exp(-(x * x).sum(0) * (1 - 1 / variance) / 2)
     weights /= weights.sum()
     if 16 * dimensions <= count:  # make the first two moments exact
         x -= (x @ weights)[:, None]
         x = np.linalg.solve(np.linalg.cholesky(x * weights @ x.T), x)
     return np.ascontiguousarray(x), weights
+
+
+def _repeated_points(
+    dimensions: int, count: int, seed: int, chances: Reals
+) -> tuple[Reals, Reals, Integers]:
+    """The same `count` points for every cluster, with their weights and their clusters."""
+    normals, weights = (np.tile(x, len(chances)) for x in _points(dimensions, count, seed))
+    cluster = np.repeat(np.arange(len(chances)), count)
+    return normals, weights * chances[cluster], cluster
+
+
+def _dealt_points(
+    dimensions: int, count: int, seed: int, chances: Reals
+) -> tuple[Reals, Reals, Integers]:
+    """As above, but about `count` points in all, dealt out to the clusters by their chances.
+
+    No two clusters have the same points, so their errors cancel and a few for each are enough.
+    A run of Sobol points is spread most evenly if its length is a power of two.
+    """
+    counts = 2 ** np.log2(np.maximum(count * chances, 1)).round().astype(int)
+    cluster = np.repeat(np.arange(len(chances)), counts)
+    normals = _sobol_normals(dimensions, 1 << (len(cluster) - 1).bit_length(), seed)
+    return normals[:, : len(cluster)], (chances / counts)[cluster], cluster
 
 
 def _root(matrices: Reals) -> Reals:
@@ -315,9 +341,12 @@ class SampleMeans:
     """One set of `count` points for each seed. Only the frame's first `axes` are told apart.
 
     Clusters share the points out evenly among them, and each point has its cluster's weight.
+    If that would take more than `most` points in a set, about that many are dealt out instead.
     """
 
-    def __init__(self, problem: Problem, count: int, seeds: range, axes: int) -> None:
+    def __init__(
+        self, problem: Problem, count: int, seeds: range, axes: int, most: float = math.inf
+    ) -> None:
         self.problem, self.sets, self.axes = problem, len(seeds), axes
         law, fields = problem.distribution, axes + problem.student.width
         mixture = law.clusters or Mixture(
@@ -330,22 +359,26 @@ class SampleMeans:
         what = (
             f"the points for the loss of {problem.student.width:,} neurons in {clusters:,} clusters"
         )
-        values = 6 * (fields + law.frame_axes) * count * clusters * len(seeds)  # with the fields
+        values = (
+            6 * (fields + axes) * min(count * clusters, 2 * most) * len(seeds)
+        )  # with the fields
         check_memory(what, values, MAX_DENSE_BYTES, "Lower `width` or the number of clusters.")
-        sets = zip(*(_points(fields + noisy, count, seed) for seed in seeds), strict=True)
-        normals, weights = (
-            np.concatenate([np.tile(x, clusters) for x in part], -1) for part in sets
+        draw, count = (
+            (_dealt_points, int(most)) if count * clusters > most else (_repeated_points, count)
         )
-        cluster = np.tile(np.repeat(np.arange(clusters), count), len(seeds))
-        self.weights, self.scales = weights * mixture.weights[cluster], mixture.scales[cluster]
-        self.normals, self.means = normals[:fields] * self.scales, mixture.means[cluster].T
+        sets = zip(
+            *(draw(fields + noisy, count, seed, mixture.weights) for seed in seeds), strict=True
+        )
+        normals, self.weights, cluster = (np.concatenate(part, -1) for part in sets)
+        self.cluster, self.scales, self.means = cluster, mixture.scales[cluster], mixture.means.T
+        self.normals = normals[:fields] * self.scales
         covariance = law.covariance()
         self.root = np.linalg.cholesky(
             covariance
             + (1e-15 * covariance.max() + 1e-300) * np.eye(len(covariance)) * law.is_singular
         )
         self.features = self.root[:axes, :axes] @ self.normals[:axes]
-        self.labels = law.clean_labels((self.features + self.means[:axes]).T, cluster)
+        self.labels = law.clean_labels((self.features + self.means[:axes, cluster]).T, cluster)
         if noisy:
             self.labels = self.labels + noise_from_normals(law.noise, normals[-1])
 
@@ -364,8 +397,9 @@ class SampleMeans:
         return np.concatenate([kept, root], -1) @ self.normals + self._offsets(state)
 
     def _offsets(self, state: State) -> Reals:
-        shifted = state.overlap @ self.means if self.problem.distribution.clusters else 0.0
-        return state.bias[..., None] + shifted
+        if not self.problem.distribution.clusters:
+            return state.bias[..., None]
+        return (state.bias[..., None] + state.overlap @ self.means)[..., self.cluster]
 
     def _outputs(self, readout: Reals, values: Reals) -> Reals:
         if self.problem.student.outputs > 1:
@@ -382,6 +416,7 @@ class SampleMeans:
         losses, right = np.empty((2, *u.shape[:-2], u.shape[-1]))
         size = _OUTPUTS_AT_ONCE // self.problem.student.outputs
         for first in range(0, u.shape[-1], size):
+            may_stop_here()
             chunk = np.s_[..., first : first + size]
             outputs, labels = self._outputs(state.readout, values[chunk]), self.labels[chunk]
             losses[chunk] = objective.losses(outputs, u[chunk], labels)
@@ -407,7 +442,7 @@ class SampleMeans:
             pulls = state.readout[:, None] * slopes * self.scales
             spread += noise**2 * pulls * weights @ pulls.T
         gaussian = State(weighted @ self.features.T, weighted @ outside.T, *top)
-        return Moments(gaussian, spread, weighted @ self.means.T, direct)
+        return Moments(gaussian, spread, weighted @ self.means.T[self.cluster], direct)
 
     def by_set(self, values: np.ndarray) -> Reals:
         return (values * self.weights).reshape(*values.shape[:-1], self.sets, -1).sum(-1)

@@ -22,6 +22,7 @@ from .readouts import fitted_readout, pivoted_root, ridge_solution
 
 _DEGREE = 64
 _SETS, _POINTS = 8, 512
+_MOST_POINTS = 8192  # in a set, however many clusters there are
 _STANDARD_ERRORS = 3.5  # the 99% interval of Student's t, for that many sets
 _SAMPLING_ERROR = 1e-4  # relative; sampling seldom does better
 _CHUNK = 2**16  # values at once, so that the work stays in the processor's cache
@@ -94,7 +95,7 @@ def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]
 
 def _sampled(problem: Problem, states: State) -> Reals:
     axes = problem.distribution.teacher.rank if problem.distribution.teacher else 0
-    samples = SampleMeans(problem, _POINTS, range(_SETS), axes)
+    samples = SampleMeans(problem, _POINTS, range(_SETS), axes, _MOST_POINTS)
 
     def estimate(chunk: State) -> Iterator[Reals]:
         for sets in samples.scores(chunk):
