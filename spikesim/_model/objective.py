@@ -151,7 +151,10 @@ class Classification(Objective):
     other_target: float = 0.0
 
     def targets(self, labels: Reals) -> Reals:
-        return np.where(labels[..., None] == np.arange(self.student.outputs), 1, self.other_target)
+        return np.where(self._is_label(labels), 1.0, self.other_target)
+
+    def _is_label(self, labels: Reals) -> np.ndarray:
+        return labels[..., None] == np.arange(self.student.outputs, dtype=float)
 
     def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         terms = self.loss.f if self.loss.couples_outputs else self.loss
@@ -163,7 +166,7 @@ class Classification(Objective):
 
     def right(self, outputs: Reals, labels: Reals) -> Reals:
         best = outputs == outputs.max(-1, keepdims=True)
-        return (best & (self.targets(labels) == 1)).sum(-1) / np.maximum(best.sum(-1), 1)
+        return (best & self._is_label(labels)).any(-1) / np.maximum(best.sum(-1), 1)
 
 
 @attrs.frozen(eq=False)
