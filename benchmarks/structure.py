@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.blas import dger
 from scipy.special import erf
 
-from spikesim import SGD, Clusters, Network, PowerLaw, Simulator, Teacher, TestLoss, Uniform
+from spikesim import SGD, Clusters, Network, PowerLaw, RandomFeatures, Simulator, Teacher, TestLoss, Uniform
 
 from .engines import task
 from .network_baselines import ROOT_HALF, factors, start
@@ -70,6 +70,10 @@ def waits():
         print(f"{what} (must 1 s):", duration(seconds), flush=True)
 
 
+def random_features(d):
+    return Task(lambda: Network("linear", d, spectrum=RandomFeatures(LAW, 4 * d)))
+
+
 def main():
     with one_core():
         for width, steps in (1, 20_000), (8, 4000):
@@ -82,3 +86,5 @@ def main():
         huge, usual = (on_power_law(d, 1, 10_000) for d in (10**12, 10**6))
         compare("power law, d = 1e12: time against d = 1e6", huge, usual, rounds=5)
         waits()
+        what = "building random features, d = 1e8 (2 s at most): against 1e4"
+        compare(what, random_features(10**8), random_features(10**4), rounds=5)
