@@ -23,9 +23,11 @@ MAX_DENSE_BYTES = 4 * 10**9
 def check_memory(what: str, values: float, limit: int, remedy: str) -> None:
     """Refuse to hold more float64 values than fit in `limit` bytes."""
     if 8 * values > limit:
+        size = f"{8 * values / 1e9:,.1f}"
+        if size == f"{limit / 1e9:.1f}":
+            size = f"just over {size}"
         raise SettingError(
-            f"{what} would take {8 * values / 1e9:,.1f} GB, and the limit is {limit / 1e9:g} GB. "
-            f"{remedy}"
+            f"{what} would take {size} GB, and the limit is {limit / 1e9:g} GB. {remedy}"
         )
 
 
