@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import xarray as xr
@@ -11,6 +11,7 @@ import xarray as xr
 from .._run.simulator import Simulator
 from .._spec.errors import as_saved
 from .._sweep.checks import check_built
+from .._training.held_out import table_of
 from .search import MEASURING, Outcome, Range, Search, Setting, Trial
 
 Entry = dict[str, Any]  # what is kept of a finished trial, as plain JSON data
@@ -61,6 +62,10 @@ class Cell:
     @property
     def steps_spent(self) -> int:
         return sum(self._steps.values())
+
+    @property
+    def has_table(self) -> bool:
+        return any(table_of(simulator.model) for simulator in self._built.values())
 
     def begin(self, goal: Goal) -> None:
         self.goal, self._searching = goal, goal.search.run()
@@ -138,3 +143,9 @@ class Cell:
                 if trial.stage == MEASURING:
                     self.measured[trial.setting] = entry
             self._go_on(outcomes)
+
+
+def saved_errors(cells: Sequence[Cell]) -> list[str]:
+    """Why each failed, for a result."""
+    on_table = any(cell.has_table for cell in cells)
+    return [as_saved(cell.cause, on_table) if cell.cause else cell.error for cell in cells]

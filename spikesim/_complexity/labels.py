@@ -23,7 +23,7 @@ from ..analysis._cells import START_COSTS, places
 from ..analysis._estimates import agreed, lower_limit, quantile_bounds, tail_of, upper_limit
 from ..analysis._recovery import measured
 from ..analysis._tuning import needed_name
-from .cells import Cell
+from .cells import Cell, saved_errors
 from .driver import Study
 from .recovery import FewestLabels, passage_of, watched_in
 from .sets import SmallestSet, size_name
@@ -201,7 +201,7 @@ class _LabelStudy(Study):
             **times,
             "watched": over_grid([self._watched.get(cell.name, "") for cell in cells]),
             "engine": answers("engine", ""),
-            "error": over_grid([cell.error for cell in cells]),
+            "error": over_grid(saved_errors(cells)),
             "experiment": over_grid(texts),
             "level": over_grid([self._levels.get(cell.name, math.nan) for cell in cells]),
         }

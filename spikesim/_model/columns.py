@@ -30,6 +30,7 @@ Names = tuple[str, ...]
 BOOLEANS = "False", "True"
 _IDENTIFIERS = {"id", "index", "rownames", "row.names"}
 _FEW_ROWS = 10  # in fewer, a feature may look like row numbers or like a class by chance
+_SAMPLED_ROWS = 100
 _NUMERAL = re.compile(r"[-+−(]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£)]?")
 
 
@@ -139,7 +140,7 @@ def separated(prefix: str, features: Any, labels: Any, drop: Names) -> tuple[Any
     for name in (label, *(() if prefix else drop)):
         if name is not None and place_of(name, names) is None:
             listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
-            raise SettingError(
+            raise RowError(  # without a header, the names are a row
                 f"{source_of(table)} has no column {name!r}.{nearest_match(name, names)} Its "
                 f"header names {listed}."
             )
@@ -171,22 +172,37 @@ def _is_whole(column: pd.Series) -> bool:
     return bool((column % 1 == 0).all())
 
 
-def check_no_giveaway(frame: pd.DataFrame, features: Reals, labels: Reals | None) -> None:
+def check_no_giveaway(table: Any, features: Reals, labels: Reals | None) -> None:
     """Refuse a column that would give the labels away: row numbers, or the labels themselves."""
+    is_named = isinstance(table, pd.DataFrame)
+    if is_named:
+        _check_no_row_numbers(table, features)
+    if labels is None or (place := _copy_of_labels(features, labels)) is None:
+        return
+    if is_named:
+        name = table.columns[place]
+        column, removal = f"the column {name!r} of {source_of(table)}", f"drop=[{name!r}]"
+    else:
+        column = f"column {place} of the features"
+        removal = f"numpy.delete(features, {place}, axis=1)"
+    raise SettingError(
+        f"{column} is a copy of the labels, so the test results could be too good. Leave it out "
+        f"with {removal}. If it is meant to be a feature, add a little noise to it."
+    )
+
+
+def _check_no_row_numbers(frame: pd.DataFrame, features: Reals) -> None:
     rows = len(features)
-    classes = 0 if labels is None else len(np.unique(labels))
     for name, dtype, column in zip(frame.columns, frame.dtypes, features.T, strict=True):
-        distinct, steps = len(np.unique(column)), np.diff(column)
+        steps = np.diff(column)
         if str(name).strip().casefold() in _IDENTIFIERS:
             problem, remedy = "is named like row numbers", "rename it"
         elif (
             dtype.kind in "iu"
-            and distinct == rows >= _FEW_ROWS
+            and len(np.unique(column)) == rows >= _FEW_ROWS
             and ((steps > 0).all() or (steps < 0).all() or np.ptp(column) == rows - 1)
         ):
             problem, remedy = "looks like row numbers", "make its values floats, such as 1.0"
-        elif labels is not None and distinct == classes > 1 and _tells(column, labels, classes):
-            problem, remedy = "is a copy of the labels", "give the features as .to_numpy()"
         else:
             continue
         raise SettingError(
@@ -195,10 +211,19 @@ def check_no_giveaway(frame: pd.DataFrame, features: Reals, labels: Reals | None
         )
 
 
-def _tells(column: Reals, labels: Reals, classes: int) -> bool:
-    """Whether a column with as many values as the labels equals them, or codes their classes."""
-    pairs = len(np.unique(column + 1j * labels))
-    return np.array_equal(column, labels) or pairs == classes <= len(labels) / _FEW_ROWS
+def _copy_of_labels(features: Reals, labels: Reals) -> int | None:
+    """The first column that equals the labels or, if they are a few classes, codes those."""
+    values, firsts, classes = np.unique(labels, return_index=True, return_inverse=True)
+    if len(values) < 2:
+        return None
+    are_classes = len(values) <= len(labels) / _FEW_ROWS
+    codes = features[firsts] if are_classes else values[:, None]  # what each class would have
+    some = slice(None, None, len(labels) // _SAMPLED_ROWS + 1)  # which rule out most columns
+    for place in np.flatnonzero((features[some] == codes[classes[some]]).all(0)).tolist():
+        code = codes[:, place] if are_classes else values
+        if len(np.unique(code)) == len(code) and np.array_equal(features[:, place], code[classes]):
+            return place
+    return None
 
 
 def is_path(given: object) -> bool:

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from .._spec.arrays import Flags, Integers, Reals
 from .._spec.checks import checked, flag, real, whole
 from .._spec.description import describe
-from .._spec.errors import SettingError, notify
+from .._spec.errors import RowError, SettingError, notify
 from .._spec.limits import MAX_SET_SIZE
 from .._spec.notation import bind, parse
 from .._spec.part import built_in
@@ -289,7 +288,7 @@ def _read(
             described["labels"]["column"] = column
         if classes:
             described["labels"]["classes"] = list(classes)
-    if not train and isinstance(table, pd.DataFrame):
+    if not train:
         columns.check_no_giveaway(table, padded[:, :d], values)
     return _Given(Rows(padded, d, values), columns.names_of(table), described)
 
@@ -336,14 +335,14 @@ def _joined_labels(train: _Given, test: _Given) -> Reals | None:
     column = test.described["labels"].get("column")
     where = "the test labels" if column is None else f"the test labels in the column {column!r}"
     if clash := columns.spelt_twice(classes):
-        raise SettingError(
+        raise RowError(
             f"the labels and {where} have {clash[0]!r} and {clash[1]!r}, which differ only by case "
             "or a full stop. Spell each class in one way."
         )
     if unknown := [name for name in tested if name not in trained]:
         problem = f"{where} have the class {unknown[0]!r}, which no training row has"
         if len(unknown) == len(tested):
-            raise SettingError(f"{problem}, and none that one has. Spell each class in one way.")
+            raise RowError(f"{problem}, and none that one has. Spell each class in one way.")
         notify(f"{problem}. Is it misspelt?")
     places = [np.searchsorted(classes, names).astype(float) for names in (trained, tested)]
     return np.append(

@@ -18,7 +18,7 @@ from .._spec.checks import checked, whole
 from .._spec.description import describe, running
 from .._spec.errors import SettingError, SpikesimError, in_one_line
 from .._spec.limits import MAX_STEPS
-from .._spec.migration import upgraded
+from .._spec.migration import RELEASES, upgraded
 from .._spec.part import Part
 from .._storage import read
 from .._storage.disk import PathLike, resolve
@@ -250,7 +250,12 @@ def resume(
     path = resolve(path)
     saved = read(path)
     check_is_run(path, saved)
-    simulator = Simulator.from_json(saved.grid.cells[0].notes["experiment"])
+    try:
+        simulator = Simulator.from_json(saved.grid.cells[0].notes["experiment"])
+    except SettingError as error:
+        if version := RELEASES.get(saved.grid.cells[0].first_format):
+            error.add_note(f"spikesim {version} began this run, and can finish it.")
+        raise
     count = saved.dataset.sizes["replica"] if replicas is None else replicas
     del saved  # the run reads it again under the lock
     return attrs.evolve(simulator, steps=simulator.steps if steps is None else steps).run(

@@ -11,6 +11,7 @@ _NUMBER = r"(?:np\.\w+\()?[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
 _LONG_LIST = re.compile(rf"(?<![\w.]){_NUMBER}(?:[\])]*+[,\s]++[\[(]*+{_NUMBER}){{12,}}+")
 # Control characters but the line feed, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_RUN_IT = "Call build with this cell's values, and run it, to see"
 
 
 def printable(text: str) -> str:
@@ -85,10 +86,18 @@ def notify(message: str) -> None:
     logging.getLogger("spikesim").warning(f"spikesim: {printable(message)}")
 
 
-def as_saved(error: BaseException) -> str:
-    """Why `build` failed, for a result, which holds nothing of a table's rows."""
-    if isinstance(error, RowError):
-        return "a Table refused one of its entries. Call build with this cell's values to see which"
+def as_saved(error: BaseException, on_table: bool = False) -> str:
+    """Why a cell failed, for a result, which holds nothing of a table's rows.
+
+    Where there is a table, the message of a user's code or of a library may quote any of them.
+    """
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, RowError):
+            return f"a Table refused one of its entries. {_RUN_IT} which"
+        if on_table and not isinstance(cause, SpikesimError):
+            return f"{type(cause).__name__}, whose message may quote a table's rows. {_RUN_IT} it"
+        cause = cause.__cause__
     return in_one_line(error)
 
 

@@ -13,6 +13,7 @@ from .._spec.limits import MAX_DENSE_BYTES, MAX_RESULT_BYTES, check_memory
 from .._spec.part import is_built_in
 from .._storage import Checkpoint
 from .._storage.names import RESERVED_NAMES
+from .._training.held_out import table_of
 from .._training.observers import reads_vectors
 from . import axes as ax
 from .axes import Address, Axes
@@ -70,7 +71,8 @@ def build_all(
             raise SettingError(f"build failed for every cell, first {reason}") from first
         # The warning comes only at the end, which may be hours away.
         notify(f"going on without {len(errors)} cell(s). build failed {reason}")
-    return simulators, {address: as_saved(error) for address, error in errors.items()}
+    on_table = any(table_of(simulator.model) for simulator in simulators.values())
+    return simulators, {address: as_saved(error, on_table) for address, error in errors.items()}
 
 
 def _check_captured_variables(

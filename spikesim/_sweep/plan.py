@@ -17,6 +17,7 @@ from .._run.simulator import Simulator
 from .._run.stages import Stage
 from .._spec.arrays import Arrays, Reals
 from .._spec.errors import SettingError
+from .._spec.migration import RELEASES
 from .._storage import Checkpoint, Grid, Saved, Variable, to_dataset
 from .._storage.checkpoint import blank, versions
 from .._storage.names import attributes
@@ -148,6 +149,12 @@ class Plan:
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
             if not (cell := cells[index[address]]).ended(range(self.replicas)).all():
+                if cell.holds_work and (version := RELEASES.get(cell.first_format)):
+                    raise SettingError(
+                        f"cannot resume the cell {ax.spelt(axes, address)}: spikesim {version} "
+                        f"began it, and build now fails ({error}). Finish it with spikesim "
+                        f"{version}, or leave it out of the grid."
+                    )
                 cell.notes = cell.notes | {"error": ""}
                 mark_failed(cell, error, self.replicas, rows)
 

@@ -21,7 +21,7 @@ from .._run.pickling import ByValue
 from .._run.resuming import on_stored_engines
 from .._run.simulator import Simulator
 from .._run.stages import stages_of
-from .._spec.errors import in_one_line
+from .._spec.errors import as_saved
 from .._storage import Checkpoint
 from .._version import __version__
 
@@ -132,6 +132,7 @@ def advance(task: Task) -> Outcome:
         driver.run(timer)
         checkpoint = driver.checkpoint()
     except (Exception, SystemExit) as error:
-        return Outcome(in_one_line(error))
+        sets = (str(stage.settings.get("training_set")) for stage in task.checkpoint.stages)
+        return Outcome(as_saved(error, on_table=any(name.startswith("table") for name in sets)))
     warnings = timer.warnings + driver.final_warnings
     return Outcome("", checkpoint, warnings, timer.notices, timer.setup_seconds)

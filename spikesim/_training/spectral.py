@@ -17,7 +17,7 @@ from .._model.space import BlockSpace
 from .._spec.arrays import Reals
 from .._spec.checks import checked, one_of, whole
 from .._spec.description import describe
-from .._spec.errors import SettingError, in_one_line
+from .._spec.errors import RowError, SettingError, in_one_line
 from .._spec.fingerprint import digest, snapshot
 from .._spec.limits import MAX_DENSE_BYTES, MAX_SET_SIZE, MAX_WIDTH, check_memory
 from .._spec.part import built_in
@@ -165,7 +165,7 @@ def _spectral_weights(start: Spectral, drawing: Drawing) -> Reals:
     drawing = drawing._replace(space=space.as_whole)
     samples = start.samples or drawing.problem.distribution.set_size or 0
     chunks = list(_labelled_chunks(start, drawing, samples))
-    terms = _weighted(start.transform, chunks)
+    terms = _weighted(start.transform, chunks, bool(drawing.problem.distribution.table))
     weights = drawing.filled(top_eigenvectors(terms, space.d, count, drawing.rng))
     if start.sign == "labels":
         on_same_samples = drawing._replace(samples=lambda *_: iter(chunks))
@@ -194,13 +194,13 @@ def _labelled_chunks(start: Spectral, drawing: Drawing, count: int) -> Iterator[
         yield from fresh_samples(model)(rng, count, True)
 
 
-def _weighted(transform: OfLabels, chunks: list[Batch]) -> Iterator[Terms]:
+def _weighted(transform: OfLabels, chunks: list[Batch], is_table: bool) -> Iterator[Terms]:
     """The transform sees all the labels at once, since it may use their mean or a quantile."""
     labels = np.concatenate([chunk.labels for chunk in chunks])
     factors = _factors(transform, labels)
     if not np.isfinite(factors).all():
         first = np.isfinite(factors).argmin()
-        raise SettingError(
+        raise (RowError if is_table else SettingError)(
             f"transform gives {factors[first]} for the label {labels[first]:g}. It must be finite "
             "for every label: bound it, as with np.clip."
         )

@@ -180,6 +180,8 @@ def test_the_labels_are_no_feature():
     for labels in frame.species, 2 * frame.species.to_numpy() - 1, frame.mass:
         with pytest.raises(SpikesimError, match=r"'(species|mass)' .* copy of the labels"):
             Table(frame, labels)
+        with pytest.raises(SpikesimError, match=r"column \d of the features is a copy"):
+            Table(frame.to_numpy(), np.asarray(labels))
     assert Table(frame, frame.species, drop="species") == Table(frame, "species")
 
 
@@ -193,7 +195,13 @@ def test_test_labels_in_another_spelling_are_refused(ending):
 def test_a_compressed_file_is_read_unless_it_is_damaged(saved):
     packed = gzip.compress(TEXT.encode())
     assert Table(saved(packed, "x.csv.gz"), "species") == Table(X, SPECIES)
-    for damaged in packed[:200], packed[:20] + bytes(50) + packed[70:], TEXT:
+    for damaged in (
+        packed[:200],
+        packed[:-4],
+        packed[:-8] + bytes(8),
+        packed[:20] + bytes(50) + packed[70:],
+        TEXT,
+    ):
         with pytest.raises(SpikesimError, match="damaged"):
             Table(saved(damaged, "x.csv.gz"), "species")
 

@@ -199,7 +199,7 @@ def test_samples_are_counted_apart_through_a_chain_of_stages():
 
 def test_one_table_is_not_counted_twice():
     rows = np.random.default_rng(0).standard_normal((20, 3))
-    model = Network("tanh", data=Table(rows, rows[:, 0]))
+    model = Network("tanh", data=Table(rows, rows.sum(1)))
     first = Simulator(model, Uniform(), Adam(0.01, batch=5), steps=40, observers=[Weights()])
     ds = attrs.evolve(first, initializer=Pretrained(first)).run(seed=0)
     assert (ds.samples == 20).all()

@@ -19,14 +19,16 @@ import pytest
 import release3
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import large_steps
+from support import StopAfter, large_steps
 
 from spikesim import (
     PCA,
     Adam,
     Autoencoder,
+    FirstPassage,
     FromRun,
     Network,
+    Observer,
     Pretrained,
     Simulator,
     SpikesimError,
@@ -34,8 +36,10 @@ from spikesim import (
     TestLoss,
     Uniform,
     Weights,
+    hookimpl,
     load,
     merge,
+    sample_complexity,
     sweep,
 )
 from spikesim._model.data import load_table, save_table
@@ -246,6 +250,54 @@ def test_a_sweep_does_not_save_the_entry_that_a_table_refused(tmp_path, caplog):
         ds = sweep(build, {"drop": ["name", "x0"]}, out=tmp_path / "sweep.nc")
     assert "Ada Smith" in caplog.text and "Ada" not in str(ds.error.values)
     assert b"Ada Smith" not in (tmp_path / "sweep.nc").read_bytes()
+
+
+def test_neither_a_search_nor_the_increments_of_a_run_hold_a_row(tmp_path, request):
+    def build(rate):
+        return attrs.evolve(release3.on_table(ON_PATIENTS, rate), observers=[FirstPassage(0.6)])
+
+    class Copying:
+        """As a kill would leave them."""
+
+        @hookimpl
+        def spikesim_progress(self):
+            for part in tmp_path.glob("run.nc.parts/*"):
+                shutil.copy(part, tmp_path / f"left-{part.name}")
+
+    sample_complexity(build, {}, tune={"rate": (0.02, 0.08)}, replicas=4, out=tmp_path / "best.nc")
+    request.getfixturevalue("eager_saves")
+    endless = attrs.evolve(build(0.02), steps=10**9, record=None)
+    endless.run(2, 0, out=tmp_path / "run.nc", hooks=[StopAfter(3), Copying()])
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert len(list(tmp_path.glob("left-*.nc"))) > 1
+    assert not any(map(patients_in, files))
+
+
+def test_a_sweep_does_not_save_what_other_code_says_of_a_row(tmp_path):
+    class Quoting(Observer):
+        def observe_vector(self, model, x, step, state):
+            raise ValueError(f"cannot judge {model.data.train_features[0, 0]}")
+
+    def build(fault):
+        if fault == "in build":
+            pd.to_numeric(pd.Series(["Ada Smith"]))
+        return attrs.evolve(stage(table, steps=0), observers=[Quoting()] if fault else [])
+
+    table, path = Table(FRAME, Y), tmp_path / "sweep.nc"
+    with pytest.warns(match="may quote a table's rows"):
+        ds = sweep(build, {"fault": ["", "in build", "in the run"]}, out=path)
+    assert [error[:10] for error in ds.error.values] == ["", "ValueError", "ValueError"]
+    for secret in "Ada Smith", str(table.train_features[0, 0]):
+        assert secret.encode() not in path.read_bytes() and secret not in str(ds.error.values)
+
+
+def test_an_array_that_holds_its_labels_is_refused_and_a_near_copy_is_not():
+    with pytest.raises(SpikesimError, match=r"column 7 of the features is a copy of the labels"):
+        Table(np.insert(X, 7, Y, axis=1), Y)
+    with pytest.raises(SpikesimError, match=r"column 59 .* numpy.delete\(features, 59"):
+        Table(X, X[:, -1])
+    all_but_one = np.where(np.arange(200) == 101, -Y, Y)
+    Table(np.column_stack([X, all_but_one, np.ones(200)]), Y)
 
 
 @pytest.mark.parametrize("name", ["table", "table-sweep", "table-child", "table-staged"])

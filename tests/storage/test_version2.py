@@ -30,6 +30,7 @@ from spikesim import (
     Pretrained,
     Simulator,
     SphericalSGD,
+    SpikesimError,
     StudentNoise,
     Table,
     Teacher,
@@ -93,15 +94,13 @@ VARIATIONS = {
         for k, v in ON_BOTH_ENGINES.items()
         for e in ("reduced", "dense")
     },
-    "table": {
-        "model": Network("tanh", width=3, data=Table(ROWS, ROWS[:, 0], test=0.25)),
-        "optimizer": SGD(0.05, batch=4),
-        "observers": [TestLoss()],
-    },
 }
 
 
 def _variation(variation):
+    if variation == "table":  # whose labels are one of its columns, which is now refused
+        model = Network("tanh", width=3, data=Table(ROWS, ROWS[:, 0], test=0.25))
+        return attrs.evolve(BASE, model=model, optimizer=SGD(0.05, batch=4), observers=[TestLoss()])
     return attrs.evolve(BASE, **VARIATIONS[variation])
 
 
@@ -121,13 +120,22 @@ def test_an_unfinished_file_opens_with_its_increments_and_resumes(name, tmp_path
     if name in RUNS:
         ds = resume(path, replicas=64)
     else:
-        ds = sweep(_variation, grid, replicas=64, out=path, if_exists="resume")
+        ds = sweep(_variation, grid, replicas=64, out=path, if_exists="resume").sel(grid)
+        before = before.sel(grid)
     old, new = ds.isel(replica=slice(2)), ds.norm_final.isel(replica=slice(2, None))
     assert (ds.status == "completed").all()
     np.testing.assert_array_equal(old.overlap.where(before.overlap.notnull()), before.overlap)
     # The old replicas end among the new ones, as they did in the version that began them.
     for ends in old.norm_final, load(FOLDER / f"{name}.nc").norm_final:
         assert not (abs(ends - new.mean("replica")) > 5 * new.std("replica") + 1e-9).any()
+
+
+def test_an_unfinished_cell_that_can_no_longer_be_built_is_refused_untouched(tmp_path):
+    path = shutil.copytree(FOLDER, tmp_path / "copies") / "sweep-unfinished.nc"
+    before, grid = path.read_bytes(), {"variation": [*VARIATIONS, "table"]}
+    with pytest.raises(SpikesimError, match=r"spikesim 0\.2\.0 began it.* copy of the labels"):
+        sweep(_variation, grid, replicas=2, out=path, if_exists="resume")
+    assert path.read_bytes() == before
 
 
 def test_an_earlier_stage_is_in_the_file():

@@ -55,7 +55,7 @@ def cluster_of(count, **options):
 def on_a_table(executor, folder):
     """A sweep of two stages, and for each process the distinct copies of the table that it saw."""
     features = np.random.default_rng(0).standard_normal((60, 8))
-    table, unlabelled = Table(features, features[:, 0], test=0.2), Table(features)
+    table, unlabelled = Table(features, features.sum(1), test=0.2), Table(features)
 
     class Copies(Observer):
         def observe(self, model, overlaps):
@@ -96,7 +96,7 @@ def test_a_table_reaches_each_worker_once(kind, tmp_path):
 
 def test_a_pickled_simulator_holds_its_table_apart():
     features = np.random.default_rng(0).standard_normal((5000, 8))
-    model = Network("tanh", 8, data=Table(features, features[:, 0]))
+    model = Network("tanh", 8, data=Table(features, features.sum(1)))
     pickled = tasks.pickled(sim := Simulator(model, Uniform(), SGD(0.01), steps=1))
     assert len(pickled.content) < features.nbytes / 20
     assert pickled.loaded().to_json() == sim.to_json()
