@@ -15,6 +15,7 @@ class Purpose(enum.IntEnum):
     START = 0
     TRAINING = 1
     SOURCE_TASK = 2
+    PROBE = 3
 
 
 def replica_words(entropy: list[int], purpose: Purpose, replicas: range, count: int) -> Words:

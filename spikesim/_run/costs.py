@@ -12,6 +12,7 @@ from .._training.earlier import FromRun, Transfer, earlier_stage, keeps_set
 from .._training.experiment import Experiment
 from .._training.held_out import shared_rows, table_of
 from .._training.initializers import labels_spent, unlabelled_samples
+from .._training.population import probe_samples
 
 
 class Supply(NamedTuple):
@@ -67,6 +68,11 @@ class PriorCosts:
         self._initializer, self._earlier = experiment.initializer, earlier
         self._supply, self._related = Supply.of(experiment), isinstance(self._initializer, Transfer)
         self._labels = labels_spent(self._initializer, experiment.source)
+        # A level that a probe's loss reaches has taken that probe's labels too.
+        watched = experiment.passage and experiment.passage.of
+        self._probe_labels = probe_samples(
+            o for o in experiment.observers if watched in o.long_names
+        )
         self._same_task, self._shared = False, 0
         if earlier:
             # Results of formats 1 and 2 know their task by its name alone.
@@ -100,7 +106,7 @@ class PriorCosts:
         supply, size = self._supply, self._supply.set_size
         labels, unlabelled = self._labels, unlabelled_samples(self._initializer)
         reused = labels.of_set if supply.labelled else min(unlabelled, size or 0)
-        spent = {"prior_samples": labels.of_set + labels.fresh}
+        spent = {"prior_samples": labels.of_set + labels.fresh + self._probe_labels}
         if self._earlier:
             before, seen = self._used_before(replica, self._earlier)
             if size and (self._same_task or not supply.labelled):

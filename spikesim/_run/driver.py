@@ -18,6 +18,7 @@ from .._spec.part import is_built_in
 from .._spec.update_rule import moves
 from .._storage import Checkpoint
 from .._training.earlier import keeps_set
+from .._training.population import probe_samples
 from . import advice, pacing
 from .ensemble import Ensemble, Index
 from .first_state import Starts
@@ -108,6 +109,7 @@ class Driver:
             supervisor.warn(where + warning)
         observing = Observing(ensemble, supervisor.is_interrupted)
         calls_blas = engine.calls_blas or not is_built_in(stage.experiment.initializer)
+        calls_blas = calls_blas or probe_samples(stage.experiment.observers) > 0
         with (
             contextlib.suppress(pacing.StepAbandoned, MeasurementLeft),
             single_threaded_blas() if calls_blas else contextlib.nullcontext(),

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._compile.streams import Purpose
 from .._engines import part_state
 from .._engines.tracker import note_looks
 from .._model.layout import Better
@@ -22,6 +23,7 @@ from .._storage.contents import RECORDS_AT_ONCE, records_between
 from .._storage.names import RESERVED_NAMES, why_unsavable
 from .._training.experiment import Experiment
 from .._training.observers import Observer, Watch, reads_records, reads_vectors
+from .._training.population import SeededRecords, probe_samples
 from . import pacing, passages
 from .ensemble import Ensemble, Index
 
@@ -37,6 +39,8 @@ def variable_shapes(observer: Observer, experiment: Experiment) -> dict[str, tup
             # The built-in ones spend no time on a replica that has blown up.
             row = np.full((1, layout.columns), np.nan if is_built_in(observer) else 3**-0.5)
             records = layout.view(step=np.zeros(1, np.int64), **layout.split(row))
+            if probe_samples([observer]):
+                records = SeededRecords(records, [np.random.SeedSequence(0)])
             answer = observer.observe(model, records)
             shapes |= {name: np.shape(values)[1:] for name, values in answer.items()}
         if reads_vectors(observer):
@@ -179,7 +183,11 @@ class Observing:
         for position in positions:
             observer = self._observers[position]
             with blame(observer):
-                answer = self._answer(observer, rows, steps) if position in self._batched else {}
+                answer = (
+                    self._answer(observer, replicas, rows, steps)
+                    if position in self._batched
+                    else {}
+                )
                 if name in answer:
                     return np.asarray(answer[name], float)
                 if position in self._readers:  # its state is not saved, since a look is no record
@@ -189,11 +197,15 @@ class Observing:
                         return np.array([answer[name] for answer in answers], float)
         return None
 
-    def _answer(self, observer: Observer, rows: Reals, steps: Integers) -> Mapping[str, ArrayLike]:
+    def _answer(
+        self, observer: Observer, replicas: Integers, rows: Reals, steps: Integers
+    ) -> Mapping[str, ArrayLike]:
         """What it makes of these rows. The time that it takes sets the size of the next slice."""
         layout, began = self._ensemble.layout, time.perf_counter()
         arrays = {name: values.copy() for name, values in layout.split(rows).items()}
         records, patience = layout.view(step=steps.copy(), **arrays), began + _GRACE_SECONDS
+        if probe_samples([observer]):
+            records = SeededRecords(records, self._seeds(replicas, steps))
         with stopped_when(lambda: self._is_interrupted() and time.perf_counter() > patience):
             answer = observer.observe(self._model, records)
         seconds = max(time.perf_counter() - began, 1e-6)
@@ -202,6 +214,14 @@ class Observing:
         quickest = self._quickest[key] = min(self._quickest.get(key, seconds), seconds)
         self._rows_in_a_slice[key] = len(steps) * max(pacing.SLICE_SECONDS, 2 * quickest) / seconds
         return _as_mapping(answer)
+
+    def _seeds(self, replicas: Integers, steps: Integers) -> list[np.random.SeedSequence]:
+        """They depend on the replica and the step alone, so no state has to be saved."""
+        seed, numbers = int(self._ensemble.notes["seed"]), self._ensemble.numbers
+        return [
+            np.random.SeedSequence(seed, spawn_key=(Purpose.PROBE, numbers[replica], step))
+            for replica, step in zip(replicas.tolist(), steps.tolist(), strict=True)
+        ]
 
     def _vector_answer(
         self, position: int, replica: int, step: int
@@ -217,7 +237,7 @@ class Observing:
     def _observe(self, index: Index, rows: Reals, steps: Integers) -> None:
         for position, observer in self._batched.items():
             with blame(observer):
-                self._keep(position, self._answer(observer, rows, steps), index)
+                self._keep(position, self._answer(observer, index[0], rows, steps), index)
 
     def _read_vector(self, replica: int, record: int, step: int) -> None:
         with self._ensemble.rows_restored(replica, "observer"):

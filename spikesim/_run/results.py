@@ -15,6 +15,7 @@ from .._spec.update_rule import elapsed_time
 from .._storage import Variable
 from .._storage.names import COUNTS, PASSAGES, attributes, recorded_attributes
 from .._training.experiment import Experiment
+from .._training.population import probe_samples
 from .costs import Supply
 
 _TYPES = {"status": "U10", "passed": "bool"}
@@ -64,6 +65,7 @@ def settings(experiment: Experiment, steps: int) -> dict[str, object]:
             "labelled": "yes" if experiment.problem.objective.labelled else "no",
         }
         | ({"tolerance": experiment.rule.tolerance} if experiment.rule.tolerance else {})
+        | ({"probe_samples": labels} if (labels := probe_samples(experiment.observers)) else {})
         | _passage_settings(experiment)
         | ({"basis": model.basis} if experiment.coordinates == model.basis else {})
     )

@@ -16,7 +16,7 @@ ADDED_LATER: dict[str, dict[str, Any]] = {
     | {"same_set": False},
     "optimizer": {"weight_decay": 0.0, "momentum": 0.0, "repeats": 1, "precondition": False}
     | {"readout_step_size": 0.0, "bias_step_size": 0.0},
-    "observer": {"of": None, "hold": 0, "model": None, "name": None},
+    "observer": {"of": None, "hold": 0, "model": None, "name": None, "samples": None},
 }
 # Formats 1 and 2 may lack these, and today's default means something else.
 _UP_TO_FORMAT_2: dict[str, dict[str, Any]] = {

@@ -24,6 +24,8 @@ _LONG_NAMES = {
     "status": "how the replica ended",
     "prior_samples": "labelled samples of this task spent before step 0",
     "source_samples": "labelled samples spent on the source task",
+    "probe_samples": "labelled samples that a probe is fitted to, at each record",
+    "added_neurons": "last neurons that the earlier training lacked, which started at random",
     "passed": "whether the level was reached",
     "passage_step": "first step at the level",
     "passage_samples": "labelled samples to reach the level",
@@ -95,6 +97,7 @@ COUNTS = (
     "source_samples",
     "reused_samples",
     "prior_unlabelled_samples",
+    "added_neurons",
 )
 TYPES = {"passed": "bool"} | dict.fromkeys([*COUNTS, "steps_leapt"], "int64")
 PASSAGES = "passed", "passage_step", "passage_samples", "passage_unlabelled_samples"

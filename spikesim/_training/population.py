@@ -1,6 +1,6 @@
 """Observers of the loss on fresh data, which theory gives from the overlaps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import attrs
@@ -15,11 +15,12 @@ from .._model.objective import Parameters
 from .._model.problem import BaseModel, changed_law, problem_of
 from .._plugins.registry import as_part
 from .._spec.arrays import Reals
-from .._spec.checks import checked, real
+from .._spec.checks import checked, real, whole
 from .._spec.errors import SettingError
+from .._spec.limits import MAX_BATCH, MAX_DENSE_BYTES, check_memory
 from .._spec.part import built_in
 from ..theory._any_model import is_papers_setting
-from ..theory._network.scores import probe_on_rows, probe_scores, scores
+from ..theory._network.scores import probe_on_rows, probe_on_samples, probe_scores, scores
 from ..theory._state import STATE_VARIABLES, gaussian_problem, state_in_blocks, state_of
 from .carrying import check_other_law
 from .observers import Observer, arrays_wanted, variable_name
@@ -218,14 +219,18 @@ class Probe(OnFreshData):
     That readout c minimises E(Σⱼ cⱼ·f(wⱼ·a + biasⱼ) − y)² + ridge·‖c‖². So the loss says how good
     the neurons are, whatever the run's own readout. It is over `replica` and `step`.
 
-    Classes have an output each, with the targets 1 and 0. On a table, c is fitted to the training
-    rows and judged on those held out. A table's classes also give `probe_accuracy`.
+    With `samples`, the mean is over that many labelled samples, and c is then judged on fresh data.
+    On a table, c is fitted to the training rows and judged on those held out. Classes have an
+    output each, with the targets 1 and 0. A table's classes also give `probe_accuracy`.
 
     Args:
         model: The task, with its activation f. By default the run's own, if that has labels.
         ridge: The weight of the penalty, which is not part of the recorded loss. Left out, it is 0
-            on fresh data. On a table it is then chosen at each record, by leave-one-out on the
-            training rows.
+            on the population. On samples or a table it is then chosen at each record, by
+            leave-one-out.
+        samples: How many labels c is fitted to, at any d. Each record of each replica draws its
+            own, which training never sees. The result counts them in `probe_samples`, and in
+            `samples` too if a `FirstPassage` watches this loss.
         name: Of the variable, so that a run can have several.
 
     Example:
@@ -237,10 +242,15 @@ class Probe(OnFreshData):
     """
 
     _usual_name: ClassVar[str] = "probe_loss"
-    _meaning: ClassVar[str] = "loss of the best readout"
+    _meaning: ClassVar[str] = "loss of the probe's readout"
 
     ridge: float | None = checked(real, 0, default=None)
+    samples: int | None = checked(whole, 1, MAX_BATCH, default=None)
     name: str | None = checked(variable_name, default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.samples == 1 and self.ridge is None:
+            raise SettingError("one sample cannot choose a ridge: give `ridge`, or more `samples`")
 
     def validate(self, model: BaseModel) -> None:
         task = problem_of(self.model or model)
@@ -250,14 +260,42 @@ class Probe(OnFreshData):
             )
         if self.model or not (table := _table_of(model)):
             super().validate(model)
+        elif self.samples:
+            raise SettingError(
+                "a Table has no fresh samples, and Probe fits its training rows: leave out "
+                "`samples`, or give the Table fewer rows"
+            )
         elif not len(table.test_features):
             raise SettingError("Probe needs held-out rows: give Table(..., test=0.2), say")
+        if self.samples:
+            what = f"Probe's {self.samples:,} samples of {task.student.width:,} neurons"
+            values = self.samples * (task.student.width + 2 * task.student.outputs)
+            check_memory(what, values, MAX_DENSE_BYTES, "Lower `samples`, or leave it out.")
 
     def observe(self, model: BaseModel, overlaps: Any) -> Mapping[str, ArrayLike]:
         problem = problem_of(self.model or model)
         if _table_of(model):
             return self._named(probe_on_rows(problem, overlaps.weights, overlaps.bias, self.ridge))
-        return self._named(probe_scores(problem, self._states(model, overlaps), self.ridge or 0.0))
+        states = self._states(model, overlaps)
+        if not self.samples:
+            return self._named(probe_scores(problem, states, self.ridge or 0.0))
+        fit = self.ridge, self.samples, overlaps.seeds
+        return self._named(probe_on_samples(problem, states, *fit))
+
+
+class SeededRecords:
+    """Records as an observer sees them, with a seed for each from which it may draw samples."""
+
+    def __init__(self, records: object, seeds: list[np.random.SeedSequence]) -> None:
+        self._records, self.seeds = records, seeds
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._records, name)
+
+
+def probe_samples(observers: Iterable[Observer]) -> int:
+    """The labels that probes draw at one record. A smaller probe takes the first of them."""
+    return max((o.samples or 0 for o in observers if isinstance(o, Probe)), default=0)
 
 
 @arrays_wanted.register
