@@ -169,6 +169,10 @@ KINDS = {
     "frozen": run(experiment(NETWORK, SGD(0.0, readout_step_size=0.02), *BY_LOSS)),
     "autoencoder": run(attrs.evolve(ENCODER, observers=[FirstPassage(0.6)])),
     "staged": run(STAGED),
+    "wider stage": run(experiment(attrs.evolve(NETWORK, width=3), start=Pretrained(ENCODER))),
+    "probe on samples": run(
+        experiment(NETWORK, None, Probe(samples=10), FirstPassage(0.1, of="probe_loss"), steps=20)
+    ),
     "stages on one set": run(
         experiment(
             ON_A_SET,

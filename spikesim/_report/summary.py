@@ -131,7 +131,7 @@ def _statuses(ds: xr.Dataset) -> Row:
 def _run(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Report:
     """`earlier` has the Datasets of the stages before it, if they are at hand."""
     ds = ds.isel(replica=is_present(ds).values)
-    rows = *_run_settings(ds), *_stages(ds, earlier), *_samples(ds)
+    rows = *_run_settings(ds), *_stages(ds, earlier), *_samples(ds), *_probe(ds)
     ds = ds.reset_coords()  # or each operation would compare all the settings
     return [*rows, *_run_outcomes(ds), *_run_recoveries(ds)], []
 
@@ -170,6 +170,23 @@ def _samples(ds: xr.Dataset) -> Rows:
         yield "samples", f"by the last step: {', '.join(listed)}"
 
 
+def _span(counts: xr.DataArray) -> str:
+    """Of the cells that have such a count."""
+    known = counts.values[counts.values > 0]
+    return " to ".join(dict.fromkeys(f"{n:,.0f}" for n in (known.min(), known.max())))
+
+
+def _probe(ds: xr.Dataset) -> Rows:
+    if "probe_samples" in ds and (ds.probe_samples > 0).any():
+        yield "probe", f"fitted to {_span(ds.probe_samples)} fresh labels at each record"
+
+
+def _added_neurons(ds: xr.Dataset) -> Rows:
+    if "added_neurons" in ds and (ds.added_neurons > 0).any():
+        added = _span(ds.added_neurons)
+        yield "wider", f"the earlier training had {added} fewer neuron(s). Those start at random"
+
+
 def _run_settings(ds: xr.Dataset) -> Rows:
     settings = {name: value.item() for name, value in ds.coords.items() if value.ndim == 0}
     stored = json.loads(ds.attrs["experiment"])["settings"]
@@ -203,6 +220,7 @@ def _run_settings(ds: xr.Dataset) -> Rows:
     yield "start", f"{start}, after stage {stages - 1}" if stages else start
     if stored["initializer"]["settings"].get("sign") == "spike":
         yield "", _ORACLE
+    yield from _added_neurons(ds)
     schedule = "" if settings["step_schedule"] == "constant" else f", {settings['step_schedule']}"
     size = f"step size {settings['step_size']:g} (delta = {settings['delta']:g}){schedule}"
     sizes = [] if np.isnan(settings["step_size"]) else [size]  # optax keeps its own
@@ -325,6 +343,8 @@ def _sweep_settings(ds: xr.Dataset) -> Rows:
     starts = (json.loads(text)["settings"]["initializer"] for text in ds.experiment.values[built])
     if any(start["settings"].get("sign") == "spike" for start in starts):
         yield "", _ORACLE
+    yield from _added_neurons(ds)
+    yield from _probe(ds)
     yield from _provenance(ds, ", ".join(sorted(set(ds.engine.values.ravel()) - {""})))
 
 

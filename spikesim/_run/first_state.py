@@ -74,6 +74,8 @@ class Starts:
             end = self._end_of(replica, self._earlier) if self._earlier else None
             start = draw_start(experiment, rng, self._stage.engine.uses_vectors, end, samples)
             row: dict[str, Any] = self._costs.of(replica)
+        if end and (added := experiment.problem.student.width - end.width):
+            row["added_neurons"] = added
         basis = None
         if experiment.coordinates == "random":
             kept = end.state if end else {}

@@ -44,6 +44,10 @@ class End(NamedTuple):
     coordinates: str  # as `Experiment.coordinates` was
 
     @property
+    def width(self) -> int:
+        return np.size(self.finals.get("norm", 1))
+
+    @property
     def vectors(self) -> Reals | None:
         vectors = self.state.get("weights", self.finals.get("weights"))
         return None if vectors is None else np.atleast_2d(vectors).copy()
@@ -210,8 +214,7 @@ def coordinates(end: End) -> tuple[Reals, Reals]:
     """On the earlier stage's named axes, and beyond them up to a rotation."""
     finals, state, vectors = end.finals, end.state, end.vectors
     if "frame" in state:
-        width = np.size(finals.get("norm", 1))
-        return np.atleast_2d(state["frame"])[:width], np.atleast_2d(state["rest"])[:width]
+        return np.atleast_2d(state["frame"])[: end.width], np.atleast_2d(state["rest"])[: end.width]
     if vectors is None and (end.model.get("spectrum") or end.model.get("clusters")):
         raise SettingError(
             "a Dataset does not say how the weights lie in a spectrum or among clusters. Save the "

@@ -72,6 +72,27 @@ def _check_same_size(name: str, earlier: Any, model: Any, *sizes: str) -> None:
             )
 
 
+def _check_can_widen(name: str, width: int, has_small_arrays: bool, model: Any) -> None:
+    """The model must have room for this many neurons, and for what was learnt beside them."""
+    student = problem_of(model).student
+    if width > student.width:
+        raise SettingError(
+            f"{name} has width {width}, and no neuron can be dropped: give this model "
+            f"width = {width} or more, not {student.width}"
+        )
+    if (
+        width < student.width
+        and student.is_opaque
+        and has_small_arrays
+        and model.params is not None
+    ):
+        raise SettingError(
+            f"{name} has width {width}, and nothing says how a JaxModel's `params` grow with its "
+            f"width. Give both width = {student.width}, and let the earlier loss use only "
+            f"params['w'][:{width}]."
+        )
+
+
 @built_in("transfer")
 @attrs.frozen
 class Transfer(Drawn):
@@ -157,8 +178,13 @@ class Pretrained(Initializer):
 
     The readout and the bias carry over, unless no stage trained them and this model has others.
 
+    This model may be wider. Its further neurons come last, and start as by `Uniform()`, with the
+    model's own bias and readout. If the readout is trained and its settings are left out, theirs
+    starts at 0, so that the output stays as it was. Nothing that carries over is rescaled by the
+    width. The result counts them in `added_neurons`.
+
     Args:
-        simulator: The earlier experiment, with the same d, width and blocks. Its spikes, variances,
+        simulator: The earlier experiment, with the same d and blocks. Its spikes, variances,
             clusters, teacher and optimizer may differ. It may itself start from `Pretrained`. It
             leaves out the rows that a later `Table` holds out.
         sign: None keeps each neuron as it is. "spike" turns it towards the spike that it is nearest
@@ -192,11 +218,15 @@ class Pretrained(Initializer):
 
     def validate(self, model: Any) -> None:
         _refuse_replaced_start(self, Pretrained)
-        _check_same_size("the earlier stage", self.simulator.model, model, "d", "width")
-        check_same_blocks("the earlier stage", self.simulator.model, model)
+        earlier = self.simulator.model
+        _check_same_size("the earlier stage", earlier, model, "d")
+        student = problem_of(earlier).student
+        has_small_arrays = student.has_readout or (student.is_opaque and earlier.params is not None)
+        _check_can_widen("the earlier stage", student.width, has_small_arrays, model)
+        check_same_blocks("the earlier stage", earlier, model)
         check_sign_rule("Pretrained", self.sign, self.sign_samples, model)
         if self.same_set:
-            _check_same_samples(self.simulator.model, model)
+            _check_same_samples(earlier, model)
 
 
 def keeps_set(initializer: Initializer) -> bool:
@@ -252,7 +282,8 @@ class FromRun(Initializer):
 
     Args:
         result: Its path, or its Dataset. A network's Dataset serves only if it recorded `Gram()`
-            or `Weights()`. Its readout and bias carry over.
+            or `Weights()`. Its readout and bias carry over. This model may be wider, as for
+            `Pretrained`.
         independent: Your word that no earlier table holds a copy, in any units, of the rows that
             this one holds out. It is not needed where both runs have the same `Table`.
 
@@ -278,21 +309,27 @@ def earlier_stage(initializer: Initializer) -> Any:
     return initializer.source if isinstance(initializer, Transfer) else None
 
 
-def with_chosen_signs(initializer: Initializer, drawing: Drawing, weights: Reals) -> Reals:
+def with_chosen_signs(
+    initializer: Initializer, drawing: Drawing, weights: Reals, count: int
+) -> Reals:
+    """Only the first `count` neurons were trained. The others stay random."""
     if not (isinstance(initializer, Pretrained) and initializer.sign):
         return weights
     if initializer.sign == "spike":
-        overlaps = drawing.spike_overlaps(weights)
-        return signs_towards(weights, overlaps[range(len(weights)), np.abs(overlaps).argmax(1)])
+        overlaps = drawing.spike_overlaps(weights[:count])
+        return signs_towards(weights, overlaps[range(count), np.abs(overlaps).argmax(1)])
     if initializer.sign == "labels":
-        return signs_by_labels(drawing, weights, len(weights), initializer.sign_samples)
-    return signs_by_coin(drawing, weights, len(weights))
+        return signs_by_labels(drawing, weights, count, initializer.sign_samples)
+    return signs_by_coin(drawing, weights, count)
+
+
+def check_end_fits(end: End, model: Any) -> None:
+    has_small_arrays = "readout" in end.finals or end.model.get("params") is not None
+    _check_can_widen("FromRun: the earlier run", end.width, has_small_arrays, model)
 
 
 def carried_weights(initializer: Initializer, drawing: Drawing, end: End) -> Reals:
-    """The weights at the start, given where earlier training ended."""
-    if (width := np.size(end.finals.get("norm", 1))) != drawing.problem.student.width:
-        raise SettingError(f"FromRun: the earlier run has width {width}, and this one must too")
+    """The earlier neurons, in this stage's space."""
     if not isinstance(initializer, Transfer) or has_blocks(drawing.space):
         return carried(drawing, end)
     known, rest = coordinates(end)

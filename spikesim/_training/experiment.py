@@ -147,7 +147,7 @@ class Experiment:
             blocks and blocks.sizes.tolist(),
             watch and (watch.of or self.layout.first, watch.absolute, watch.below),
             [
-                left_out if o.ridge is None else o.ridge
+                left_out if o.ridge is None and not o.samples else o.ridge
                 for o in self.observers
                 if isinstance(o, Probe)
             ],

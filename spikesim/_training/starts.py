@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from .._model.objective import Parameters
-from .._model.problem import problem_of, task_of
+from .._model.problem import BaseModel, problem_of, task_of
 from .._model.source import StartSamples
 from .._model.space import unit_rows
 from .._spec.arrays import Reals
@@ -12,7 +12,7 @@ from .._spec.errors import SettingError
 from .._spec.update_rule import moves, rule_of
 from .carrying import End
 from .drawing import Drawing
-from .earlier import FromRun, carried_weights, earlier_stage, with_chosen_signs
+from .earlier import FromRun, carried_weights, check_end_fits, earlier_stage, with_chosen_signs
 from .experiment import Experiment
 from .held_out import in_columns_of
 from .initializers import first_weights
@@ -29,6 +29,7 @@ def draw_start(
     initializer, rule = experiment.initializer, experiment.rule
     readout, bias = experiment.problem.student.draw_readout_and_bias(rng)
     if end:
+        check_end_fits(end, experiment.model)
         _check_coordinates_kept(experiment, end)
         readout = _carried(experiment, end, "readout", readout)
         bias = _carried(experiment, end, "bias", bias)
@@ -38,7 +39,8 @@ def draw_start(
         weights, shift = in_columns_of(
             experiment.model, end.notes, carried_weights(initializer, drawing, end)
         )
-        bias = bias + shift * experiment.problem.student.has_readout
+        bias[: end.width] += shift * experiment.problem.student.has_readout
+        weights = drawing.filled(weights)
     else:
         weights = first_weights(initializer, drawing)
     if rule.spherical and not all(abs(row @ row - 1) < 1e-13 for row in weights):
@@ -49,7 +51,7 @@ def draw_start(
             )
         weights = unit_rows(weights)
     if end and np.isfinite(weights).all():
-        weights = with_chosen_signs(initializer, drawing._replace(bias=bias), weights)
+        weights = with_chosen_signs(initializer, drawing, weights, end.width)
     return Parameters(weights, readout, bias)
 
 
@@ -68,33 +70,48 @@ def _check_coordinates_kept(experiment: Experiment, end: End) -> None:
 
 
 def _carried(experiment: Experiment, end: End, name: str, drawn: Reals) -> Reals:
-    """The earlier readout or bias, unless it was never trained and this model asks for another."""
-    earlier, student = end.finals.get(name), experiment.problem.student
+    """The readout or the bias of the earlier neurons, and then that of any further ones."""
+    earlier = _earlier_values(experiment, end, name, drawn[: end.width].shape)
+    if earlier is None:
+        return drawn
+    further, is_trained = drawn[end.width :], moves(experiment.rule.readout_sizes)
+    if name == "readout" and is_trained and _is_left_out(experiment.model, name):
+        further = np.zeros_like(further)  # so the output is as it was
+    return np.concatenate([earlier, further])
+
+
+def _earlier_values(
+    experiment: Experiment, end: End, name: str, shape: tuple[int, ...]
+) -> Reals | None:
+    """None if they do not fit, or were never trained and this model asks for others."""
+    model, student = experiment.model, experiment.problem.student
     classes = experiment.problem.distribution.classes
-    if (
-        name == "readout"
-        and classes
-        and end.notes.get("class_names", classes.spelt) != classes.spelt
-    ):
-        return drawn
-    trained = end.of_jax_engine(name)
-    if trained is not None and student.has_readout and trained.shape == drawn.shape:
+    has_other_classes = classes and end.notes.get("class_names", classes.spelt) != classes.spelt
+    if not student.has_readout or (name == "readout" and has_other_classes):
+        return None
+    trained, earlier = end.of_jax_engine(name), end.finals.get(name)
+    if trained is not None and trained.shape == shape:
         return trained
-    if earlier is None or not student.has_readout or np.shape(earlier) != drawn.shape:
-        return drawn
+    if name == "readout" and "m1" in end.finals and student.width > 1 and _is_left_out(model, name):
+        earlier = np.ones(1)  # a `Model`'s
+    if earlier is None or np.shape(earlier) != shape:
+        return None
     initializer = experiment.initializer
     if stage := earlier_stage(initializer):
         laws = (
-            (getattr(law, name), getattr(law, f"{name}_std"))
+            (getattr(law, name)[: end.width], getattr(law, f"{name}_std"))
             for law in (student, problem_of(stage.model).student)
         )
-        model, fields = experiment.model, attrs.fields_dict(type(experiment.model))
-        left_out = all(getattr(model, key) == fields[key].default for key in (name, f"{name}_std"))
         same_task = task_of(stage.model) == task_of(model)
-        if len(set(laws)) == 1 or (left_out and same_task):
+        if len(set(laws)) == 1 or (_is_left_out(model, name) and same_task):
             return earlier
     while stage := earlier_stage(initializer):
         if moves(getattr(rule_of(stage.optimizer, stage.model), f"{name}_sizes")):
             return earlier
         initializer = stage.initializer
-    return earlier if isinstance(initializer, FromRun) else drawn
+    return earlier if isinstance(initializer, FromRun) else None
+
+
+def _is_left_out(model: BaseModel, name: str) -> bool:
+    fields = attrs.fields_dict(type(model))
+    return all(getattr(model, key) == fields[key].default for key in (name, f"{name}_std"))
