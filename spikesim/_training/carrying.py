@@ -161,7 +161,9 @@ def _moved(drawing: Drawing, end: End, vectors: Reals, order: Reals) -> Reals:
         known = vectors[:, :axes]
     else:
         return placed_in_order(drawing, *coordinates(end), order)
-    return placed_in_order(drawing, known, _rest(vectors @ vectors.T, known), order)
+    return placed_in_order(
+        drawing, known, _rest(vectors @ vectors.T, known, drawing.space.d), order
+    )
 
 
 def placed_in_order(drawing: Drawing, known: Reals, rest: Reals, order: Reals) -> Reals:
@@ -234,10 +236,11 @@ def coordinates(end: End) -> tuple[Reals, Reals]:
     if outside.size:
         beyond = finals["spike_overlap"] - known @ inside.T
         known = np.hstack([known, beyond @ np.linalg.pinv(outside).T])
-    return known, _rest(gram, known)
+    return known, _rest(gram, known, end.model["d"])
 
 
-def _rest(gram: Reals, known: Reals) -> Reals:
+def _rest(gram: Reals, known: Reals, d: int) -> Reals:
     """What vectors with these dot products have beyond these coordinates, up to a rotation."""
     rest = semidefinite_root(gram - known @ known.T, 1e-15 * gram.max())
-    return np.full((len(known), 1), np.nan) if rest is None else rest
+    # With more neurons than dimensions, the root's last columns are only rounding.
+    return np.full((len(known), 1), np.nan) if rest is None else rest[:, : d - known.shape[1]]

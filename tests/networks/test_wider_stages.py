@@ -149,6 +149,14 @@ def test_otherwise_the_further_neurons_have_the_models_own(earlier, later, setti
     assert (start.bias[2:] == 0.7).all() and np.allclose(start.norm[2:], 1)
 
 
+@pytest.mark.parametrize("engine", ["reduced", "dense"])
+def test_a_dataset_may_have_more_neurons_than_dimensions(engine):
+    first = attrs.evolve(FIRST, model=attrs.evolve(NARROW, d=20, width=60), observers=[Gram()])
+    ds = first.run(8, seed=0)
+    later = attrs.evolve(widened(first, 61, start=FromRun(ds)), engine=engine).run(8, seed=0)
+    np.testing.assert_allclose(later.gram[:, 0, :60, :60], ds.gram_final, atol=1e-10)
+
+
 def test_only_trained_neurons_are_turned_to_the_spike():
     data = {"d": 20, "lam": 3.0, "eta": 0.7}
     first = attrs.evolve(FIRST, model=Autoencoder("linear", width=2, **data), optimizer=SGD(0.01))
