@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._spec.arrays import Reals
+from ..._spec.arrays import Integers, Reals
 from ..._spec.interruption import may_stop_here
 from .._state import diagonal
 
@@ -19,35 +19,47 @@ def pivoted_root(matrix: Reals, variances: Reals) -> Reals:
 
     The `variances` say how large each row is, and so how much of it is only rounding.
     """
+    deviations = np.sqrt(np.maximum(variances, 1e-300))[:, None]
+    factor, order = _pivoted_cholesky(matrix / deviations / deviations.T)
+    return deviations * np.tril(factor)[np.argsort(order)]
+
+
+def _pivoted_cholesky(matrix: Reals) -> tuple[Reals, Integers]:
+    """The factor, in a lower triangle, and the order of its rows. The matrix is overwritten."""
     from scipy.linalg.lapack import dpstrf  # slow to import
 
     may_stop_here()
-    deviations = np.sqrt(np.maximum(variances, 1e-300))[:, None]
-    scaled, tolerance = matrix / deviations / deviations.T, _ROUNDING * len(matrix)
-    if not scaled.diagonal().max() > tolerance:  # LAPACK does not hold its first pivot to that
-        return np.zeros((len(matrix), 0))
-    factor, order, rank, _ = dpstrf(scaled.T, tolerance, lower=True, overwrite_a=True)
-    return deviations * np.tril(factor[:, :rank])[np.argsort(order)]
+    tolerance = _ROUNDING * len(matrix)
+    if not matrix.diagonal().max() > tolerance:  # LAPACK does not hold its first pivot to that
+        return matrix[:, :0], np.arange(len(matrix))
+    factor, order, rank, _ = dpstrf(matrix.T, tolerance, lower=True, overwrite_a=True)
+    may_stop_here()
+    return factor[:, :rank], order - 1
 
 
 def ridge_solution(products: Reals, with_labels: Reals, ridge: float) -> Reals:
     """The ridge readout. If neurons repeat, it is the shortest after scaling them all alike."""
-    products = products + ridge * np.eye(products.shape[-1])
-    scales = 1 / np.sqrt(np.maximum(diagonal(products), 1e-300))[..., None]
-    products, with_labels = np.nan_to_num(scales * products * scales.mT), scales * with_labels
-    if products.shape[-1] <= WIDE:
-        return scales * (np.linalg.pinv(products, 1e-12, hermitian=True) @ with_labels)
-    for student in np.ndindex(products.shape[:-2]):
-        with_labels[student] = _shortest_solution(products[student], with_labels[student])
-    return scales * with_labels
+    scales = 1 / np.sqrt(np.maximum(diagonal(products) + ridge, 1e-300))[..., None]
+    scaled, readout = scales * products, scales * with_labels
+    scaled *= scales.mT
+    same = np.arange(scaled.shape[-1])
+    scaled[..., same, same] += ridge * scales[..., 0] ** 2
+    scaled[~np.isfinite(scaled)] = 0
+    if len(same) <= WIDE:
+        return scales * (np.linalg.pinv(scaled, 1e-12, hermitian=True) @ readout)
+    for student in np.ndindex(scaled.shape[:-2]):
+        factor, order = _pivoted_cholesky(scaled[student])
+        readout[student][order] = _shortest_solution(factor, readout[student][order])
+    return scales * readout
 
 
-def _shortest_solution(products: Reals, with_labels: Reals) -> Reals:
-    root = pivoted_root(products, np.ones(len(products)))
-    may_stop_here()
-    if root.shape[1] == len(root):
-        return np.linalg.solve(products, with_labels)
-    basis, triangle = np.linalg.qr(root)
+def _shortest_solution(factor: Reals, with_labels: Reals) -> Reals:
+    """For the products factor·factorᵀ."""
+    from scipy.linalg import cho_solve
+
+    if factor.shape[1] == len(factor):
+        return cho_solve((factor, True), with_labels, check_finite=False)
+    basis, triangle = np.linalg.qr(np.tril(factor))
     return basis @ np.linalg.solve(triangle.T, np.linalg.solve(triangle, basis.T @ with_labels))
 
 
