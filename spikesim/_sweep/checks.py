@@ -28,6 +28,7 @@ _OPTIONAL_SETTINGS = (
     "clusters",
     "classes",
     "tolerance",
+    "probe_samples",
 )
 _REMEDY = "Run fewer `replicas` or cells in each file."
 

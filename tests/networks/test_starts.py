@@ -251,7 +251,7 @@ def with_start(initializer, model=None, optimizer=None):
         (lambda: with_start(Fixed(0.3)), "use FixedOverlaps"),
         (lambda: with_start(PCA(9, components=4)), "at most the width"),
         (lambda: with_start(Uniform(2), optimizer=SphericalSGD(0.1)), "use SGD"),
-        (lambda: with_start(Pretrained(with_start(Uniform(), two_spikes(width=2)))), "width = 3"),
+        (lambda: with_start(Pretrained(with_start(Uniform(), two_spikes(width=4)))), "width = 4"),
         (lambda: with_start(FromRun(with_start(Uniform()).run())).run(), r"Gram\(\)"),
         (
             lambda: attrs.evolve(with_start(Uniform(), optimizer=Adam(0.1)), engine="reduced"),
