@@ -17,13 +17,16 @@ from .._storage import read
 from .._storage.disk import PathLike, resolve
 from .._storage.names import headline_of, is_present
 from ..analysis._cells import (
+    START_COSTS,
     as_text,
     cell_name,
     grid_dimensions,
     is_tuned,
     kind_of_whole,
+    places,
     seeks_minimum,
     setting,
+    tuning_of,
 )
 from ..analysis._estimates import estimated, tail_of
 from ..analysis._finals import final_quantile
@@ -131,7 +134,7 @@ def _statuses(ds: xr.Dataset) -> Row:
 def _run(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Report:
     """`earlier` has the Datasets of the stages before it, if they are at hand."""
     ds = ds.isel(replica=is_present(ds).values)
-    rows = *_run_settings(ds), *_stages(ds, earlier), *_samples(ds), *_probe(ds)
+    rows = *_run_settings(ds), *_tuning(ds), *_stages(ds, earlier), *_samples(ds), *_probe(ds)
     ds = ds.reset_coords()  # or each operation would compare all the settings
     return [*rows, *_run_outcomes(ds), *_run_recoveries(ds)], []
 
@@ -311,8 +314,28 @@ def _watching(ds: xr.Dataset) -> Rows:
 
 def _sweep(ds: xr.Dataset, earlier: Sequence[xr.Dataset]) -> Report:
     stages = [(f"stage {number}", _statuses(stage)[1]) for number, stage in enumerate(earlier)]
-    rows = *_sweep_settings(ds), *stages, *_sweep_outcomes(ds), *_watching(ds), *_exponents(ds)
-    return list(rows), _table(ds.reset_coords())
+    rows = *_sweep_settings(ds), *_tuning(ds), *stages, *_sweep_outcomes(ds), *_watching(ds)
+    return [*rows, *_exponents(ds)], _table(ds.reset_coords())
+
+
+def _guesses(ds: xr.Dataset) -> Rows:
+    for name, (low, high) in json.loads(ds.attrs["tune"]).items():
+        yield "tuned", f"{name}, first tried from {low:g} to {high:g}"
+
+
+def _tuning(ds: xr.Dataset) -> Rows:
+    """Of a `tuned_sweep`. Where it has a grid, the table gives the best settings."""
+    if not (tuning := tuning_of(ds)):
+        return
+    yield from _guesses(ds)
+    yield "", f"for the best median final {ds.attrs['tuned_for']}"
+    at_edge = tuning.pop("at_edge")
+    if any(best.isnull().any() for best in tuning.values()):
+        yield "", "a cell whose search has not ended shows the settings of its first guess"
+    elif not at_edge.ndim:
+        yield "", ", ".join(f"{name} = {best.values.item():.4g}" for name, best in tuning.items())
+    if at_edge.any():
+        yield "", f"at the edge of the search{places(ds.at_edge)}: a better setting may lie beyond"
 
 
 def _listed(values: Sequence[object]) -> str:
@@ -372,7 +395,10 @@ def _exponents(ds: xr.Dataset) -> Rows:
     fit = analysis.scaling_exponent(ds)
     dims, fitted = list(map(str, fit.estimate.dims)), np.argwhere(fit.estimate.notnull().values)
     over = " and ".join(json.loads(ds.attrs["tune"])) if is_tuned(ds) else tuned_over(ds, None)
-    tuning = f"at the best {over}" if over else "without tuning"
+    if "tuned_for" in ds.attrs:
+        tuning = f"when tuned for the final {ds.attrs['tuned_for']}"
+    else:
+        tuning = f"at the best {over}" if over else "without tuning"
     for position, index in enumerate(fitted[:_MOST_ROWS]):
         slope, low, high = (fit[k].values[tuple(index)] for k in ("estimate", "low", "high"))
         law = f"samples needed ~ d^{slope:.2f} (95%: {low:.2f} to {high:.2f})"
@@ -388,6 +414,11 @@ def _table(ds: xr.Dataset) -> list[str]:
         columns["recovered"] = _fractions(chance.recovered, chance.replicas, chance.undecided), str
         columns["median passage"] = median, _steps
         columns[f"{samples.long_name} needed"] = samples, _steps
+    for name in tuning_of(ds):
+        if name != "at_edge":
+            columns[name] = ds[name], _number
+        elif ds.at_edge.any():
+            columns[name] = ds.at_edge, lambda at_edge: "yes" if at_edge else "no"
     if finals[0].diverged.any():
         columns["diverged"] = _fractions(finals[0].diverged, finals[0].replicas, 0), str
     if finals[0].unconverged.any():
@@ -427,8 +458,7 @@ def _search_settings(ds: xr.Dataset) -> Rows:
 def _search(ds: xr.Dataset) -> Report:
     rows = [("search", f"{ds.estimate.long_name}, of {ds.sizes['replica']:,} fresh replicas")]
     rows += _search_settings(ds)
-    for name, (low, high) in json.loads(ds.attrs["tune"]).items():
-        rows.append(("tuned", f"{name}, first tried from {low:g} to {high:g}"))
+    rows += _guesses(ds)
     rows.append(("steps spent", f"{ds.steps_spent.sum().item():,.0f}"))
     rows.append(("seed", ds.attrs["seed"]))
     if note := ds.attrs.get("approximation"):
@@ -438,6 +468,7 @@ def _search(ds: xr.Dataset) -> Report:
         rows.append(("unfinished", "to go on, run it again with if_exists='resume'"))
     table = analysis.table(ds)
     shown = dict.fromkeys(["estimate", "low", "high"], _steps)
+    shown |= {name: _steps for name in START_COSTS if name in ds.data_vars}
     shown |= {name: _number for name in table if name.startswith("best_")}
     cells = [
         [shown.get(name, as_text)(value) for name, value in row.items()]
