@@ -6,7 +6,17 @@ import numpy as np
 from scipy.linalg.blas import dger
 from scipy.special import erf
 
-from spikesim import SGD, Clusters, Network, PowerLaw, RandomFeatures, Simulator, Teacher, TestLoss, Uniform
+from spikesim import (
+    SGD,
+    Clusters,
+    Network,
+    PowerLaw,
+    RandomFeatures,
+    Simulator,
+    Teacher,
+    TestLoss,
+    Uniform,
+)
 
 from .engines import task
 from .network_baselines import ROOT_HALF, factors, start
