@@ -136,6 +136,13 @@ def test_a_run_follows_the_exact_curve(d, inputs):
     assert z_scores(model).max() < 4 < z_scores(attrs.evolve(model, noise=0.0)).max()
 
 
+def test_the_flow_is_the_curve_of_small_steps():
+    start, optimizer = Uniform(norm=1e-6), SGD(1e-4)
+    flow = theory.flow(MODEL, start, [1, 10, 100], optimizer)
+    exact = theory.learning_curve(MODEL, start, optimizer, [10**4, 10**5, 10**6])
+    np.testing.assert_allclose(flow.population_loss, exact, rtol=1e-3)
+
+
 def test_a_teachers_readout_scales_the_unreachable_part_too():
     def curve(weight):
         model = Network("linear", 40, teacher=Teacher("linear", readout=weight), spectrum=FEATURES)

@@ -85,8 +85,8 @@ def _block_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[
     rho = _correlation(f, g, covariance)
     first: Expansion = f.expansion(degree)
     second: Expansion = g.expansion(degree)
-    value = np.zeros_like(rho)
     left, right = (np.moveaxis(side.coefficients, -1, 0).copy() for side in (first, second))
+    value = np.zeros(np.broadcast(rho, _outer(left[0], right[0])).shape)
     for n in range(degree, -1, -1):
         value *= rho
         value += _outer(left[n], right[n])
