@@ -171,7 +171,7 @@ def set_axis(ax: Axes, which: str, values: xr.DataArray) -> None:
 def thin_labels(ax: Axes) -> None:
     """Matplotlib's labels run into each other on a short logarithmic x axis."""
     low, high = ax.get_xlim()
-    if ax.get_xscale() == "log" and 3 < high / low < 50:
+    if ax.get_xscale() == "log" and 3 < high / low < 100:
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter(NullFormatter())
