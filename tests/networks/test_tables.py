@@ -19,7 +19,7 @@ import pytest
 import release3
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import StopAfter, large_steps
+from support import large_steps
 
 from spikesim import (
     PCA,
@@ -205,6 +205,9 @@ ON_PATIENTS = Table(PATIENTS, "state", test=0.2, standardise=True)
 def patients_in(path):
     """Of how many patients a file holds values, as text, numbers or compressed base64."""
     blocks = [path.read_bytes()]
+    if path.suffix == ".npz":
+        with np.load(path) as arrays:
+            blocks += [values.tobytes() for values in arrays.values()]
     if path.suffix == ".nc":
         with h5py.File(path) as file:
             file.visit((names := []).append)
@@ -252,25 +255,31 @@ def test_a_sweep_does_not_save_the_entry_that_a_table_refused(tmp_path, caplog):
     assert b"Ada Smith" not in (tmp_path / "sweep.nc").read_bytes()
 
 
-def test_neither_a_search_nor_the_increments_of_a_run_hold_a_row(tmp_path, request):
+@pytest.mark.slow
+def test_a_search_holds_no_row(tmp_path):
     def build(rate):
         return attrs.evolve(release3.on_table(ON_PATIENTS, rate), observers=[FirstPassage(0.6)])
 
-    class Copying:
-        """As a kill would leave them."""
+    sample_complexity(build, {}, tune={"rate": (0.02, 0.08)}, replicas=4, out=tmp_path / "best.nc")
+    assert not any(patients_in(path) for path in tmp_path.rglob("*") if path.is_file())
 
+
+def test_the_increments_of_an_unfinished_run_hold_no_row(tmp_path, eager_saves):
+    counts = {}
+
+    class Searching:
         @hookimpl
         def spikesim_progress(self):
-            for part in tmp_path.glob("run.nc.parts/*"):
-                shutil.copy(part, tmp_path / f"left-{part.name}")
+            for part in set(tmp_path.glob("run.nc.parts/*.npz")) - counts.keys():
+                counts[part] = patients_in(part)
+            return len(counts) > 1
 
-    sample_complexity(build, {}, tune={"rate": (0.02, 0.08)}, replicas=4, out=tmp_path / "best.nc")
-    request.getfixturevalue("eager_saves")
-    endless = attrs.evolve(build(0.02), steps=10**9, record=None)
-    endless.run(2, 0, out=tmp_path / "run.nc", hooks=[StopAfter(3), Copying()])
-    files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(list(tmp_path.glob("left-*.nc"))) > 1
-    assert not any(map(patients_in, files))
+    endless = attrs.evolve(release3.on_table(ON_PATIENTS), steps=10**9, record=None)
+    ds = endless.run(2, 0, out=tmp_path / "run.nc", hooks=[Searching()])
+    assert (ds.status == "unfinished").all() and set(counts.values()) == {0}
+    assert not patients_in(tmp_path / "run.nc")
+    np.savez_compressed(tmp_path / "control.npz", PATIENTS.drop(columns="state").to_numpy(float))
+    assert patients_in(tmp_path / "control.npz") == len(PATIENTS)
 
 
 def test_a_sweep_does_not_save_what_other_code_says_of_a_row(tmp_path):
