@@ -68,3 +68,13 @@ def test_what_is_forgotten_is_the_distance_between_the_two_teachers(scenario):
     # The triangle inequality, for the student and the two teachers.
     gaps = abs(np.sqrt(end.source_loss) - distances[:, None])
     assert (gaps <= np.sqrt(end.target_loss) + 1e-4).all() and end.target_loss.max() < 0.01
+
+
+def test_other_entries_matter_little_unless_the_target_is_on_an_axis(scenario):
+    ds = scenario("universality")
+    steps, ends = ds.passage_step.fillna(np.inf).median("replica"), ds.m1_final.median("replica")
+    slowdown = steps / steps.sel(basis="random", entries="gaussian")
+    alike = [*slowdown.sel(basis="random"), slowdown.sel(basis="axes", entries="gaussian")]
+    assert all(1 / 2 < ratio < 2 for ratio in alike) and (ends.sel(basis="random") > 0.9).all()
+    assert slowdown.sel(basis="axes", entries="rademacher") < 1 / 3
+    assert ends.sel(basis="axes", entries="student:dof=5") < 0
