@@ -1,12 +1,14 @@
 """Starts from earlier training: on a related task, in an earlier stage, or in a finished run."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
 from .._model.data import Finite
+from .._model.jax_model import small_shapes
 from .._model.problem import problem_of, task_of, why_not_gaussian
 from .._model.random_features import has_random_features
 from .._model.space import BlockSpace, Space, has_blocks, remainder
@@ -72,25 +74,34 @@ def _check_same_size(name: str, earlier: Any, model: Any, *sizes: str) -> None:
             )
 
 
-def _check_can_widen(name: str, width: int, has_small_arrays: bool, model: Any) -> None:
-    """The model must have room for this many neurons, and for what was learnt beside them."""
+def _check_can_widen(
+    name: str, width: int, small_arrays: Mapping[str, tuple[int, ...]], model: Any
+) -> None:
+    """The model must have room for this many neurons, and for the arrays of these shapes."""
     student = problem_of(model).student
     if width > student.width:
         raise SettingError(
             f"{name} has width {width}, and no neuron can be dropped: give this model "
             f"width = {width} or more, not {student.width}"
         )
-    if (
-        width < student.width
-        and student.is_opaque
-        and has_small_arrays
-        and model.params is not None
-    ):
-        raise SettingError(
-            f"{name} has width {width}, and nothing says how a JaxModel's `params` grow with its "
-            f"width. Give both width = {student.width}, and let the earlier loss use only "
-            f"params['w'][:{width}]."
-        )
+    if width == student.width or not student.is_opaque:
+        return
+    for key, shape in _small_shapes(model).items():
+        if small_arrays.get(key, shape) != shape:
+            raise SettingError(
+                f"{name} has width {width}, and nothing says how its {key!r} grows from the shape "
+                f"{small_arrays[key]} to {shape}. Keep its shape, and give the further neurons an "
+                "array of another name."
+            )
+
+
+def _small_shapes(model: Any) -> dict[str, tuple[int, ...]]:
+    """Of what it learns beside its neurons."""
+    student = problem_of(model).student
+    if student.is_opaque:
+        return {name: array.shape for name, array in small_shapes(model).items()}
+    shapes = {"readout": np.shape(student.readout), "bias": np.shape(student.bias)}
+    return shapes if student.has_readout else {}
 
 
 @built_in("transfer")
@@ -220,9 +231,8 @@ class Pretrained(Initializer):
         _refuse_replaced_start(self, Pretrained)
         earlier = self.simulator.model
         _check_same_size("the earlier stage", earlier, model, "d")
-        student = problem_of(earlier).student
-        has_small_arrays = student.has_readout or (student.is_opaque and earlier.params is not None)
-        _check_can_widen("the earlier stage", student.width, has_small_arrays, model)
+        width = problem_of(earlier).student.width
+        _check_can_widen("the earlier stage", width, _small_shapes(earlier), model)
         check_same_blocks("the earlier stage", earlier, model)
         check_sign_rule("Pretrained", self.sign, self.sign_samples, model)
         if self.same_set:
@@ -324,8 +334,16 @@ def with_chosen_signs(
 
 
 def check_end_fits(end: End, model: Any) -> None:
-    has_small_arrays = "readout" in end.finals or end.model.get("params") is not None
-    _check_can_widen("FromRun: the earlier run", end.width, has_small_arrays, model)
+    if end.width == problem_of(model).student.width:
+        return
+    shapes = {}
+    for name in _small_shapes(model):
+        trained = end.of_jax_engine(name)
+        if trained is None and name in ("readout", "bias"):
+            trained = end.finals.get(name)
+        if trained is not None:
+            shapes[name] = trained.shape
+    _check_can_widen("FromRun: the earlier run", end.width, shapes, model)
 
 
 def carried_weights(initializer: Initializer, drawing: Drawing, end: End) -> Reals:

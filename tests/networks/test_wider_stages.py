@@ -15,6 +15,7 @@ from spikesim import (
     JaxModel,
     Model,
     Network,
+    Parameters,
     PopulationLoss,
     Pretrained,
     Simulator,
@@ -180,18 +181,22 @@ def test_a_sweep_says_how_many_are_new():
 
 
 def mean_field(params, batch):
-    output = params.get("scale", 1) * ((batch.features @ params["w"].T) ** 2).mean(1)
+    output = params["scale"].mean() * ((batch.features @ params["w"].T) ** 2).mean(1)
     return ((output - batch.labels) ** 2).mean()
 
 
 @pytest.mark.slow
 def test_a_jax_model_widens_unless_small_arrays_would_have_to_grow():
-    first = attrs.evolve(FIRST, model=JaxModel(mean_field, 3, 2, teacher="square"), steps=0)
-    ds = attrs.evolve(widened(first), steps=0).run(2, seed=0)
-    assert (ds.added_neurons == 2).all() and np.allclose(ds.norm, 1)
-    scaled = attrs.evolve(first, model=attrs.evolve(first.model, params={"scale": 1.0}))
-    with pytest.raises(ValueError, match="nothing says how a JaxModel's `params` grow"):
-        widened(scaled)
+    model = JaxModel(mean_field, 3, 2, teacher="square", params={"scale": np.ones(1)})
+    first = attrs.evolve(FIRST, model=model, optimizer=SGD(0.01), observers=[Gram(), Parameters()])
+    finished = first.run(2, seed=0)
+    for start in Pretrained(first), FromRun(finished):
+        with pytest.raises(ValueError, match="nothing says how its 'scale' grows"):
+            widened(first, start=start, params={"scale": np.ones(5)}).run(2, 0)
+    later = attrs.evolve(widened(first, start=start), steps=0, observers=[Parameters()])
+    ds = later.run(2, seed=0)
+    assert (ds.added_neurons == 2).all() and np.allclose(ds.norm[..., 2:], 1)
+    assert (ds.param_scale_final == finished.param_scale_final).all()
 
 
 def test_no_neuron_is_dropped():
