@@ -276,8 +276,8 @@ def _solved_kappa(t: Numbers, guess: Numbers, inputs: _Inputs, d: int) -> Number
         newton = (goal + old * (first - second)) / (1 - second)
         plain = goal + old * first  # a slower iteration, which never crosses the axis
         kappa[unsolved] = np.where(newton.imag > 0, newton, plain)
-        is_solved = (newton.imag > 0) & (abs(newton - old) < 1e-8 * abs(old))
-        is_solved |= abs(plain - old) < 2e-15 * abs(old)  # rounding allows no better
+        is_solved = (newton.imag > 0) & (np.abs(newton - old) < 1e-8 * np.abs(old))
+        is_solved |= np.abs(plain - old) < 2e-15 * np.abs(old)  # rounding allows no better
         if not len(unsolved := unsolved[~is_solved]):
             return kappa
     raise SpikesimError("the spectrum of these random features did not converge")
