@@ -88,6 +88,8 @@ class _FinalSearch(Search):
     # Far from the best setting a value is flat and noisy, and does not show the way. No trial
     # fails there either, so the scan always goes beyond the guess.
     _margins = 3 * COARSE, 6 * COARSE
+    # On such a plateau, the chance slope of one set of replicas would lead fine moves on and on.
+    _most_moves = math.inf, math.inf, 4, 4
 
     def _descend(self, stage: int, outcomes: Outcomes, spacing: float = 0) -> Searching[Point]:
         """A loss is often best just short of divergence, so the last stage goes on to 4%."""

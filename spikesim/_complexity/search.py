@@ -109,6 +109,7 @@ class Search:
 
     # How far the scan goes beyond the guess, for as long as all fail: factors of 64 and 4,096.
     _margins: ClassVar[tuple[int, ...]] = 0, 3 * COARSE, 6 * COARSE
+    _most_moves: ClassVar[tuple[float, ...]] = (math.inf,) * MEASURING  # in each stage's descent
 
     def __init__(
         self,
@@ -190,11 +191,14 @@ class Search:
 
     def _descend(self, stage: int, outcomes: Outcomes, spacing: float = 0) -> Searching[Point]:
         """Move until no neighbour is better. None is followed beyond the leader's passage."""
+        moves = 0
         while True:
             best = min(outcomes, key=lambda point: outcomes[point].rank)  # the earliest, of equals
             points = self._new(self._around(best, spacing or _STAGES[stage][0]), outcomes)
-            if not points or (stage == 0 and not outcomes[best].passed):
+            is_lost = stage == 0 and not outcomes[best].passed
+            if not points or is_lost or moves == self._most_moves[stage]:
                 return best
+            moves += 1
             outcomes |= yield from self._try(stage, points, outcomes[best].cost)
             if not any(outcome.passed for outcome in outcomes.values()):
                 return min(outcomes, key=lambda point: outcomes[point].rank)

@@ -1,10 +1,12 @@
 """The search alone, on passage times from a law whose best setting is known."""
 
+import contextlib
 import math
 
 import numpy as np
 import pytest
 
+from spikesim._complexity.finals import _FinalSearch
 from spikesim._complexity.search import MEASURING, Outcome, Search, read_ranges
 
 
@@ -80,6 +82,18 @@ def test_a_setting_that_only_a_few_replicas_pass_by_luck_is_given_up():
     search, asked, _ = searched(valley, {"delta": (1e-4, 1.0)}, lucky=lambda delta: delta > 0.05)
     assert valley(*asked[-1].setting) < 1.15 * 10_000 and not search.at_edge
     assert any(trial.stage == 2 and trial.setting[0] > 0.05 for trial in asked)
+
+
+def test_a_chance_slope_on_a_plateau_is_not_followed_far():
+    search = _FinalSearch(read_ranges({"x": (1.0, 4.0)}).values(), lambda _: True, math.inf, 0.5, 8)
+    running, outcomes, rounds = search.run(), None, 0
+    with contextlib.suppress(StopIteration):
+        while trials := running.send(outcomes):
+            rounds += 1
+            outcomes = [
+                Outcome(1e-9 * t.setting[0] if t.stage > 1 else 0, 8, 0, True) for t in trials
+            ]
+    assert search.chosen and rounds < 25
 
 
 def test_a_batch_of_one_is_no_edge():
