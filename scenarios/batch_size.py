@@ -1,7 +1,7 @@
 """SGD, Adam and sign descent against the batch size, in 100 steps on fresh samples.
 
-The task is linear regression with noisy labels. Each optimizer takes the best of a grid of step
-sizes at each batch. The control keeps the step size that was best at the smallest batch.
+The task is linear regression with noisy labels. Each optimizer takes its best step size at
+each batch. The control keeps the step size that was best at the smallest batch.
 """
 
 import matplotlib.pyplot as plt
@@ -19,6 +19,7 @@ from spikesim import (
     analysis,
     plot,
     sweep,
+    tuned_sweep,
 )
 
 
@@ -43,21 +44,18 @@ def build(rule, batch, rate):
 
 
 batches = [d // 50, 2 * d] if QUICK else [64, 256, 1024, 4096, 16384]
-rates = np.geomspace(0.005, 0.32, 4) if QUICK else np.geomspace(0.00125, 0.32, 9)
-grid = {"rule": list(OPTIMIZERS), "batch": batches, "rate": rates}
-ds = sweep(build, grid, replicas=1, **saved_as("batch_size"))
-best = analysis.final(ds, "test_loss").estimate.argmin("rate").reset_coords(drop=True)
-print("best rate", ds.rate[best].to_pandas().round(4).to_string(), sep="\n")
+grid = {"rule": list(OPTIMIZERS), "batch": batches}
+asked = {"tune": {"rate": (0.02, 0.08)}, "of": "test_loss", "replicas": 1}
+tuned = tuned_sweep(build, grid, **asked, **saved_as("batch_size"))
+first_rates = tuned.best_rate.isel(batch=0).to_series()
+kept = sweep(lambda rule, batch: build(rule, batch, first_rates[rule]), grid, **saved_as("kept"))
 
-choices = {
-    "tuned at each batch": best,
-    f"tuned at batch {batches[0]}": best.isel(batch=0, drop=True),
-}
+sweeps = {"tuned at each batch": tuned, f"tuned at batch {batches[0]}": kept}
 figure, panels = plt.subplots(1, 2, figsize=(9.6, 3.8), sharey=True, layout="constrained")
-for (title, choice), ax in zip(choices.items(), panels, strict=True):
-    chosen = ds.isel(rate=choice)
-    print(title, analysis.final(chosen, "test_loss").estimate.to_pandas().round(3), sep="\n")
+for (title, ds), ax in zip(sweeps.items(), panels, strict=True):
+    table = analysis.table(analysis.final(ds, "test_loss")).drop(columns=["low", "high", "note"])
+    print(title, table.round(4).to_string(index=False), sep="\n")
     ax.axhline(noise**2, color="grey", linestyle=":", label="the labels' noise")
-    plot.final(chosen, "test_loss", x="batch", ax=ax)
+    plot.final(ds, "test_loss", x="batch", ax=ax)
     ax.set(title=f"step size {title}, $d$ = {d:,}", ylabel="test loss after 100 steps")
 figure.savefig(OUT / "batch_size.png", dpi=120)

@@ -17,6 +17,8 @@ OUT.mkdir(parents=True, exist_ok=True)
 def tuning() -> None:
     """A search for the best step size has to try some that are too large."""
     warnings.filterwarnings("ignore", message=".*(step size .* is too large|blew up)")
+    # A control that learns nothing, or a start that is best left alone, has no best step size.
+    warnings.filterwarnings("ignore", message="the search was at a limit")
     if QUICK:  # too small to tune well
         warnings.filterwarnings("ignore", message=".*(edge of the grid|ran out of steps)")
 

@@ -8,10 +8,21 @@ import matplotlib.pyplot as plt
 import numpy as np
 from options import OUT, QUICK, saved_as, tuning
 
-from spikesim import PCA, Finite, Model, Simulator, Spectral, SphericalSGD, Uniform, sweep
+from spikesim import (
+    PCA,
+    Finite,
+    Model,
+    Simulator,
+    Spectral,
+    SphericalSGD,
+    Uniform,
+    analysis,
+    plot,
+    tuned_sweep,
+)
 
 tuning()
-D, REPLICAS = (48, 8) if QUICK else (128, 12)
+D, REPLICAS = (48, 4) if QUICK else (128, 12)
 FULL_STEPS = 100
 
 
@@ -32,28 +43,26 @@ def build(training, lam, start, ratio, boost):
 grid = {
     "training": ["one pass", "full batch"],
     "lam": [1.0, 0.0],
-    "start": ["random", "PCA", "spectral"],
-    "ratio": [8, 32] if QUICK else [2, 4, 8, 16, 32],
-    "boost": [3] if QUICK else [0.3, 1, 3, 10],
+    "start": ["PCA", "spectral"] if QUICK else ["random", "PCA", "spectral"],
+    "ratio": [8] if QUICK else [2, 4, 8, 16, 32],
 }
-ds = sweep(build, grid, replicas=REPLICAS, **saved_as("reused_labels"))
-best = ds.m1_final.isel(boost=ds.m1_final.median("replica").argmax("boost"))
+tune = {"boost": (0.5, 2.0)}
+ds = tuned_sweep(build, grid, tune=tune, replicas=REPLICAS, **saved_as("reused_labels"))
 print("The median overlap at the best step size, by labels for each dimension:")
-print(best.median("replica").to_series().unstack("ratio").round(2).to_string())
+print(analysis.final(ds).estimate.to_series().unstack("ratio").round(2).to_string())
 
 figure, panels = plt.subplots(1, 2, figsize=(10, 4.4), layout="constrained", sharey=True)
 for lam, ax in zip(grid["lam"], panels, strict=True):
     for number, start in enumerate(grid["start"]):
-        for training, style in ("full batch", "o-"), ("one pass", "s--"):
-            overlaps = best.sel(lam=lam, start=start, training=training)
-            low, median, high = overlaps.quantile([0.25, 0.5, 0.75], "replica")
-            ax.plot(ds.ratio, median, style, color=f"C{number}", ms=4, label=f"{start}, {training}")
-            ax.fill_between(ds.ratio, low, high, color=f"C{number}", alpha=0.12, linewidth=0)
+        for training, style in ("full batch", "-"), ("one pass", "--"):
+            cells = ds.sel(lam=lam, start=start, training=training)
+            plot.final(cells, label=f"{start}, {training}", color=f"C{number}", ls=style, ax=ax)
+    ax.get_legend().remove()
     ax.set_xscale("log", base=2)
     ax.set_xticks(grid["ratio"], map(str, grid["ratio"]))
     ax.set_xlabel("labels for each dimension, n/d")
     ax.set_title(rf"$\lambda = {lam:g}$, $\eta_1 = 0.45$" if lam else "the control: no spike")
-panels[0].set_ylabel("final overlap $m_1$: median and quartiles")
+panels[1].set_ylabel("")
 figure.suptitle(f"hermite3, d = {D}")
 figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
 figure.savefig(OUT / "reused_labels.png", dpi=120)

@@ -45,7 +45,7 @@ ds = sample_complexity(
     **saved_as("three_starts"),
 )
 
-table = analysis.table(ds)
+table = analysis.table(ds, across="start", baseline="random")
 print("Median labels to reach m1 = 0.9, at the best step size:", table.to_string(), sep="\n")
 table.to_csv(OUT / "three_starts.csv")
 table.to_latex(OUT / "three_starts.tex")

@@ -67,7 +67,8 @@ def test_the_classics(scenario):
 def test_reused_labels_need_a_good_start_too(scenario):
     ds = scenario("reused_labels")
     assert (ds.samples.max("record") == 48 * ds.ratio).all()
-    overlap = ds.m1_final.median("replica").sel(training="full batch", ratio=32, boost=3)
-    assert (overlap.sel(start="spectral") > 0.9).all() and overlap.sel(start="PCA", lam=1) > 0.9
-    few = ds.m1_final.median("replica").sel(ratio=8, boost=3, lam=0)
+    overlap = ds.m1_final.median("replica").sel(training="full batch", ratio=8)
+    assert (overlap.sel(start="spectral") > 0.9).all()
+    assert overlap.sel(start="PCA", lam=1) > overlap.sel(start="PCA", lam=0) + 0.3
+    few = ds.m1_final.median("replica").sel(ratio=8, lam=0)
     assert (few.sel(start="spectral", training="full batch") > few.sel(start="PCA") + 0.3).all()

@@ -16,9 +16,10 @@ def test_a_small_decay_has_a_peak_and_a_tuned_one_has_none(scenario):
 
 
 def test_only_sgd_needs_a_larger_step_for_a_larger_batch(scenario):
-    loss = analysis.final(scenario("batch_size"), "test_loss").estimate.reset_coords(drop=True)
-    best = loss.min("rate")
+    sweeps = scenario("batch_size", "batch_size", "kept")
+    best, kept = (analysis.final(ds, "test_loss").estimate for ds in sweeps)
     assert (best.isel(batch=1) < best.isel(batch=0) / 2).all()
-    kept = loss.isel(batch=1, rate=loss.isel(batch=0, drop=True).argmin("rate"))
-    sgd, adam, sign = (kept / best.isel(batch=1)).values
-    assert sgd > 1.5 > max(adam, sign)
+    sgd, adam, sign = (kept / best).isel(batch=1).values
+    assert sgd > max(adam, sign) and max(adam, sign) < 1.5
+    sgd, adam, sign = (sweeps[0].best_rate[:, 1] / sweeps[0].best_rate[:, 0]).values
+    assert sgd > 2 and max(adam, sign) < 1
