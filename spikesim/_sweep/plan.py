@@ -149,7 +149,7 @@ class Plan:
         self.unbuilt = {ax.spelt(axes, address): error for address, error in errors.items()}
         for address, error in errors.items():
             if not (cell := cells[index[address]]).ended(range(self.replicas)).all():
-                if cell.holds_work and (version := RELEASES.get(cell.first_format)):
+                if version := RELEASES.get(cell.first_format):
                     raise SettingError(
                         f"cannot resume the cell {ax.spelt(axes, address)}: spikesim {version} "
                         f"began it, and build now fails ({error}). Finish it with spikesim "
