@@ -3,8 +3,9 @@
 import attrs
 import numpy as np
 
+from .._model.network import Layer
 from .._model.objective import Parameters
-from .._model.problem import BaseModel, problem_of, task_of
+from .._model.problem import problem_of, task_of
 from .._model.source import StartSamples
 from .._model.space import unit_rows
 from .._spec.arrays import Reals
@@ -112,6 +113,6 @@ def _earlier_values(
     return earlier if isinstance(initializer, FromRun) else None
 
 
-def _is_left_out(model: BaseModel, name: str) -> bool:
+def _is_left_out(model: Layer, name: str) -> bool:
     fields = attrs.fields_dict(type(model))
     return all(getattr(model, key) == fields[key].default for key in (name, f"{name}_std"))
