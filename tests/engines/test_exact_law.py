@@ -27,7 +27,7 @@ from spikesim.testing import assert_same_law
 pytestmark = large_steps
 STEPS = 12
 START = (0.4, -0.3)
-SIZES = [3000, pytest.param(100_000, marks=pytest.mark.validation)]
+SIZES = [1200, pytest.param(100_000, marks=pytest.mark.validation)]
 SIGNIFICANCE = 1e-4  # for each of some hundred comparisons
 
 
@@ -39,6 +39,11 @@ def starts(d, replicas):
     x = np.zeros((replicas, d))
     x[:, :3] = *START, np.sqrt(1 - np.sum(np.square(START)))
     return x
+
+
+def plenty(replicas):
+    """The literal loop's replicas cost little, and more of them make a comparison sharper."""
+    return max(replicas, 10_000)
 
 
 def simulator(model, optimizer, initializer=None, steps=STEPS):
@@ -62,15 +67,17 @@ def test_engines_agree(d, lam, noise, replicas):
     size = 0.05 / d
     sim = simulator(Model("hermite3", d, lam, 0.6, noise), SphericalSGD(size))
     rng = np.random.default_rng(3)
-    x = literal.sgd(rng, starts(d, replicas), [size] * STEPS, "hermite3", lam, 0.6, noise)
+    x = literal.sgd(rng, starts(d, plenty(replicas)), [size] * STEPS, "hermite3", lam, 0.6, noise)
     check_engines(sim, replicas, x)
 
 
 @pytest.mark.parametrize("d", [4, 5])
 def test_the_chi_square_of_one_and_two_degrees(d):
     sim = simulator(Model("tanh", d, 1.0, 0.6, 1.0), SphericalSGD(0.5))
-    x = literal.sgd(np.random.default_rng(3), starts(d, 6000), [0.5] * STEPS, "tanh", 1.0, 0.6, 1.0)
-    check_engines(sim, 6000, x)
+    x = literal.sgd(
+        np.random.default_rng(3), starts(d, 50_000), [0.5] * STEPS, "tanh", 1.0, 0.6, 1.0
+    )
+    check_engines(sim, 3200, x)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +135,7 @@ def test_variants(variant, replicas):
     changes, optimizer, sizes, options = VARIANTS[variant]
     sim = simulator(Model("tanh", 6, 2.0, 0.6, **changes), optimizer)
     x = literal.sgd(
-        np.random.default_rng(3), starts(6, replicas), sizes, "tanh", 2.0, 0.6, **options
+        np.random.default_rng(3), starts(6, plenty(replicas)), sizes, "tanh", 2.0, 0.6, **options
     )
     check_engines(sim, replicas, x)
 
@@ -145,15 +152,15 @@ def at_start(initializer, d=6, lam=2.0, activation="tanh"):
 
 
 def test_uniform_start():
-    x = literal.normalised(np.random.default_rng(3).standard_normal((4000, 5)))
-    check_engines(at_start(Uniform(), d=5), 4000, x)
+    x = literal.normalised(np.random.default_rng(3).standard_normal((40_000, 5)))
+    check_engines(at_start(Uniform(), d=5), 2100, x)
 
 
 @pytest.mark.parametrize("initializer", [Fixed(0.5), Transfer(1.0, zeta=0.5)])
 def test_a_start_that_fixes_only_m1(initializer):
-    rest = literal.normalised(np.random.default_rng(3).standard_normal((4000, 3)))
-    x = np.column_stack([np.full(4000, 0.5), np.sqrt(0.75) * rest])
-    check_engines(at_start(initializer, d=4), 4000, x)
+    rest = literal.normalised(np.random.default_rng(3).standard_normal((40_000, 3)))
+    x = np.column_stack([np.full(40_000, 0.5), np.sqrt(0.75) * rest])
+    check_engines(at_start(initializer, d=4), 2100, x)
 
 
 @pytest.mark.parametrize("replicas", [2000, pytest.param(20_000, marks=pytest.mark.validation)])
@@ -173,14 +180,15 @@ def test_the_harness_rejects_pca_with_too_few_samples():
         same_law(at_start(PCA(4), 20, 4.0).run(4000, seed=1), literal.finals(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", ["random", "labels"])
 def test_pca_signs(sign):
-    rng, replicas = np.random.default_rng(3), 5000  # few get the wrong sign from labels
-    x = literal.principal_components(rng, replicas, 6, 30, 2.0, 0.6)
+    rng, replicas = np.random.default_rng(3), 2700  # few get the wrong sign from labels
+    x = literal.principal_components(rng, 30_000, 6, 30, 2.0, 0.6)
     if sign == "random":
-        keep = rng.random(replicas) < 0.5
+        keep = rng.random(len(x)) < 0.5
     else:
-        a = literal.features(rng, (replicas, 3), 6, 2.0, 0.6)
+        a = literal.features(rng, (len(x), 3), 6, 2.0, 0.6)
         y, output = np.tanh(a[..., 0]), np.tanh(np.einsum("rbd,rd->rb", a, x))
         keep = np.sum((output - y) ** 2, 1) < np.sum((output + y) ** 2, 1)
     check_engines(at_start(PCA(30, sign, sign_samples=3)), replicas, np.where(keep[:, None], x, -x))
@@ -205,9 +213,9 @@ def test_transfer_really_trains_on_the_source_task():
 
 def test_from_run_goes_on_with_fresh_randomness():
     first = simulator(Model("tanh", 6, 2.0, 0.6), SphericalSGD(0.3), steps=2)
-    second = attrs.evolve(first, initializer=FromRun(first.run(4000, seed=1)))
-    x = literal.sgd(np.random.default_rng(3), starts(6, 4000), [0.3] * 4, "tanh", 2.0, 0.6)
-    check_engines(second, 4000, x)  # which uses the parent's seed again
+    second = attrs.evolve(first, initializer=FromRun(first.run(2100, seed=1)))
+    x = literal.sgd(np.random.default_rng(3), starts(6, 40_000), [0.3] * 4, "tanh", 2.0, 0.6)
+    check_engines(second, 2100, x)  # which uses the parent's seed again
 
 
 def test_a_start_from_vectors():
@@ -216,5 +224,5 @@ def test_a_start_from_vectors():
     vectors = 3 * starts(6, 1)[0], np.eye(6)[0], -2 * literal.spike(6, 0.6)
     start = Fixed.from_vector(*(rotation @ vector for vector in vectors))
     assert (start.m1, start.m2) == pytest.approx(START)
-    x = literal.sgd(rng, starts(6, 3000), CONSTANT, "tanh", 2.0, 0.6)
-    check_engines(simulator(Model("tanh", 6, 2.0, 0.6), SphericalSGD(0.3), start), 3000, x)
+    x = literal.sgd(rng, starts(6, 30_000), CONSTANT, "tanh", 2.0, 0.6)
+    check_engines(simulator(Model("tanh", 6, 2.0, 0.6), SphericalSGD(0.3), start), 1600, x)

@@ -117,6 +117,7 @@ def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(
     xr.testing.assert_equal(sim.run(4, seed=0, out=path, if_exists="resume"), whole)
 
 
+@slow
 def test_auto_takes_it_for_a_large_batch_only():
     def engine(batch):
         return simulator(deep(2000), ss.Adam(0.01, batch=batch), "auto", steps=1).run(seed=0).engine

@@ -572,6 +572,7 @@ def test_an_idiom_that_is_proved_on_any_operands_agrees_with_the_literal_one(idi
     assert_literal(function, prove(function, loss_arguments(N), AXES), loss_arguments(N), N)
 
 
+@pytest.mark.slow
 def test_random_programs_that_are_proved_agree_with_the_literal_ones():
     outcomes = []
 

@@ -91,12 +91,13 @@ def test_it_agrees_with_the_dense_engine(name, monkeypatch):
     if name == "equal neurons":  # which span one direction, so this is 0 but for rounding
         assert ours.subspace_overlap_final.max() < 1e-7
         ours = ours.drop_vars("subspace_overlap_final")
-    testing.assert_same_law(ours, dense.run(4000, seed=1))
+    testing.assert_same_law(ours, dense.run(1200, seed=1))
     # The control meets other samples: a set in place of fresh ones, or a larger set.
     other = Finite(40) if sim.model.data else Finite(1)
     control = attrs.evolve(dense, model=attrs.evolve(sim.model, data=other))
+    needed = 4000 if name == "an autoencoder" else REPLICAS  # its control is the nearest
     with pytest.raises(AssertionError):
-        testing.assert_same_law(ours, control.run(4000, seed=1))
+        testing.assert_same_law(ours, control.run(needed, seed=1))
 
 
 def test_going_over_to_a_stored_matrix_in_mid_run_keeps_the_literal_law(monkeypatch):

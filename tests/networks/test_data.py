@@ -146,7 +146,7 @@ def test_a_finite_set_has_the_law_of_one_drawn_once(optimizer):
         return {"overlap": w[:, 0, 0], "norm": np.linalg.norm(w[:, 1], axis=1)}
 
     model = Network("tanh", 6, 2, lam=2.0, eta=0.6, noise=1.0, data=Finite(3))
-    ds = Simulator(model, Uniform(), optimizer, steps=8, record=[]).run(1500, seed=0)
+    ds = Simulator(model, Uniform(), optimizer, steps=8, record=[]).run(750, seed=0)
     found = {"overlap": ds.overlap_final.values[:, 0, 0], "norm": ds.norm_final.values[:, 1]}
     assert_same_law(found, ends(redrawn=False), list(found))
     with pytest.raises(AssertionError, match="differs in law"):

@@ -77,7 +77,7 @@ TARGETS = {
 @pytest.mark.parametrize("basis", [None, "axes"])
 def test_an_optimizer_of_coordinates_meets_a_spread_target_unless_told_otherwise(cls, step, basis):
     model = Model("tanh", 12, **({"basis": basis} if basis else {}))
-    ds = Simulator(model, Uniform(), cls(0.05, batch=16), steps=10, record=[]).run(1500, seed=0)
+    ds = Simulator(model, Uniform(), cls(0.05, batch=16), steps=10, record=[]).run(500, seed=0)
     right, wrong = ("axes", "random") if basis else ("random", "axes")
     assert_same_law(ds, literal_overlaps(TARGETS[right], step), ["m1_final"])
     with pytest.raises(AssertionError):

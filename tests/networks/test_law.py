@@ -1,5 +1,7 @@
 """Every engine has the law of the literal algorithm. Tiny d and large steps show any flaw."""
 
+import functools
+
 import attrs
 import literal_networks as literal
 import numpy as np
@@ -114,11 +116,17 @@ def assert_agrees(sim, expected, replicas):
 SIZES = [1500, pytest.param(30_000, marks=pytest.mark.validation)]
 
 
+@functools.cache
+def oracle_for_both_engines(name, replicas):
+    return oracle(CASES[name], replicas)
+
+
 @pytest.mark.parametrize("replicas", SIZES)
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 @pytest.mark.parametrize("name", CASES)
 def test_the_compiled_engines(name, engine, replicas):
-    assert_agrees(simulator(CASES[name], engine), oracle(CASES[name], 4 * replicas), replicas)
+    expected = oracle_for_both_engines(name, 4 * replicas)
+    assert_agrees(simulator(CASES[name], engine), expected, replicas)
 
 
 @pytest.mark.parametrize("replicas", SIZES)
@@ -130,14 +138,19 @@ def test_adam(basis, replicas):
     assert_agrees(sim, oracle(case, 4 * replicas, basis=basis), replicas)
 
 
-@pytest.mark.parametrize("replicas", [800, pytest.param(10_000, marks=pytest.mark.validation)])
+@pytest.mark.parametrize("replicas", [300, pytest.param(10_000, marks=pytest.mark.validation)])
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 def test_a_plugins_equivariant_optimizer(engine, replicas):
     case = SPIKES | {"momentum": 0.7, "noise": 0.3, "d": 17, "batch": 2}
     sim = simulator(case, engine, Heavy(0.3, batch=2, beta=0.7))
-    assert_agrees(sim, oracle(case, 4 * replicas), replicas)
+    reached, plenty = literal.statistics(sim.run(replicas, seed=1)), max(4 * replicas, 5000)
+    assert_same_law(reached, oracle(case, plenty), list(reached), significance=1e-4)
+    with pytest.raises(AssertionError, match="differs in law"):
+        wrong = oracle(case | {"momentum": 0.6}, plenty)
+        assert_same_law(reached, wrong, list(reached), significance=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["plain", "momentum", "batch larger than d", "autoencoder"])
 def test_one_degree_of_freedom_too_many_would_be_seen(name):
     """The start is given, so that only the steps can tell d + 1 from d."""

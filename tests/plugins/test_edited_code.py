@@ -210,6 +210,7 @@ def build(d, steps=4):
 """
 
 
+@pytest.mark.slow
 def test_parts_that_count_their_calls_are_swept_and_resume_in_a_fresh_script(tmp_path):
     exec(COUNTING, first := {"__name__": "script"})
     options = {"out": tmp_path / "sweep.nc", "seed": 0, "if_exists": "resume"}
@@ -243,6 +244,7 @@ def test_sweeps_and_merges_refuse_too(saved, tmp_path):
     assert merge([saved, built().run(seed=1)]).sizes["replica"] == 2
 
 
+@pytest.mark.slow
 def test_another_process_describes_it_alike_from_source_and_from_a_pickle(tmp_path):
     sim = built("@functools.cache\n", "")  # which cloudpickle cannot send
     (tmp_path / "sim.pickle").write_bytes(cloudpickle.dumps(sim))

@@ -43,6 +43,7 @@ def test_its_own_state_leaves_the_inherited_update_as_it_is(base):
     testing.check_simulator(ours)
 
 
+@pytest.mark.slow
 def test_the_inherited_velocity_is_kept_short_too():
     def ends(optimizer):
         ds = experiment(optimizer).run(150, seed=0)

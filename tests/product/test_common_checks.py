@@ -227,6 +227,7 @@ def test_show_gives_every_recorded_loss():
         assert f"median {median}," in line and median in summary(cells).splitlines()[-1].split()
 
 
+@pytest.mark.slow
 def test_show_gives_the_experiment_and_the_level_of_a_search():
     shown = summary(sample_complexity(pets, {}, tune={"delta": (0.2, 0.8)}, replicas=4, seed=0))
     assert "activation=relu" in shown and "uniform" in shown and "0.6, of test_loss" in shown

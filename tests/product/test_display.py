@@ -81,6 +81,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     assert "\x1b[?25h" in terminal.getvalue()  # the cursor is back
 
 
+@pytest.mark.slow
 def test_a_real_jupyter_kernel_gets_a_bar_and_survives_an_interrupt(tmp_path):
     env = os.environ | {"IPYTHONDIR": str(tmp_path), "JUPYTER_RUNTIME_DIR": str(tmp_path)}
     manager, client = start_new_kernel(cwd=tmp_path, env=env)  # on loopback

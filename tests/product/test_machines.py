@@ -25,6 +25,7 @@ def test_a_display_that_cannot_be_written_does_not_end_the_run(redirection, tmp_
     assert load(tmp_path / "run.nc").status == "completed"
 
 
+@pytest.mark.slow
 def test_a_simulator_with_a_lambda_goes_through_a_user_s_own_pool():
     sim = small(model=Model(Activation("own", lambda x: x / (1 + x * x)), 20))
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -147,6 +148,7 @@ BEYOND = {
 }
 
 
+@pytest.mark.slow
 @linux
 def test_what_is_beyond_a_limit_is_refused_within_a_cap_on_memory_and_processor_time():
     """Attempting any of these would take far more than the caps allow for all of them."""

@@ -220,6 +220,7 @@ def test_sigkill_again_and_again_while_another_process_reads(start_writer, path)
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_says_how_to_resume_and_takes_its_course(number, start_writer, path):
     child = start_writer(ENDLESS)

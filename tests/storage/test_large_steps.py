@@ -62,6 +62,7 @@ def test_a_signal_ends_a_step_that_would_take_an_hour(number, tmp_path):
     assert ds.steps_done == 0 and ds.status == "unfinished"
 
 
+@pytest.mark.slow
 @large_steps
 @pytest.mark.parametrize("name", STEPS)
 def test_abandoned_steps_leave_no_trace(name, tmp_path, monkeypatch):

@@ -76,6 +76,7 @@ def test_a_value_that_is_zero_but_for_rounding_is_the_cell_of_zero():
     np.testing.assert_allclose(finals(rounded), finals([0.0, 0.1]), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_copying_the_lock_file_lets_no_second_writer_in(eager_saves, tmp_path):
     second = """
         from support import small

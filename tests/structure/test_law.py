@@ -153,6 +153,7 @@ def test_a_single_neuron_is_a_network_of_width_one():
     np.testing.assert_allclose(one.m1**2 + one.m2**2 + one.q**2, 1)
 
 
+@pytest.mark.slow
 def test_adam_meets_the_directions_spread_over_all_blocks():
     model, rng = network(), np.random.default_rng(0)
     turns = stats.ortho_group.rvs(33, REPLICAS, random_state=rng)
@@ -190,6 +191,7 @@ SHIFTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engines", [("reduced",) * 2, ("reduced", "dense"), ("dense", "reduced")])
 @pytest.mark.parametrize("shift", SHIFTS)
 def test_neurons_are_carried_into_another_law(shift, engines):
