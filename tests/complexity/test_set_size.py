@@ -16,6 +16,7 @@ from spikesim import (
     Finite,
     FirstPassage,
     Model,
+    Network,
     Simulator,
     SphericalSGD,
     Table,
@@ -113,7 +114,9 @@ def test_a_tables_training_rows_are_counted_and_its_end_is_a_bound():
 
     def build(level, n):
         table = Table(rows[:40][:n], labels[:40][:n], test=(rows[40:], labels[40:]))
-        return regression(table, level=level)
+        model = Network("linear", width=1, readout=1.0, data=table)
+        parts = model, Uniform(), LBFGS(tolerance=1e-12, train=["weights"])
+        return Simulator(*parts, steps=60, observers=[FirstPassage(level, of="test_loss")])
 
     ds = sample_complexity(build, {"level": [1e-9, -1]}, tune={"n": (4, 100)}, replicas=6, seed=0)
     assert ds.estimate.values.tolist() == [D, np.inf] and ds.low.values.tolist() == [D - 1, 40]
