@@ -341,9 +341,8 @@ def _gap(name: str, what: str, place: str, count: int) -> SettingError:
             "Drop those rows here, or rename a class that is called NA or None. An Autoencoder can "
             "pre-train on Table(features) of all rows"
         )
-    return RowError(
-        f"the {name} have {what} value in {place}, and {count:,} such in all. {remedy}."
-    )
+    fault = f"the {name} have {what} value in {place}, and {count:,} such in all"
+    return RowError(f"{fault}. {remedy}.")
 
 
 def _entries(table: Any, k: int) -> list[Any]:

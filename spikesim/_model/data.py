@@ -62,9 +62,8 @@ class Rows(NamedTuple):
         return self.padded[:, : self.d]
 
     def taken(self, chosen: slice | Integers) -> "Rows":
-        return Rows(
-            self.padded[chosen], self.d, None if self.labels is None else self.labels[chosen]
-        )
+        labels = None if self.labels is None else self.labels[chosen]
+        return Rows(self.padded[chosen], self.d, labels)
 
 
 class Contents(NamedTuple):
@@ -233,9 +232,8 @@ class Table:
 
     def __repr__(self) -> str:
         held = f", {len(self._test.padded):,} held out" if len(self._test.padded) else ""
-        return (
-            f"<Table of {len(self._train.padded):,} x {self._train.d:,}{held}, {self._digest[:6]}>"
-        )
+        rows, d = len(self._train.padded), self._train.d
+        return f"<Table of {rows:,} x {d:,}{held}, {self._digest[:6]}>"
 
 
 def _moments(rows: Reals) -> Reals:
@@ -345,9 +343,8 @@ def _joined_labels(train: _Given, test: _Given) -> Reals | None:
             raise RowError(f"{problem}, and none that one has. Spell each class in one way.")
         notify(f"{problem}. Is it misspelt?")
     places = [np.searchsorted(classes, names).astype(float) for names in (trained, tested)]
-    return np.append(
-        places[0][train.rows.labels.astype(int)], places[1][test.rows.labels.astype(int)]
-    )
+    trained_places = places[0][train.rows.labels.astype(int)]
+    return np.append(trained_places, places[1][test.rows.labels.astype(int)])
 
 
 def _random_order(count: int) -> Integers:

@@ -199,9 +199,8 @@ class Distribution:
 
     def samples(self, rng: np.random.Generator, normals: Reals, space: Space) -> Batch:
         """The features and labels that rows of standard normals become."""
-        sample = self.shaped(
-            normals, rng.standard_normal((len(normals), self.extra_normals)), space
-        )
+        extras = rng.standard_normal((len(normals), self.extra_normals))
+        sample = self.shaped(normals, extras, space)
         clean = self.clean_labels(sample.latents, sample.cluster)
         return Batch(sample.features, None if clean is None else with_noise(rng, clean, self.noise))
 

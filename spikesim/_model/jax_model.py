@@ -226,9 +226,8 @@ class JaxModel(Layer, LabelledModel):
         distribution = self._distribution(self.teacher, self.noise)
         if noise_std(self) and not distribution.labelled:
             raise SettingError("`noise` is added to labels, and there are none: give a teacher")
-        student = Student(
-            self.activation, (1.0,) * self.width, (0.0,) * self.width, trains_all=True
-        )
+        ones, zeros = (1.0,) * self.width, (0.0,) * self.width
+        student = Student(self.activation, ones, zeros, trains_all=True)
         kind = Objective if distribution.labelled else _Unlabelled
         return Problem(self.d, distribution, kind(student, None))
 
@@ -401,9 +400,8 @@ def _refuse_other_feature_axes(model: JaxModel, size: int, small: Shapes) -> Non
 def _layout(model: JaxModel, recording: Recording) -> Layout:
     layout = layout_of.dispatch(Layer)(model, recording)
     arrays = [array for array in layout.arrays if not array.name.endswith("_accuracy")]
-    if not problem_of(model).distribution.table and (
-        recording.wanted.get("test") or layout.headline == "test_loss"
-    ):
+    needs_test_loss = recording.wanted.get("test") or layout.headline == "test_loss"
+    if needs_test_loss and not problem_of(model).distribution.table:
         arrays.append(Array("test_loss", "loss on fresh samples", better="low"))
         arrays.append(Array("test_loss_error", "half of a 99% interval for the test loss"))
     if recording.wanted.get("params"):

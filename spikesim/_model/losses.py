@@ -177,6 +177,7 @@ def _cross_entropy_slope(outputs: Reals, targets: Reals) -> Reals:
 
 
 def built_in() -> list[Loss | Callable[..., Loss]]:
+    cross_entropy = _native("cross_entropy", _cross_entropy, _cross_entropy_slope)
     return [
         _native("square", _square, _square_slope).replaced(affine_slope=(2.0, 1.0)),
         _native("correlation", _correlation, _correlation_slope).replaced(affine_slope=(1.0, 0.0)),
@@ -184,7 +185,5 @@ def built_in() -> list[Loss | Callable[..., Loss]]:
         huber,
         _native("logistic", _logistic, _logistic_slope).replaced(needs_signs=True),
         _native("hinge", _hinge, _hinge_slope).replaced(needs_signs=True),
-        _native("cross_entropy", _cross_entropy, _cross_entropy_slope).replaced(
-            couples_outputs=True
-        ),
+        cross_entropy.replaced(couples_outputs=True),
     ]

@@ -50,13 +50,11 @@ def overlap_name(problem: Problem) -> str:
     if not teacher or teacher.rank == 1 or problem.distribution.classes:
         return "alignment"
     if problem.student.is_opaque:
-        return (
-            "subspace_overlap" if teacher.rank <= problem.student.width < problem.d else "alignment"
-        )
+        can_span = teacher.rank <= problem.student.width < problem.d
+        return "subspace_overlap" if can_span else "alignment"
     is_committee = teacher.readout is not None
-    if is_committee and not any(
-        _has_degree(f, 2) for f in (teacher.link, problem.student.activation)
-    ):
+    links = teacher.link, problem.student.activation
+    if is_committee and not any(_has_degree(f, 2) for f in links):
         return "alignment"
     return "subspace_overlap"
 
@@ -128,9 +126,8 @@ def set_arrays(problem: Problem, recording: Recording, headline: str = "") -> li
         names.append("train")
     for name in names:
         rows = "the training set" if name == "train" else "the held-out rows"
-        arrays.append(
-            Array(f"{name}_loss", f"loss on {rows}", better="low", measure=Measure.SET_LOSS)
-        )
+        loss = Array(f"{name}_loss", f"loss on {rows}", better="low", measure=Measure.SET_LOSS)
+        arrays.append(loss)
         if wanted.get(name) and problem.objective.labelled and law.labels_are_classes:
             arrays.append(Array(f"{name}_accuracy", f"accuracy on {rows}", better="high"))
     return arrays

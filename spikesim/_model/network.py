@@ -286,9 +286,8 @@ class Network(Layer, LabelledModel):
         if self._needs_signs and not self._wants_classes and not names and set(labels) <= {-1, 1}:
             return None
         as_signs = count == 2 and not self._wants_classes
-        if not 2 <= count <= MAX_CLASSES or (
-            count > max(len(labels) / 2, 10) and distribution.table
-        ):
+        has_tiny_classes = distribution.table and count > max(len(labels) / 2, 10)
+        if not 2 <= count <= MAX_CLASSES or has_tiny_classes:
             raise SettingError(
                 f"the {len(labels):,} labels take {count:,} value(s), so they are no classes. Give "
                 "other labels, or fit numbers with loss='square' and one output."
@@ -419,20 +418,14 @@ def _overlap_arrays(problem: Problem, recording: Recording) -> list[Array]:
     distribution, width = problem.distribution, problem.student.width
     labelled = problem.objective.labelled
     goals = "directions" if labelled else "spikes"
-    arrays = [
-        Array("alignment", f"alignment with the {goals}", better="high", measure=Measure.ALIGNMENT)
-    ]
+    meaning = f"alignment with the {goals}"
+    arrays = [Array("alignment", meaning, better="high", measure=Measure.ALIGNMENT)]
     if labelled:
         sizes = {"direction": distribution.rank}
-        arrays.append(
-            Array("direction_alignment", "alignment with the direction", sizes, better="high")
-        )
-        span = Array(
-            "subspace_overlap",
-            "overlap of the neurons' span with the teacher's",
-            better="high",
-            measure=Measure.SUBSPACE_OVERLAP,
-        )
+        meaning = "alignment with the direction"
+        arrays.append(Array("direction_alignment", meaning, sizes, better="high"))
+        meaning = "overlap of the neurons' span with the teacher's"
+        span = Array("subspace_overlap", meaning, better="high", measure=Measure.SUBSPACE_OVERLAP)
         if overlap_name(problem) == span.name:
             arrays.insert(0, span)
         elif span.name in recording.wanted or _has_cheap_span(problem, recording):

@@ -25,18 +25,7 @@ from .teacher import with_noise
 
 BASES = "random", "axes"
 _FRAME_MEMBERS = {"frame", "target", "transverse", "spike"}
-_METHODS = {
-    "features",
-    "sample",
-    "frame",
-    "target",
-    "transverse",
-    "labels",
-    "mean_loss",
-    "gradient",
-    "spike",
-    "spikes",
-}
+_METHODS = {"features", "sample", "labels", "mean_loss", "gradient", "spikes", *_FRAME_MEMBERS}
 
 
 @attrs.frozen(eq=False)
@@ -209,9 +198,7 @@ def structure_coordinates(model: BaseModel) -> dict[str, str | float]:
     coordinates: dict[str, str | float] = {**distribution.source.coordinates}
     if blocks := distribution.blocks:
         coordinates |= {"spectrum": _short_label(model.spectrum), "blocks": len(blocks.sizes)}
-        coordinates["field_variance"] = float(
-            f"{blocks.field_variance:.12g}"
-        )  # so that 1 is exactly 1
+        coordinates["field_variance"] = float(f"{blocks.field_variance:.12g}")  # so that 1 is exact
     if distribution.entries:
         coordinates |= {"entries": model.entries, "basis": model.basis}
     if distribution.clusters:

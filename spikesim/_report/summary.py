@@ -211,10 +211,8 @@ def _run_settings(ds: xr.Dataset) -> Rows:
         model.append(f"basis = {settings['basis']}")
     yield "model", ", ".join(model)
     if not math.isclose(variance := settings.get("field_variance", 1), 1):
-        yield (
-            "",
-            f"the teacher's input has the variance {variance:.3g}. field_variance=1 rescales it",
-        )
+        remedy = "field_variance=1 rescales it"
+        yield "", f"the teacher's input has the variance {variance:.3g}. {remedy}"
     if stored["model"]["settings"].get("activation", {}).get("derivative") == "finite differences":
         yield "", "the derivative is by finite differences, good to about 1e-10"
 

@@ -203,9 +203,8 @@ def _mark_blow_ups(
 ) -> None:
     """Weights that blow up swing through every level on their way, and that is no passage."""
     tracker, never = ensemble.tracker, np.array([0, NEVER])
-    unwatched = tracker._replace(
-        levels=np.zeros(0), stop=False, record_steps=never, look_steps=never
-    )
+    unwatched = tracker._replace(levels=np.zeros(0), stop=False)
+    unwatched = unwatched._replace(record_steps=never, look_steps=never)
     steps = max(_FURTHER_SAMPLES // ensemble.experiment.rule.batch, _FURTHER_STEPS)
     ends = tracker.steps_done + steps
 

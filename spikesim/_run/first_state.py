@@ -41,9 +41,8 @@ class Starts:
         self._earlier_set = earlier_set
         self._stage, self.engine, self._earlier = stage, engine, earlier
         self._from_run = isinstance(stage.experiment.initializer, FromRun)
-        self._costs = PriorCosts(
-            stage.experiment, Checkpoint(ensemble.settings, ensemble.notes), earlier
-        )
+        facts = Checkpoint(ensemble.settings, ensemble.notes)
+        self._costs = PriorCosts(stage.experiment, facts, earlier)
         entropy = [int(ensemble.notes["seed"])]
         if earlier and self._from_run:
             entropy.append(parents.entropy_of(earlier))
@@ -58,10 +57,9 @@ class Starts:
             experiment.model, experiment.problem.distribution, space, before
         )
         self._rng = streams.new_generator()
-        self._start_words = streams.replica_words(entropy, Purpose.START, ensemble.numbers, 4)
-        self._training_words = streams.replica_words(
-            entropy, Purpose.TRAINING, ensemble.numbers, engine.stream_words
-        )
+        words = functools.partial(streams.replica_words, entropy)
+        self._start_words = words(Purpose.START, ensemble.numbers, 4)
+        self._training_words = words(Purpose.TRAINING, ensemble.numbers, engine.stream_words)
 
     def draw(self, replica: int) -> dict[str, Any]:
         experiment, words = self._stage.experiment, self._training_words[replica]
@@ -100,10 +98,7 @@ class Starts:
         return model, notes, notes.get("training_basis", "")
 
     def _end_of(self, replica: int, earlier: Checkpoint) -> End:
-        finals = {
-            name.removesuffix("_final"): values[replica]
-            for name, values in earlier.values.items()
-            if name.endswith("_final")
-        }
+        names = [name for name in earlier.values if name.endswith("_final")]
+        finals = {name.removesuffix("_final"): earlier.values[name][replica] for name in names}
         state = {name: values[replica] for name, values in earlier.state.items()}
         return End(finals, state, *self._facts)

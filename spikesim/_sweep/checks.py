@@ -120,9 +120,7 @@ def _check_size(
         sizes[name] = max(sizes.get(name, 0), math.prod(shape))
     records = max(records, *(stage.most_records for stage in stages))
     per_replica = records * sum(sizes.values()) + _VALUES_BESIDE_RECORDS
-    per_replica += max(
-        results.passage_values(stage.experiment, stage.simulator.steps) for stage in stages
-    )
+    per_replica += max(results.passage_values(s.experiment, s.simulator.steps) for s in stages)
     check_memory(
         f"the sweep ({cells:,} cells of {replicas:,} replicas and up to {records:,} records)",
         cells * (replicas * per_replica + 3 * records),

@@ -121,9 +121,8 @@ class Plan:
         self._axes = axes = ax.with_stored_digits(axes, old_axes)
         all_axes, rows = ax.union(axes, old_axes), max(self.replicas, old.replicas if old else 0)
         count = math.prod(map(len, all_axes.values()))
-        simulators, errors = checks.build_all(
-            build, axes, functools.partial(checks.check_early, cells=count, replicas=rows)
-        )
+        check_size = functools.partial(checks.check_early, cells=count, replicas=rows)
+        simulators, errors = checks.build_all(build, axes, check_size)
         index = {address: k for k, address in enumerate(ax.addresses(all_axes))}
         self._asked = [index[address] for address in ax.addresses(axes)]
         turns = {k: turn for turn, k in enumerate(self._asked)}

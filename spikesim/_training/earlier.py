@@ -177,9 +177,8 @@ def _transferred(transfer: Transfer, drawing: Drawing, known: Reals, rest: Reals
     sin = remainder(cos)
     weights = Space(d, 2 * rank).placed(drawing.rng, known, rest)
     along, across, others = np.split(weights, [rank, 2 * rank], axis=1)
-    return drawing.space.placed(
-        drawing.rng, cos * along - sin * across, np.hstack([sin * along + cos * across, others])
-    )
+    ours, beside = cos * along - sin * across, sin * along + cos * across
+    return drawing.space.placed(drawing.rng, ours, np.hstack([beside, others]))
 
 
 @built_in("pretrained")
@@ -257,9 +256,8 @@ def _check_same_samples(*models: Any) -> None:
     if all(problem_of(model).objective.labelled for model in models):
         settings["`teacher`"] = list(map(task_of, models))
         settings["`noise`"] = [law.noise for law in laws]
-        settings["classes"] = [
-            law.classes and (law.classes.spelt, law.classes.outputs) for law in laws
-        ]
+        classes = (law.classes for law in laws)
+        settings["classes"] = [named and (named.spelt, named.outputs) for named in classes]
     for name, (then, now) in settings.items():
         if then != now:
             raise SettingError(

@@ -87,9 +87,8 @@ class Experiment:
         problem, axes = problem_of(self.model), frame_needed(self.model, self.observers)
         if max(axes, self.frame_axes) <= problem.distribution.frame_axes or changed_law(self.model):
             return problem
-        return attrs.evolve(
-            problem, distribution=problem.distribution.on_frame(max(axes, self.frame_axes))
-        )
+        law = problem.distribution.on_frame(max(axes, self.frame_axes))
+        return attrs.evolve(problem, distribution=law)
 
     @property
     def source(self) -> Source:
@@ -127,18 +126,14 @@ class Experiment:
         if self.layout.single_neuron:
             return np.ones((1, 1))
         rule = self.rule
-        return counted_signs(
-            problem_of(self.model), moves(rule.readout_sizes), moves(rule.bias_sizes)
-        )
+        moving = moves(rule.readout_sizes), moves(rule.bias_sizes)
+        return counted_signs(problem_of(self.model), *moving)
 
     @property
     def resolved(self) -> tuple[object, ...]:
         """What the settings that follow the task have become here."""
-        student, blocks, watch = (
-            self.problem.student,
-            self.problem.distribution.blocks,
-            self.passage,
-        )
+        student, blocks = self.problem.student, self.problem.distribution.blocks
+        watch = self.passage
         left_out = None if self.problem.distribution.table else 0.0
         return (
             self.rule,

@@ -544,9 +544,8 @@ def _components_without_data(
     if law.is_structured:
         rows = lanczos.top_components(rng, law, law_space, start.samples, start.components)
     else:
-        known, rest = pca.sample_components(
-            rng, law_space.d, start.samples, law.lam, start.components
-        )
+        d, count = law_space.d, start.components
+        known, rest = pca.sample_components(rng, d, start.samples, law.lam, count)
         rows = rotated_onto(law_space.placed(rng, known, rest), law.spikes)
     inside, outside = law_space.split(rows)
     if has_blocks(space):

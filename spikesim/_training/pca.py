@@ -83,9 +83,8 @@ def _top_of_tridiagonal(diagonal: Reals, beside: Reals, count: int) -> Reals:
     from scipy.linalg.lapack import dstebz, dstein  # slow to import
 
     size, by_index = len(diagonal), 2
-    number, values, blocks, splits, failed = dstebz(
-        diagonal, beside, by_index, 0.0, 0.0, size - count + 1, size, 0.0, "B"
-    )
+    wanted = by_index, 0.0, 0.0, size - count + 1, size
+    number, values, blocks, splits, failed = dstebz(diagonal, beside, *wanted, 0.0, "B")
     vectors, unconverged = dstein(diagonal, beside, values[:number], blocks, splits)
     if failed or unconverged:
         raise np.linalg.LinAlgError("the principal components did not converge")

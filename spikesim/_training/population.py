@@ -71,9 +71,8 @@ class OnFreshData(Observer):
     def _check_readout_is_known(self, model: BaseModel) -> None:
         student, other = problem_of(model).student, problem_of(self.model or model).student
         drawn = (other.readout_std or other.bias_std) and not student.has_readout
-        if drawn or (
-            student.has_readout and other.has_readout and student.outputs != other.outputs
-        ):
+        both_have_readouts = student.has_readout and other.has_readout
+        if drawn or (both_have_readouts and student.outputs != other.outputs):
             raise SettingError(
                 f"this run has no readout that fits {type(self).__name__}'s model. Use "
                 "Probe(model), which finds the best one."

@@ -37,9 +37,8 @@ def draw_start(
     space = experiment.space.as_whole if whole else experiment.space
     drawing = Drawing(experiment.model, space, rng, readout, bias, samples)
     if end:
-        weights, shift = in_columns_of(
-            experiment.model, end.notes, carried_weights(initializer, drawing, end)
-        )
+        weights = carried_weights(initializer, drawing, end)
+        weights, shift = in_columns_of(experiment.model, end.notes, weights)
         bias[: end.width] += shift * experiment.problem.student.has_readout
         weights = drawing.filled(weights)
     else:

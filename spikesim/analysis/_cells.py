@@ -61,9 +61,8 @@ def kind_of_whole(ds: xr.Dataset, name: object = "this") -> str:
         if f"{headline_of(ds)}_final" not in ds and _has_values(ds):
             faults.append("it has no final values")
     if not faults and kind == "run":
-        faults += [
-            f"it has no dimension {dim}" for dim in ("replica", "step") if dim not in ds.dims
-        ]
+        absent = (dim for dim in ("replica", "step") if dim not in ds.dims)
+        faults += [f"it has no dimension {dim}" for dim in absent]
         faults += [f"it has several values of {key}" for key in _SETTINGS.split() if ds[key].ndim]
     if faults:
         raise SettingError(

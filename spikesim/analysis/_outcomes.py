@@ -57,9 +57,8 @@ def is_unconverged(ds: xr.Dataset) -> xr.DataArray:
 
 def ignores_sign(ds: xr.Dataset, name: str) -> xr.DataArray:
     """For each cell: whether the variable's absolute value is what measures it."""
-    return xr.DataArray(ds.get("target_sign", "")).isin(["ignored"]) & (
-        name in ds.attrs.get("headline", name).split()
-    )
+    is_headline = name in ds.attrs.get("headline", name).split()
+    return xr.DataArray(ds.get("target_sign", "")).isin(["ignored"]) & is_headline
 
 
 def spelt(ds: xr.Dataset, name: str) -> str:

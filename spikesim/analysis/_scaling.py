@@ -18,9 +18,8 @@ from ._tuning import least_quantile, samples_to_recover, tuned_over
 
 def scales_with_d(ds: xr.Dataset) -> bool:
     """Whether a power law in d can be asked for."""
-    return (
-        ("passed" in ds or is_tuned(ds)) and ds.sizes.get("d", 0) > 2 and ds.d.dtype.kind in "iuf"
-    )
+    has_answers = "passed" in ds or is_tuned(ds)
+    return has_answers and ds.sizes.get("d", 0) > 2 and ds.d.dtype.kind in "iuf"
 
 
 def scaling_exponent(
@@ -95,9 +94,8 @@ def scaling_exponent(
             slopes[:, k] = np.where(weights != 0, weights * ends, 0).sum(-1)
     # A resample in which too few recover has no slope. It counts against both ends.
     low = np.quantile(np.where(np.isnan(slopes[0]), -np.inf, slopes[0]), tail, 0, method="lower")
-    high = np.quantile(
-        np.where(np.isnan(slopes[1]), np.inf, slopes[1]), 1 - tail, 0, method="higher"
-    )
+    steepest = np.where(np.isnan(slopes[1]), np.inf, slopes[1])
+    high = np.quantile(steepest, 1 - tail, 0, method="higher")
     is_bent = np.isfinite(slope) & _misses_a_point(log_x, times, used, probability, tail)
     with np.errstate(invalid="ignore", divide="ignore"):
         between = _slopes(log_x, *2 * [np.log(least)])

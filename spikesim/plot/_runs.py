@@ -140,9 +140,8 @@ def _draw_run(
     line: dict[str, Any],
 ) -> None:
     position, values, mishaps = clock(ds, x).values, ranked_records(ds, variable), _mishaps(ds)
-    counts = (
-        f"{int(who.sum()):,} of {who.size:,} {fate}" for fate, who in mishaps.items() if who.any()
-    )
+    met = {fate: who for fate, who in mishaps.items() if who.any()}
+    counts = (f"{int(who.sum()):,} of {who.size:,} {fate}" for fate, who in met.items())
     if remark := ", ".join([*_tuning(ds), *counts]):
         label = f"{label or 'median'} ({remark})"
     levels = [(1 - band) / 2, 0.5, (1 + band) / 2]

@@ -370,10 +370,8 @@ def _has_scaling(ds: xr.Dataset) -> bool:
 
 def _heat_map(estimates: xr.Dataset, x: str, y: str, ax: Axes, **mesh: Any) -> Axes:
     estimates = ordered(ordered(estimates, x), y)
-    values, borders = (
-        estimates.estimate.transpose(y, x).values,
-        (edges(estimates[x]), edges(estimates[y])),
-    )
+    values = estimates.estimate.transpose(y, x).values
+    borders = edges(estimates[x]), edges(estimates[y])
     finite = values[np.isfinite(values)]
     if estimates.estimate.attrs.get("better") == "low" and finite.size and finite.min() > 0:
         mesh["norm"] = LogNorm()

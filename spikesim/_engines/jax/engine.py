@@ -28,12 +28,8 @@ from .stepping import Turn, compiled_loop, undefined_loss
 
 # A replica's words: seeds and a JAX key for training, the same for testing, and two for its start.
 _PHASE_WORDS = 2 * SEED_WORDS + 1
-TRAINING, TESTING, _PARAMS, _OPTIMIZER = (
-    slice(_PHASE_WORDS),
-    slice(_PHASE_WORDS, 2 * _PHASE_WORDS),
-    -2,
-    -1,
-)
+TRAINING, TESTING = slice(_PHASE_WORDS), slice(_PHASE_WORDS, 2 * _PHASE_WORDS)
+_PARAMS, _OPTIMIZER = -2, -1
 
 
 @Kernel
@@ -54,9 +50,8 @@ def _from_earlier(end: End | None, name: str, default: jax.Array) -> Reals:
     earlier = end.of_jax_engine(name) if end else None
     if end and earlier is None and name in ("readout", "bias"):
         earlier = end.finals.get(name)
-    return np.asarray(
-        earlier if earlier is not None and earlier.shape == default.shape else default
-    )
+    fits = earlier is not None and earlier.shape == default.shape
+    return np.asarray(earlier if fits else default)
 
 
 class JaxEngine(Engine):
@@ -125,9 +120,8 @@ class JaxEngine(Engine):
             first = jax.eval_shape(program.function("start", whole), *params)
             carried = [shape((plan.group, *array.shape), array.dtype) for array in first]
             batch = self._drawn_shapes
-            drawn = {
-                k: shape((plan.steps, plan.group, *s.shape), s.dtype) for k, s in batch.items()
-            }
+            leading = plan.steps, plan.group
+            drawn = {k: shape((*leading, *s.shape), s.dtype) for k, s in batch.items()}
             steps, keys = shape((plan.group,), int), shape((plan.group, 2), np.uint32)
             basis = shape((plan.group, row_count(plan.space), plan.length), float)
             turn = Turn(steps, steps, steps, 0)
@@ -157,10 +151,8 @@ class JaxEngine(Engine):
         with jax_settings():
             if isinstance(program.model, JaxModel):
                 small = self._small(words[[_PARAMS]].view(np.uint32))
-                small = [
-                    _from_earlier(start.end, *pair)
-                    for pair in zip(program.small, small, strict=True)
-                ]
+                named = zip(program.small, small, strict=True)
+                small = [_from_earlier(start.end, name, array) for name, array in named]
             else:
                 small = [getattr(start, name) for name in program.small]
             carried = list(map(np.array, self._first(weights, *small)))
@@ -250,18 +242,16 @@ class JaxEngine(Engine):
             turn = Turn(origins, firsts, ends, int(origins[0] % plan.period))
             drawn = self._drawn(words[slots], turn, occupants)
             before = carried
-            carried, *outcome, trail = self._loop(
-                before, self._padded(turn, slots), drawn, keys, basis
-            )
+            padded = self._padded(turn, slots)
+            carried, *outcome, trail = self._loop(before, padded, drawn, keys, basis)
             ends, blown, undefined = (np.array(column)[slots] for column in outcome)
             if undefined.any():
                 raise undefined_loss(f"in step {(origins + ends)[undefined].min():,}")
             done = blown | (origins + ends >= stops)
             is_last = bool(done.any())
             if self._trail is not None and len(tracker.levels):
-                headlines = self._headlines(
-                    *(np.asarray(x)[: ends.max()].take(slots, 1) for x in trail)
-                )
+                taken = (np.asarray(array)[: ends.max()].take(slots, 1) for array in trail)
+                headlines = self._headlines(*taken)
                 _arrive_along(tracker, members, turn, ends - done, headlines)
                 if (stopped := tracker.status[members] != LIVE).any():  # so go back to there
                     ends = np.where(stopped, tracker.steps_done[members] - origins, ends)
@@ -345,9 +335,8 @@ class JaxEngine(Engine):
         rows[blown, 0] = np.nan
         tracker.current[members] = rows
         once = np.ones(len(members), int)
-        _arrive_along(
-            tracker, members, Turn(steps - 1, 0 * once, once, 0), once, rows[None, :, 0].copy()
-        )
+        turn = Turn(steps - 1, 0 * once, once, 0)
+        _arrive_along(tracker, members, turn, once, rows[None, :, 0].copy())
         if (late := (tracker.status[members] == STOPPED) & ~measured).any():
             measure_losses(late)
             tracker.current[members[late]] = rows[late]

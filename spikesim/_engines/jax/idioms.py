@@ -90,10 +90,8 @@ class _Choice(Pending):
             which = stored(array, true_shape(eqn) if which.kind.shape else ())
         elif name not in ENTRYWISE or true_shape(eqn) != self.cases[0].kind.shape:
             raise self.refusal
-        cases = [
-            prover.apply(eqn, [case if operand is self else operand for operand in operands])[0]
-            for case in self.cases
-        ]
+        replaced = ([case if x is self else x for x in operands] for case in self.cases)
+        cases = [prover.apply(eqn, given)[0] for given in replaced]
         if all(case.kind.axis is None for case in cases):
             return prover.call(lax.select_n, which, *cases)
         return _Choice(self.refusal, which, cases)

@@ -413,9 +413,8 @@ def plan_of(experiment: Experiment, whole: bool) -> Plan:
         period = ((length - space.named_axes) // len(space.spare) - held) // opened
         length = space.named_axes + (held + period * opened) * len(space.spare)
     levels = held if compresses else length
-    plan = Plan(
-        space, length, levels, opened, period, compresses, values + held * length, opened * length
-    )
+    sizes = values + held * length, opened * length
+    plan = Plan(space, length, levels, opened, period, compresses, *sizes)
     if not is_summed:
         return plan
     variances = experiment.problem.distribution.variances(space, length)[space.named_axes :]
@@ -436,10 +435,7 @@ def drawn_shapes(program: Program, plan: Plan) -> jax_model.Shapes:
     shapes.pop("key", None)
     if plan.deviations:
         draws = shapes["features"].shape[:-1]
-        more = {
-            "normals": (*draws, plan.opened),
-            "scales": draws,
-            "sums": (plan.opened, plan.length),
-        }
+        more = {"normals": (*draws, plan.opened), "scales": draws}
+        more["sums"] = plan.opened, plan.length
         shapes |= {name: jax.ShapeDtypeStruct(shape, float) for name, shape in more.items()}
     return shapes

@@ -295,9 +295,8 @@ def _lanes(eqn: JaxprEqn, shapes: list[Shape]) -> list[Lane]:
     axes = range(len(shape))
 
     def lanes(pairs: Iterable[tuple[int, int]], operands: int = 1) -> list[Lane]:
-        return [
-            Lane(dict.fromkeys(range(operands), i), o) for i, o in pairs if shape[i] == result[o]
-        ]
+        kept = [(i, o) for i, o in pairs if shape[i] == result[o]]
+        return [Lane(dict.fromkeys(range(operands), i), o) for i, o in kept]
 
     def without(dropped: Sequence[int], rank: int = len(shape)) -> list[int]:
         return [i for i in range(rank) if i not in dropped]
@@ -339,11 +338,8 @@ def _lanes(eqn: JaxprEqn, shapes: list[Shape]) -> list[Lane]:
         case "scatter" | "scatter-add":
             numbers = params["dimension_numbers"]
             window = without(numbers.inserted_window_dims + numbers.operand_batching_dims)
-            return [
-                Lane({0: i, 2: j}, i)
-                for i, j in zip(window, numbers.update_window_dims, strict=True)
-                if shapes[2][j] == shape[i]
-            ]
+            windows = zip(window, numbers.update_window_dims, strict=True)
+            return [Lane({0: i, 2: j}, i) for i, j in windows if shapes[2][j] == shape[i]]
     return []
 
 
@@ -377,10 +373,7 @@ def _rearrange(
     changes = {sizes: tuple(new_sizes)} if sizes else {}
     results = bind(eqn, list(map(stretch, values, shapes)), **changes)
     axis_after = None if feature_lane is None else feature_lane.result
-    return [
-        stored(result, true_shape(eqn, i), axis_after, degree, zero)
-        for i, result in enumerate(results)
-    ]
+    return [stored(x, true_shape(eqn, i), axis_after, degree, zero) for i, x in enumerate(results)]
 
 
 def _gather(eqn: JaxprEqn, values: list[Value]) -> list[Value]:

@@ -85,9 +85,8 @@ def _fill(
                     for block in range(blocks if first < length else 0):
                         if level < spare[block]:
                             free = float(spare[block] - level)
-                            row[first + block] = math.sqrt(
-                                _chi_square(row[first + block], free, words)
-                            )
+                            square = _chi_square(row[first + block], free, words)
+                            row[first + block] = math.sqrt(square)
                     for block in range(blocks if level >= least else 0):
                         for axis in range(named + min(spare[block], length) * blocks + block,
                                           length, blocks):  # fmt: skip
@@ -149,9 +148,8 @@ class Sampler:
         std, dof = noise_std(law), noise_dof(law, 0.0)
         per_token = law.extra_normals + bool(std) + bool(dof)
         seeds = words[:, :SEED_WORDS]
-        rows, extras = self._standard(
-            seeds, numbers, levels, tokens, per_token * tokens, tokens * bool(dof), self._sums > 0
-        )
+        counts = tokens, per_token * tokens, tokens * bool(dof)
+        rows, extras = self._standard(seeds, numbers, levels, *counts, self._sums > 0)
         extras = extras.reshape(*numbers.shape, per_token, tokens).swapaxes(-1, -2)
         if law.clusters:  # the tokens of a sample share it
             extras[..., law.extra_normals - 1] = extras[..., :1, law.extra_normals - 1]
@@ -188,9 +186,8 @@ class Sampler:
     ) -> Arrays:
         draws, mixture = batch["features"].shape[:-1], self._law.clusters
         count = math.prod(draws[2:]) * self._sums
-        sums, normals = self._standard(
-            words[:, :SEED_WORDS], steps[..., None], levels, self._sums, count
-        )
+        seeds = words[:, :SEED_WORDS]
+        sums, normals = self._standard(seeds, steps[..., None], levels, self._sums, count)
         scales = np.ones(draws)
         if mixture:
             scales *= mixture.scales[batch["cluster"]].reshape(*draws[:3], *[1] * len(draws[3:]))
@@ -206,9 +203,8 @@ class Sampler:
     def batches(self, words: Words, steps: Integers, levels: Integers | int, size: int) -> Arrays:
         """The batches that these steps train on. An epoch's last one is filled up with repeats."""
         if self._law.set_size:
-            places = [
-                self._places(w, column, size) for w, column in zip(words, steps.T, strict=True)
-            ]
+            by_replica = zip(words, steps.T, strict=True)
+            places = [self._places(seeds, column, size) for seeds, column in by_replica]
             batch = self.of_set(words, np.stack(places, 1))
         else:
             batch = self.samples(words, steps[..., None] * size + np.arange(size), levels)

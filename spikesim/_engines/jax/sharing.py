@@ -65,11 +65,8 @@ def proved(
         ) -> tuple[Callable[..., object], Sequence[Shaped], list[Axis]]:
             if not is_general:
                 return trace.as_traced, trace.arguments, list(axes)
-            return (
-                trace,
-                [*trace.arguments, *trace.constants],
-                [*axes, *[None] * len(trace.constants)],
-            )
+            arguments = [*trace.arguments, *trace.constants]
+            return trace, arguments, [*axes, *[None] * len(trace.constants)]
 
         if start:
             initial = prove_start(*task(start, start_axes))
@@ -88,6 +85,5 @@ def proved(
 
     key = "proof", trace.form, tuple(axes), start and start.form
     # A refusal is never shared, since it names a line of this program.
-    return shared(key, general) or shared(
-        (*key, trace.digest, start and start.digest), lambda: attempt(False)
-    )
+    with_constants = *key, trace.digest, start and start.digest
+    return shared(key, general) or shared(with_constants, lambda: attempt(False))

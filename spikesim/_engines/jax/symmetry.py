@@ -58,9 +58,8 @@ def _frames(eqn: JaxprEqn, nested: bool) -> list[Any]:
 
     def inside(frame: Any) -> bool:
         # JAX traces a nested program once, so frames beyond it may be those of an earlier call.
-        return frame.file_name not in (__file__, jax_trace.__file__) and not (
-            nested and frame.function_name.startswith("trace_to_jaxpr")
-        )
+        is_tracing = nested and frame.function_name.startswith("trace_to_jaxpr")
+        return frame.file_name not in (__file__, jax_trace.__file__) and not is_tracing
 
     traceback = eqn.source_info.traceback
     return list(itertools.takewhile(inside, traceback.frames if traceback else []))
@@ -158,29 +157,24 @@ class Interpreter:
         if name == "while" and not eqn.params["cond_jaxpr"].out_avals[0].shape:
             return self.while_loop(eqn.params, values)
         results = RULES.get(name, on_small_arrays)(eqn, values)
-        if any(value.kind.axis is not None for value in values) and any(
-            result.array.dtype != np.float64 for result in results
-        ):
+        takes_vectors = any(value.kind.axis is not None for value in values)
+        if takes_vectors and any(result.array.dtype != np.float64 for result in results):
             raise Refusal("rounds each feature to a type other than float64")
         return results
 
     def arrays(self, values: Sequence[Value], kinds: Sequence[Kind]) -> list[Array]:
         """The values, stored as these kinds are. Each kind must cover its value's own."""
-        return [
-            stretch(value._replace(kind=kind), kind.stored_shape(self.length))
-            for value, kind in zip(values, kinds, strict=True)
-        ]
+        restated = (value._replace(kind=kind) for value, kind in zip(values, kinds, strict=True))
+        return [stretch(value, value.kind.stored_shape(self.length)) for value in restated]
 
     def kinds_after(
         self, body: Body, kinds: Sequence[Kind], dtypes: Sequence[np.dtype]
     ) -> list[Kind]:
         results: list[Kind] = []
+        shapes = [kind.stored_shape(self.length) for kind in kinds]
         jax.eval_shape(
             lambda arrays: results.extend(value.kind for value in body(_values(arrays, kinds))),
-            [
-                jax.ShapeDtypeStruct(kind.stored_shape(self.length), dtype)
-                for kind, dtype in zip(kinds, dtypes, strict=True)
-            ],
+            list(map(jax.ShapeDtypeStruct, shapes, dtypes)),
         )
         return results
 
@@ -208,25 +202,17 @@ class Interpreter:
         def body(arguments: list[Value]) -> list[Value]:
             return self.run(params["jaxpr"], constants + arguments)
 
-        kinds, results = self.fixed_point(
-            body,
-            [value.kind for value in carry] + [_row_of(value.kind) for value in rows],
-            [value.array.dtype for value in carry + rows],
-            carried,
-        )
+        first_kinds = [value.kind for value in carry] + [_row_of(value.kind) for value in rows]
+        dtypes = [value.array.dtype for value in carry + rows]
+        kinds, results = self.fixed_point(body, first_kinds, dtypes, carried)
 
         def turn(state: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
             arrays = self.arrays(body(_values(state + row, kinds)), results)
             return arrays[:carried], arrays[carried:]
 
-        last, stacks = lax.scan(
-            turn,
-            self.arrays(carry, kinds[:carried]),
-            [stretch(value, (turns, *value.array.shape[1:])) for value in rows],
-            length=turns,
-            reverse=params["reverse"],
-            unroll=params["unroll"],
-        )
+        stacked_rows = [stretch(value, (turns, *value.array.shape[1:])) for value in rows]
+        options = {"length": turns, "reverse": params["reverse"], "unroll": params["unroll"]}
+        last, stacks = lax.scan(turn, self.arrays(carry, kinds[:carried]), stacked_rows, **options)
         stacked = zip(stacks, results[carried:], strict=True)
         return _values(last, kinds[:carried]) + [_stack_of(*pair, turns) for pair in stacked]
 
@@ -315,9 +301,8 @@ class Proof:
                 )
         interpreter = Interpreter(length)
         outputs = interpreter.run(self.program, values)
-        return list(
-            map(jnp.asarray, interpreter.arrays(outputs, [k.written_out() for k in results]))
-        )
+        whole = [kind.written_out() for kind in results]
+        return list(map(jnp.asarray, interpreter.arrays(outputs, whole)))
 
 
 def _unknown(shape: Sequence[int], axis: Axis) -> Kind:
@@ -406,9 +391,7 @@ def prove(
             raise ValueError("The initial values and the carried arguments differ in shape.")
         settled, _ = _settle(program, initial.results + kinds[carried:], carried)
         # Keep only the axes, so that the proof holds whatever numbers the caller brings.
-        kinds[:carried] = [
-            _unknown(kind.shape, _axis_of(kind, settled)) for kind in settled[:carried]
-        ]
+        kinds[:carried] = [_unknown(k.shape, _axis_of(k, settled)) for k in settled[:carried]]
     kinds, results = _settle(program, kinds, carried)
     for i, kind in enumerate(results):
         # Zeros that could be no small argument's slope are that of frozen weights.

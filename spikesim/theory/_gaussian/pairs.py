@@ -54,9 +54,8 @@ class Slopes(NamedTuple):
 
 def has_closed_form(f: Expander, g: Expander) -> bool:
     kinds = {f.kind, g.kind}
-    return (
-        kinds <= STEPS.keys() or kinds <= {"polynomial", "hinge"} or kinds == {"polynomial", "sign"}
-    )
+    of_polynomials = kinds <= {"polynomial", "hinge"} or kinds == {"polynomial", "sign"}
+    return kinds <= STEPS.keys() or of_polynomials
 
 
 def pair_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, Reals]:

@@ -66,9 +66,7 @@ def learning_curve(
         raise NoAnswerError(f"the exact learning curve is not known {reason}. Try theory.flow.")
     if np.ndim(steps) > 1:
         raise SettingError("steps must be a number or a list of numbers")
-    listed = np.array(
-        [whole("steps", step, 0, MAX_STEPS) for step in np.atleast_1d(steps)], np.int64
-    )
+    listed = np.array([whole("steps", n, 0, MAX_STEPS) for n in np.atleast_1d(steps)], np.int64)
     distribution, (readout,) = problem.distribution, problem.student.readout
     blocks = distribution.blocks or Blocks(np.array([problem.d]), np.ones(1), np.ones(1))
     errors = (readout * start.norm) ** 2 * blocks.sizes / problem.d
@@ -127,9 +125,8 @@ class _Recursion:
         excess, last = np.empty(len(steps)), int(steps.max(initial=0))
         excess[steps == 0] = self.variances @ errors
         starts = [start for start, _, _ in rule.sizes if start < last]
-        for (begin, end), (_, size, power) in zip(
-            itertools.pairwise([*starts, last]), rule.sizes, strict=False
-        ):
+        spans = itertools.pairwise([*starts, last])
+        for (begin, end), (_, size, power) in zip(spans, rule.sizes, strict=False):
             within = (steps > begin) & (steps <= end)
             counts = np.append(steps[within], end) - begin
             if power or len(errors) > _MOST_DIAGONALISED:
@@ -146,9 +143,8 @@ class _Recursion:
         """In the variables C/√n the step is a symmetric matrix, whose powers are known."""
         root, gain = np.sqrt(self.sizes), eta * eta / self.batch
         coupling = self.variances * root
-        rates, modes = np.linalg.eigh(
-            np.diag(self._decay(eta)) - gain * np.outer(coupling, coupling)
-        )
+        loss_per_step = np.diag(self._decay(eta)) - gain * np.outer(coupling, coupling)
+        rates, modes = np.linalg.eigh(loss_per_step)
         # eigh rounds small rates at the scale of the largest. Rayleigh quotients keep their digits.
         rates = self._decay(eta) @ modes**2 - gain * (coupling @ modes) ** 2
         t = counts[:, None].astype(float)

@@ -153,10 +153,8 @@ class PairMeans:
         student, teacher = self._units(fields)
         with_student = pair_slopes(student, student, fields.uu, self.degree)
         with_teacher = pair_slopes(student, teacher, fields.uv, self.degree)
-        student_weights, teacher_weights = (
-            self.factor * self.output_weight * readout,
-            -self.factor * self.teacher.readout,
-        )
+        student_weights = self.factor * self.output_weight * readout
+        teacher_weights = -self.factor * self.teacher.readout
         value, slope, curvature = (
             with_student[n] @ student_weights + with_teacher[n] @ teacher_weights for n in range(3)
         )
@@ -199,14 +197,12 @@ class PairMeans:
         law = np.ones((len(rows), 1)), mean, np.tile(joint, (len(rows), 1, 1))
         mass, mean, joint = self._weighted(columns, *self._weighted(rows, *law))
         u, v, joint = slice(width), slice(width, None), joint[:, None]
-        tilted = _Fields(
-            mean[..., u], mean[..., v], joint[..., u, u], joint[..., u, v], joint[..., v, v]
-        )
+        covariances = joint[..., u, u], joint[..., u, v], joint[..., v, v]
+        tilted = _Fields(mean[..., u], mean[..., v], *covariances)
         square = self._residual_square(tilted, self.output_weight * state.readout)[0]
         products = np.empty((width, width))
-        products[rows, columns] = (mass * (square + noise_std(self.problem.distribution) ** 2)).sum(
-            -1
-        )
+        noise = noise_std(self.problem.distribution) ** 2
+        products[rows, columns] = (mass * (square + noise)).sum(-1)
         products[columns, rows] = products[rows, columns]
         return self.factor**2 * np.outer(state.readout, state.readout) * products
 
@@ -295,7 +291,7 @@ def _points(dimensions: int, count: int, seed: int) -> tuple[Reals, Reals]:
     weights /= weights.sum()
     if 16 * dimensions <= count:  # make the first two moments exact
         x -= (x @ weights)[:, None]
-        x = np.linalg.solve(np.linalg.cholesky(x * weights @ x.T), x)
+        x[:] = np.linalg.solve(np.linalg.cholesky(x * weights @ x.T), x)
     return np.ascontiguousarray(x), weights
 
 
@@ -349,19 +345,15 @@ class SampleMeans:
     ) -> None:
         self.problem, self.sets, self.axes = problem, len(seeds), axes
         law, fields = problem.distribution, axes + problem.student.width
-        mixture = law.clusters or Mixture(
-            np.ones(1), np.zeros((1, law.frame_axes)), np.ones(1), None, None
-        )
+        one_cluster = Mixture(np.ones(1), np.zeros((1, law.frame_axes)), np.ones(1), None, None)
+        mixture = law.clusters or one_cluster
         # Under a quadratic loss the noise's part is known, and is left out of the labels.
         self.quadratic = affine_slope(problem)
         noisy, clusters = bool(noise_std(law)) and not self.quadratic, len(mixture.weights)
         count = max(count >> (clusters - 1).bit_length(), _FEWEST_POINTS)
-        what = (
-            f"the points for the loss of {problem.student.width:,} neurons in {clusters:,} clusters"
-        )
-        values = (
-            6 * (fields + axes) * min(count * clusters, 2 * most) * len(seeds)
-        )  # with the fields
+        width = problem.student.width
+        what = f"the points for the loss of {width:,} neurons in {clusters:,} clusters"
+        values = 6 * (fields + axes) * min(count * clusters, 2 * most) * len(seeds)  # fields too
         check_memory(what, values, MAX_DENSE_BYTES, "Lower `width` or the number of clusters.")
         draw, count = (
             (_dealt_points, int(most)) if count * clusters > most else (_repeated_points, count)
@@ -373,10 +365,8 @@ class SampleMeans:
         self.cluster, self.scales, self.means = cluster, mixture.scales[cluster], mixture.means.T
         self.normals = normals[:fields] * self.scales
         covariance = law.covariance()
-        self.root = np.linalg.cholesky(
-            covariance
-            + (1e-15 * covariance.max() + 1e-300) * np.eye(len(covariance)) * law.is_singular
-        )
+        ridge = 1e-15 * covariance.max() + 1e-300 if law.is_singular else 0.0
+        self.root = np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))
         self.features = self.root[:axes, :axes] @ self.normals[:axes]
         self.labels = law.clean_labels((self.features + self.means[:axes, cluster]).T, cluster)
         if noisy:

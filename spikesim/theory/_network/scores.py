@@ -76,9 +76,8 @@ def _is_perceptron(problem: Problem) -> bool:
     if not teacher or teacher.readout != (1.0,) or problem.student.width > 1:
         return False
     student_kind, teacher_kind = ((formula_of(f) or ("",))[0] for f in (student, teacher.link))
-    return teacher_kind == "sign" and (
-        student_kind in _KEEP_SIGNS or student.coefficients == (0, 1)
-    )
+    keeps_signs = student_kind in _KEEP_SIGNS or student.coefficients == (0, 1)
+    return teacher_kind == "sign" and keeps_signs
 
 
 def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]:

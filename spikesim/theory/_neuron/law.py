@@ -87,14 +87,8 @@ def law_of(model: Model) -> Law:
         )
     if not (loss := loss_of(model.loss)).affine_slope:
         raise NoAnswerError(f"this needs the square or correlation loss, not {str(loss)!r}")
-    return Law(
-        model.activation,
-        model.teacher or model.activation,
-        model.lam,
-        *etas(model),
-        noise_std(model) ** 2,
-        loss.is_square,
-    )
+    teacher, variance = model.teacher or model.activation, noise_std(model) ** 2
+    return Law(model.activation, teacher, model.lam, *etas(model), variance, loss.is_square)
 
 
 class Pair:
