@@ -68,8 +68,9 @@ class Simulator(Part):
         record: The steps to record: `Every(n)`, `LogSpaced(count)` or a list. By default there are
             about 500 even ones. The first and last step are always among them.
         engine: How the steps are computed. "dense" works on vectors of length d. "reduced" has the
-            same law, at a cost that does not grow with d. "auto" takes the quicker of these two
-            that the parts allow. "diffusion", or a `Diffusion`, is approximate.
+            same law, at a cost that does not grow with d. So has "lazy", which never makes the
+            samples. "auto" takes the quickest of these that the parts allow. "diffusion", or a
+            `Diffusion`, is approximate.
 
     Example:
         >>> model = Model("tanh", d=1000)
