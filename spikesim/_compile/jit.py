@@ -98,7 +98,8 @@ def outline(function: Callable) -> Callable:
 @functools.cache
 def _source_digest() -> str:
     package = Path(__file__).parent.parent
-    compiled = ["_compile/*.py", "_engines/*.py", "_training/update.py", "_spec/looks.py"]
+    compiled = ["_compile/*.py", "_training/update.py", "_spec/looks.py"]
+    compiled += [f"_engines/{shared}.py" for shared in ("compiled", "engine", "tracker")]
     compiled += [f"_engines/{engine}/*.py" for engine in ("neuron", "network", "diffusion")]
     sources = [path for pattern in compiled for path in sorted(package.glob(pattern))]
     text = b"".join(path.read_bytes() for path in sources)

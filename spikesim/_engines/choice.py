@@ -1,6 +1,7 @@
 """Which engine an experiment runs on, and why."""
 
 from .._model.space import has_blocks
+from .._spec.arrays import Arrays
 from .._spec.checks import one_of
 from .._spec.errors import SettingError
 from .._spec.limits import MAX_DENSE_BYTES, check_memory
@@ -9,11 +10,13 @@ from . import diffusion, jax, lazy, network, neuron, numpy
 from .diffusion import Diffusion
 from .engine import Declaration
 
-# In order of preference. Engines that share a name are listed from the fastest to the most general.
+# Engines that share a name are listed from the most special to the most general.
 ENGINES = [
     neuron.ENGINE,
     network.REDUCED,
+    numpy.FROZEN,
     numpy.REDUCED,
+    numpy.FROZEN_WHOLE,
     lazy.ENGINE,
     network.DENSE,
     numpy.DENSE,
@@ -37,26 +40,49 @@ def name_of(setting: str | Diffusion) -> str:
 
 
 def choose(experiment: Experiment, name: str) -> tuple[Declaration, str]:
-    """The first engine of this name that accepts, and why "auto" passed over the first name."""
-    refusals: dict[str, str] = {}
-    slower: dict[str, str] = {}
-    for engine in _candidates(experiment):
+    """The quickest engine of this name that accepts, and why "auto" passed over the first name."""
+    candidates, reasons, able = _candidates(experiment), dict[str, str](), []
+    for engine in candidates:
         if engine.name != name and not (name == "auto" and engine.exact):
             continue
-        if refusal := engine.refusal(experiment):
-            refusals[engine.name] = refusal
-        elif name == "auto" and (reason := engine.why_slower(experiment)):
-            slower.setdefault(engine.name, reason)
-        else:
-            first = _candidates(experiment)[0].name
-            return engine, "" if engine.name == first else (refusals | slower).get(first, "")
+        if reason := engine.refusal(experiment) or (
+            name == "auto" and engine.why_slower(experiment)
+        ):
+            reasons[engine.name] = reason
+            continue
+        able.append(engine)
+        if not engine.nanoseconds(experiment):  # none after it can be quicker
+            break
+    if able:
+        chosen, first = _quickest(experiment, able), candidates[0].name
+        if chosen.name != first and able[0].name == first:
+            return chosen, "with so many neurons for this d, whole vectors are quicker"
+        return chosen, "" if chosen.name == first else reasons.get(first, "")
     if name == "auto":
-        raise SettingError(f"no engine can run this, because {refusals.popitem()[1]}")
-    able = choose(experiment, "auto")[0].name
-    reason = refusals.get(name, "only JAX can take its steps")
+        raise SettingError(f"no engine can run this, because {reasons.popitem()[1]}")
+    other = choose(experiment, "auto")[0].name
+    reason = reasons.get(name, "only JAX can take its steps")
     raise SettingError(
-        f"engine={name!r} cannot run this, because {reason}. Use engine={able!r} or 'auto'."
+        f"engine={name!r} cannot run this, because {reason}. Use engine={other!r} or 'auto'."
     )
+
+
+def _quickest(experiment: Experiment, able: list[Declaration]) -> Declaration:
+    """Of those that have room for one replica, if any has."""
+
+    def rank(engine: Declaration) -> tuple[bool, float]:
+        needs = (8 * allocation.values for allocation in engine.memory(experiment, 1))
+        return max(needs, default=0) > MAX_DENSE_BYTES, engine.nanoseconds(experiment)
+
+    return min(able, key=rank) if able[1:] else able[0]
+
+
+def engine_that_began(experiment: Experiment, name: str, state: Arrays) -> Declaration | None:
+    """The one of this name that can go on from this state, if any accepts the experiment."""
+    able = [e for e in _candidates(experiment) if e.name == name and not e.refusal(experiment)]
+    if able and "streams" not in state:  # no replica has begun
+        return choose(experiment, name)[0]
+    return next((engine for engine in able if engine.wrote(state)), next(iter(able), None))
 
 
 def quicker_approximation(experiment: Experiment, chosen: Declaration) -> str | None:

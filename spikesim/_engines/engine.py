@@ -43,6 +43,7 @@ class Engine(abc.ABC):
     first_work: int  # work, over all members, that takes a few milliseconds at most
     least_work = 1  # for one member: a call that does less is hardly quicker
     calls_python = False  # `advance` may raise, and must stay on one thread
+    takes_threads = False  # though it calls Python, since none of that is a user's
     calls_blas = True  # it or its starts use BLAS, which must then be held to one thread
     approximation = ""  # says in what way the law is not exact, if it is not
     # Calls `start_samples` and `begin` for a replica once more. The driver sets it, for replaying.
@@ -120,11 +121,15 @@ class Declaration(NamedTuple):
     state_size: Callable[[Experiment], float] = lambda experiment: 0  # for a replica, if large
     uses_vectors: bool = False  # of length d
     exact: bool = True
-    # Why "auto" should prefer a later engine.
+    # Of a step, as speed.py estimates it. Of those that accept, the quickest is chosen.
+    nanoseconds: Callable[[Experiment], float] = lambda experiment: 0
+    # Why "auto" should prefer a later engine, where there is no such estimate.
     why_slower: Callable[[Experiment], str | None] = lambda experiment: None
     # Whether it keeps more of a replica than the state holds. It is then given one replica at a
     # time, and goes on from a saved state by drawing the start again and repeating the steps.
     replays: Callable[[Experiment], bool] = lambda experiment: False
+    # Whether this saved state is its own, and not that of an earlier engine of the same name.
+    wrote: Callable[[Arrays], bool] = lambda state: False
 
 
 def stops_within(steps_done: Integers, ends: Integers, work: int) -> Integers:

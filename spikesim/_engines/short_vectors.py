@@ -42,10 +42,3 @@ def why_not_short(experiment: Experiment, short: ShortVectors) -> str | None:
             "`batch` must be at most that"
         )
     return None
-
-
-def why_short_is_slower(experiment: Experiment, short: ShortVectors) -> str | None:
-    """With all d axes in use, lanes of replicas only crowd a wide network out of the cache."""
-    if short.held >= 64 and short.capacity >= experiment.problem.d:
-        return "with so many neurons for this d, whole vectors are quicker"
-    return None

@@ -17,8 +17,8 @@ from .space import Space, semidefinite_root
 class FieldCovariance(NamedTuple):
     """The covariance Σ = diag(variances) + rootsᵀ·roots, and the goals as it sees them.
 
-    The methods take NumPy's arrays or JAX's. Sums are not by BLAS, whose rounding of a row depends
-    on how many there are.
+    The methods take NumPy's arrays or JAX's. Each row is summed by itself, since BLAS rounds a row
+    by how many there are.
     """
 
     variances: Reals  # of each coordinate of a vector
@@ -52,4 +52,5 @@ def field_covariance(problem: Problem, space: Space, length: int) -> FieldCovari
 
 
 def _products(weights: Any, rows: Reals) -> Any:
-    return (weights[..., None, : rows.shape[1]] * rows).sum(-1)
+    head = weights[..., None, : rows.shape[1]]
+    return np.vecdot(head, rows) if isinstance(head, np.ndarray) else (head * rows).sum(-1)

@@ -16,7 +16,7 @@ from .._spec.errors import SpikesimError
 from .._spec.limits import MAX_DENSE_BYTES
 from .distribution import Distribution
 from .source import Batch
-from .space import Space
+from .space import Space, widened
 from .teacher import with_noise
 
 Places = Integers | slice  # of some samples in their set
@@ -160,33 +160,41 @@ class BatchNormals:
     """
 
     def __init__(self, n: int, span: Reals, rng: np.random.Generator) -> None:
+        from scipy.linalg.lapack import dtrtri  # slow to import
+
         self._span, self._rng = span, rng
-        self._to_axes = _roots(span @ span.T)[1]  # times the span, these are orthonormal rows
+        root, pivots = _root(span @ span.T)
+        self._to_axes = np.zeros_like(root)  # times the span, these are orthonormal rows
+        if len(root):
+            self._to_axes[:, pivots] = dtrtri(root[:, pivots])[0].T
         self._images = rng.standard_normal((len(self._to_axes), n))
 
     def times(self, rows: Reals, places: Places) -> Reals:
         return rows @ self._span.T @ self._to_axes.T @ self._images
 
     def transposed_times(self, factors: Reals, places: Places) -> Reals:
-        root = _roots(factors @ factors.T)[0]
+        root = _root(factors @ factors.T)[0]
         noise = root.T @ self._rng.standard_normal((len(root), self._span.shape[1]))
         on_axes = factors @ self._images.T - noise @ self._span.T @ self._to_axes.T
         noise += on_axes @ self._to_axes @ self._span
         return noise
 
 
-def _roots(gram: Reals) -> tuple[Reals, Reals]:
-    """R with RᵀR = gram and a row for each independent direction, and T with T·gram·Tᵀ = I."""
+def _root(gram: Reals) -> tuple[Reals, Integers]:
+    """R with RᵀR = gram and a row for each independent direction, by Cholesky's method with pivots.
+
+    It is a triangle on the columns that come with it.
+    """
+    from scipy.linalg.lapack import dpstrf  # slow to import
+
     if not math.isfinite(gram.trace()):
-        return gram * np.nan, gram * np.nan
-    if len(gram) == 1 and gram[0, 0] > 0:  # one neuron, where the general way would take most time
-        return gram**0.5, gram**-0.5
+        return gram * np.nan, np.arange(len(gram))
     lengths = np.sqrt(gram.diagonal())
     scales = 1 / np.where(lengths > 0, lengths, np.inf)
-    squares, turn = np.linalg.eigh(scales[:, None] * gram * scales)
-    kept = squares > DEPENDENT
-    sizes, turn = np.sqrt(squares[kept])[:, None], turn.T[kept]
-    return sizes * turn * lengths, turn / sizes * scales
+    triangle, pivots, rank, _ = dpstrf(scales[:, None] * gram * scales, DEPENDENT)
+    root = np.empty((rank, len(gram)))
+    root[:, pivots - 1] = np.triu(triangle[:rank])
+    return root * lengths, pivots[:rank] - 1
 
 
 @attrs.frozen(eq=False)
@@ -227,6 +235,48 @@ class LazyFeatures:
         return sums + factors @ self.offsets @ self.frame if len(self.frame) else sums
 
 
+def _scales_and_offsets(
+    law: Distribution, rng: np.random.Generator, count: int
+) -> tuple[Reals, Reals, Integers | None]:
+    """Those of `LazyFeatures`, and each sample's cluster."""
+    scales, offsets, cluster = np.ones(count), np.zeros((count, 0)), None
+    if law.lam.any() or law.clusters:
+        offsets = rng.standard_normal((count, len(law.lam))) * np.sqrt(law.lam) @ law.spikes
+    if mixture := law.clusters:
+        cluster = np.searchsorted(mixture.thresholds(), rng.standard_normal(count))
+        scales = mixture.scales[cluster]
+        offsets = offsets * scales[:, None] + mixture.means[cluster]
+    return scales, offsets, cluster
+
+
+class FixedFields:
+    """Draws the fields of neurons that never move, and the labels, from a root of their covariance.
+
+    The weights may be whole or short.
+    """
+
+    def __init__(self, law: Distribution, space: Space, weights: Reals) -> None:
+        length = weights.shape[1]
+        frame = np.eye(law.frame_axes) if space.frame is None else space.frame[: law.frame_axes]
+        span = np.vstack([weights, widened(frame[: law.rank], length)])
+        self._law, self._on_frame = law, frame @ span[:, : frame.shape[1]].T
+        span *= np.sqrt(law.variances(space, length))
+        root = span.T if length <= len(span) else _root(span @ span.T)[0]
+        self._of_neurons, self._of_directions = np.split(root, [len(weights)], axis=1)
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Reals, Reals]:
+        law, width = self._law, self._of_neurons.shape[1]
+        normals = rng.standard_normal((count, len(self._of_neurons)))
+        scales, offsets, cluster = _scales_and_offsets(law, rng, count)
+        if law.clusters:
+            normals *= scales[:, None]
+        fields, latents = normals @ self._of_neurons, normals @ self._of_directions
+        if offsets.size:
+            fields += offsets @ self._on_frame[:, :width]
+            latents += offsets @ self._on_frame[:, width:]
+        return fields, with_noise(rng, law.clean_labels(latents, cluster), law.noise)
+
+
 class LazySampler:
     """Draws lazy samples from a built-in law, on whole vectors."""
 
@@ -251,15 +301,8 @@ class LazySampler:
     def _samples(
         self, rng: np.random.Generator, count: int, normals: LazyNormals | BatchNormals
     ) -> Batch:
-        law, scales, cluster = self._law, np.ones(count), None
-        frame, offsets = self.frame[:0], np.zeros((count, 0))
-        if law.lam.any() or law.clusters:
-            frame = self.frame[: law.frame_axes]
-            offsets = rng.standard_normal((count, len(law.lam))) * np.sqrt(law.lam) @ law.spikes
-        if mixture := law.clusters:
-            cluster = np.searchsorted(mixture.thresholds(), rng.standard_normal(count))
-            scales = mixture.scales[cluster]
-            offsets = offsets * scales[:, None] + mixture.means[cluster]
+        scales, offsets, cluster = _scales_and_offsets(self._law, rng, count)
+        frame = self.frame[: offsets.shape[1]]
         features = LazyFeatures(normals, self._deviations, frame, scales, offsets, cluster)
         return self.labelled(rng, features)
 

@@ -105,12 +105,13 @@ class Space:
     def split(self, rows: Reals) -> tuple[Reals, Reals]:
         """The coordinates on the frame, and what is left of the vectors without them.
 
-        Sums are not by BLAS, whose rounding of a row depends on how many there are.
+        Each row is summed by itself, since BLAS rounds a row by how many there are.
         """
         if self.frame is None:
             return rows[..., : self.frame_axes], rows[..., self.frame_axes :]
-        inside = (rows[..., None, :] * self.frame).sum(-1)
-        return inside, rows - (inside[..., None] * self.frame).sum(-2)
+        frame = widened(self.frame, rows.shape[-1])
+        inside = np.vecdot(rows[..., None, :], frame)
+        return inside, rows - np.einsum("...f,fa->...a", inside, frame)
 
     @property
     def depth_named(self) -> int:
@@ -271,17 +272,12 @@ class BlockSpace(Space):
         named, others = self._parts(rows)
         return self._joined(named, list(map(_triangular, others)))
 
-    def split(self, rows: Reals) -> tuple[Reals, Reals]:
-        assert self.frame is not None
-        frame = widened(self.frame, rows.shape[-1])
-        inside = (rows[..., None, :] * frame).sum(-1)
-        return inside, rows - (inside[..., None] * frame).sum(-2)
-
     def block_grams(self, rows: Reals) -> tuple[Reals, Reals]:
         (named, others), count = self._parts(rows), rows.shape[-2]
         grams = np.zeros((*rows.shape[:-2], len(self.sizes), count, count))
         for block, rest in zip(self.open_blocks, others, strict=True):
-            grams[..., block, :, :] = np.einsum("...ja,...la->...jl", rest, rest)
+            packed = np.ascontiguousarray(rest)  # or NumPy would not call BLAS
+            grams[..., block, :, :] = packed @ packed.mT
         return named, grams
 
 

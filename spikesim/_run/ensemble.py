@@ -226,7 +226,7 @@ class Ensemble:
     ) -> Iterator[None]:
         """Put back their state of that prefix after an error or, with `always`, in any case."""
         names = (name for name in self.state if name.startswith(prefix))
-        rows = {name: self.state[name][replicas].copy() for name in names}
+        rows = {name: self.state[name].take(replicas, axis=0) for name in names}
         try:
             yield
             rows = rows if always else {}

@@ -115,7 +115,7 @@ _SHORTEST_TURN = 8  # a turn is at least 1/8 of the slice, since it costs a call
 class Threads:
     def __init__(self, engine: Engine, ensemble: Ensemble, threads: int, ends: Ends) -> None:
         self._engine, self._ensemble, self._ends = engine, ensemble, ends
-        self.count = 1 if engine.calls_python else threads
+        self.count = threads if engine.takes_threads or not engine.calls_python else 1
         self._pool = ThreadPoolExecutor(self.count, "spikesim")
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from .._engines.choice import choose
+from .._engines.choice import engine_that_began
 from .._engines.diffusion import Diffusion
 from .._model.measures import best_cosines
 from .._spec.arrays import Reals
@@ -90,13 +90,11 @@ def on_stored_engines(stages: list[Stage], stored: Checkpoint) -> list[Stage]:
     stages = stages.copy()
     for number, saved in zip(reversed(range(len(stages))), stored.stages[::-1], strict=False):
         stage, name = stages[number], saved.notes.get("engine", "")
-        if stage.simulator.engine == "auto" and {stage.engine.name, name} == {"lazy", "dense"}:
-            with contextlib.suppress(SettingError):  # then it is another experiment
-                engine, reason = (
-                    choose(stage.experiment, name)[0],
-                    saved.notes.get("engine_reason", ""),
-                )
-                stages[number] = stage._replace(engine=engine, engine_reason=reason)
+        if stage.simulator.engine in ("auto", name) and (
+            engine := engine_that_began(stage.experiment, name, saved.state)
+        ):
+            reason = saved.notes.get("engine_reason", "")
+            stages[number] = stage._replace(engine=engine, engine_reason=reason)
     return stages
 
 

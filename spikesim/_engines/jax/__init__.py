@@ -182,6 +182,7 @@ ENGINES = [
         memory=_lazy_memory,
         state_size=lambda experiment: _size(experiment, whole=True),
         why_slower=_why_lazy_is_slower,
+        nanoseconds=lambda experiment: 0,  # speed.py knows nothing of JAX
     ),
     _declaration("dense", True, refusal=lambda experiment: None),
 ]

@@ -8,16 +8,10 @@ from collections.abc import Iterator
 
 from ..._model.problem import changed_law
 from ..._model.source import Trait
-from ..._spec.limits import MAX_DENSE_BYTES
 from ..._spec.update_rule import moves
 from ..._training.experiment import Experiment
-from .. import network
+from .. import network, speed
 from ..engine import Allocation, Declaration, Engine
-
-# Nanoseconds, as benchmarks/lazy.py measures them. Only their ratios matter.
-_LAZY_STEP, _LAZY_NEURON, _LAZY_WEIGHT, _LAZY_READ = 1e5, 1.5e4, 15.0, 0.3
-_COMPILED_FEATURE, _COMPILED_FIELD, _NUMPY_FEATURE = 0.5, 0.1, 4
-_MARGIN = 2  # the dense engine has threads, which the lazy one lacks
 
 
 def refusal(experiment: Experiment) -> str | None:
@@ -58,24 +52,6 @@ def _state_size(experiment: Experiment) -> float:
     return experiment.problem.student.width * experiment.problem.d
 
 
-def why_slower(experiment: Experiment) -> str | None:
-    """From an estimate of the time of a step on either engine."""
-    d, width, size = experiment.problem.d, experiment.problem.student.width, experiment.source.size
-    batch, is_compiled = min(experiment.rule.batch, size or 10**18), not experiment.rule.own_code
-    if is_compiled:
-        dense = batch * d * (_COMPILED_FEATURE + _COMPILED_FIELD * width) / _MARGIN
-    else:
-        dense = batch * d * (_COMPILED_FEATURE if size else _NUMPY_FEATURE)
-    lazy = _LAZY_STEP + is_compiled * width * (_LAZY_NEURON + _LAZY_WEIGHT * d)
-    if size:
-        # A full batch needs few columns if its path is smooth. If not, the set is soon stored.
-        columns = width * (experiment.steps if batch < size else 10)
-        lazy += 1.5 * _LAZY_READ * (size + d) * columns
-        if 8 * min(size * d, (size + d) * 2 * columns) > MAX_DENSE_BYTES and is_compiled:
-            return "so many minibatches would not fit in memory"
-    return None if lazy < dense else "whole samples are quicker at these sizes"
-
-
 def _build(experiment: Experiment, setting: object) -> Engine:
     from .engines import LazyBatchEngine, LazySetEngine
 
@@ -89,6 +65,7 @@ ENGINE = Declaration(
     memory,
     _state_size,
     uses_vectors=True,
-    why_slower=why_slower,
+    nanoseconds=speed.lazy,
     replays=lambda experiment: bool(experiment.source.size),
+    wrote=lambda state: "engine.key" not in state,
 )

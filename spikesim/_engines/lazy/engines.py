@@ -16,6 +16,7 @@ from ..._training.experiment import Experiment
 from ..engine import Start
 from ..numpy.engines import NumPyDenseEngine
 from ..numpy.stepping import Replica
+from ..numpy.updates import QuickGenerator
 from ..tracker import Tracker
 
 _REPLAYED = "optimizer.", "readout.", "bias.", "minimiser."  # optimizers' memories: not saved
@@ -27,12 +28,11 @@ _are_equal = functools.partial(np.array_equal, equal_nan=True)
 
 
 class LazyBatchEngine(NumPyDenseEngine):
-    trail_values = 2**19
+    has_samples = False
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self._sampler = LazySampler(experiment.problem.distribution, self.space)
-        self.gradient, self.batch_vectors = experiment.problem.objective.gradient, 0
 
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[Batch]:
         rule = self.experiment.rule
@@ -48,10 +48,12 @@ class LazySetEngine(NumPyDenseEngine):
     and is not saved, so a replica that has lost its set is trained again from its start.
     """
 
+    has_samples = False
+
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self._sampler = LazySampler(experiment.problem.distribution, self.space)
-        self.gradient, self.longest_trail = experiment.problem.objective.gradient, 1
+        self.longest_trail = 1
         self._set: Batch | None = None
         self._earlier_set: Callable[[], Batch] | None = None
         self._first_row: dict[str, Any] = {}
@@ -59,9 +61,13 @@ class LazySetEngine(NumPyDenseEngine):
         self._step = 0  # of that replica
         self._has_replayed = False
 
+    def prepare(self, tracker: Tracker, replicas: int) -> None:
+        super().prepare(tracker, replicas)
+        self.least_work, self.takes_threads = 1, False
+
     def start_samples(self, words: Words) -> Any:
         self._set = self._replica = None  # first, so that two sets are never held at once
-        rng = streams.restore(streams.new_generator(), words[4:])
+        rng = streams.restore(QuickGenerator(), words[4:])
         if self._earlier_set:
             features, labels = self._earlier_set()
             self._set = Batch(
@@ -100,7 +106,7 @@ class LazySetEngine(NumPyDenseEngine):
 
     def _take_up(self, state: Arrays, number: int) -> None:
         """Make the replica that has just been drawn the one in hand."""
-        first = {name: np.array(value)[None] for name, value in self._first_row.items()}
+        first = {name: np.array(value, order="C")[None] for name, value in self._first_row.items()}
         self._replica, self._step, self._first_row = super().read(first, 0), 0, {}
         self._replica.number, self._replica.basis = number, self.bases.of(state, number)
         self._epochs.clear()
@@ -142,7 +148,8 @@ class LazySetEngine(NumPyDenseEngine):
             for step in range(first, stop):
                 if self.abandoned[0]:
                     return 0
-                self.step_unrecorded(replica, step)
+                if failure := self.take_steps(replica, step, 1)[1]:
+                    raise failure
         saved = [state[name][replica.number] for name in replica.at._fields]
         if stop == saved_step and not all(map(_are_equal, saved, replica.at)):
             raise SettingError(REPLAY_DIFFERS)

@@ -19,8 +19,9 @@ from ..._training.experiment import Experiment
 from ..._training.initializers import PCA
 from ..._training.optimizers import method_of
 from ..._training.pca import lazy_beyond_set
+from .. import speed
 from ..engine import CHUNK, ONE_BY_ONE_UP_TO, Allocation, Declaration, Engine
-from ..short_vectors import short_vectors, why_not_short, why_short_is_slower
+from ..short_vectors import short_vectors, why_not_short
 
 
 def _why_not_compiled(experiment: Experiment) -> str | None:
@@ -101,8 +102,14 @@ REDUCED = Declaration(
     _build_reduced,
     _reduced_memory,
     _reduced_size,
-    why_slower=lambda experiment: why_short_is_slower(experiment, short_vectors(experiment)),
+    nanoseconds=speed.reduced,
 )
 DENSE = Declaration(
-    "dense", _why_not_compiled, _build_dense, _dense_memory, _dense_size, uses_vectors=True
+    "dense",
+    _why_not_compiled,
+    _build_dense,
+    _dense_memory,
+    _dense_size,
+    uses_vectors=True,
+    nanoseconds=speed.dense,
 )

@@ -23,7 +23,7 @@ def _in_lanes(function: Callable) -> Callable:
     )
 
 
-_update, _step_numbers = _in_lanes(formulas.update), _in_lanes(formulas.step_numbers)
+_update, step_numbers = _in_lanes(formulas.update), _in_lanes(formulas.step_numbers)
 
 
 @inline
@@ -56,7 +56,7 @@ def _move(
 
 
 @inline
-def _move_by_method(
+def move_by_method(
     method: int,
     axis: Lanes,
     theta: Pointer,
@@ -165,7 +165,7 @@ def descend(work: Workspace, repeat: int) -> None:
     lanes, method = width(like), work.rule.method
     pitch, length = work.neurons.pitch, work.neurons.length
     count = float(work.clock.step) * work.rule.repeats + (repeat + 1)
-    numbers = _step_numbers(
+    numbers = step_numbers(
         method, _step_size(work, 0), work.rule.beta1, work.rule.beta2, work.rule.eps, count
     )
     total, apart = like, work.neurons.width * pitch
@@ -195,7 +195,7 @@ def descend(work: Workspace, repeat: int) -> None:
         if turned:
             moved = _move_in_basis(axis, work, weights, memory, gradient, numbers)
         else:
-            moved = _move_by_method(method, axis, weights, memory, length, gradient, numbers)
+            moved = move_by_method(method, axis, weights, memory, length, gradient, numbers)
         squared = summed(like, moved)
         if work.rule.spherical:
             shrink = sqrt(squared) / squared  # an overflow gives NaN
@@ -213,7 +213,7 @@ def descend_and_look_ahead(work: Workspace) -> None:
     like = kinds(work)[0]
     lanes, source, following, total = width(like), sample(work, 1), sample(work, 0), like
     length = work.neurons.length
-    numbers = _step_numbers(PLAIN, _step_size(work, 0), 0.0, 0.0, 0.0, 0.0)
+    numbers = step_numbers(PLAIN, _step_size(work, 0), 0.0, 0.0, 0.0, 0.0)
     shrink = -numbers[0] * work.rule.weight_decay
     for j in range(work.neurons.width - 1, -1, -1):
         theta = shifted(work.neurons.vectors, j * work.neurons.pitch)

@@ -1,4 +1,4 @@
-"""Where a plugin's steps get their samples: on whole vectors, or on short ones at any d."""
+"""Where NumPy's steps get their samples: on whole vectors, or on short ones at any d."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,16 +6,23 @@ from typing import Any
 import numpy as np
 
 from ..._compile import streams
-from ..._model.source import Batch, Epochs, Trait
+from ..._model.source import Batch, Epochs, FiniteSet, Trait
 from ..._model.space import widened
 from ..._plugins.registry import blame
-from ..._spec.arrays import Arrays, Reals, Words
+from ..._spec.arrays import Reals, Words
 from ..._spec.errors import SettingError
+from ..._spec.limits import MAX_DENSE_BYTES
 from ..._training.experiment import Experiment
 from ..._training.optimizers import Optimizer, first_state
+from .. import network
 from ..engine import Start
 from ..short_vectors import short_vectors
+from ..tracker import Tracker
 from .stepping import NumPyEngine, Replica
+from .updates import QuickGenerator
+
+CACHE_BYTES = 10**9  # for the finite sets of a run that the compiled kernel could do without
+_EPOCHS_FOR_A_DRAW = 8  # at least, for a set that must be drawn again at each turn
 
 
 class NumPyDenseEngine(NumPyEngine):
@@ -26,9 +33,19 @@ class NumPyDenseEngine(NumPyEngine):
         self._source, law = experiment.source, experiment.problem.distribution
         self.stream_words = 8 if self._source.size else 4  # the last four seed the set
         self._sets: dict[bytes, Batch] = {}
+        self._most_sets = 0  # that are kept at once
         self._epochs: dict[int, Epochs] = {}
         plain = self._source.has(*Trait) and not (law.is_structured or law.classes)
         self._all_normal = plain and isinstance(law.noise, float)
+
+    def prepare(self, tracker: Tracker, replicas: int) -> None:
+        super().prepare(tracker, replicas)
+        if isinstance(source := self._source, FiniteSet):
+            room = MAX_DENSE_BYTES if network.DENSE.refusal(self.experiment) else CACHE_BYTES
+            self._most_sets = max(room // (8 * source.size * self.experiment.model.d), 1)
+        if replicas > self._most_sets > 0 and (size := source.size):
+            self.least_work = _EPOCHS_FOR_A_DRAW * -(-size // self.experiment.rule.batch)
+            self.takes_threads = False
 
     def set_rows(self, words: Words, first: int, count: int) -> Batch:
         return self.training_set(words[4:]).taken(slice(first, first + count))
@@ -36,19 +53,16 @@ class NumPyDenseEngine(NumPyEngine):
     def begin(self, start: Start, words: Words) -> dict[str, Any]:
         return super().begin(start, words) | ({"engine.words": words[4:]} if len(words) > 4 else {})
 
-    def read_weights(self, state: Arrays, replica: int) -> Reals:
-        return state["weights"][replica].copy()
-
-    def weights_row(self, weights: Reals) -> dict[str, Reals]:
-        return {"weights": weights}
-
     def training_set(self, words: Words) -> Batch:
         if sets := self.experiment.problem.distribution.table_sets:
             return sets["train"]
-        if (key := words.tobytes()) not in self._sets:
+        if not (samples := self._sets.get(key := words.tobytes())):
+            if len(self._sets) >= self._most_sets:
+                self._sets.popitem()  # the newest, since the replicas come round in turn
             rng = streams.restore(streams.new_generator(), words)
-            self._sets[key] = Batch(*self.experiment.model.sample(rng, self._source.size, {}))
-        return self._sets[key]
+            samples = Batch(*self.experiment.model.sample(rng, self._source.size, {}))
+            self._sets[key] = samples
+        return samples
 
     def sets(self, replica: Replica) -> dict[str, Batch]:
         if not self._source.size:
@@ -64,12 +78,11 @@ class NumPyDenseEngine(NumPyEngine):
             return self._drawn_at_once(replica.rng, count)
         return (model.sample(replica.rng, batch, replica.states["model"]) for _ in range(count))
 
-    def _drawn_at_once(self, rng: np.random.Generator, count: int) -> Iterator[tuple[Reals, Any]]:
-        """The very numbers that `model.sample` would give, step after step."""
+    def _drawn_at_once(self, rng: QuickGenerator, count: int) -> Iterator[tuple[Reals, Any]]:
         law, d = self.experiment.problem.distribution, self.experiment.problem.d
         batch = self.experiment.rule.batch
         assert isinstance(law.noise, float)
-        normals = rng.standard_normal((count, batch * (d + (law.noise > 0))))
+        normals = rng.normal_rows(count, batch * (d + (law.noise > 0)))
         features, noise = normals[:, : batch * d], normals[:, batch * d :]
         features = law.shaped(features.reshape(count, batch, d), noise, self.space).features
         if not law.teacher:
@@ -98,14 +111,6 @@ class NumPyReducedEngine(NumPyEngine):
         start = start._replace(weights=widened(start.weights, self._short.capacity))
         return super().begin(start, words) | {"engine.axes": np.int64(self._short.compressed)}
 
-    def read_weights(self, state: Arrays, replica: int) -> Reals:
-        return np.hstack([state["frame"][replica], state["rest"][replica]])
-
-    def weights_row(self, weights: Reals) -> dict[str, Reals]:
-        return dict(
-            zip(("frame", "rest"), np.split(weights, [self.space.named_axes], 1), strict=True)
-        )
-
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
         space, batch = self.experiment.space, self.experiment.rule.batch
         state = replica.states["engine"]
@@ -128,8 +133,13 @@ class NumPyReducedEngine(NumPyEngine):
         width = len(replica.at.weights)
         replica.at.weights[:], rows = rows[:width], rows[width:]
         for kept in replica.memories:
-            for name, count in vectors.items():
-                kept[name], rows = rows[:count].reshape(kept[name].shape).copy(), rows[count:]
+            for name in vectors:
+                count = kept[name].size // self._short.capacity
+                moved, rows = rows[:count].reshape(kept[name].shape), rows[count:]
+                if self.experiment.rule.own_code:  # whose arrays may share their memory
+                    kept[name] = moved.copy()
+                else:
+                    kept[name][:] = moved
 
 
 def _vectors_kept(optimizer: Optimizer) -> dict[str, int]:

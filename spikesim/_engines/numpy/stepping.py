@@ -1,6 +1,7 @@
-"""The loop in which NumPy takes the steps: a plugin's, those of L-BFGS, and lazy ones."""
+"""The loop in which NumPy takes the steps: a plugin's, a wide network's, L-BFGS's and lazy ones."""
 
 import abc
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,32 +14,36 @@ from ..._model.fields import field_covariance
 from ..._model.layout import Measure
 from ..._model.lazy import TooLargeError
 from ..._model.measures import best_cosines, subspace_overlap
-from ..._model.objective import Parameters, check_vector
+from ..._model.objective import Parameters
+from ..._model.problem import changed_law
 from ..._model.source import Batch
 from ..._model.space import Space
 from ..._plugins.registry import blame, blamed
-from ..._spec.arrays import Arrays, Integers, Reals, Words
+from ..._spec.arrays import Arrays, Flags, Integers, Reals, Words
 from ..._spec.errors import SpikesimError
 from ..._spec.update_rule import moves, size_at
 from ..._training import lbfgs
 from ..._training.experiment import Experiment
-from ..._training.optimizers import descend, first_memory, first_state
-from .. import part_state
+from ..._training.optimizers import first_memory, first_state
+from .. import part_state, speed
 from ..engine import Engine, Start, stops_within
 from ..tracker import CONVERGED, LARGEST, LIVE, Tracker, note_arrival
+from . import updates
+from .updates import Gradient, Memory, QuickGenerator, Unsummed, Update
 
-_TRAIL_STEPS = 128  # steps are measured in blocks, which saves most calls
+_TRAIL_STEPS, _TRAIL_VALUES = 512, 2**19  # steps are measured in blocks, which saves most calls
+_LARGE = 2**15  # weights, beyond which a step is mostly arithmetic, which threads can share
 
 
 @attrs.define
 class Replica:
-    """One replica while it is being advanced."""
+    """One replica while it is being advanced. Its large arrays may be views of the state."""
 
     number: int
-    rng: np.random.Generator
+    rng: QuickGenerator
     at: Parameters
-    memories: list[dict[str, Any]]  # the optimizer's, for each neuron
-    states: dict[str, dict[str, Any]]  # of the model, the readout, the bias and the engine
+    memories: list[Memory]  # a plugin's for each neuron, or a built-in optimizer's one for all
+    states: dict[str, Memory]  # of the model, the readout, the bias and the engine
     basis: Basis | None  # the optimizer's coordinates
     has_converged: bool = False
 
@@ -47,30 +52,31 @@ class NumPyEngine(Engine):
     stream_words = 4
     first_work = 1
     calls_python = True
-    trail_values = 2**16
     whole = False  # whether its vectors have all d coordinates
+    has_samples = True  # a batch's features are an array
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        rule = experiment.rule
+        rule, problem = experiment.rule, experiment.problem
         schedules = {"readout": rule.readout_sizes, "bias": rule.bias_sizes}
-        self._trained = {name: sizes for name, sizes in schedules.items() if moves(sizes)}
+        self.trained = {name: sizes for name, sizes in schedules.items() if moves(sizes)}
         self.space = experiment.space.as_whole if self.whole else experiment.space
-        self.gradient = experiment.problem.objective.quickest_gradient(rule.batch)
         self.longest_trail = 1 if rule.is_lbfgs else _TRAIL_STEPS
-        self.batch_vectors = rule.batch  # that a step holds
-        # What L-BFGS takes as one vector.
-        self._minimised = ["weights", *self._trained] if moves(rule.sizes) else [*self._trained]
+        # The arrays that a step changes. L-BFGS takes them as one vector.
+        moves_weights = moves(rule.sizes) or (rule.own_code and not rule.is_lbfgs)
+        self._moving = ["weights", *self.trained] if moves_weights else [*self.trained]
+        self._has_usual_samples = not changed_law(experiment.model)
+        is_compiled = self._has_usual_samples and not rule.is_lbfgs
+        self.calls = updates.compiled_calls(problem.objective) if is_compiled else None
+        length = problem.d if self.whole else experiment.space.budget(problem.student.width, 0)[1]
+        if problem.student.width * length > _LARGE:
+            self.least_work = speed.steps_worth_a_copy(rule)
+        is_heavy = problem.student.width * length * rule.batch > 32 * _LARGE
+        self.takes_threads = is_heavy and self._has_usual_samples and not rule.own_code
 
     @abc.abstractmethod
     def batches(self, replica: Replica, step: int, count: int) -> Iterator[tuple[Reals, Any]]:
         """The features and labels of these steps."""
-
-    @abc.abstractmethod
-    def read_weights(self, state: Arrays, replica: int) -> Reals: ...
-
-    @abc.abstractmethod
-    def weights_row(self, weights: Reals) -> dict[str, Reals]: ...
 
     def sets(self, replica: Replica) -> dict[str, Batch]:
         """Those whose losses may be recorded."""
@@ -78,44 +84,61 @@ class NumPyEngine(Engine):
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         note_arrival.prepare(tracker, 0, 0)
+        updates.prepare(self.experiment.rule, self.calls)
 
     def begin(self, start: Start, words: Words) -> dict[str, Any]:
         model, optimizer = self.experiment.model, self.experiment.optimizer
-        rng = streams.restore(streams.new_generator(), words[:4])
+        rule, rng = self.experiment.rule, streams.restore(streams.new_generator(), words[:4])
         with blame(model):
             row = part_state.as_row("model", model.initial_state(rng))
-        with blame(optimizer):
-            seen = start.basis.applied(start.weights) if start.basis else start.weights
-            memories = [first_state(optimizer, neuron) for neuron in seen]
-            row |= part_state.as_row("optimizer", _joined(memories))
-        for name in self._trained:
-            row |= part_state.as_row(name, first_memory(self.experiment.rule, getattr(start, name)))
-        if self.experiment.rule.is_lbfgs:
-            size = sum(getattr(start, name).size for name in self._minimised)
+        if rule.own_code:
+            with blame(optimizer):
+                seen = start.basis.applied(start.weights) if start.basis else start.weights
+                memories = [first_state(optimizer, neuron) for neuron in seen]
+                row |= part_state.as_row("optimizer", _joined(memories))
+        elif "weights" in self._moving:
+            memory = first_memory(rule, start.weights)
+            memory |= {"count": np.zeros(len(start.weights), np.int64)} if rule.adam else {}
+            row |= {f"optimizer.{name}": values for name, values in memory.items()}
+        for name in self.trained:
+            row |= part_state.as_row(name, first_memory(rule, getattr(start, name)))
+        if rule.is_lbfgs:
+            size = sum(getattr(start, name).size for name in self._moving)
             row |= part_state.as_row("minimiser", lbfgs.first_history(size))
         row |= {"readout": start.readout, "bias": start.bias}
-        return row | {"streams": streams.capture(rng)} | self.weights_row(start.weights)
+        return row | {"streams": streams.capture(rng)} | self._weights_row(start.weights)
+
+    def _weights_row(self, weights: Reals) -> Arrays:
+        if self.whole:
+            return {"weights": weights}
+        frame, rest = np.split(weights, [self.space.named_axes], 1)
+        return {"frame": frame, "rest": rest}
 
     def read(self, state: Arrays, number: int) -> Replica:
-        weights = self.read_weights(state, number)
-        memory = part_state.read("optimizer", state, number)
+        if self.whole:
+            weights = state["weights"][number]
+        else:
+            weights = np.hstack([state["frame"][number], state["rest"][number]]).copy("C")
         at = Parameters(weights, state["readout"][number].copy(), state["bias"][number].copy())
-        memories = [{k: v[j].copy() for k, v in memory.items()} for j in range(len(weights))]
+        names = (name for name in sorted(state) if name.startswith("optimizer."))
+        memories = [kept := {name.partition(".")[2]: state[name][number] for name in names}]
+        if self.experiment.rule.own_code:
+            memories = [{k: v[j].copy() for k, v in kept.items()} for j in range(len(weights))]
         states = {
             name: part_state.read(name, state, number)
-            for name in ("model", "engine", "minimiser", *self._trained)
+            for name in ("model", "engine", "minimiser", *self.trained)
         }
-        rng = streams.restore(streams.new_generator(), state["streams"][number])
-        basis = self.bases.of(state, number)
-        return Replica(number, rng, at, memories, states, basis)
+        streams.restore(rng := QuickGenerator(), state["streams"][number])
+        return Replica(number, rng, at, memories, states, self.bases.of(state, number))
 
     def write(self, state: Arrays, replica: Replica) -> None:
-        row = self.weights_row(replica.at.weights) | {"streams": streams.capture(replica.rng)}
+        row = self._weights_row(replica.at.weights) | {"streams": streams.capture(replica.rng)}
         row |= {"readout": replica.at.readout, "bias": replica.at.bias}
         for name, value in row.items():
             state[name][replica.number] = value
-        with blame(self.experiment.optimizer):
-            part_state.write("optimizer", state, replica.number, _joined(replica.memories))
+        if self.experiment.rule.own_code:
+            with blame(self.experiment.optimizer):
+                part_state.write("optimizer", state, replica.number, _joined(replica.memories))
         with blame(self.experiment.model):
             for name, entries in replica.states.items():
                 part_state.write(name, state, replica.number, entries)
@@ -132,82 +155,118 @@ class NumPyEngine(Engine):
         stops = stops_within(before, ends, work)
         with np.errstate(all="ignore"):  # a replica that overflows is reported once, as diverged
             for number, stop in zip(members.tolist(), stops.tolist(), strict=True):
+                if self.pausing[0]:
+                    break
                 replica = self.read(state, number)
-                while tracker.status[number] == LIVE and tracker.steps_done[number] < stop:
+                is_over = tracker.status[number] != LIVE or tracker.steps_done[number] >= stop
+                while not is_over:
+                    is_over = self._run_block(tracker, replica, stop)
                     if self.abandoned[0]:
                         return 0
-                    self._run_block(tracker, replica, stop)
                 self.write(state, replica)
         return int((tracker.steps_done[members] - before).max())
 
-    def _run_block(self, tracker: Tracker, replica: Replica, stop: int) -> None:
-        """Take some steps, and then find whether the replica ended in one of them."""
-        first = int(tracker.steps_done[replica.number])
-        record = int(tracker.record_steps[np.searchsorted(tracker.record_steps, first, "right")])
-        values = replica.at.weights.size + self.batch_vectors * replica.at.weights.shape[1]
-        count = min(
-            min(record, stop) - first, self.longest_trail, max(self.trail_values // values, 1)
-        )
-        top = (np.repeat(array[None], count, 0) for array in replica.at[1:])  # which may be frozen
-        trail = Parameters(np.empty((count, *replica.at.weights.shape)), *top)
-        taken, failure = self._take_steps(replica, first, trail)
-        if taken:
-            done = trail.sliced(slice(taken))
-            needs_all = first + taken == record or replica.has_converged
-            self._note(tracker, replica, first + 1, done, needs_all)
-        if tracker.status[replica.number] == LIVE and replica.has_converged:
-            tracker.status[replica.number] = CONVERGED
-        if tracker.status[replica.number] == LIVE and failure:
-            raise failure
+    def steps_at_once(self, replica: Replica, first: int) -> int:
+        """The most that a block may have, if it follows that many."""
+        width, length = replica.at.weights.shape
+        values = (width + self.experiment.rule.batch * self.has_samples) * length
+        if width * length > _LARGE:  # copying the weights would cost more than it saves
+            return 1
+        return min(self.longest_trail, max(_TRAIL_VALUES // values, 1))
 
-    def step_unrecorded(self, replica: Replica, step: int) -> None:
-        trail = Parameters(*(np.empty((1, *array.shape)) for array in replica.at))
-        if failure := self._take_steps(replica, step, trail)[1]:
+    def _run_block(self, tracker: Tracker, replica: Replica, stop: int) -> bool:
+        """Take some steps, and find whether the replica ended in one. Return whether to return."""
+        number, first = replica.number, int(tracker.steps_done[replica.number])
+        count = min(stop - first, self.steps_at_once(replica, first))
+        trail, failure = self.take_steps(replica, first, count)
+        is_last = bool(first + count == stop or replica.has_converged or self.pausing[0])
+        if len(trail.weights):
+            self._note(tracker, replica, first + 1, trail, is_last)
+        if tracker.status[number] == LIVE and replica.has_converged:
+            tracker.status[number] = CONVERGED
+        if tracker.status[number] == LIVE and failure:
             raise failure
+        return is_last or tracker.status[number] != LIVE
 
-    def _take_steps(
-        self, replica: Replica, first: int, trail: Parameters
-    ) -> tuple[int, SpikesimError | None]:
-        """Fill the trail. Return how many steps were taken, and the error that ended them."""
-        experiment, rule = self.experiment, self.experiment.rule
-        distribution, taken, length = experiment.problem.distribution, 0, trail.weights.shape[-1]
-        precondition = (
-            distribution.preconditioner(self.space, length) if rule.precondition else None
-        )
+    def take_steps(
+        self, replica: Replica, first: int, count: int
+    ) -> tuple[Parameters, SpikesimError | None]:
+        """The parameters after each step that was taken, and the error that ended those."""
+        model, optimizer = self.experiment.model, self.experiment.optimizer
+        rule, at, taken = self.experiment.rule, replica.at, 0
+        # What stays as it is needs no copies, and nor does a single step.
+        copied = self._moving if count > 1 else []
+        copies = {name: np.empty((count, *getattr(at, name).shape)) for name in copied}
+        pairs = [(rows, getattr(at, name)) for name, rows in copies.items()]
         constant = rule.sizes[0][1] if len(rule.sizes) == 1 else None
-        acting: object = experiment.model
+        repeats, trained = range(rule.repeats), self.trained
+        acting: object = model
+        failure: SpikesimError | None = None
         try:
-            for features, labels in self.batches(replica, first, len(trail.weights)):
-                if rule.is_lbfgs:
-                    self._minimise(replica, Batch(features, labels))
-                    trail.weights[0], trail.readout[0], trail.bias[0] = replica.at
-                    return 1, None
+            if rule.is_lbfgs:
+                self._minimise(replica, Batch(*next(self.batches(replica, first, 1))))
+                return replica.at.sliced(None), None
+            gradient_of, move = self._gradient_and_update(replica)
+            for features, labels in self.batches(replica, first, count):
                 size = constant or size_at(rule.sizes, first + taken)
-                for repeat in range(rule.repeats):
+                for repeat in repeats:
                     if repeat and self.abandoned[0]:
-                        return 0, None
-                    gradient = self.gradient(replica.at, features, labels)
-                    if precondition:
-                        precondition(gradient[0])
-                    acting = experiment.optimizer
-                    self._update(replica, gradient[0], size)
-                    acting = experiment.model
-                    if self._trained:
-                        self._train_readout_and_bias(replica, gradient, first + taken, trail, taken)
-                trail.weights[taken] = replica.at.weights
+                        return at.sliced(None).sliced(slice(0)), None
+                    gradient = gradient_of(features, labels)
+                    acting = optimizer
+                    move(gradient[0], size)
+                    acting = model
+                    if trained:
+                        self._train_readout_and_bias(replica, gradient, first + taken)
+                for rows, array in pairs:
+                    rows[taken] = array
                 taken += 1
         except TooLargeError as error:
-            return taken, error
+            failure = error
         except Exception as error:
             failure = blamed(acting, error)
             failure.__cause__ = error
-            return taken, failure
-        return taken, None
+        still = Parameters(*(np.broadcast_to(array, (count, *array.shape)) for array in at))
+        return still._replace(**copies).sliced(slice(taken)), failure
+
+    def _gradient_and_update(self, replica: Replica) -> tuple[Gradient, Update]:
+        """The quickest pair for these parts. Both work on the replica's arrays in place."""
+        experiment, rule, at = self.experiment, self.experiment.rule, replica.at
+        objective, is_frozen = experiment.problem.objective, "weights" not in self._moving
+        is_array = self.has_samples and self._has_usual_samples
+        can_wait = self._has_usual_samples and objective.labelled
+        is_linear = can_wait and is_array and updates.is_linear(rule)
+        waits = is_linear or (can_wait and is_frozen)
+        gradient_of: Gradient
+        if self.calls:
+            is_single = rule.batch == 1 and is_array and not (waits or experiment.source.size)
+            gradient_of = updates.compiled_gradient(at, self.calls, is_single)
+        elif self.has_samples and not waits:
+            gradient_of = functools.partial(objective.quickest_gradient(rule.batch), at)
+        else:
+            gradient_of = functools.partial(objective.gradient, at)
+
+        def unsummed(features: Any, labels: Any) -> tuple[Any, ...]:
+            return gradient_of(Unsummed(features), labels)
+
+        if is_frozen:
+            return unsummed if waits else gradient_of, lambda gradient, size: None
+        if is_linear:
+            return unsummed, updates.linear_update(rule, at.weights, replica.memories[0])
+        if rule.own_code:
+            memories, basis = replica.memories, replica.basis
+            move = updates.plugin_update(experiment.optimizer, memories, at.weights, basis)
+        else:
+            move = updates.built_in_update(rule, replica.memories[0], at.weights, replica.basis)
+        if not rule.precondition:
+            return gradient_of, move
+        whiten = experiment.problem.distribution.preconditioner(self.space, at.weights.shape[1])
+        return gradient_of, lambda gradient, size: move(whiten(gradient), size)
 
     def _minimise(self, replica: Replica, batch: Batch) -> None:
         """One iteration of L-BFGS."""
         objective, rule = self.experiment.problem.objective, self.experiment.rule
-        arrays = {name: getattr(replica.at, name) for name in self._minimised}
+        arrays = {name: getattr(replica.at, name) for name in self._moving}
         edges = np.cumsum([array.size for array in arrays.values()])[:-1]
 
         def unpacked(theta: Reals) -> Parameters:
@@ -225,71 +284,95 @@ class NumPyEngine(Engine):
         theta, left = lbfgs.iterate(evaluate, packed(replica.at), replica.states["minimiser"])
         replica.at, replica.has_converged = unpacked(theta), left <= rule.tolerance
 
-    def _update(self, replica: Replica, gradient: Reals, size: float) -> None:
-        weights, basis, update = replica.at.weights, replica.basis, self.experiment.optimizer.update
-        if basis:
-            weights, gradient = basis.applied(weights), basis.applied(gradient)
-        shape = weights.shape[1:]
-        for j, memory in enumerate(replica.memories):
-            # A copy: memory shared with a part's state would be parted by a pause.
-            moved = update(weights[j].copy(), gradient[j], size, memory)
-            if getattr(moved, "shape", None) != shape:
-                check_vector("update", moved, *shape)
-            weights[j] = moved
-        if basis:
-            replica.at.weights[:] = basis.undone(weights)
-
     def _train_readout_and_bias(
-        self, replica: Replica, gradient: Parameters, step: int, trail: Parameters, place: int
+        self, replica: Replica, gradient: tuple[Reals, ...], step: int
     ) -> None:
-        rule = self.experiment.rule
-        for name, sizes in self._trained.items():
-            theta, slope = getattr(replica.at, name), getattr(gradient, name)
-            size, memory = size_at(sizes, step), replica.states[name]
-            theta[:] = getattr(trail, name)[place] = descend(
-                rule, theta, slope, size, rule.weight_decay, memory
-            )
+        rule, slopes = self.experiment.rule._replace(spherical=False), Parameters(*gradient)
+        for name, sizes in self.trained.items():
+            theta, slope = getattr(replica.at, name).reshape(1, -1), getattr(slopes, name)
+            updates.descend(rule, replica.states[name], theta, slope, size_at(sizes, step))
 
     def _note(
-        self, tracker: Tracker, replica: Replica, first: int, trail: Parameters, at_record: bool
+        self, tracker: Tracker, replica: Replica, first: int, trail: Parameters, is_last: bool
     ) -> None:
-        """Tell the tracker of the steps from `first` on, up to any that ends the replica."""
+        """Tell the tracker what it needs of the steps from `first` on, until the replica ends."""
         number, count, sets = replica.number, len(trail.weights), self.sets(replica)
-        finite = sum(np.vecdot(*[array.reshape(count, -1)] * 2) for array in trail) < LARGEST
-        last = count - 1 if np.all(finite) else int(np.argmin(finite))
-        unpassed = tracker.levels[tracker.passage[number, : len(tracker.levels)] < 0]
-        places = np.arange(last + 1)
-        is_look = (
-            tracker.look_steps[np.searchsorted(tracker.look_steps, first + places)]
-            == first + places
-        )
-        if not len(unpassed):
-            places = places[is_look | (places == last)]
+        checked = {
+            name: getattr(trail, name) for name in (self._moving if first else trail._fields)
+        }
+        squares = {name: np.vecdot(array, array) for name, array in checked.items()}
+        finite = sum(sums.reshape(count, -1).sum(1) for sums in squares.values()) < LARGEST
+        steps = first + np.arange(count if np.all(finite) else int(np.argmin(finite)) + 1)
+        finite, is_look = np.asarray(finite)[: len(steps)], _among(steps, tracker.look_steps)
+        needs_sets = _among(steps, tracker.record_steps)
+        needs_sets[-1] |= replica.has_converged
+        is_due = ~finite
+        if len(tracker.levels):
+            unpassed = tracker.levels[tracker.passage[number, : len(tracker.levels)] < 0]
+            watched = np.flatnonzero(is_look | (len(unpassed) > 0))
+            values = np.full(len(steps), np.nan)
+            values[watched] = self._headlines(tracker, replica, trail, watched, squares)
+            passing = values >= unpassed.min(initial=np.inf)
+            looking = is_look & (values >= tracker.levels.min())
+            is_due |= passing | looking
+            needs_sets |= (passing & tracker.stop) | (looking & tracker.whole_looks)
+        elif tracker.looked.size:
+            needs_sets |= is_look
+        is_due |= needs_sets
+        is_due[-1] |= is_last
+        places = np.flatnonzero(is_due)
         rows = np.tile(tracker.current[number], (len(places), 1))
-        measure(self.experiment, self.space, trail.sliced(places), rows, len(places) == 1)
-        if on_table := bool(self.experiment.problem.distribution.table and len(tracker.levels)):
-            for place, row in zip(places, rows, strict=True):  # its headline is the loss on a set
-                measure_sets(self.experiment, trail.sliced(int(place)), sets, row)
-        rows[~np.asarray(finite)[places], 0] = np.nan
-        values = rows[:, 0] if tracker.kept_bits >> np.uint64(63) else np.abs(rows[:, 0])
-        values = values * tracker.direction
-        passing = values >= unpassed.min(initial=np.inf)
-        looking = is_look[places] & (
-            tracker.looked.size > 0 or values >= tracker.levels.min(initial=np.inf)
-        )
-        for k in np.flatnonzero(passing | looking | (places == last)):
-            place, at = places[k], trail.sliced(int(places[k]))
-            needs_all = (passing[k] and tracker.stop) or (looking[k] and tracker.whole_looks)
-            if np.asarray(finite)[place]:
-                if len(places) > 1 and (needs_all or place == last):
-                    measure(self.experiment, self.space, at.sliced(None), rows[k, None], True)
-                if not on_table and (needs_all or (at_record and place == last)):
-                    measure_sets(self.experiment, at, sets, rows[k])
-            tracker.current[number] = rows[k]
-            note_arrival(tracker, number, first + int(place))
+        is_whole = (needs_sets | (is_last & (steps == steps[-1])))[places] & finite[places]
+        for everything in set(is_whole.tolist()):
+            chosen = np.flatnonzero(is_whole == everything)
+            some = rows if len(chosen) == len(rows) else rows[chosen]
+            self.fill_rows(trail, places[chosen], some, everything, squares)
+            if some is not rows:
+                rows[chosen] = some
+        on_table = bool(self.experiment.problem.distribution.table and len(tracker.levels))
+        for place, row in zip(places.tolist(), rows, strict=True):
+            if not finite[place]:
+                row[0] = np.nan
+            elif sets and (on_table or needs_sets[place]):
+                measure_sets(self.experiment, trail.sliced(place), sets, row)
+            tracker.current[number] = row
+            note_arrival(tracker, number, first + place)
             if tracker.status[number] != LIVE:
-                replica.at = Parameters(*(x.copy() for x in at))
+                replica.at = Parameters(*(x.copy() for x in trail.sliced(place)))
                 return
+        tracker.steps_done[number] = steps[-1]
+
+    def _headlines(
+        self,
+        tracker: Tracker,
+        replica: Replica,
+        trail: Parameters,
+        places: Integers,
+        squares: Arrays,
+    ) -> Reals:
+        """At these places in the trail, turned so that a passage is a rise."""
+        if not len(places):
+            return np.zeros(0)
+        rows = np.empty((len(places), self.experiment.layout.kept_columns))
+        if self.experiment.problem.distribution.table:  # its headline is the loss on a set
+            for place, row in zip(places.tolist(), rows, strict=True):
+                measure_sets(self.experiment, trail.sliced(place), self.sets(replica), row)
+        else:
+            self.fill_rows(trail, places, rows, False, squares)
+        values = rows[:, 0] if tracker.kept_bits >> np.uint64(63) else np.abs(rows[:, 0])
+        return values * tracker.direction
+
+    def fill_rows(
+        self, trail: Parameters, places: Integers, rows: Reals, everything: bool, squares: Arrays
+    ) -> None:
+        """`measure` at these places. `squares` has those of the lengths in the arrays that move."""
+        chosen = slice(None) if len(places) == len(trail.weights) else places
+        known = squares["weights"][chosen] if "weights" in squares else None
+        measure(self.experiment, self.space, trail.sliced(chosen), rows, everything, known)
+
+
+def _among(steps: Integers, ascending: Integers) -> Flags:
+    return ascending.take(np.searchsorted(ascending, steps), mode="clip") == steps
 
 
 def _joined(memories: list[dict[str, Any]]) -> dict[str, Any]:
@@ -298,22 +381,30 @@ def _joined(memories: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def measure(
-    experiment: Experiment, space: Space, trail: Parameters, rows: Reals, everything: bool
+    experiment: Experiment,
+    space: Space,
+    trail: Parameters,
+    rows: Reals,
+    everything: bool,
+    squares: Reals | None = None,
 ) -> None:
     """Fill a row for each step of the trail, but for the losses on a set.
 
-    Without `everything`, what is costly and not the headline is left out.
+    Without `everything`, what is costly and not the headline is left out. `squares` are the
+    neurons' squared lengths, if they are known.
 
-    Sums are not by BLAS, whose rounding of a row depends on how many there are.
+    No product takes several steps at once, since BLAS rounds a row by how many there are.
     """
     distribution, weights = experiment.problem.distribution, trail.weights
-    arrays, norm = experiment.layout.split(rows), np.sqrt((weights * weights).sum(-1))
+    arrays = experiment.layout.split(rows)
+    norm = np.sqrt(np.vecdot(weights, weights) if squares is None else squares)
     inside, outside = space.split(weights)
     measured = {"norm": norm, "overlap": inside[..., : distribution.rank]} | trail._asdict()
     if experiment.layout.single_neuron:
         scale = np.where(norm > 0, 1 / norm, 0.0)
         measured["m1"], measured["m2"] = (inside[:, 0, :2] * scale).T
-        measured["q"] = np.sqrt((outside**2).sum(-1) + (inside[..., 2:] ** 2).sum(-1)) * scale
+        beyond = np.vecdot(outside, outside) + (inside[..., 2:] ** 2).sum(-1)
+        measured["q"] = np.sqrt(beyond) * scale
     if "spike_overlap" in arrays:
         measured["spike_overlap"] = (inside[..., None, :] * distribution.spikes).sum(-1)
     if "alignment" in arrays:
@@ -330,7 +421,7 @@ def measure(
         measured["named"], measured["block_gram"] = space.block_grams(weights)
     wanted = set(arrays) if everything else {experiment.layout.first}
     if wanted & {"gram", "subspace_overlap"}:
-        measured["gram"] = np.array([neurons @ neurons.T for neurons in weights])
+        measured["gram"] = weights @ weights.mT
         if "subspace_overlap" in arrays:
             measured["subspace_overlap"] = subspace_overlap(measured["overlap"], measured["gram"])
     for name in arrays.keys() & measured.keys():
