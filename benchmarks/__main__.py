@@ -10,7 +10,7 @@ from importlib.metadata import version
 os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 NAMES = ["engines", "networks", "structure", "plugins", "kernel", "pca", "startup", "memory"]
 NAMES += ["growth", "storage", "theory", "sweep", "diffusion", "complexity", "jax_engine", "lazy"]
-NAMES += ["observers"]
+NAMES += ["observers", "floor"]
 
 if __name__ == "__main__":
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "xarray"))
