@@ -27,6 +27,7 @@ TOLERANCE = 1e-10
 DEPENDENT = 1e-13  # the same, for a squared length that is computed from dot products
 _DRAWING_COST = 12  # of one normal number, in numbers that a product reads in that time
 _BLOCK_VALUES = 2**21
+_PANEL = 48  # neurons
 
 
 class TooLargeError(SpikesimError):
@@ -263,6 +264,10 @@ class FixedFields:
         span *= np.sqrt(law.variances(space, length))
         root = span.T if length <= len(span) else _root(span @ span.T)[0]
         self._of_neurons, self._of_directions = np.split(root, [len(weights)], axis=1)
+        # Short vectors form a triangle, so a panel of neurons needs only the root's first rows.
+        panels = [slice(first, first + _PANEL) for first in range(0, len(weights), _PANEL)]
+        used = (np.flatnonzero(self._of_neurons[:, panel].any(1)) for panel in panels)
+        self._panels = [(p, rows.max(initial=0) + 1) for p, rows in zip(panels, used, strict=True)]
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Reals, Reals]:
         law, width = self._law, self._of_neurons.shape[1]
@@ -270,7 +275,9 @@ class FixedFields:
         scales, offsets, cluster = _scales_and_offsets(law, rng, count)
         if law.clusters:
             normals *= scales[:, None]
-        fields, latents = normals @ self._of_neurons, normals @ self._of_directions
+        fields, latents = np.empty((count, width)), normals @ self._of_directions
+        for panel, rows in self._panels:
+            np.matmul(normals[:, :rows], self._of_neurons[:rows, panel], out=fields[:, panel])
         if offsets.size:
             fields += offsets @ self._on_frame[:, :width]
             latents += offsets @ self._on_frame[:, width:]

@@ -34,6 +34,7 @@ from spikesim import (
 from spikesim._engines import choice, network, numpy
 from spikesim._engines.numpy import engines, frozen
 from spikesim._engines.numpy.updates import QuickGenerator
+from spikesim._model.lazy import FixedFields
 from spikesim._run import pacing, stages
 
 pytestmark = large_steps
@@ -186,6 +187,19 @@ def test_the_bits_depend_on_no_pause_thread_or_record(only, monkeypatch, tmp_pat
         np.testing.assert_array_equal(resumed[name], straight[name], name)
 
 
+def test_wide_frozen_fields_have_their_covariance():
+    law, space = (model := committee(200, 100))._problem.distribution, model._space
+    weights = space.with_random(np.random.default_rng(0), np.zeros((0, 0)), 100)
+    fields, _ = FixedFields(law, space, weights).draw(QuickGenerator(), count := 20_000)
+    on_spike = weights[:, : space.frame_axes] @ law.spikes[0]
+    errors = fields.T @ fields / count - weights @ weights.T - LAM[0] * np.outer(on_spike, on_spike)
+    assert (
+        np.abs(errors).max()
+        < 5 * (2 / count) ** 0.5
+        < np.abs(weights @ weights.T - np.eye(100)).max()
+    )
+
+
 def test_sets_that_do_not_fit_are_drawn_again(only, monkeypatch):
     only("dense")
     sim = Simulator(committee(6, data=Finite(10)), Uniform(), SGD(0.1, batch=4), steps=30)
@@ -229,7 +243,7 @@ def test_auto_takes_the_quickest(sim, engine):
     assert stages.stages_of(sim)[-1].engine.build is engine.build
 
 
-@pytest.mark.parametrize("optimizer", [SGD(0.1, batch=64), SGD(0.0, **PROBE)])
+@pytest.mark.parametrize("optimizer", [SGD(0.1, batch=512), SGD(0.0, **PROBE)])
 @pytest.mark.parametrize("earlier", [network.REDUCED, network.DENSE])
 def test_a_run_stays_on_the_engine_that_began_it(monkeypatch, tmp_path, optimizer, earlier):
     sim, path = wide(70, 64, optimizer), tmp_path / "run.nc"

@@ -25,7 +25,7 @@ from ..tracker import Tracker
 from . import kernels, updates
 from .stepping import NumPyEngine, Replica
 
-_BLOCK_FIELDS, _FEWEST_SAMPLES = 2**16, 256  # in a block
+_BLOCK_FIELDS, _FEWEST_SAMPLES = 2**17, 256  # in a block
 _KEPT = "velocity", "square"
 
 
