@@ -167,6 +167,9 @@ KINDS = {
     "network": run(experiment(NETWORK, None, PopulationLoss(), EVERY_DIRECTION)),
     "adam": run(experiment(NETWORK, Adam(0.01), FirstPassage(0.5))),
     "frozen": run(experiment(NETWORK, SGD(0.0, readout_step_size=0.02), *BY_LOSS)),
+    "wide and frozen": run(
+        experiment(attrs.evolve(NETWORK, width=64), SGD(0.0, readout_step_size=0.005), *BY_LOSS)
+    ),
     "autoencoder": run(attrs.evolve(ENCODER, observers=[FirstPassage(0.6)])),
     "staged": run(STAGED),
     "wider stage": run(experiment(attrs.evolve(NETWORK, width=3), start=Pretrained(ENCODER))),
