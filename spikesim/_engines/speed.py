@@ -121,5 +121,5 @@ def frozen(experiment: Experiment) -> float:
 
 
 def steps_worth_a_copy(rule: UpdateRule) -> int:
-    """So many steps by BLAS take many times as long as the copy of the state that each call makes."""
+    """So many steps by BLAS take many times as long as each call's copy of the state."""
     return max(int(400 * _PASS / (rule.repeats * (2 * rule.batch * _PRODUCT + 4 * _PASS))), 1)
