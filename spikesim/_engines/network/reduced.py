@@ -170,7 +170,7 @@ def draw_gaussian(work: Workspace, row: Pointer, before: int, level: int, length
     """A Gaussian vector: normals on the first `before` axes, and then one new axis for each block.
 
     That axis holds the length of the rest of the block, so successive vectors form the triangle of
-    Bartlett, "On the Theory of Statistical Regression", doi:10.1017/S0370164600015595.
+    Bartlett, "On the Theory of Statistical Regression", Proc. Roy. Soc. Edinburgh 53, 1933.
     """
     like = kinds(work)[0]
     lanes = width(like)
