@@ -102,7 +102,7 @@ def test_short_vectors_take_a_huge_batch_and_keep_equal_neurons_equal():
 )
 @pytest.mark.usefixtures("optimised_xla")
 def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(
-    settings, transformation, tmp_path, request
+    settings, transformation, tmp_path, request, caplog
 ):
     observers = [ss.Parameters(), ss.FirstPassage(0.1, stop=True, hold=2)]
     observers += [ss.TrainLoss()] if "data" in settings else [ss.TestLoss()]
@@ -114,7 +114,9 @@ def test_a_run_cut_into_single_steps_and_resumed_has_the_same_bits(
     request.getfixturevalue("tiny_slices")
     cut = sim.run(3, seed=0, out=path, hooks=[StopAfter(3)])
     assert (cut.status == "unfinished").any()
-    xr.testing.assert_equal(sim.run(4, seed=0, out=path, if_exists="resume"), whole)
+    with caplog.at_level("INFO", "spikesim"):
+        xr.testing.assert_equal(sim.run(4, seed=0, out=path, if_exists="resume"), whole)
+    assert ("repeats its earlier steps" in caplog.text) == ("data" in settings)
 
 
 @slow

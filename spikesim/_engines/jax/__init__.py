@@ -155,12 +155,12 @@ def _lazy_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]:
 
 def _build_lazy(experiment: Experiment, setting: object) -> Engine:
     from .engine import JaxEngine
-    from .lazy_engine import LazyJaxEngine
+    from .lazy_engine import LazyJaxEngine, LazyJaxSetEngine
     from .program import lazy_plan_of
 
     if _is_lazy_in_loop(experiment):
         return JaxEngine(experiment, lazy_plan_of(experiment))
-    return LazyJaxEngine(experiment)
+    return (LazyJaxSetEngine if experiment.source.size else LazyJaxEngine)(experiment)
 
 
 def _declaration(name: str, whole: bool, **more: Any) -> Declaration:

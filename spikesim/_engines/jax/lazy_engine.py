@@ -21,10 +21,9 @@ from ..._model.objective import Parameters
 from ..._model.source import Batch, Epochs, StartSamples
 from ..._plugins.registry import blame
 from ..._spec.arrays import Arrays, Integers, Reals, Words
-from ..._spec.errors import SettingError
 from ..._training.experiment import Experiment
 from ..engine import Start, stops_within
-from ..lazy.engines import REPLAY_DIFFERS
+from ..lazy.engines import Replaying
 from ..numpy.stepping import measure, measure_sets
 from ..tracker import LARGEST, LIVE, Tracker, note_arrival
 from .engine import TESTING, TRAINING, JaxEngine
@@ -105,7 +104,6 @@ class _Scorer(Scorer):
 @attrs.define
 class _Replica:
     number: int
-    step: int
     carried: list[Reals]
     basis: Basis | None
     words: Words
@@ -136,7 +134,8 @@ def _update(program: Program, *arrays: Array) -> tuple[list[Array], Array]:
 
 
 class LazyJaxEngine(JaxEngine):
-    """As in `LazySetEngine`, a replica that has lost its set is trained again from its start."""
+    _set: _Samples | None = None
+    _epochs: Epochs
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment, plan_of(experiment, whole=True))
@@ -144,9 +143,6 @@ class LazyJaxEngine(JaxEngine):
         self._precondition = None
         if experiment.rule.precondition:
             self._precondition = self._law.preconditioner(self._plan.space, self._plan.length)
-        self._set: _Samples | None = None
-        self._first_row: Arrays = {}
-        self._replica: _Replica | None = None  # whose set it holds
 
     def _new_scorer(self) -> Scorer:
         return _Scorer(self.experiment, self._program, self._plan)
@@ -170,94 +166,52 @@ class LazyJaxEngine(JaxEngine):
             "lazy update", lambda given: functools.partial(_update, given), True, ["update"]
         )
 
-    def start_samples(self, words: Words) -> StartSamples | None:
-        self._set = self._replica = None  # first, so that two sets are never held at once
-        if size := self._law.set_size:
-            self._set = self._lazy.draw(np.random.default_rng(words[TRAINING]), size)
-            self._epochs = Epochs(self._law.source, self._program.batch, words)
-        return super().start_samples(words)
-
-    def set_rows(self, words: Words, first: int, count: int) -> Batch:
-        """Of a sequence, a start sees the first token."""
-        assert self._set
-        rows = np.arange(first, first + count) * int(np.prod(self._set.tokens))
-        labels = self._set.rest["labels"].ravel() if "labels" in self._set.rest else None
-        return Batch(self._set.features, labels).taken(rows)
-
     def begin(self, start: Start, words: Words) -> Arrays:
         rng = streams.restore(streams.new_generator(), words[:4])
-        self._first_row = super().begin(start, words) | {"streams": streams.capture(rng)}
-        return self._first_row
+        return super().begin(start, words) | {"streams": streams.capture(rng)}
 
-    def record_start(self, tracker: Tracker, state: Arrays, replica: int) -> None:
-        self._replica = self._read(state, replica, 0)
-        super().record_start(tracker, state, replica)
-
-    def _read(self, state: Arrays, number: int, step: int) -> _Replica:
+    def read(self, state: Arrays, number: int) -> _Replica:
         carried = [rows[0] for rows in self._carried(state, np.array([number]))]
         rng = streams.restore(streams.new_generator(), state["streams"][number])
         words = state["engine.words"][number]
-        return _Replica(number, step, carried, self.bases.of(state, number), words, rng)
-
-    def _in_hand(self, state: Arrays, number: int, step: int) -> _Replica:
-        """The replica at this step or, if its set had to be drawn again, at an earlier one."""
-        if not self._law.set_size:
-            return self._read(state, number, step)
-        if self._replica and self._replica.number == number and self._replica.step <= step:
-            return self._replica
-        self.draw_again(number)
-        first = self._read({k: np.array(v)[None] for k, v in self._first_row.items()}, 0, 0)
-        return attrs.evolve(first, number=number, basis=self.bases.of(state, number))
+        return _Replica(number, carried, self.bases.of(state, number), words, rng)
 
     def advance(
         self, tracker: Tracker, state: Arrays, members: Integers, ends: Integers, work: int
     ) -> int:
-        before, most = tracker.steps_done[members], 0
+        before = tracker.steps_done[members]
         stops = stops_within(before, ends, work)
-        for number, done, stop in zip(*(x.tolist() for x in (members, before, stops)), strict=True):
-            replica = self._in_hand(state, number, done)
-            # If anything goes wrong in between, the replica is left to be drawn again.
-            self._replica, first = None, replica.step
-            with jax_settings(), np.errstate(all="ignore"), blame(self.experiment.model):
-                if first < done:
-                    self._replay(state, replica, min(first + work, done), done)
-                else:
-                    self._train(tracker, state, replica, stop)
-            self._replica, most = replica, max(most, replica.step - first)
-        return most
-
-    def _replay(self, state: Arrays, replica: _Replica, stop: int, saved_step: int) -> None:
-        while replica.step < stop and not self.abandoned[0]:
-            self._step(replica)
-        saved = self._carried(state, np.array([replica.number]))[0][0]
-        if replica.step == saved_step and not np.array_equal(saved, replica.carried[0]):
-            raise SettingError(REPLAY_DIFFERS)
+        with jax_settings(), np.errstate(all="ignore"), blame(self.experiment.model):
+            for number, stop in zip(members.tolist(), stops.tolist(), strict=True):
+                self._train(tracker, state, self.read(state, number), stop)
+        return int((tracker.steps_done[members] - before).max())
 
     def _train(self, tracker: Tracker, state: Arrays, replica: _Replica, stop: int) -> None:
         number, members = replica.number, np.array([replica.number])
         pauses = [tracker.record_steps, *([tracker.look_steps] if tracker.looked.size else [])]
-        while tracker.status[number] == LIVE and replica.step < stop and not self.abandoned[0]:
-            end = min(stop, *(s[np.searchsorted(s, replica.step, "right")] for s in pauses))
-            while not (is_blown := self._step(replica)) and replica.step < end:
-                if len(tracker.levels):
-                    self._watch(tracker, replica)
-                if tracker.status[number] != LIVE or self.abandoned[0]:
-                    break
-            self._store(state, members, [np.asarray(array)[None] for array in replica.carried])
-            state["streams"][number] = streams.capture(replica.rng)
-            tracker.steps_done[number] = replica.step
-            self._note(tracker, state, members, np.array([replica.step]), np.array([is_blown]))
+        for step in range(tracker.steps_done[number] + 1, stop + 1):
+            if tracker.status[number] != LIVE or self.abandoned[0]:
+                return
+            is_blown = self._step(replica, step - 1)
+            is_due = is_blown or step == stop or any(step in steps for steps in pauses)
+            if len(tracker.levels) and not is_due:
+                self._watch(tracker, replica, step)
+            if is_due or tracker.status[number] != LIVE:
+                self._store(state, members, [np.asarray(array)[None] for array in replica.carried])
+                state["streams"][number] = streams.capture(replica.rng)
+                tracker.steps_done[number] = step
+                self._note(tracker, state, members, np.array([step]), np.array([is_blown]))
 
-    def _watch(self, tracker: Tracker, replica: _Replica) -> None:
+    def _watch(self, tracker: Tracker, replica: _Replica, step: int) -> None:
         """Show the tracker the headline."""
         weights, *small = replica.carried[: len(self._program.parameters)]
         at = self._at(replica.unturned(weights)[None], [np.asarray(x)[None] for x in small])
         measure(self.experiment, self._plan.space, at, tracker.current[replica.number, None], False)
-        note_arrival(tracker, replica.number, replica.step)
+        note_arrival(tracker, replica.number, step)
 
-    def _step(self, replica: _Replica) -> bool:
+    def _step(self, replica: _Replica, step: int) -> bool:
         """Take one, and return whether the replica blew up."""
-        program, step, samples = self._program, replica.step, self._set
+        program, samples = self._program, self._set
         if samples and program.batch < (size := self._law.set_size or 0):
             samples = samples.taken(np.arange(size)[self._epochs.batch(step)])
         if samples and program.trained.start:  # or a record would change what the set is asked
@@ -278,14 +232,13 @@ class LazyJaxEngine(JaxEngine):
             replica.carried, trouble = self._update(*replica.carried, value, slope, *others, step)
             if (trouble := np.asarray(trouble).item()) == 2:
                 raise undefined_loss(f"in step {step + 1:,}")
-        replica.step += 1
         return bool(trouble)
 
     def _measure_losses(
         self, row: Reals, state: Arrays, number: int, params: list[Reals], at: Parameters, step: int
     ) -> None:
         # The very bits that the next step will ask the set about, so that a record draws nothing.
-        weights = self._read(state, number, step).unturned(params[0])
+        weights = self.read(state, number).unturned(params[0])
         if isinstance(scorer := self._scorer, _Scorer):
             words, params = state["engine.words"][number], [weights @ weights.T, *params[1:]]
             scorer.weights, scorer.training_set = weights, self._set
@@ -294,3 +247,26 @@ class LazyJaxEngine(JaxEngine):
         elif self._set:
             sets = {"train": Batch(self._set.features, self._set.rest["labels"])}
             measure_sets(self.experiment, at._replace(weights=weights), sets, row)
+
+
+class LazyJaxSetEngine(Replaying[_Replica], LazyJaxEngine):
+    def start_samples(self, words: Words) -> StartSamples | None:
+        self._set = self._replica = None  # first, so that two sets are never held at once
+        self._set = self._lazy.draw(np.random.default_rng(words[TRAINING]), self._law.set_size or 0)
+        self._epochs = Epochs(self._law.source, self._program.batch, words)
+        return super().start_samples(words)
+
+    def set_rows(self, words: Words, first: int, count: int) -> Batch:
+        """Of a sequence, a start sees the first token."""
+        assert self._set
+        rows = np.arange(first, first + count) * int(np.prod(self._set.tokens))
+        labels = self._set.rest["labels"].ravel() if "labels" in self._set.rest else None
+        return Batch(self._set.features, labels).taken(rows)
+
+    def _repeat(self, replica: _Replica, step: int) -> None:
+        with jax_settings(), blame(self.experiment.model):
+            self._step(replica, step)
+
+    def _is_as_saved(self, state: Arrays, replica: _Replica) -> bool:
+        saved = LazyJaxEngine.read(self, state, replica.number)
+        return np.array_equal(saved.carried[0], replica.carried[0])
