@@ -22,6 +22,7 @@ _NEURON = 2.0  # its activation, for one sample
 _IN_LANES = 0.25  # the same in the reduced kernel: more for one replica, and less for many
 _NUMPY_STEP, _SHORT_STEP, _LAZY_STEP = 4e4, 1e5, 1.5e5  # their calls from Python
 _DENSE_SAMPLE, _NUMPY_SAMPLE, _FROZEN_SAMPLE = 20.0, 100.0, 300.0  # beside the arithmetic
+_RECORDS = 20  # the fewest that a run has by default
 _PYTHON_CALL = 300.0  # of a function that is written for one number
 _FEW_VECTORS, _FEW_FIELDS = 64, 128  # a smaller step is quick anywhere, and lanes make it quickest
 
@@ -49,6 +50,14 @@ def _compressing(experiment: Experiment, short: ShortVectors, opened: int) -> fl
     return short.held**2 * short.capacity * min(opened / levels, 1)
 
 
+def _gram_without_blas(experiment: Experiment, length: float) -> float:
+    """What a kernel spends on the neurons' products at its records, shared among the steps."""
+    width = experiment.problem.student.width
+    if width < _FEW_FIELDS or "gram" not in experiment.layout.offsets():
+        return 0
+    return width**2 * length * _PASS * min(_RECORDS / max(experiment.steps, 1), 1)
+
+
 def reduced(experiment: Experiment) -> float:
     """The compiled kernel on short vectors."""
     _, width, batch, _, _ = _Sizes.of(experiment)
@@ -59,7 +68,8 @@ def reduced(experiment: Experiment) -> float:
     opened = batch if short.keeps_samples else width
     compressing = _compressing(experiment, short, opened)
     products = (2 * batch * width + short.held) * length * experiment.rule.repeats + compressing
-    return batch * (length * _NORMAL + width * _NEURON) + products * _IN_LANES
+    drawing = batch * (length * _NORMAL + width * _NEURON)
+    return drawing + products * _IN_LANES + _gram_without_blas(experiment, length)
 
 
 def dense(experiment: Experiment) -> float:
@@ -68,7 +78,7 @@ def dense(experiment: Experiment) -> float:
     passes = _PASS * (0.5 if batch == 1 else 0.5 * batch + 1)
     updating = width * (d * (passes + update) + 2.5 * batch * _NEURON)
     drawing = batch * (_DENSE_SAMPLE + d * (_PASS if size else _NORMAL))
-    return drawing + updating * experiment.rule.repeats
+    return drawing + updating * experiment.rule.repeats + _gram_without_blas(experiment, d)
 
 
 def _by_blas(experiment: Experiment, length: float, products: float) -> float:
@@ -105,10 +115,8 @@ def lazy(experiment: Experiment) -> float:
         return _LAZY_STEP + drawing + _by_blas(experiment, d + 2 * width, 5 * width)
     # A full batch needs few columns if its path is smooth. If not, the set is soon stored.
     columns = width * (experiment.steps if batch < size else 10)
-    if (
-        8 * min(size * d, (size + d) * 2 * columns) > MAX_DENSE_BYTES
-        and not experiment.rule.own_code
-    ):
+    held = min(size * d, (size + d) * 2 * columns)
+    if 8 * held > MAX_DENSE_BYTES and not experiment.rule.own_code:
         return math.inf  # they would not fit, where the compiled kernel needs no memory
     reading = (size + d) * columns * (2 * _PASS + 4 * width * _PRODUCT)
     return _LAZY_STEP + reading + _by_blas(experiment, d, 0)
