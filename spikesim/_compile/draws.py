@@ -25,12 +25,8 @@ _SPARE_BITS = np.uint64(2**12 - 1)  # the part of a word that `uniform` leaves u
 
 @inline
 def open_stream(like: Lanes, words: Pointer, at: int, stride: int) -> Stream:
-    return (
-        load(like, words, at),
-        load(like, words, at + stride),
-        load(like, words, at + 2 * stride),
-        load(like, words, at + 3 * stride),
-    )
+    a, b = load(like, words, at), load(like, words, at + stride)
+    return a, b, load(like, words, at + 2 * stride), load(like, words, at + 3 * stride)
 
 
 @inline

@@ -120,9 +120,8 @@ def _cache_name(function: Callable[..., object], signature: object, variant: str
     numba watches only the file that defines a kernel, not the helpers compiled into it. And two
     processes that add to one index at once can leave each other's code under their own entry.
     """
-    chosen = [
-        getattr(numba.config, name, "") for name in ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX")
-    ]
+    settings = "CPU_NAME", "CPU_FEATURES", "ENABLE_AVX"
+    chosen = [getattr(numba.config, name, "") for name in settings]
     text = str([_source_digest(), binding.get_process_triple(), _processor(), chosen, signature])
     return f"{function.__name__}_{variant}{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 

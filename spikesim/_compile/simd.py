@@ -124,9 +124,8 @@ def _llvm_function(name: str, kinds: tuple[Type, ...]) -> Generated:
     def emit(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         kind = context.get_value_type(wanted)
         suffix = f"v{wanted.lanes}f64" if isinstance(wanted, Pack) else "f64"
-        function = builder.module.declare_intrinsic(
-            f"llvm.{name}.{suffix}", fnty=ir.FunctionType(kind, [kind] * len(values))
-        )
+        signature = ir.FunctionType(kind, [kind] * len(values))
+        function = builder.module.declare_intrinsic(f"llvm.{name}.{suffix}", fnty=signature)
         return builder.call(function, _convert_all(context, builder, values, kinds, wanted))
 
     return wanted(*kinds), emit
@@ -268,9 +267,8 @@ def call_at(builder: IRBuilder, place: Value, arguments: Values) -> None:
     kind = ir.FunctionType(ir.VoidType(), [value.type for value in arguments])
     pointer = builder.inttoptr(place, ir.PointerType(kind))
     # llvmlite would read the function's type from the pointer's.
-    typed = SimpleNamespace(
-        type=pointer.type, function_type=kind, get_reference=pointer.get_reference
-    )
+    typed = SimpleNamespace(type=pointer.type, function_type=kind)
+    typed.get_reference = pointer.get_reference
     builder.call(typed, arguments)
 
 
@@ -355,9 +353,8 @@ def pairs_at(
         pieces = list(map(pair, range(like.lanes)))  # atomic loads are not merged into a vector's
         while len(pieces) > 1:
             joined = range(2 * pieces[0].type.count)
-            pieces = [
-                _picked(builder, pieces[k], pieces[k + 1], joined) for k in range(0, len(pieces), 2)
-            ]
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [_picked(builder, left, right, joined) for left, right in pairs]
         both = pieces[0]
         halves = [_picked(builder, both, both, range(k, both.type.count, 2)) for k in range(2)]
         return context.make_tuple(builder, wanted, halves)

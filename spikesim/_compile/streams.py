@@ -33,12 +33,8 @@ def new_generator() -> np.random.Generator:
 def restore(rng: np.random.Generator, words: Words) -> np.random.Generator:
     """Put an SFC64 generator in a state: four words to begin, or the six that `capture` gave."""
     has_half, half = words[4:].tolist() or (0, 0)
-    rng.bit_generator.state = {
-        "bit_generator": "SFC64",
-        "state": {"state": words[:4]},
-        "has_uint32": has_half,
-        "uinteger": half,
-    }
+    state = {"state": {"state": words[:4]}, "has_uint32": has_half, "uinteger": half}
+    rng.bit_generator.state = {"bit_generator": "SFC64", **state}
     return rng
 
 

@@ -101,7 +101,6 @@ def fill_normals(like: Lanes, out: Pointer, length: int, words: Pointer, table: 
         store(out, at, select(sure, x, load(pack, out, at)) if unsure else x)
         while unsure:
             place, unsure = at + lowest_bit(unsure), unsure & (unsure - 1)
-            out[place] = settle(
-                shifted(raw, place), table, shifted(spares, place & (lanes - 1)), lanes
-            )
+            spare = shifted(spares, place & (lanes - 1))
+            out[place] = settle(shifted(raw, place), table, spare, lanes)
         at += width(pack)

@@ -45,9 +45,8 @@ def choose(experiment: Experiment, name: str) -> tuple[Declaration, str]:
     for engine in candidates:
         if engine.name != name and not (name == "auto" and engine.exact):
             continue
-        if reason := engine.refusal(experiment) or (
-            name == "auto" and engine.why_slower(experiment)
-        ):
+        refusal = engine.refusal(experiment)
+        if reason := refusal or (name == "auto" and engine.why_slower(experiment)):
             reasons[engine.name] = reason
             continue
         able.append(engine)

@@ -33,11 +33,8 @@ def read(owner: str, state: Arrays, replica: int) -> Arrays:
 def write(owner: str, state: Arrays, replica: int, memory: Mapping[str, ArrayLike]) -> None:
     """Store a part's state, unless that would lose any of it."""
     now = {name: (value.dtype.name, value.shape) for name, value in as_row(owner, memory).items()}
-    first = {
-        name: (rows.dtype.name, rows.shape[1:])
-        for name, rows in state.items()
-        if name.startswith(f"{owner}.")
-    }
+    owned = (name for name in state if name.startswith(f"{owner}."))
+    first = {name: (state[name].dtype.name, state[name].shape[1:]) for name in owned}
     for name in now.keys() | first.keys():
         if now.get(name) != first.get(name):
             raise SettingError(

@@ -55,9 +55,8 @@ class Pacer:
         threads, members = self._threads, members[:1] if ensemble.one_at_a_time else members
         share = threads.count > 1 and self._last_seconds > _WORTH_SHARING_SECONDS
         least = self._engine.least_work
-        count = max(
-            int(self._slice_work / least), (threads.count if share else 1) * self._engine.group
-        )
+        fewest = (threads.count if share else 1) * self._engine.group
+        count = max(int(self._slice_work / least), fewest)
         if count < len(members):  # even one step for each would take too long
             behind = np.argsort(ensemble.tracker.steps_done[members], kind="stable")
             members = np.sort(members[behind[:count]])
@@ -123,10 +122,8 @@ class Threads:
 
     def alone(self, members: Integers, work: int) -> int:
         """Give each member up to `work` units on this thread. Return the most that any took."""
-        ensemble = self._ensemble
-        return self._engine.advance(
-            ensemble.tracker, ensemble.state, members, self._ends(members), work
-        )
+        tracker, state = self._ensemble.tracker, self._ensemble.state
+        return self._engine.advance(tracker, state, members, self._ends(members), work)
 
     def together(self, members: Integers, work: int, take_turns: bool) -> int:
         """The same on all threads. With `take_turns`, a quicker thread does more of it."""
@@ -161,8 +158,7 @@ class Threads:
             turn = left if left < 2 * least else left // 2
             done += self.alone(share, turn)
             most = max(most, done)
-            going = (tracker.status[share] == LIVE) & (
-                tracker.steps_done[share] < self._ends(share)
-            )
+            is_short = tracker.steps_done[share] < self._ends(share)
+            going = (tracker.status[share] == LIVE) & is_short
             if left > turn and going.any():
                 waiting.append((share[going], left - turn, done))

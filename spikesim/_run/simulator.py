@@ -106,8 +106,8 @@ class Simulator(Part):
             self._validate()
 
     def _validate(self) -> None:
-        part: Initializer | Optimizer | Observer
-        for part in [self.initializer, self.optimizer, *self.observers]:
+        parts: list[Initializer | Optimizer | Observer] = [self.initializer, self.optimizer]
+        for part in [*parts, *self.observers]:
             with blame(part):
                 part.validate(self.model)
         if changed_law(self.model):

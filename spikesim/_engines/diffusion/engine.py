@@ -83,11 +83,8 @@ class DiffusionEngine(NeuronEngine):
     ) -> int:
         memory = Memory(*(state[name] for name in Memory._fields))
         problem = self.table, self.setting, self.law, self.rates
-        scratch = (
-            np.zeros(SCRATCH),
-            aligned_zeros(exact_memory.SIZE),
-            np.zeros(exact_memory.LANES, np.int64),
-        )
+        owners = np.zeros(exact_memory.LANES, np.int64)
+        scratch = np.zeros(SCRATCH), aligned_zeros(exact_memory.SIZE), owners
         per_leap = 1 if self.calls_python else _SAMPLES_PER_LEAP
         done = kernel.advance((*problem, tracker, memory, members, ends, work, per_leap, *scratch))
         self.raise_callback_error()

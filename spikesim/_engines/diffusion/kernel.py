@@ -156,10 +156,8 @@ def _probe(
         bending = _worse(bending, dot(shift, apply(per_length, shift)))
         change = spectrum(times(per_noise, plus(noise, -1.0, start.covariance)))[1]
         varying = _worse(varying, change * change)
-    error = _worse(
-        math.sqrt(math.sqrt(bending) / setting.tolerance),
-        math.sqrt(varying) / (_SLACK * setting.tolerance),
-    )
+    by_bending = math.sqrt(math.sqrt(bending) / setting.tolerance)
+    error = _worse(by_bending, math.sqrt(varying) / (_SLACK * setting.tolerance))
     return remainder, covariance, error
 
 
@@ -182,13 +180,10 @@ def _plan_leap(
     slope = scaled(1 / (whole.steps - third.steps), along(late, -1.0, early))
     force = along(along(start.drift, 1.0, early), -third.steps, slope)
     growing = spectrum(start.jacobian)[0] * whole.steps  # past 1, the remainder is far from linear
-    return _Leap(
-        apply(third.push, start.drift),
-        along(apply(whole.push, force), 1.0, apply(whole.ramp, slope)),
-        whole.spread,
-        plus(plus(ZERO, 0.75, early_noise), 0.25, late_noise),
-        _worse(_worse(early_error, late_error), growing),
-    )
+    mean = along(apply(whole.push, force), 1.0, apply(whole.ramp, slope))
+    noise = plus(plus(ZERO, 0.75, early_noise), 0.25, late_noise)
+    worst = _worse(_worse(early_error, late_error), growing)
+    return _Leap(apply(third.push, start.drift), mean, whole.spread, noise, worst)
 
 
 @inline
@@ -326,10 +321,8 @@ def _try_leap(
     wanted, level = memory.next_leap[replica], next_level(tracker, replica)
     while True:
         steps = longest if wanted >= longest else max(int(wanted), shortest)
-        sizes = (
-            _size_at(rates, step + steps // 3, scratch),
-            _size_at(rates, step + steps - 1, scratch),
-        )
+        early_size = _size_at(rates, step + steps // 3, scratch)
+        sizes = early_size, _size_at(rates, step + steps - 1, scratch)
         leap = _plan_leap(table, setting, chart, start, steps, sizes, scratch)
         error = leap.error
         if level < math.inf and error < math.inf:
@@ -366,15 +359,13 @@ def advance(arguments: tuple) -> int:
             if step >= ends[member] or law.abandoned[0]:
                 break
             longest = _steps_to_next_stop(rates, tracker, replica, step)
-            outcome = _try_leap(
-                table, setting, rates, tracker, memory, replica, longest, address(scratch)
-            )
+            room = address(scratch)
+            outcome = _try_leap(table, setting, rates, tracker, memory, replica, longest, room)
             spent += 1
             if outcome != _LEAPT:
                 stop, alone = step + min(longest, max(_BURST // law.batch, 1)), members[member:][:1]
-                _exact_steps(
-                    (law, rates, tracker, memory.streams, alone, stop, exact_scratch, lane_owners)
-                )
+                lanes = exact_scratch, lane_owners
+                _exact_steps((law, rates, tracker, memory.streams, alone, stop, *lanes))
                 taken = tracker.steps_done[replica] - step
                 memory.exact_steps[replica] += taken
                 memory.exact_steps_by_reason[replica, outcome] += taken

@@ -56,9 +56,8 @@ def _moments_at(quadrature: Quadrature, compiled: Neuron, alpha: float, cos_phi:
     pull = law.lam * along / std
     third = 1 + law.lam * law.eta2**2 * sin_phi_squared / (variance * std_a**2)
 
-    rule = quadrature.nodes(
-        np.array([std]), math.atan2(sin * std_a, cos * std - sin * pull * across)
-    )
+    angle = math.atan2(sin * std_a, cos * std - sin * pull * across)
+    rule = quadrature.nodes(np.array([std]), angle)
     u, w = std * rule.x, np.ravel(rule.w)
     outputs = np.empty((2, len(u))), np.empty((2, len(w)))
     a = pull * across, -std_a
@@ -154,9 +153,8 @@ class MomentTable(NamedTuple):
 
 def _vanishing(alpha: float, quiet_north: bool, quiet_south: bool) -> float:
     """A factor that G shares near a quiet pole. Dividing by it keeps the moments' digits there."""
-    return (math.sin(alpha / 2) if quiet_north else 1.0) * (
-        math.cos(alpha / 2) if quiet_south else 1.0
-    )
+    north = math.sin(alpha / 2) if quiet_north else 1.0
+    return north * (math.cos(alpha / 2) if quiet_south else 1.0)
 
 
 def table_of(model: Model, compiled: Neuron) -> MomentTable:

@@ -48,9 +48,8 @@ def _reduced_memory(experiment: Experiment, replicas: int) -> Iterator[Allocatio
     values = (replicas + 3 * lanes) * _reduced_size(experiment)  # the lanes' workspace is the rest
     what, settings = f"{replicas:,} replicas of width {width:,}", "`width` or `replicas`"
     if (blocks := len(experiment.space.edges) - 1) > 1:
-        values += (
-            lanes * (experiment.space.frame_axes + 2 * CHUNK) * short_vectors(experiment).capacity
-        )
+        vectors = experiment.space.frame_axes + 2 * CHUNK
+        values += lanes * vectors * short_vectors(experiment).capacity
         what, settings = f"{what} in {blocks:,} blocks", f"the number of blocks, {settings}"
     yield Allocation(what, values, settings)
 
@@ -67,21 +66,18 @@ def _dense_memory(experiment: Experiment, replicas: int) -> Iterator[Allocation]
     width = experiment.problem.student.width
     values = (replicas + 3) * _dense_size(experiment)
     settings = "`d`, `width`" if width > 1 else "`d`"
-    yield Allocation(
-        f"{replicas * width:,} dense vectors at d = {d:,}", values, f"{settings} or `replicas`"
-    )
+    what = f"{replicas * width:,} dense vectors at d = {d:,}"
+    yield Allocation(what, values, f"{settings} or `replicas`")
     yield Allocation("a dense batch", min(experiment.rule.batch, CHUNK) * d, "`d` or `batch`")
     if size := distribution.set_size:
         rows = "the table's rows" if distribution.table else "`samples`"
-        yield Allocation(
-            "the order of each replica's epoch", replicas * size, f"`replicas` or {rows}"
-        )
+        what = "the order of each replica's epoch"
+        yield Allocation(what, replicas * size, f"`replicas` or {rows}")
     if isinstance(experiment.initializer, PCA) and (size or why_not_gaussian(experiment.model)):
         samples = experiment.initializer.samples
         samples -= lazy_beyond_set(experiment.model, samples)
-        yield Allocation(
-            f"dense PCA on {samples:,} samples", min(samples, d) * d, "`d` or `samples`"
-        )
+        what = f"dense PCA on {samples:,} samples"
+        yield Allocation(what, min(samples, d) * d, "`d` or `samples`")
 
 
 def _build_reduced(experiment: Experiment, setting: object) -> Engine:

@@ -28,10 +28,8 @@ def _cross_entropy(
     for k in range(0, count * lanes, lanes):
         lowered = load(like, outputs, k) - largest
         store(slopes, k, exp(lowered))
-        total, on_target = (
-            total + load(like, slopes, k),
-            fma(load(like, targets, k), lowered, on_target),
-        )
+        total = total + load(like, slopes, k)
+        on_target = fma(load(like, targets, k), lowered, on_target)
     for k in range(0, count * lanes, lanes):
         store(slopes, k, load(like, slopes, k) / total - load(like, targets, k))
     return log(total) - on_target
@@ -54,9 +52,8 @@ def class_losses(work: Workspace, count: int, with_slopes: int) -> None:
             store(targets, place, select(is_label, like + 1.0, like + chunk.other_target))
     if chunk.loss.address:
         f, size = chunk.loss, count * pitch
-        evaluate(
-            f.address, chunk.outputs, chunk.losses, chunk.outer, size, f.parameters, with_slopes
-        )
+        losses, outer = chunk.losses, chunk.outer
+        evaluate(f.address, chunk.outputs, losses, outer, size, f.parameters, with_slopes)
     for number in range(count):
         loss, first = like, number * pitch
         if chunk.loss.address:
@@ -78,9 +75,8 @@ def class_factors(work: Workspace, number: int, share: float, top_gradient: Poin
     for j in range(0, layer, lanes):
         pulled = like
         for k in range(classes):
-            pulled = fma(
-                load(like, outer, k * lanes), load(like, work.neurons.top, k * layer + j), pulled
-            )
+            readout = load(like, work.neurons.top, k * layer + j)
+            pulled = fma(load(like, outer, k * lanes), readout, pulled)
         store(factors, j, share * pulled * load(like, chunk.slopes, number * layer + j))
     if work.rule.trains_readout | work.rule.trains_bias:
         values = shifted(chunk.activations, number * layer)

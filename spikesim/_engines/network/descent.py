@@ -18,9 +18,8 @@ _Numbers = tuple[float, ...]  # from `step_numbers`
 
 def _in_lanes(function: Callable) -> Callable:
     """Compile a formula of `update.py`, with the `sqrt` and `fma` that work on lanes."""
-    return inline(
-        types.FunctionType(function.__code__, vars(formulas) | {"sqrt": sqrt, "fma": fma})
-    )
+    scope = vars(formulas) | {"sqrt": sqrt, "fma": fma}
+    return inline(types.FunctionType(function.__code__, scope))
 
 
 _update, step_numbers = _in_lanes(formulas.update), _in_lanes(formulas.step_numbers)
@@ -144,9 +143,8 @@ def _descend_top(like: Lanes, work: Workspace, numbers: _Numbers) -> Lanes:
             gradient = shifted(theta, 3 * apart), like + 1.0, like + work.rule.weight_decay
             top_numbers = (_step_size(work, which + 1), *numbers[1:])
             memory, length = _memory(theta, apart), layer if which else outputs * layer
-            total = total + _move(
-                work.rule.method, like, theta, memory, length, gradient, top_numbers
-            )
+            square = _move(work.rule.method, like, theta, memory, length, gradient, top_numbers)
+            total = total + square
     return total
 
 

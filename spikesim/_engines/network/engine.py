@@ -172,9 +172,8 @@ class NetworkEngine(CompiledEngine):
         if mixture := law.clusters:
             labels = 0 * mixture.scales if law.cluster_labels is None else law.cluster_labels
             record.cluster_count, record.thresholds = len(labels), mixture.thresholds()
-            record.clusters = np.ascontiguousarray(
-                np.column_stack([mixture.scales, labels, mixture.means])
-            )
+            clusters = np.column_stack([mixture.scales, labels, mixture.means])
+            record.clusters = np.ascontiguousarray(clusters)
             record.is_scaled = bool((mixture.scales != 1).any())
         if self.experiment.rule.precondition:
             scales, rows = law.inverse_covariance(space, self.coordinates)
@@ -356,10 +355,8 @@ class DenseEngine(NetworkEngine):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         problem, rule = experiment.problem, experiment.rule
-        self._size, self._is_drawn = (
-            experiment.source.size or 0,
-            isinstance(experiment.source, FiniteSet),
-        )
+        self._size = experiment.source.size or 0
+        self._is_drawn = isinstance(experiment.source, FiniteSet)
         self.space = experiment.space.as_whole
         self.coordinates = problem.d + -problem.d % ROW_PADDING
         self.chunk_size = CHUNK if self._size else min(CHUNK, rule.batch)
@@ -397,9 +394,8 @@ class DenseEngine(NetworkEngine):
 
     def _stored(self, rows: Rows) -> records.Samples:
         size, labels = len(rows.padded), self.experiment.problem.distribution.encoded(rows.labels)
-        return records.Samples(
-            size, True, rows.padded, np.zeros(size) if labels is None else labels
-        )
+        known = np.zeros(size) if labels is None else labels
+        return records.Samples(size, True, rows.padded, known)
 
     def prepare(self, tracker: Tracker, replicas: int) -> None:
         # None of this is state: it follows from each replica's words, and only saves time.

@@ -78,9 +78,8 @@ def forward(work: Workspace, count: int, with_slopes: int) -> None:
             output = fma(load(like, readout, j), load(like, values, number * layer + j), output)
         store(outputs, number * lanes, output)
         store(outputs, (count + number) * lanes, load(like, chunk.labels, number * lanes))
-    evaluate(
-        f.address, outputs, chunk.losses, chunk.outer, count * lanes, f.parameters, with_slopes
-    )
+    size = count * lanes
+    evaluate(f.address, outputs, chunk.losses, chunk.outer, size, f.parameters, with_slopes)
 
 
 @routine
@@ -108,9 +107,8 @@ def backward(work: Workspace, count: int, share: float, fresh: bool) -> None:
         elif chunk.labelled:
             outer = share * load(like, chunk.outer, number * lanes)
             for j in range(0, layer, lanes):
-                store(
-                    factors, first + j, outer * load(like, top, j) * load(like, slopes, first + j)
-                )
+                pull = outer * load(like, top, j)
+                store(factors, first + j, pull * load(like, slopes, first + j))
             if trains_top:
                 add_multiple(like, top_gradient, outer, shifted(values, first), layer)
                 bias_gradient = shifted(top_gradient, layer)
@@ -145,9 +143,8 @@ def accumulate(work: Workspace, first: int, count: int, gradient: Pointer, lengt
             of_a, of_b = load(like, factors, 0), load(like, factors, layer)
             of_c, of_d = load(like, factors, 2 * layer), load(like, factors, 3 * layer)
             for i in range(0, length, width(axis)):
-                partial = fma(
-                    of_b, load(axis, b, i), fma(of_a, load(axis, a, i), load(axis, total, i))
-                )
+                with_a = fma(of_a, load(axis, a, i), load(axis, total, i))
+                partial = fma(of_b, load(axis, b, i), with_a)
                 store(total, i, fma(of_d, load(axis, d, i), fma(of_c, load(axis, c, i), partial)))
     for number in range(whole, first + count):
         for j in range(neurons):

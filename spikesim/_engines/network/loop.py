@@ -42,9 +42,8 @@ def run_until(work: Workspace, pause: int, watching: bool) -> None:
             break
         if watching:
             watch_headline(like, work)
-            reached = oriented(
-                load(like, work.row.values, 0), work.clock.direction, work.clock.kept_bits
-            )
+            headline = load(like, work.row.values, 0)
+            reached = oriented(headline, work.clock.direction, work.clock.kept_bits)
             if not every(reached < load(like, work.clock.levels, 0)):
                 work.clock.beyond = True
                 break

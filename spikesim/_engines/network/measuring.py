@@ -64,11 +64,10 @@ def alignment(work: Workspace) -> None:
         best = like - 1.0
         for j in range(neurons.width):
             on_frame = shifted(inside, j * pitch)
-            overlap = (
-                load(like, on_frame, goal * lanes)
-                if labelled
-                else along_spike(like, work, on_frame, goal)
-            )
+            if labelled:
+                overlap = load(like, on_frame, goal * lanes)
+            else:
+                overlap = along_spike(like, work, on_frame, goal)
             cosine = overlap * load(like, scales, j * lanes)
             cosine = _counted(like, work, cosine, j, row.signs[j * goals + goal])
             best = select(best < cosine, cosine, best)
@@ -144,9 +143,8 @@ def _all_beyond(like: Lanes, work: Workspace, cosine: Lanes) -> Lanes:
         is_definite = select(like < pivot, is_definite, like)
         for other in range(r):
             factor = like - load(like, entries, other * lanes) / pivot
-            add_multiple(
-                like, shifted(matrix, other * rank * lanes), factor, entries, (other + 1) * lanes
-            )
+            other_row = shifted(matrix, other * rank * lanes)
+            add_multiple(like, other_row, factor, entries, (other + 1) * lanes)
     return is_definite
 
 

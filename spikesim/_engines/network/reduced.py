@@ -141,11 +141,8 @@ def reduced_step(work: Workspace) -> None:
                 columns = _gather_factors(like, work, count, columns)
         if unseen:
             add_unseen_gradient(work, columns, opened)
-        work.clock.ahead = (
-            axes.looks_ahead
-            and axes.used + 2 <= axes.capacity
-            and work.clock.step + 1 < work.clock.pause
-        )
+        has_room = axes.looks_ahead and axes.used + 2 <= axes.capacity
+        work.clock.ahead = has_room and work.clock.step + 1 < work.clock.pause
         if work.clock.ahead:
             _descend_with_next_sample(like, work)
         else:
@@ -196,9 +193,8 @@ def _turn_into_length(like: Lanes, work: Workspace, new: Pointer, free: int) -> 
             value, accepted = draws.propose_chi_square(new[lane], lane_words[lane], shape, scale)
             if not accepted:
                 spare = shifted(words, draws.STREAM_WORDS * lanes + lane)
-                value = draws.settle_chi_square(
-                    new[lane], lane_words[lane], shape, scale, spare, lanes
-                )
+                normal, test_word = new[lane], lane_words[lane]
+                value = draws.settle_chi_square(normal, test_word, shape, scale, spare, lanes)
             new[lane] = value
         squared = load(like, new, 0)
     store(new, 0, sqrt(squared))

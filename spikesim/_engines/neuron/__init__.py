@@ -13,9 +13,8 @@ def refusal(experiment: Experiment) -> str | None:
     if reason := changed_law(experiment.model) or experiment.source.lacks(*Trait) or rule.own_code:
         return reason
     if not experiment.layout.single_neuron:
-        return (
-            f"it follows a Model's single neuron, and this is a {type(experiment.model).__name__}"
-        )
+        kind = type(experiment.model).__name__
+        return f"it follows a Model's single neuron, and this is a {kind}"
     if experiment.problem.distribution.blocks or experiment.space.frame_axes > 2:
         return "it follows three numbers, and a spectrum or another task's directions take more"
     if "block_gram" in experiment.layout.offsets():

@@ -121,11 +121,8 @@ def _take(like: Lanes, here: Pointer, row: int) -> Lanes:
 def _batch_step(like: Lanes, memory: Pointer, lane: int, lanes: int, sample: int) -> Lanes:
     here = shifted(memory, lane)
     m1, m2, q = _position(like, memory, lane)
-    moved = (
-        m1 + _take(like, here, at.MOVE1),
-        m2 + _take(like, here, at.MOVE2),
-        q + _take(like, here, at.MOVE3),
-    )
+    m1, m2 = m1 + _take(like, here, at.MOVE1), m2 + _take(like, here, at.MOVE2)
+    moved = m1, m2, q + _take(like, here, at.MOVE3)
     sideways = _take(like, here, at.WEIGHTS) * load(like, here, at.CHI + sample)
     return _land(memory, lane, sample + lanes, moved, sideways)
 

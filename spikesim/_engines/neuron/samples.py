@@ -62,10 +62,8 @@ def _fill_normals(memory: Pointer, table: Pointer, lanes: int, count: int) -> No
             unsettled = doubts >> sample & _EACH_ROW if at + sample < count else 0
             spare = shifted(as_words(memory), SPARE_STREAM + (at + sample) % lanes)
             while unsettled:
-                place, unsettled = (
-                    lowest_bit(unsettled) // WIDTH * ROW + at + sample,
-                    unsettled & (unsettled - 1),
-                )
+                place = lowest_bit(unsettled) // WIDTH * ROW + at + sample
+                unsettled &= unsettled - 1
                 memory[A1 + place] = ziggurat.settle(shifted(words, place), table, spare, LANES)
 
 
@@ -88,9 +86,8 @@ def _fill_chi_square(memory: Pointer, count: int, dof: float) -> None:
             sample, doubts = at + lowest_bit(doubts), doubts & (doubts - 1)
             word = words[_TEST * ROW + sample]
             draws.close_stream(draws.mixed((word, word, word, np.uint64(1))), words, 0, 1)
-            memory[CHI + sample] = draws.settle_chi_square(
-                memory[CHI + sample], word, shape, scale, words, 1
-            )
+            normal = memory[CHI + sample]
+            memory[CHI + sample] = draws.settle_chi_square(normal, word, shape, scale, words, 1)
 
 
 @outline
