@@ -247,10 +247,10 @@ def _refuse_flags(arguments: argparse.Namespace, picture: str, *names: str) -> N
 def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Namespace) -> None:
     from .. import plot
     from .._run.simulator import Simulator
-    from ..analysis._cells import grid_dimensions, is_tuned
+    from ..analysis._cells import grid_dimensions, is_search
 
     first, x = next(iter(results.values())), arguments.x or "step"
-    if any("record" in ds.dims or is_tuned(ds) for ds in results.values()):
+    if any("record" in ds.dims or is_search(ds) for ds in results.values()):
         from .._spec.checks import one_of
         from ..plot._runs import CLOCKS
         from ..plot._sweeps import overview
@@ -258,7 +258,7 @@ def _draw(results: "dict[str, xr.Dataset]", ax: "Axes", arguments: argparse.Name
         _refuse_flags(arguments, "a sweep", "flow", "portrait", "matrix", "replica")
         if len(results) > 1:
             raise SettingError("a sweep is drawn alone: give one file")
-        if is_tuned(first):
+        if is_search(first):
             _refuse_flags(arguments, "a search", "x")
         if arguments.x is None:
             overview(first, ax, arguments.variable)

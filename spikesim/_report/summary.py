@@ -21,7 +21,7 @@ from ..analysis._cells import (
     as_text,
     cell_name,
     grid_dimensions,
-    is_tuned,
+    is_search,
     kind_of_whole,
     places,
     seeks_minimum,
@@ -392,7 +392,7 @@ def _exponents(ds: xr.Dataset) -> Rows:
         return
     fit = analysis.scaling_exponent(ds)
     dims, fitted = list(map(str, fit.estimate.dims)), np.argwhere(fit.estimate.notnull().values)
-    over = " and ".join(json.loads(ds.attrs["tune"])) if is_tuned(ds) else tuned_over(ds, None)
+    over = " and ".join(json.loads(ds.attrs["tune"])) if is_search(ds) else tuned_over(ds, None)
     if "tuned_for" in ds.attrs:
         tuning = f"when tuned for the final {ds.attrs['tuned_for']}"
     else:

@@ -16,7 +16,7 @@ from .._storage.names import headline_of
 START_COSTS = {"unlabelled_samples": "unlabelled", "source_samples": "source labels"}
 
 
-def is_tuned(ds: object) -> bool:
+def is_search(ds: object) -> bool:
     """Whether it is a result of `sample_complexity`."""
     return isinstance(ds, xr.Dataset) and {"needed", "at_least", "steps_spent"} <= set(ds)
 
@@ -48,7 +48,7 @@ _WHOLE = {
 
 def kind_of_whole(ds: xr.Dataset, name: object = "this") -> str:
     """Whether it is a "run", a "sweep" or a "search". One that was cut up or joined is refused."""
-    kind = "search" if is_tuned(ds) else "sweep" if "record" in ds.dims else "run"
+    kind = "search" if is_search(ds) else "sweep" if "record" in ds.dims else "run"
     variables, attributes = (names.split() for names in _WHOLE[kind])
     if "passed" in ds:
         variables += ["passage_step", "passage_samples", "level"]
@@ -93,7 +93,7 @@ def seeks_minimum(ds: xr.Dataset) -> xr.DataArray:
 
 def grid_dimensions(ds: xr.Dataset) -> list[str]:
     return [
-        str(name) for name in (ds.needed if is_tuned(ds) else ds.status).dims if name != "replica"
+        str(name) for name in (ds.needed if is_search(ds) else ds.status).dims if name != "replica"
     ]
 
 

@@ -6,7 +6,7 @@ import xarray as xr
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError
 from .._storage.names import better_of
-from ._cells import check_has_replicas, is_tuned, judged_by, tuning_of
+from ._cells import check_has_replicas, is_search, judged_by, tuning_of
 from ._estimates import order_limits, tail_of
 from ._outcomes import (
     has_begun,
@@ -47,7 +47,7 @@ def final(
         >>> bool(overlap.sel(d=40, delta=0.5).low > 0.9)
         True
     """
-    if is_tuned(ds):
+    if is_search(ds):
         raise SettingError("a search keeps no final values: use tuned_sweep for those")
     check_has_replicas(ds)
     if not (known := recorded_numbers(ds)):

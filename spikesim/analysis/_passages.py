@@ -12,7 +12,7 @@ from .._spec.errors import SettingError
 from .._spec.looks import LOOK_STEPS
 from ._cells import (
     check_has_replicas,
-    is_tuned,
+    is_search,
     over_replicas_of,
     record_steps,
     seeks_minimum,
@@ -102,7 +102,7 @@ def with_passages(
 
     Anything but a run or a sweep with passages is refused.
     """
-    if is_tuned(ds):
+    if is_search(ds):
         raise SettingError(
             "this result of sample_complexity holds its estimates already. Give it to "
             "analysis.table, analysis.scaling_exponent or plot.scaling."

@@ -9,7 +9,7 @@ import xarray as xr
 from .._spec.arrays import Flags, Integers, Reals
 from .._spec.checks import whole
 from .._spec.errors import SettingError, warn
-from ._cells import START_COSTS, dimension, is_tuned, places
+from ._cells import START_COSTS, dimension, is_search, places
 from ._estimates import lower_limit, tail_of, upper_limit
 from ._passages import UNITS, Times, with_passages
 from ._recovery import measured, needed
@@ -18,7 +18,7 @@ from ._tuning import least_quantile, samples_to_recover, tuned_over
 
 def scales_with_d(ds: xr.Dataset) -> bool:
     """Whether a power law in d can be asked for."""
-    has_answers = "passed" in ds or is_tuned(ds)
+    has_answers = "passed" in ds or is_search(ds)
     return has_answers and ds.sizes.get("d", 0) > 2 and ds.d.dtype.kind in "iuf"
 
 
@@ -76,7 +76,7 @@ def scaling_exponent(
     _warn_of_gaps(points.estimate.sortby(against), against)
 
     reduced = (against, over) if over else (against,)
-    if is_tuned(ds):
+    if is_search(ds):
         times = measured(ds, reduced)
     else:
         times = needed(*with_passages(ds, unit, reduced), unit, probability)
@@ -141,7 +141,7 @@ def _question(
     ds: xr.Dataset, probability: float | None, over: str | None, unit: str | None
 ) -> tuple[float, str | None, str]:
     """The arguments with their defaults settled."""
-    if not is_tuned(ds):
+    if not is_search(ds):
         with_passages(ds, unit := "samples" if unit is None else unit)
         return 0.5 if probability is None else probability, tuned_over(ds, over), unit
     if not {"quantile", "unit"} <= ds.attrs.keys():
@@ -160,7 +160,7 @@ def points_of_fit(
 ) -> xr.Dataset:
     """The estimates that `scaling_exponent` fits."""
     probability, over, unit = _question(ds, probability, over, unit)
-    if is_tuned(ds):
+    if is_search(ds):
         costs = [name for name in START_COSTS if name in ds.data_vars]
         return ds[["estimate", "low", "high", "diverged", "at_edge", *costs]]
     return samples_to_recover(ds, probability, over=over, unit=unit)

@@ -16,7 +16,7 @@ from .._spec.arrays import Reals
 from .._spec.checks import one_of, real
 from .._spec.errors import SettingError, SpikesimWarning
 from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
-from ..analysis._cells import START_COSTS, cell_name, grid_dimensions, is_tuned, judged_by
+from ..analysis._cells import START_COSTS, cell_name, grid_dimensions, is_search, judged_by
 from ..analysis._outcomes import recorded_numbers
 from ..analysis._scaling import points_of_fit, scales_with_d
 from ..theory._neuron.theorems import SampleExponent
@@ -305,7 +305,7 @@ def recovery_map(
 
 def overview(ds: xr.Dataset, ax: Axes, variable: str | None = None) -> None:
     """For `spikesim plot`: the scaling with d, else the chance of recovery, or a final value."""
-    if is_tuned(ds):
+    if is_search(ds):
         if variable:
             raise SettingError("a search keeps no records, so leave out --variable")
         return _draw_search(ds, ax)

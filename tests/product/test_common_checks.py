@@ -102,6 +102,7 @@ VIEWS = {
     "passage_times": (drawn(plot.passage_times), is_swept_passages),
     "recovery_map": (drawn(plot.recovery_map), lambda ds: has_passages(ds) and "delta" in ds.dims),
     "scaling": (drawn(plot.scaling), has_dimensions),
+    "frontier": (lambda ds: drawn(plot.frontier, over="d", cost=ds.get("samples"))(ds), never),
     "flow": (
         lambda ds: drawn(plot.flow)(
             ds.isel(step=[0, 1][: ds.sizes.get("step", 0)], missing_dims="ignore")
