@@ -84,21 +84,26 @@ class Layout:
     def reserved_names(self) -> set[str]:
         return {array.name + suffix for array in self.kept for suffix in ("", "_final")}
 
+    @functools.cached_property
+    def _spans(self) -> dict[str, tuple[slice, tuple[int, ...]]]:
+        """Each array's columns and shape."""
+        spans, first = {}, 0
+        for array in self.arrays:
+            end = first + math.prod(array.shape)
+            spans[array.name], first = (slice(first, end), array.shape), end
+        return spans
+
     def offsets(self) -> dict[str, int]:
         """Each array's first column."""
-        offsets, first = {}, 0
-        for array in self.arrays:
-            offsets[array.name], first = first, first + math.prod(array.shape)
-        return offsets
+        return {name: columns.start for name, (columns, _) in self._spans.items()}
 
     def split(self, rows: Reals) -> dict[str, Reals]:
         """Views of the arrays in rows that are whole, or hold the kept columns alone."""
-        views = {}
-        for array, first in zip(self.arrays, self.offsets().values(), strict=True):
-            if first < rows.shape[-1]:
-                columns = rows[..., first : first + math.prod(array.shape)]
-                views[array.name] = columns.reshape(rows.shape[:-1] + array.shape)
-        return views
+        return {
+            name: rows[..., columns].reshape(rows.shape[:-1] + shape)
+            for name, (columns, shape) in self._spans.items()
+            if columns.start < rows.shape[-1]
+        }
 
 
 class Recording(NamedTuple):

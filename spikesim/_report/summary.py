@@ -30,7 +30,7 @@ from ..analysis._cells import (
 )
 from ..analysis._estimates import estimated, tail_of
 from ..analysis._finals import final_quantile
-from ..analysis._frontier import fitted_power, is_frontier
+from ..analysis._frontier import fitted_power, has_lost_sizes, is_frontier
 from ..analysis._outcomes import (
     has_diverged,
     is_unconverged,
@@ -252,7 +252,7 @@ def _run_outcomes(ds: xr.Dataset, named: bool = False) -> Rows:
         finals = ranked_finals(ds, variable).dropna("replica")
         if finals.size:
             low, median, high = map(_number, over_replicas(finals, [0.1, 0.5, 0.9]).values)
-            text = f"median {median}, 10% to 90%: {low} to {high}"
+            text = f"median {median}, 10% to 90%: {low} to {high}" if finals.size > 1 else median
             if finals.size < ds.status.size:
                 text += f" of the {finals.size:,} that have one"
             name = f"{'latest' if pending.any() else 'final'} {spelt(ds, variable)}"
@@ -489,6 +489,8 @@ def _frontier(ds: xr.Dataset) -> Rows:
             yield "for", cell_name(ds, dims, index)
         if cell.size_exponent.isnull() or not len(fitted):
             yield "exponents", f"not fitted: too few budgets have a best {over} between others"
+            if has_lost_sizes(cell):
+                yield "", "some of the curves diverge: lower the step size"
             continue
         for name, title in ("value", "value"), ("size", over):
             yield f"best {title}", f"goes as the budget to the power {fitted_power(cell, name)}"

@@ -221,7 +221,10 @@ class Experiment:
     def _check_recorded(self) -> None:
         recorded = self.layout.offsets()
         if self.layout.single_neuron and not np.all(start_norm(self.initializer)):
-            raise SettingError("a Model's start needs a direction, so norm must be above 0")
+            raise SettingError(
+                "a Model's start needs a direction, so norm must be above 0. A Network of width 1 "
+                "can start from zero."
+            )
         if "gram" not in recorded and any(isinstance(o, Gram) for o in self.observers):
             raise SettingError("a Model has one neuron, whose length is `norm`: leave out Gram()")
 

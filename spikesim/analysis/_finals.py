@@ -11,12 +11,12 @@ from ._estimates import order_limits, tail_of
 from ._outcomes import (
     has_begun,
     has_diverged,
+    in_words,
     is_pending,
     is_unconverged,
     over_replicas,
     ranked_finals,
     recorded_numbers,
-    spelt,
 )
 
 
@@ -65,7 +65,7 @@ def final_quantile(ds: xr.Dataset, name: str, q: float = 0.5, tail: float = 0.02
     values = values.transpose(*cells.dims, "replica")
     low, high = order_limits(values.values, q, tail)
     which = "median" if q == 0.5 else f"{100 * q:g}% quantile of"
-    meaning = {"long_name": f"{which} final {spelt(ds, name)}", "better": better_of(ds, name)}
+    meaning = {"long_name": f"{which} final {in_words(ds, name)}", "better": better_of(ds, name)}
     estimate = over_replicas(values, q).values
     low, high = (np.where(np.isnan(estimate), np.nan, end) for end in (low, high))
     columns = {

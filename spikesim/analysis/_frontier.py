@@ -14,11 +14,11 @@ from ._cells import check_has_replicas, dimension, places, record_steps
 from ._estimates import order_limits
 from ._outcomes import (
     has_begun,
+    in_words,
     is_pending,
     ranked_finals,
     ranked_records,
     recorded_numbers,
-    spelt,
 )
 
 _BUDGETS_PER_DECADE = 10
@@ -104,15 +104,23 @@ def frontier(
     result.estimate.attrs.update(long_name=f"best {curves.meaning}", better=curves.better)
     result.best.attrs["long_name"] = f"best {over}"
     if (unfitted := result.size_exponent.isnull()).any():
+        remedy = "Widen the grid, or allow more steps."
+        if (unfitted & has_lost_sizes(result)).any():
+            remedy = "Some of the curves diverge: lower the step size."
         warn(
             f"no exponent is fitted{places(unfitted)}: that takes budgets with two different best "
-            f"values of {over}, each between others. Widen the grid, or allow more steps."
+            f"values of {over}, each between others. {remedy}"
         )
     return result
 
 
 def is_frontier(ds: object) -> bool:
     return isinstance(ds, xr.Dataset) and "over" in ds.attrs and "size_exponent" in ds
+
+
+def has_lost_sizes(ds: xr.Dataset) -> xr.DataArray:
+    """For each frontier, whether the median of any size diverges."""
+    return abs(ds.by_size).isin(np.inf).any([ds.attrs["over"], "budget"])
 
 
 def fitted_power(cell: xr.Dataset, name: str) -> str:
@@ -160,7 +168,7 @@ def _of_sweep(ds: xr.Dataset, variable: str | None, over: str, cost: xr.DataArra
     else:
         values, along = ranked_finals(ds, name).where(~is_cut_short), _varied(cost, over)
     begun = has_begun(ds)
-    return _Curves(values.where(begun), begun, along, f"median {spelt(ds, name)}", better)
+    return _Curves(values.where(begun), begun, along, f"median {in_words(ds, name)}", better)
 
 
 def _varied(cost: xr.DataArray, over: str) -> str:

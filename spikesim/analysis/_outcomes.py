@@ -69,6 +69,11 @@ def spelt(ds: xr.Dataset, name: str) -> str:
     return f"{name} (|{name}| if even)" if ignored.any() else name
 
 
+def in_words(ds: xr.Dataset, name: str) -> str:
+    """The same for an axis or a table."""
+    return spelt(ds, name).replace("_", " ")
+
+
 def ranked_finals(ds: xr.Dataset, name: str) -> xr.DataArray:
     """The final values, with an infinity on the bad side for the replicas that diverged."""
     ds = ds.reset_coords()  # or each operation would compare all the settings

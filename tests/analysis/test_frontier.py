@@ -149,6 +149,23 @@ def test_a_grid_that_brackets_nothing_gets_a_warning_and_no_fit():
     with pytest.warns(SpikesimWarning, match="no exponent is fitted.*Widen the grid"):
         best = frontier_of(ds)
     assert best.size_exponent.isnull() and "not fitted" in summary(best)
+    assert "diverge" not in summary(best)
+
+
+def test_curves_that_diverge_are_named_as_the_cause():
+    def curve(d):
+        return theory.learning_curve(Model("linear", d), Uniform(), SGD(1.0), 10 ** np.arange(6))
+
+    curves = xr.concat([curve(d) for d in (10, 20, 40)], "d")
+    with pytest.warns(SpikesimWarning, match="curves diverge: lower the step size"):
+        best = analysis.frontier(curves, over="d", cost=curves.d * curves.samples)
+    assert "lower the step size" in summary(best)
+
+
+def test_the_axis_names_the_variable_in_words():
+    ds = made_up().rename(loss="probe_loss")
+    ax = plot.frontier(ds, "probe_loss", over="d", cost=ds.d * ds.step, ax=Figure().subplots())
+    assert ax.get_ylabel() == "best median probe loss"
 
 
 @pytest.mark.parametrize(

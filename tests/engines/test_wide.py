@@ -4,6 +4,7 @@ import attrs
 import literal_networks as literal
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 from support import StopAfter, large_steps
 
@@ -185,6 +186,24 @@ def test_the_bits_depend_on_no_pause_thread_or_record(only, monkeypatch, tmp_pat
     resumed = sim.run(3, 0, out=path, if_exists="resume", threads=2)
     for name in straight:
         np.testing.assert_array_equal(resumed[name], straight[name], name)
+
+
+@pytest.mark.parametrize("engine", ["dense", "reduced"])
+@pytest.mark.parametrize("step_size", [0.1, 30.0])
+@pytest.mark.filterwarnings("ignore::spikesim.SpikesimWarning")
+def test_outlines_of_large_weights_give_the_same_records(only, monkeypatch, engine, step_size):
+    only(engine)
+    optimizer = SGD(step_size, batch=2, weight_decay=0.2, readout_step_size=0.01)
+    parts = committee(30, 70), Uniform(), optimizer
+    sim = Simulator(*parts, steps=60, observers=[FirstPassage(0.5)], record=Every(7))
+    whole = sim.run(3, seed=0)
+    assert (whole.status == ("diverged" if step_size > 1 else "completed")).all()
+    monkeypatch.setattr(numpy.stepping, "_LARGE", 0)
+    outlined = sim.run(3, seed=0)
+    xr.testing.assert_allclose(outlined, whole, rtol=1e-12)
+    assert not outlined.norm.equals(whole.norm)  # so they were summed in another way
+    monkeypatch.setattr(numpy.stepping, "_TRAIL_STEPS", 1)
+    xr.testing.assert_equal(sim.run(3, seed=0), outlined)
 
 
 def test_wide_frozen_fields_have_their_covariance():

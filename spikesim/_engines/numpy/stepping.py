@@ -33,6 +33,12 @@ from .updates import Gradient, Memory, QuickGenerator, Unsummed, Update
 
 _TRAIL_STEPS, _TRAIL_VALUES = 512, 2**19  # steps are measured in blocks, which saves most calls
 _LARGE = 2**15  # weights, beyond which a step is mostly arithmetic, which threads can share
+_BLOCK_PRODUCTS, _PRODUCTS_IN_A_PASS = 2**28, 16  # a block should take some tens of milliseconds
+# The arrays of a record that an outline of the weights gives. See `_outline`.
+_OUTLINED = {
+    *("m1", "m2", "q", "norm", "overlap", "spike_overlap"),
+    *("alignment", "direction_alignment", "readout", "bias"),
+}
 
 
 @attrs.define
@@ -69,8 +75,10 @@ class NumPyEngine(Engine):
         is_compiled = self._has_usual_samples and not rule.is_lbfgs
         self.calls = updates.compiled_calls(problem.objective) if is_compiled else None
         length = problem.d if self.whole else experiment.space.budget(problem.student.width, 0)[1]
-        if problem.student.width * length > _LARGE:
+        if is_large := problem.student.width * length > _LARGE:
             self.least_work = speed.steps_worth_a_copy(rule)
+        # Large weights cost too much to copy at each step, so a trail holds their outlines.
+        self._outlines = is_large and moves_weights and _can_outline(experiment, self.space)
         is_heavy = problem.student.width * length * rule.batch > 32 * _LARGE
         self.takes_threads = is_heavy and self._has_usual_samples and not rule.own_code
 
@@ -168,11 +176,13 @@ class NumPyEngine(Engine):
 
     def steps_at_once(self, replica: Replica, first: int) -> int:
         """The most that a block may have, if it follows that many."""
-        width, length = replica.at.weights.shape
-        values = (width + self.experiment.rule.batch * self.has_samples) * length
-        if width * length > _LARGE:  # copying the weights would cost more than it saves
+        (width, length), rule = replica.at.weights.shape, self.experiment.rule
+        if width * length > _LARGE and not self._outlines:
             return 1
-        return min(self.longest_trail, max(_TRAIL_VALUES // values, 1))
+        kept = width * (self.space.frame_axes + 1 if self._outlines else length)
+        values = kept + rule.batch * self.has_samples * length
+        products = width * length * (rule.batch + _PRODUCTS_IN_A_PASS) * rule.repeats
+        return max(min(self.longest_trail, _TRAIL_VALUES // values, _BLOCK_PRODUCTS // products), 1)
 
     def _run_block(self, tracker: Tracker, replica: Replica, stop: int) -> bool:
         """Take some steps, and find whether the replica ended in one. Return whether to return."""
@@ -195,9 +205,11 @@ class NumPyEngine(Engine):
         model, optimizer = self.experiment.model, self.experiment.optimizer
         rule, at, taken = self.experiment.rule, replica.at, 0
         # What stays as it is needs no copies, and nor does a single step.
-        copied = self._moving if count > 1 else []
-        copies = {name: np.empty((count, *getattr(at, name).shape)) for name in copied}
-        pairs = [(rows, getattr(at, name)) for name, rows in copies.items()]
+        copied = self._moving if count > 1 or self._outlines else []
+        outline = np.empty((len(at.weights), self.space.frame_axes + 1)) if self._outlines else None
+        kept = at if outline is None else at._replace(weights=outline)
+        copies = {name: np.empty((count, *getattr(kept, name).shape)) for name in copied}
+        pairs = [(rows, getattr(kept, name)) for name, rows in copies.items()]
         constant = rule.sizes[0][1] if len(rule.sizes) == 1 else None
         repeats, trained = range(rule.repeats), self.trained
         acting: object = model
@@ -218,6 +230,8 @@ class NumPyEngine(Engine):
                     acting = model
                     if trained:
                         self._train_readout_and_bias(replica, gradient, first + taken)
+                if outline is not None:
+                    _outline(at.weights, outline)
                 for rows, array in pairs:
                     rows[taken] = array
                 taken += 1
@@ -226,7 +240,9 @@ class NumPyEngine(Engine):
         except Exception as error:
             failure = blamed(acting, error)
             failure.__cause__ = error
-        still = Parameters(*(np.broadcast_to(array, (count, *array.shape)) for array in at))
+        still = at.sliced(None)
+        if count > 1:
+            still = Parameters(*(np.broadcast_to(array, (count, *array.shape)) for array in at))
         return still._replace(**copies).sliced(slice(taken)), failure
 
     def _gradient_and_update(self, replica: Replica) -> tuple[Gradient, Update]:
@@ -338,7 +354,8 @@ class NumPyEngine(Engine):
             tracker.current[number] = row
             note_arrival(tracker, number, first + place)
             if tracker.status[number] != LIVE:
-                replica.at = Parameters(*(x.copy() for x in trail.sliced(place)))
+                if not self._outlines:  # with those it has diverged, and needs no weights
+                    replica.at = Parameters(*(x.copy() for x in trail.sliced(place)))
                 return
         tracker.steps_done[number] = steps[-1]
 
@@ -369,6 +386,20 @@ class NumPyEngine(Engine):
         chosen = slice(None) if len(places) == len(trail.weights) else places
         known = squares["weights"][chosen] if "weights" in squares else None
         measure(self.experiment, self.space, trail.sliced(chosen), rows, everything, known)
+
+
+def _can_outline(experiment: Experiment, space: Space) -> bool:
+    """Not if a record needs more, or if a replica may stop in a block and keep those weights."""
+    stops = experiment.passage and experiment.passage.stop
+    is_enough = experiment.layout.offsets().keys() <= _OUTLINED
+    return is_enough and space.frame is None and not (stops or experiment.source.size)
+
+
+def _outline(weights: Reals, out: Reals) -> None:
+    """Short vectors with the same norms and overlaps: the frame's axes, and one for the rest."""
+    axes = out.shape[1] - 1
+    out[:, :axes], rest = weights[:, :axes], weights[:, axes:]
+    np.sqrt(np.vecdot(rest, rest), out=out[:, axes])
 
 
 def _among(steps: Integers, ascending: Integers) -> Flags:
