@@ -24,6 +24,7 @@ _NUMPY_STEP, _SHORT_STEP, _LAZY_STEP = 4e4, 1e5, 1.5e5  # their calls from Pytho
 _DENSE_SAMPLE, _NUMPY_SAMPLE, _FROZEN_SAMPLE = 20.0, 100.0, 300.0  # beside the arithmetic
 _RECORDS = 20  # the fewest that a run has by default
 _PYTHON_CALL = 300.0  # of a function that is written for one number
+_CACHED = 2**20  # numbers. A pass over more of them waits for memory
 _FEW_VECTORS, _FEW_FIELDS = 64, 128  # a smaller step is quick anywhere, and lanes make it quickest
 
 
@@ -40,6 +41,11 @@ class _Sizes(NamedTuple):
         d, width = experiment.problem.d, experiment.problem.student.width
         update = _UPDATES[method_of(rule)] + 2 * _PASS * rule.spherical
         return cls(d, width, min(rule.batch, size or rule.batch), size, update)
+
+
+def _waiting(numbers: float, factor: float = 2.0) -> float:
+    """How much slower a pass over so many numbers is than one within the processor's cache."""
+    return factor if numbers > _CACHED else 1.0
 
 
 def _compressing(experiment: Experiment, short: ShortVectors, opened: int) -> float:
@@ -68,6 +74,7 @@ def reduced(experiment: Experiment) -> float:
     opened = batch if short.keeps_samples else width
     compressing = _compressing(experiment, short, opened)
     products = (2 * batch * width + short.held) * length * experiment.rule.repeats + compressing
+    products *= _waiting(short.held * length)
     drawing = batch * (length * _NORMAL + width * _NEURON)
     return drawing + products * _IN_LANES + _gram_without_blas(experiment, length)
 
@@ -76,7 +83,7 @@ def dense(experiment: Experiment) -> float:
     """The compiled kernel on whole vectors. It passes over the weights for each sample."""
     d, width, batch, size, update = _Sizes.of(experiment)
     passes = _PASS * (0.5 if batch == 1 else 0.5 * batch + 1)
-    updating = width * (d * (passes + update) + 2.5 * batch * _NEURON)
+    updating = width * (d * (passes + update) * _waiting(width * d, 4.0) + 2.5 * batch * _NEURON)
     drawing = batch * (_DENSE_SAMPLE + d * (_PASS if size else _NORMAL))
     return drawing + updating * experiment.rule.repeats + _gram_without_blas(experiment, d)
 
@@ -87,7 +94,7 @@ def _by_blas(experiment: Experiment, length: float, products: float) -> float:
     student, neuron = experiment.problem.student, _NEURON
     if student.outputs > 1 or not experiment.problem.objective.labelled:  # then it is not compiled
         neuron = 4 * _NEURON if student.activation.formula else _PYTHON_CALL
-    weight = products * _PRODUCT + 2 * _PASS + update
+    weight = products * _PRODUCT + (2 * _PASS + update) * _waiting(width * length)
     calls = _NUMPY_STEP + batch * _NUMPY_SAMPLE
     return (calls + width * (length * weight + batch * neuron)) * experiment.rule.repeats
 

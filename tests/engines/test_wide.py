@@ -250,6 +250,8 @@ PROBE = {"readout_step_size": 1e-3}
         (wide(600, 512, SGD(0.1, batch=128)), numpy.DENSE),
         (wide(10**6, 512, SGD(0.1, batch=128)), numpy.REDUCED),
         (wide(600, 512, SGD(0.1)), network.DENSE),
+        (wide(1000, 2048, SGD(0.1)), network.DENSE),
+        (wide(10**4, 2048, SGD(0.1)), numpy.REDUCED),
         (wide(10**9, 8, SGD(0.1, batch=128)), network.REDUCED),
         (wide(10, 2, SGD(0.1)), network.REDUCED),
         (wide(10, 2, SGD(0.0, **PROBE)), network.REDUCED),
