@@ -6,8 +6,6 @@ E. Bolthausen, "An iterative construction of solutions of the TAP equations for 
 Sherrington-Kirkpatrick model", arXiv:1201.2891.
 """
 
-import math
-
 import attrs
 import numpy as np
 
@@ -15,6 +13,7 @@ from .._spec.arrays import Integers, Reals
 from .._spec.errors import SpikesimError
 from .._spec.limits import MAX_DENSE_BYTES
 from .distribution import Distribution
+from .measures import gram_root
 from .source import Batch
 from .space import Space, widened
 from .teacher import with_noise
@@ -24,7 +23,6 @@ ALL = slice(None)
 
 # A vector is taken to lie in the span of earlier ones if less than this share of it is outside.
 TOLERANCE = 1e-10
-DEPENDENT = 1e-13  # the same, for a squared length that is computed from dot products
 _DRAWING_COST = 12  # of one normal number, in numbers that a product reads in that time
 _BLOCK_VALUES = 2**21
 _PANEL = 48  # neurons
@@ -164,7 +162,7 @@ class BatchNormals:
         from scipy.linalg.lapack import dtrtri  # slow to import
 
         self._span, self._rng = span, rng
-        root, pivots = _root(span @ span.T)
+        root, pivots = gram_root(span @ span.T)
         self._to_axes = np.zeros_like(root)  # times the span, these are orthonormal rows
         if len(root):
             self._to_axes[:, pivots] = dtrtri(root[:, pivots])[0].T
@@ -174,28 +172,11 @@ class BatchNormals:
         return rows @ self._span.T @ self._to_axes.T @ self._images
 
     def transposed_times(self, factors: Reals, places: Places) -> Reals:
-        root = _root(factors @ factors.T)[0]
+        root = gram_root(factors @ factors.T)[0]
         noise = root.T @ self._rng.standard_normal((len(root), self._span.shape[1]))
         on_axes = factors @ self._images.T - noise @ self._span.T @ self._to_axes.T
         noise += on_axes @ self._to_axes @ self._span
         return noise
-
-
-def _root(gram: Reals) -> tuple[Reals, Integers]:
-    """R with RᵀR = gram and a row for each independent direction, by Cholesky's method with pivots.
-
-    It is a triangle on the columns that come with it.
-    """
-    from scipy.linalg.lapack import dpstrf  # slow to import
-
-    if not math.isfinite(gram.trace()):
-        return gram * np.nan, np.arange(len(gram))
-    lengths = np.sqrt(gram.diagonal())
-    scales = 1 / np.where(lengths > 0, lengths, np.inf)
-    triangle, pivots, rank, _ = dpstrf(scales[:, None] * gram * scales, DEPENDENT)
-    root = np.empty((rank, len(gram)))
-    root[:, pivots - 1] = np.triu(triangle[:rank])
-    return root * lengths, pivots[:rank] - 1
 
 
 @attrs.frozen(eq=False)
@@ -262,7 +243,7 @@ class FixedFields:
         span = np.vstack([weights, widened(frame[: law.rank], length)])
         self._law, self._on_frame = law, frame @ span[:, : frame.shape[1]].T
         span *= np.sqrt(law.variances(space, length))
-        root = span.T if length <= len(span) else _root(span @ span.T)[0]
+        root = span.T if length <= len(span) else gram_root(span @ span.T)[0]
         self._of_neurons, self._of_directions = np.split(root, [len(weights)], axis=1)
         # Short vectors form a triangle, so a panel of neurons needs only the root's first rows.
         panels = [slice(first, first + _PANEL) for first in range(0, len(weights), _PANEL)]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._spec.arrays import Reals
+from .._spec.arrays import Integers, Reals
 from .layout import Array, Measure, Recording
 from .problem import Problem
 from .random_features import has_random_features
@@ -18,6 +18,7 @@ _DENSITY = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 _KNOWN_UP_TO = 4.0  # a teacher's function of several directions is known to work this far out
 _BACKGROUNDS = 16  # pairs of values of the other directions
 _HALFWAY = 0.5  # an overlap that counts as progress, so a random start must lie below it
+_FEW = 32  # neurons, whose products are quickest to decompose for many records at once
 DEPENDENT = 1e-13  # a unit neuron whose squared distance from the others' span is less adds nothing
 
 
@@ -31,17 +32,52 @@ def best_cosines(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
     return np.where(signs == 0, np.abs(cosine), signs * cosine).max(-2).clip(-1, 1)
 
 
+def gram_root(gram: Reals) -> tuple[Reals, Integers]:
+    """R with RᵀR = gram and a row for each independent direction, by Cholesky's method with pivots.
+
+    It is a triangle on the columns that come with it.
+    """
+    from scipy.linalg.lapack import dpstrf  # slow to import
+
+    if not math.isfinite(gram.trace()):
+        return gram * np.nan, np.arange(len(gram))
+    lengths = np.sqrt(gram.diagonal())
+    scales = 1 / np.where(lengths > 0, lengths, np.inf)
+    triangle, pivots, rank, _ = dpstrf(scales[:, None] * gram * scales, DEPENDENT)
+    root = np.empty((rank, len(gram)))
+    root[:, pivots - 1] = np.triu(triangle[:rank])
+    return root * lengths, pivots[:rank] - 1
+
+
 def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
     """The cosine of the largest principal angle between the directions and the neurons' span."""
     finite = np.asarray(np.isfinite(gram).all((-2, -1)))
     overlap, gram = (np.where(finite[..., None, None], values, 0) for values in (overlap, gram))
+    on_basis = (_on_few_neurons if gram.shape[-1] <= _FEW else _on_many_neurons)(overlap, gram)
+    least = np.linalg.eigvalsh(on_basis.mT @ on_basis)[..., 0]
+    return np.where(finite, np.sqrt(least.clip(0, 1)), np.nan)
+
+
+def _on_few_neurons(overlap: Reals, gram: Reals) -> Reals:
+    """The directions' coordinates on an orthonormal basis of the neurons' span."""
     norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
     scale = 1 / np.where(norm > 0, norm, np.inf)
     squares, turn = np.linalg.eigh(scale * gram * scale.mT)
     lengths = np.sqrt(np.where(squares > DEPENDENT, squares, np.inf))
-    on_basis = turn.mT @ (scale * overlap) / lengths[..., None]
-    least = np.linalg.eigvalsh(on_basis.mT @ on_basis)[..., 0]
-    return np.where(finite, np.sqrt(least.clip(0, 1)), np.nan)
+    return turn.mT @ (scale * overlap) / lengths[..., None]
+
+
+def _on_many_neurons(overlap: Reals, gram: Reals) -> Reals:
+    """The same, for one matrix at a time. Cholesky's method is ten times quicker on large ones."""
+    from scipy.linalg import solve_triangular  # slow to import
+
+    on_basis = np.zeros_like(overlap)
+    for index in np.ndindex(gram.shape[:-2]):
+        root, kept = gram_root(gram[index])
+        if len(kept):
+            coordinates = solve_triangular(root[:, kept], overlap[index][kept], trans="T")
+            on_basis[index][: len(kept)] = coordinates
+    return on_basis
 
 
 def overlap_name(problem: Problem) -> str:

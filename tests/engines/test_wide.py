@@ -5,7 +5,7 @@ import literal_networks as literal
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import linalg, stats
 from support import StopAfter, large_steps
 
 from spikesim import (
@@ -35,6 +35,7 @@ from spikesim import (
 from spikesim._engines import choice, network, numpy
 from spikesim._engines.numpy import engines, frozen
 from spikesim._engines.numpy.updates import QuickGenerator
+from spikesim._model import measures
 from spikesim._model.lazy import FixedFields
 from spikesim._run import pacing, stages
 
@@ -204,6 +205,19 @@ def test_outlines_of_large_weights_give_the_same_records(only, monkeypatch, engi
     assert not outlined.norm.equals(whole.norm)  # so they were summed in another way
     monkeypatch.setattr(numpy.stepping, "_TRAIL_STEPS", 1)
     xr.testing.assert_equal(sim.run(3, seed=0), outlined)
+
+
+@pytest.mark.parametrize(
+    ("width", "d", "rank"), [(40, 60, 40), (40, 60, 7), (300, 20, 20), (40, 9, 0)]
+)
+def test_the_span_of_many_neurons_has_scipys_principal_angle(width, d, rank):
+    rng = np.random.default_rng(0)
+    bases = rng.standard_normal((3, rank, d))
+    lengths = 10 ** rng.uniform(-3, 3, (3, width, 1))
+    weights = lengths * rng.standard_normal((3, width, rank)) @ bases
+    cosines = [np.cos(linalg.subspace_angles(b.T, np.eye(d, 2))[0]) if rank else 0 for b in bases]
+    ours = measures.subspace_overlap(weights[..., :2], weights @ weights.mT)
+    np.testing.assert_allclose(ours, cosines, atol=1e-6)
 
 
 def test_wide_frozen_fields_have_their_covariance():

@@ -256,8 +256,14 @@ class PairMeans:
 
 
 def _weighted_sum(pairs: tuple[Reals, Reals], left: Reals, right: Reals) -> tuple[Reals, Reals]:
-    (value, error), weights = pairs, left[..., :, None] * right[..., None, :]
-    return _total(weights * value), _total(np.abs(weights) * error)
+    value, error = pairs
+    return _bilinear(left, value, right), _bilinear(np.abs(left), error, np.abs(right))
+
+
+def _bilinear(left: Reals, matrices: Reals, right: Reals) -> Reals:
+    """Row by row, so that the rounding does not depend on how many matrices there are."""
+    left, matrices, right = map(np.ascontiguousarray, (left, matrices, right))
+    return np.vecdot(left, np.vecdot(matrices, right[..., None, :]))
 
 
 def _total(matrices: Reals) -> Reals:
