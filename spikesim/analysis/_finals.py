@@ -3,12 +3,13 @@
 import numpy as np
 import xarray as xr
 
-from .._spec.checks import one_of, real
+from .._spec.checks import real
 from .._spec.errors import SettingError
 from .._storage.names import better_of
 from ._cells import check_has_replicas, is_search, judged_by, tuning_of
 from ._estimates import order_limits, tail_of
 from ._outcomes import (
+    chosen_number,
     has_begun,
     has_diverged,
     in_words,
@@ -16,7 +17,6 @@ from ._outcomes import (
     is_unconverged,
     over_replicas,
     ranked_finals,
-    recorded_numbers,
 )
 
 
@@ -50,9 +50,7 @@ def final(
     if is_search(ds):
         raise SettingError("a search keeps no final values: use tuned_sweep for those")
     check_has_replicas(ds)
-    if not (known := recorded_numbers(ds)):
-        raise SettingError("this result has no records: it has not begun, or they were cut out")
-    variable = one_of("variable", variable or judged_by(ds), *known)
+    variable = chosen_number(ds, variable or judged_by(ds))
     return final_quantile(ds, variable, real("q", q, 0, 1), tail_of(confidence))
 
 

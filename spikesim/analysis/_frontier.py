@@ -13,12 +13,12 @@ from .._storage.names import better_of, headline_of
 from ._cells import check_has_replicas, dimension, places, record_steps
 from ._estimates import order_limits
 from ._outcomes import (
+    chosen_number,
     has_begun,
     in_words,
     is_pending,
     ranked_finals,
     ranked_records,
-    recorded_numbers,
 )
 
 _BUDGETS_PER_DECADE = 10
@@ -150,9 +150,7 @@ def _of_sweep(ds: xr.Dataset, variable: str | None, over: str, cost: xr.DataArra
     check_has_replicas(ds)
     dimension("over", over, ds)
     ds = ds if "replica" in ds.dims else ds.expand_dims("replica")
-    if not (known := recorded_numbers(ds)):
-        raise SettingError("this result has no records: it has not begun, or they were cut out")
-    name = one_of("variable", variable or headline_of(ds), *known)
+    name = chosen_number(ds, variable or headline_of(ds))
     if (better := better_of(ds, name)) == "neither":
         raise SettingError(
             f"neither high nor low values of {name} are declared better: choose a loss, or give "

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from .._spec.checks import one_of
+from .._spec.errors import SettingError
 from .._storage.names import HOLDING, better_of, headline_of, is_present
 from ._cells import record_steps, seeks_minimum
 
@@ -95,6 +97,14 @@ def recorded_numbers(ds: xr.Dataset) -> list[str]:
     """The variables that have one number for each record."""
     dims = {*ds.status.dims, record_steps(ds)[1]}
     return [str(name) for name in ds.data_vars if set(ds.variables[name].dims) == dims]
+
+
+def chosen_number(ds: xr.Dataset, name: str) -> str:
+    """The name, if it is one of those. An observer's variables appear with the first record."""
+    known = recorded_numbers(ds)
+    if not known or not (name in known or has_begun(ds).any()):
+        raise SettingError("this result has no records: it has not begun, or they were cut out")
+    return one_of("variable", name, *known)
 
 
 def measures(ds: xr.Dataset) -> list[str]:

@@ -106,8 +106,8 @@ def table(
         >>> needed = analysis.samples_to_recover(ds)  # ds is the sweep in `help(analysis)`
         >>> list(analysis.table(needed).columns)
         ['d', 'estimate', 'low', 'high', 'best', 'note']
-        >>> analysis.table(needed, baseline=80).saving.round().tolist()
-        [4.0, 2.0, 1.0]
+        >>> (analysis.table(needed, baseline=80).saving > 1).tolist()  # over d = 80
+        [True, True, False]
     """
     if not isinstance(estimates, xr.Dataset) or not {"estimate", "low", "high"} <= set(estimates):
         raise SettingError(

@@ -16,12 +16,12 @@ from .._spec.errors import SettingError
 from .._storage.names import better_of, headline_of, is_present
 from ..analysis._cells import grid_dimensions, judged_by, tuning_of
 from ..analysis._outcomes import (
+    chosen_number,
     has_diverged,
     ignores_sign,
     is_unconverged,
     over_replicas,
     ranked_records,
-    recorded_numbers,
 )
 from ._axes import (
     axes,
@@ -108,7 +108,7 @@ def trajectories(
         ds = one_run(ds)
     if variable in ds.data_vars and "neuron" in ds[variable].dims:
         raise SettingError(f"{variable} has a value for each neuron: draw it with plot.neurons")
-    variable = one_of("variable", variable or judged_by(ds), *recorded_numbers(ds))
+    variable = chosen_number(ds, variable or judged_by(ds))
     across, band = meaning(clock(ds, x)), real("band", band, 0, 1)
     cells, ax = list(named_cells(ds, dims, label)), axes(ax)
     for number, (entry, cell) in enumerate(cells):

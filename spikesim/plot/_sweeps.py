@@ -17,7 +17,7 @@ from .._spec.checks import one_of, real
 from .._spec.errors import SettingError, SpikesimWarning
 from ..analysis import passage_quantile, recovery_probability, samples_to_recover, scaling_exponent
 from ..analysis._cells import START_COSTS, cell_name, grid_dimensions, is_search, judged_by
-from ..analysis._outcomes import recorded_numbers
+from ..analysis._outcomes import chosen_number
 from ..analysis._scaling import points_of_fit, scales_with_d
 from ..theory._neuron.theorems import SampleExponent
 from ._axes import (
@@ -310,7 +310,7 @@ def overview(ds: xr.Dataset, ax: Axes, variable: str | None = None) -> None:
             raise SettingError("a search keeps no records, so leave out --variable")
         return _draw_search(ds, ax)
     if variable := variable or ds.attrs.get("tuned_for"):
-        one_of("variable", variable, *recorded_numbers(ds))
+        chosen_number(ds, variable)
         ds = ds.drop_vars("passed", errors="ignore")
     chosen = {name: 0 for name in grid_dimensions(ds) if ds.sizes[name] == 1}
     if "level" in ds.dims and "level" not in ds.status.dims:

@@ -18,6 +18,7 @@ from spikesim import (
     PowerLaw,
     Simulator,
     SphericalSGD,
+    SpikesimError,
     SpikesimWarning,
     TestLoss,
     Uniform,
@@ -127,7 +128,7 @@ def test_the_file_resumes_without_work_and_grows(saved, tmp_path, monkeypatch):
     xr.testing.assert_identical(tuned_sweep(build, GRID, **asked | {"replicas": 12}), more)
 
 
-def test_ctrl_c_leaves_a_file_that_shows_and_resumes(saved, tmp_path):
+def test_ctrl_c_leaves_a_file_that_shows_and_resumes(saved, tmp_path, capsys):
     path, built = tmp_path / "cut.nc", []
 
     def impatient(delta, steps):
@@ -139,7 +140,10 @@ def test_ctrl_c_leaves_a_file_that_shows_and_resumes(saved, tmp_path):
     with pytest.raises(KeyboardInterrupt) as caught:
         tuned_sweep(impatient, {"steps": [300]}, out=path, **ASKED)
     assert caught.value.dataset.best_delta.isnull() and "has not ended" in summary(path)
-    assert analysis.final(load(path)).estimate.isnull() and main(["plot", str(path)]) == 0
+    assert analysis.final(load(path), "m1").estimate.isnull()
+    with pytest.raises(SpikesimError, match="it has not begun"):
+        analysis.final(load(path))
+    assert main(["plot", str(path)]) == 2 and "it has not begun" in capsys.readouterr().err
     ds = tuned_sweep(build, {"steps": [300]}, out=path, if_exists="resume", **ASKED)
     xr.testing.assert_identical(ds, saved[0].sel(steps=[300]))
 

@@ -168,8 +168,9 @@ def test_only_trained_neurons_are_turned_to_the_spike():
 
 def test_on_a_table_the_further_neurons_have_length_one_in_its_own_units():
     rows = 5 * np.random.default_rng(0).standard_normal((30, 4)) + 2
-    first = attrs.evolve(FIRST, model=Network("tanh", width=2, data=Table(rows, rows[:, 0])))
-    later = widened(first, data=Table(rows, rows[:, 0], standardise=True))
+    labels = rows[:, 0] - rows[:, 1]
+    first = attrs.evolve(FIRST, model=Network("tanh", width=2, data=Table(rows, labels)))
+    later = widened(first, data=Table(rows, labels, standardise=True))
     start = attrs.evolve(later, observers=[Weights()]).run(seed=0).isel(replica=0, step=0)
     assert np.allclose(start.norm[2:], 1) and not start.bias[2:].any() and start.bias[:2].all()
 

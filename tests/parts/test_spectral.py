@@ -215,7 +215,7 @@ def lu_and_li(ratio, threshold):
 
 
 @pytest.mark.parametrize(
-    ("d", "replicas"), [(2000, 12), pytest.param(10**5, 6, marks=pytest.mark.validation)]
+    ("d", "replicas"), [(2000, 48), pytest.param(10**5, 6, marks=pytest.mark.validation)]
 )
 @pytest.mark.parametrize("own_set", [False, True])
 def test_the_overlap_has_the_limit_of_lu_and_li(d, replicas, own_set):

@@ -58,7 +58,7 @@ LAWS = {
     "student:dof=3": stats.t(3, scale=3**-0.5),
 }
 OTHERS = list(LAWS)[1:]
-D, REPLICAS, STEPS, SIZE = 4, 1500, 2, 0.7
+D, REPLICAS, STEPS, SIZE = 4, 4000, 2, 0.7
 VARIANCES = np.array([2.0, 2.0, 0.5, 0.5])
 MEANS = [[0.5], [-0.5]]
 SHAPES = {

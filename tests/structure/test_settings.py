@@ -42,12 +42,17 @@ def test_directions_are_orthonormal_and_do_not_depend_on_later_ones(blocks, data
 
 @pytest.mark.parametrize(("alpha", "beta"), [(1.2, 0.7), (1.0, 0.5), (0.0, -0.3), (3.0, 2.0)])
 def test_a_power_law_s_blocks_hold_its_sums(alpha, beta):
-    blocks, j = PowerLaw(alpha, beta, mean=2).blocks(10**5), np.arange(1.0, 10**5 + 1)
+    blocks = PowerLaw(alpha, beta, mean=2, blocks_per_decade=12).blocks(10**5)
+    j = np.arange(1.0, 10**5 + 1)
     totals, shares = (
         np.add.reduceat(j**-p, blocks.sizes.cumsum() - blocks.sizes) for p in (alpha, 2 * beta)
     )
     np.testing.assert_allclose(blocks.variances * blocks.sizes, 2e5 * totals / totals.sum(), 1e-8)
     np.testing.assert_allclose(blocks.shares, shares / shares.sum(), 1e-8)
+    # By default the last blocks follow Gauss's rule, which keeps only the sums over all of them.
+    default = PowerLaw(alpha, beta).blocks(10**5)
+    assert default.variances @ default.sizes == pytest.approx(totals.sum(), rel=1e-6)
+    assert default.shares[0] == pytest.approx(1 / shares.sum(), rel=1e-6)
 
 
 def run(model, optimizer=None, replicas=1):

@@ -161,6 +161,9 @@ class NumPyEngine(Engine):
     ) -> int:
         before = tracker.steps_done[members]
         stops = stops_within(before, ends, work)
+        # A pause measures all that a record does, so it is cheapest at one.
+        latest = tracker.record_steps[np.searchsorted(tracker.record_steps, stops, "right") - 1]
+        stops = np.where((latest > before) & (stops < ends), latest, stops)
         with np.errstate(all="ignore"):  # a replica that overflows is reported once, as diverged
             for number, stop in zip(members.tolist(), stops.tolist(), strict=True):
                 if self.pausing[0]:
