@@ -129,14 +129,19 @@ def run_exact(simulator, replicas):
 
 
 def run_leaping(simulator, replicas, engine="diffusion"):
-    """The result, and the share of its steps that were taken in leaps."""
-    ds = attrs.evolve(simulator, engine=engine).run(replicas, 2, threads=1, progress=False)
-    return ds, ds.steps_leapt.values.sum(dtype=float) / ds.steps_done.values.sum(dtype=float)
+    return attrs.evolve(simulator, engine=engine).run(replicas, 2, threads=1, progress=False)
+
+
+def share_leapt(simulator, steps, engine):
+    """Of the first steps. A replica goes on beyond its passage, but that is not compared."""
+    ds = run_leaping(attrs.evolve(simulator, steps=int(steps)), 50, engine)
+    return ds.steps_leapt.values.sum(dtype=float) / ds.steps_done.values.sum(dtype=float)
 
 
 def compare(simulator, replicas, engine="diffusion"):
-    ds, leapt = run_leaping(simulator, MORE_LEAPING * replicas, engine)
-    return outcome(run_exact(simulator, replicas)), outcome(ds), leapt
+    exact = outcome(run_exact(simulator, replicas))
+    leaping = outcome(run_leaping(simulator, MORE_LEAPING * replicas, engine))
+    return exact, leaping, share_leapt(simulator, exact.median.value, engine)
 
 
 def row(name, replicas, exact, leaping, leapt):

@@ -42,7 +42,7 @@ def test_wrong_dynamics_would_be_noticed():
     exact = table.outcome(table.run_exact(simulator, 1000))
 
     def differences(**changes):
-        ds, _ = table.run_leaping(attrs.evolve(simulator, **changes), 1000)
+        ds = table.run_leaping(attrs.evolve(simulator, **changes), 1000)
         return disagreements(exact, table.outcome(ds))
 
     assert differences() == []
@@ -56,7 +56,9 @@ def test_a_sweep_finds_the_exponents_of_transfer():
 
 
 @pytest.mark.validation
+@pytest.mark.filterwarnings("ignore:the points are not on a power law")
 def test_all_the_exponents():
+    """The law holds as d grows, and so many replicas can see the small bend that is left."""
     fit = table.exponents(table.ZETAS, table.EXPONENT_REPLICAS)
     print(*table.exponent_rows(fit), sep="\n")
     np.testing.assert_allclose(fit.estimate, 1 + 2 * fit.zeta, atol=0.05)
