@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import threadpoolctl
+
 
 class Task(NamedTuple):
     run: Callable[[], object]
@@ -48,13 +50,13 @@ def duration(seconds):
 
 @contextlib.contextmanager
 def one_core():
-    """This thread, and those that it starts, stay on one core, where the system allows it."""
-    if not hasattr(os, "sched_setaffinity"):
+    """This thread, and those that it starts, stay on one core, where the system allows it.
+
+    BLAS gets one thread too, or its threads would wait for each other and slow the baselines.
+    """
+    with threadpoolctl.threadpool_limits(1), contextlib.ExitStack() as undo:
+        if hasattr(os, "sched_setaffinity"):
+            cores = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, {min(cores)})
+            undo.callback(os.sched_setaffinity, 0, cores)
         yield
-        return
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)

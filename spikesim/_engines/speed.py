@@ -101,7 +101,7 @@ def _by_blas(experiment: Experiment, length: float, products: float) -> float:
 
 def numpy_dense(experiment: Experiment) -> float:
     d, _, batch, size, _ = _Sizes.of(experiment)
-    drawing = batch * d * (3 * _PASS + (0 if size else _NORMAL))
+    drawing = 0 if batch == size else batch * d * (3 * _PASS + (0 if size else _NORMAL))
     return drawing + _by_blas(experiment, d, 2 * batch)
 
 

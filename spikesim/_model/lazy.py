@@ -12,8 +12,8 @@ import numpy as np
 from .._spec.arrays import Integers, Reals
 from .._spec.errors import SpikesimError
 from .._spec.limits import MAX_DENSE_BYTES
+from .cholesky import gram_root
 from .distribution import Distribution
-from .measures import gram_root
 from .source import Batch
 from .space import Space, widened
 from .teacher import with_noise

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._spec.arrays import Integers, Reals
+from .._spec.arrays import Reals
+from .cholesky import DEPENDENT, pivoted_cholesky
 from .layout import Array, Measure, Recording
 from .problem import Problem
 from .random_features import has_random_features
@@ -19,7 +20,6 @@ _KNOWN_UP_TO = 4.0  # a teacher's function of several directions is known to wor
 _BACKGROUNDS = 16  # pairs of values of the other directions
 _HALFWAY = 0.5  # an overlap that counts as progress, so a random start must lie below it
 _FEW = 32  # neurons, whose products are quickest to decompose for many records at once
-DEPENDENT = 1e-13  # a unit neuron whose squared distance from the others' span is less adds nothing
 
 
 def best_cosines(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
@@ -32,39 +32,24 @@ def best_cosines(overlap: Reals, norm: Reals, signs: Reals) -> Reals:
     return np.where(signs == 0, np.abs(cosine), signs * cosine).max(-2).clip(-1, 1)
 
 
-def gram_root(gram: Reals) -> tuple[Reals, Integers]:
-    """R with RᵀR = gram and a row for each independent direction, by Cholesky's method with pivots.
-
-    It is a triangle on the columns that come with it.
-    """
-    from scipy.linalg.lapack import dpstrf  # slow to import
-
-    if not math.isfinite(gram.trace()):
-        return gram * np.nan, np.arange(len(gram))
-    lengths = np.sqrt(gram.diagonal())
-    scales = 1 / np.where(lengths > 0, lengths, np.inf)
-    triangle, pivots, rank, _ = dpstrf(scales[:, None] * gram * scales, DEPENDENT)
-    root = np.empty((rank, len(gram)))
-    root[:, pivots - 1] = np.triu(triangle[:rank])
-    return root * lengths, pivots[:rank] - 1
-
-
 def subspace_overlap(overlap: Reals, gram: Reals) -> Reals:
     """The cosine of the largest principal angle between the directions and the neurons' span."""
     finite = np.asarray(np.isfinite(gram).all((-2, -1)))
-    overlap, gram = (np.where(finite[..., None, None], values, 0) for values in (overlap, gram))
-    on_basis = (_on_few_neurons if gram.shape[-1] <= _FEW else _on_many_neurons)(overlap, gram)
+    if not finite.all():
+        overlap, gram = (np.where(finite[..., None, None], array, 0) for array in (overlap, gram))
+    norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
+    scale = 1 / np.where(norm > 0, norm, np.inf)
+    on_span = _on_few_neurons if gram.shape[-1] <= _FEW else _on_many_neurons
+    on_basis = on_span(scale * overlap, scale * gram * scale.mT)
     least = np.linalg.eigvalsh(on_basis.mT @ on_basis)[..., 0]
     return np.where(finite, np.sqrt(least.clip(0, 1)), np.nan)
 
 
 def _on_few_neurons(overlap: Reals, gram: Reals) -> Reals:
-    """The directions' coordinates on an orthonormal basis of the neurons' span."""
-    norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
-    scale = 1 / np.where(norm > 0, norm, np.inf)
-    squares, turn = np.linalg.eigh(scale * gram * scale.mT)
+    """The directions' coordinates on an orthonormal basis of the span of unit neurons."""
+    squares, turn = np.linalg.eigh(gram)
     lengths = np.sqrt(np.where(squares > DEPENDENT, squares, np.inf))
-    return turn.mT @ (scale * overlap) / lengths[..., None]
+    return turn.mT @ overlap / lengths[..., None]
 
 
 def _on_many_neurons(overlap: Reals, gram: Reals) -> Reals:
@@ -73,10 +58,11 @@ def _on_many_neurons(overlap: Reals, gram: Reals) -> Reals:
 
     on_basis = np.zeros_like(overlap)
     for index in np.ndindex(gram.shape[:-2]):
-        root, kept = gram_root(gram[index])
-        if len(kept):
-            coordinates = solve_triangular(root[:, kept], overlap[index][kept], trans="T")
-            on_basis[index][: len(kept)] = coordinates
+        factor, order = pivoted_cholesky(gram[index])
+        if rank := factor.shape[1]:
+            on_basis[index][:rank] = solve_triangular(
+                factor[:rank], overlap[index][order[:rank]], lower=True, check_finite=False
+            )
     return on_basis
 
 

@@ -94,25 +94,27 @@ class Objective:
 
     def gradient(self, at: Parameters, features: Features, labels: Reals) -> Parameters:
         """Of the mean loss."""
-        return self._backward(at, features, labels, features @ at.weights.T)
+        return self._backward(at, features, labels, features @ at.weights.T)[1]
 
     def loss_and_gradient(
         self, at: Parameters, features: Features, labels: Reals
     ) -> tuple[float, Parameters]:
         """The mean loss, less any constant, and its gradient, from one product on each side."""
-        fields = features @ at.weights.T
-        loss = float(np.mean(self.losses(self.outputs_at(at, fields), fields, labels)))
-        return loss, self._backward(at, features, labels, fields)
+        loss, gradient = self._backward(at, features, labels, features @ at.weights.T)
+        return float(loss()), gradient
 
     def _backward(
         self, at: Parameters, features: Features, labels: Reals, fields: Reals
-    ) -> Parameters:
+    ) -> tuple[Callable[[], float], Parameters]:
+        """A function that gives the loss, which few callers need, and the gradient."""
         activation, u = self.student.activation, fields + at.bias
         values = activation(u)
-        outer = self.slopes(values @ at.readout, labels) / len(u)
+        outputs = values @ at.readout
+        outer = self.slopes(outputs, labels) / len(u)
         pulled = outer.reshape(len(u), -1) @ at.readout.reshape(len(at.readout), -1).T
         inner = pulled * activation.derivative(u)
-        return Parameters(inner.T @ features, values.T @ outer, inner.sum(0))
+        gradient = Parameters(inner.T @ features, values.T @ outer, inner.sum(0))
+        return lambda: self.losses(outputs, fields, labels).mean(), gradient
 
     def quickest_gradient(self, batch: int) -> Callable[[Parameters, Reals, Any], Parameters]:
         """`gradient`, or its equal in plain numbers, which are quicker than very small arrays."""
@@ -183,28 +185,21 @@ class Reconstruction(Objective):
     def losses(self, outputs: Reals, features: Reals, labels: Reals) -> Reals:
         return ((_targets(features, labels) - outputs) ** 2).sum(-1)
 
-    def loss_and_gradient(
-        self, at: Parameters, features: Features, labels: Reals
-    ) -> tuple[float, Parameters]:
-        fields = features @ at.weights.T
-        values = self.student.activation(fields)
-        on_targets = fields if labels is None else _targets(features, labels) @ at.weights.T
-        loss = np.sum((values @ (at.weights @ at.weights.T) - 2 * on_targets) * values)
-        return float(loss) / len(fields), self._backward(at, features, labels, fields)
-
     def _backward(
         self, at: Parameters, features: Features, labels: Reals, fields: Reals
-    ) -> Parameters:
+    ) -> tuple[Callable[[], float], Parameters]:
         activation, weights = self.student.activation, at.weights
         values = activation(fields)
         on_targets = fields if labels is None else _targets(features, labels) @ weights.T
-        inner = (values @ (weights @ weights.T) - on_targets) * activation.derivative(fields)
+        on_errors = values @ (weights @ weights.T) - on_targets
+        inner = on_errors * activation.derivative(fields)
         if labels is None:
             total = (inner - values).T @ features
         else:
             total = inner.T @ features - values.T @ labels
         total += values.T @ values @ weights
-        return Parameters(2 / len(fields) * total, 0 * at.readout, 0 * at.bias)
+        gradient = Parameters(2 / len(fields) * total, 0 * at.readout, 0 * at.bias)
+        return lambda: np.sum((on_errors - on_targets) * values) / len(fields), gradient
 
 
 def _targets(features: Any, given: Reals | None) -> Reals:

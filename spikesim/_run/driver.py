@@ -167,6 +167,7 @@ class Driver:
             if row is None:
                 return False
             ensemble.set_row(replica, row | observing.first_state())
+            observing.frozen.keep(replica)
             starts.engine.record_start(ensemble.tracker, ensemble.state, replica)
             ensemble.state["started"][replica] = True
             if time.monotonic() > report_due:

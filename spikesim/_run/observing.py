@@ -26,6 +26,7 @@ from .._training.observers import Observer, Watch, reads_records, reads_vectors
 from .._training.population import SeededRecords, probe_samples
 from . import pacing, passages
 from .ensemble import Ensemble, Index
+from .frozen_neurons import FrozenNeurons, blown_up_records
 
 _GRACE_SECONDS = 0.5  # for a record to end, once the run is interrupted
 
@@ -41,6 +42,8 @@ def variable_shapes(observer: Observer, experiment: Experiment) -> dict[str, tup
             records = layout.view(step=np.zeros(1, np.int64), **layout.split(row))
             if probe_samples([observer]):
                 records = SeededRecords(records, [np.random.SeedSequence(0)])
+            if experiment.reads_frozen_neurons(observer):
+                records = blown_up_records(experiment)
             answer = observer.observe(model, records)
             shapes |= {name: np.shape(values)[1:] for name, values in answer.items()}
         if reads_vectors(observer):
@@ -68,6 +71,7 @@ class Observing:
         self._model, self._observers, self._ensemble = model, observers, ensemble
         self._readers = {k: o for k, o in enumerate(observers) if reads_vectors(o)}
         self._owners: dict[str, int] = {}
+        self.frozen = FrozenNeurons(ensemble)
         self._batched = {k: o for k, o in enumerate(observers) if reads_records(o)}
         # For each observer: its quickest call, and the rows that it can take in a slice's time.
         self._quickest: dict[int, float] = {}
@@ -207,7 +211,10 @@ class Observing:
         if probe_samples([observer]):
             records = SeededRecords(records, self._seeds(replicas, steps))
         with stopped_when(lambda: self._is_interrupted() and time.perf_counter() > patience):
-            answer = observer.observe(self._model, records)
+            if self._ensemble.experiment.reads_frozen_neurons(observer):
+                answer = self.frozen.observe(observer, replicas, records)
+            else:
+                answer = observer.observe(self._model, records)
         seconds = max(time.perf_counter() - began, 1e-6)
         # Smaller slices cannot help an observer whose every call is slow.
         key = id(observer)

@@ -35,6 +35,11 @@ class UpdateRule(NamedTuple):
         return self.tolerance > 0
 
     @property
+    def moves_weights(self) -> bool:
+        """A plugin's update may, whatever its step size."""
+        return moves(self.sizes) or bool(self.own_code and not self.is_lbfgs)
+
+    @property
     def clock(self) -> Pieces:
         """The step sizes that add up to `time`: the weights', unless those never move."""
         return next(filter(moves, (self.sizes, self.readout_sizes)), self.bias_sizes)

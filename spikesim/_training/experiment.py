@@ -33,6 +33,8 @@ from .observers import FirstPassage, Gram, Observer, Watch, arrays_wanted, reads
 from .optimizers import Optimizer
 from .population import OnFreshData, PopulationLoss, Probe, TestLoss
 
+_MANY_NEURONS = 64  # the losses of fewer are quickest to compute for all replicas at once
+
 
 def frame_needed(model: BaseModel, observers: Sequence[Observer]) -> int:
     """The axes of its own frame, and of those of the models that it is measured on."""
@@ -109,11 +111,20 @@ class Experiment:
     @functools.cached_property
     def layout(self) -> Layout:
         wanted: dict[str, bool] = {}
-        for observer in self.observers:
+        for observer in (o for o in self.observers if not self.reads_frozen_neurons(o)):
             for name, kept in arrays_wanted(observer, self.model).items():
                 wanted[name] = wanted.get(name, False) or kept
         recording = self._recording._replace(wanted=wanted, space=self.space, batch=self.rule.batch)
         return layout_of(self.model, recording)
+
+    def reads_frozen_neurons(self, observer: Observer) -> bool:
+        """Whether it measures the loss of many neurons that never move, from the readout alone."""
+        if type(observer) not in (PopulationLoss, TestLoss) or getattr(observer, "model", None):
+            return False
+        student, table = self.problem.student, self.problem.distribution.table
+        may_move = self.rule.moves_weights or moves(self.rule.bias_sizes)
+        has_theory = not (table or why_not_gaussian(self.model) or student.is_opaque)
+        return student.width >= _MANY_NEURONS and has_theory and not may_move
 
     @functools.cached_property
     def passage(self) -> Watch | None:

@@ -152,15 +152,14 @@ def _direction(history: dict[str, Any]) -> Reals:
     if not count:
         return direction / np.linalg.norm(direction)
     slots = [number % PAIRS for number in range(max(count - PAIRS, 0), count)]
-    pairs = [(history["moves"][slot], history["changes"][slot]) for slot in slots]
-    shares = []
-    for move, change in reversed(pairs):
-        shares.append(move @ direction / (move @ change))
-        direction -= shares[-1] * change
-    move, change = pairs[-1]
-    direction *= move @ change / (change @ change)
-    for (move, change), share in zip(pairs, reversed(shares), strict=True):
-        direction += (share - change @ direction / (move @ change)) * move
+    moves, changes, shares = history["moves"], history["changes"], {}
+    curvatures = np.vecdot(moves, changes)
+    for slot in reversed(slots):
+        shares[slot] = moves[slot].dot(direction) / curvatures[slot]
+        direction -= shares[slot] * changes[slot]
+    direction *= curvatures[slots[-1]] / changes[slots[-1]].dot(changes[slots[-1]])
+    for slot in slots:
+        direction += (shares[slot] - changes[slot].dot(direction) / curvatures[slot]) * moves[slot]
     return direction
 
 

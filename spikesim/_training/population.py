@@ -79,6 +79,8 @@ class OnFreshData(Observer):
             )
 
     def _states(self, model: BaseModel, records: Any) -> Any:
+        if frozen := getattr(records, "frozen", None):
+            return frozen
         names = *STATE_VARIABLES, "named", "block_gram"
         recorded = {name: getattr(records, name, None) for name in names}
         arrays = {name: values for name, values in recorded.items() if values is not None}

@@ -1,8 +1,8 @@
 """All that theory needs to know of a student: from a result's variables, or from an initializer."""
 
 import functools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # The variables of a record that a `State` is made from.
 STATE_VARIABLES = "m1", "m2", "q", "norm", "overlap", "spike_overlap", "gram", "readout", "bias"
 A_RECORD = "a record of a run, such as ds.isel(replica=0, step=0); a network's needs Gram()"
+_T = TypeVar("_T")
 
 
 class State(NamedTuple):
@@ -124,6 +125,26 @@ class Whitened(NamedTuple):
 
     def take(self, index: int | list[int] | Integers | Flags) -> "Whitened":
         return Whitened(*(np.ascontiguousarray(part[index]) for part in self))
+
+
+class FrozenState(NamedTuple):
+    """One student's frozen neurons, at many readouts."""
+
+    neurons: State  # with a leading axis of length 1
+    readout: Reals
+    known: dict[str, Any]  # what `of_neurons` has computed
+
+    def take(self, index: int | list[int] | Integers | Flags) -> "FrozenState":
+        return self._replace(readout=np.ascontiguousarray(self.readout[index]))
+
+
+def of_neurons(state: State | FrozenState, compute: Callable[[State], _T]) -> _T:
+    """Something that does not depend on the readout. For frozen neurons it is computed once."""
+    if not isinstance(state, FrozenState):
+        return compute(state)
+    if compute.__name__ not in state.known:
+        state.known[compute.__name__] = compute(state.neurons)
+    return state.known[compute.__name__]
 
 
 def seen_by_fields(problem: Problem, state: State) -> Any:

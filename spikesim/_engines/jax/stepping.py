@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..._model.cholesky import DEPENDENT
 from ..._model.distribution import Distribution
 from ..._model.fields import field_covariance
 from ..._model.layout import Measure
-from ..._model.measures import DEPENDENT
 from ..._model.problem import Problem
 from ..._model.space import Space, has_blocks, widened
 from ..._spec.errors import SettingError

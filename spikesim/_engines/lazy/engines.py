@@ -118,11 +118,11 @@ class Replaying(Engine, Generic[Held]):
 
 class LazySetEngine(Replaying[Replica], NumPyDenseEngine):
     has_samples = False
+    longest_trail = 1  # a step beyond a stop would ask the set for more products
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
         self._sampler = LazySampler(experiment.problem.distribution, self.space)
-        self.longest_trail = 1
         self._set: Batch | None = None
         self._earlier_set: Callable[[], Batch] | None = None
 

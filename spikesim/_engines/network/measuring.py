@@ -14,8 +14,8 @@ from ..._compile.simd import (
     summed,
     width,
 )
+from ..._model.cholesky import DEPENDENT
 from ..._model.layout import Measure
-from ..._model.measures import DEPENDENT
 from .dense import measure_set
 from .structure import in_frame, measure_blocks
 from .vectors import add_multiple, along_spike, clear, copy, dot, dots

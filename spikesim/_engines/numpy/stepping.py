@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -60,6 +61,7 @@ class NumPyEngine(Engine):
     calls_python = True
     whole = False  # whether its vectors have all d coordinates
     has_samples = True  # a batch's features are an array
+    longest_trail = _TRAIL_STEPS
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -67,10 +69,8 @@ class NumPyEngine(Engine):
         schedules = {"readout": rule.readout_sizes, "bias": rule.bias_sizes}
         self.trained = {name: sizes for name, sizes in schedules.items() if moves(sizes)}
         self.space = experiment.space.as_whole if self.whole else experiment.space
-        self.longest_trail = 1 if rule.is_lbfgs else _TRAIL_STEPS
         # The arrays that a step changes. L-BFGS takes them as one vector.
-        moves_weights = moves(rule.sizes) or (rule.own_code and not rule.is_lbfgs)
-        self._moving = ["weights", *self.trained] if moves_weights else [*self.trained]
+        self._moving = ["weights", *self.trained] if rule.moves_weights else [*self.trained]
         self._has_usual_samples = not changed_law(experiment.model)
         is_compiled = self._has_usual_samples and not rule.is_lbfgs
         self.calls = updates.compiled_calls(problem.objective) if is_compiled else None
@@ -78,7 +78,7 @@ class NumPyEngine(Engine):
         if is_large := problem.student.width * length > _LARGE:
             self.least_work = speed.steps_worth_a_copy(rule)
         # Large weights cost too much to copy at each step, so a trail holds their outlines.
-        self._outlines = is_large and moves_weights and _can_outline(experiment, self.space)
+        self._outlines = is_large and rule.moves_weights and _can_outline(experiment, self.space)
         is_heavy = problem.student.width * length * rule.batch > 32 * _LARGE
         self.takes_threads = is_heavy and self._has_usual_samples and not rule.own_code
 
@@ -160,10 +160,7 @@ class NumPyEngine(Engine):
         self, tracker: Tracker, state: Arrays, members: Integers, ends: Integers, work: int
     ) -> int:
         before = tracker.steps_done[members]
-        stops = stops_within(before, ends, work)
-        # A pause measures all that a record does, so it is cheapest at one.
-        latest = tracker.record_steps[np.searchsorted(tracker.record_steps, stops, "right") - 1]
-        stops = np.where((latest > before) & (stops < ends), latest, stops)
+        stops = _at_records(tracker.record_steps, before, ends, work)
         with np.errstate(all="ignore"):  # a replica that overflows is reported once, as diverged
             for number, stop in zip(members.tolist(), stops.tolist(), strict=True):
                 if self.pausing[0]:
@@ -183,7 +180,8 @@ class NumPyEngine(Engine):
         if width * length > _LARGE and not self._outlines:
             return 1
         kept = width * (self.space.frame_axes + 1 if self._outlines else length)
-        values = kept + rule.batch * self.has_samples * length
+        draws_ahead = self.has_samples and not self.experiment.source.size
+        values = kept + (rule.batch * length if draws_ahead else 0)
         products = width * length * (rule.batch + _PRODUCTS_IN_A_PASS) * rule.repeats
         return max(min(self.longest_trail, _TRAIL_VALUES // values, _BLOCK_PRODUCTS // products), 1)
 
@@ -214,16 +212,17 @@ class NumPyEngine(Engine):
         copies = {name: np.empty((count, *getattr(kept, name).shape)) for name in copied}
         pairs = [(rows, getattr(kept, name)) for name, rows in copies.items()]
         constant = rule.sizes[0][1] if len(rule.sizes) == 1 else None
-        repeats, trained = range(rule.repeats), self.trained
+        minimises, trained = rule.is_lbfgs, self.trained
+        repeats = range(0 if minimises else rule.repeats)
         acting: object = model
         failure: SpikesimError | None = None
         try:
-            if rule.is_lbfgs:
-                self._minimise(replica, Batch(*next(self.batches(replica, first, 1))))
-                return replica.at.sliced(None), None
-            gradient_of, move = self._gradient_and_update(replica)
+            if not minimises:
+                gradient_of, move = self._gradient_and_update(replica)
             for features, labels in self.batches(replica, first, count):
                 size = constant or size_at(rule.sizes, first + taken)
+                if minimises:
+                    self._minimise(replica, Batch(features, labels))
                 for repeat in repeats:
                     if repeat and self.abandoned[0]:
                         return at.sliced(None).sliced(slice(0)), None
@@ -238,6 +237,8 @@ class NumPyEngine(Engine):
                 for rows, array in pairs:
                     rows[taken] = array
                 taken += 1
+                if replica.has_converged:
+                    break
         except TooLargeError as error:
             failure = error
         except Exception as error:
@@ -286,22 +287,24 @@ class NumPyEngine(Engine):
         """One iteration of L-BFGS."""
         objective, rule = self.experiment.problem.objective, self.experiment.rule
         arrays = {name: getattr(replica.at, name) for name in self._moving}
-        edges = np.cumsum([array.size for array in arrays.values()])[:-1]
+        edges = [0, *itertools.accumulate(array.size for array in arrays.values())]
+        places = dict(zip(arrays, map(slice, edges, edges[1:]), strict=True))
 
-        def unpacked(theta: Reals) -> Parameters:
-            pieces = zip(arrays, np.split(theta, edges), strict=True)
-            return replica.at._replace(**{k: piece.reshape(arrays[k].shape) for k, piece in pieces})
+        def unpacked(theta: Reals) -> dict[str, Reals]:
+            return {name: theta[places[name]].reshape(arrays[name].shape) for name in arrays}
 
         def packed(at: Parameters) -> Reals:
             return np.concatenate([getattr(at, name).ravel() for name in arrays])
 
         def evaluate(theta: Reals) -> lbfgs.Point:
-            loss, gradient = objective.loss_and_gradient(unpacked(theta), *batch)
-            decay = rule.weight_decay * theta
+            at, decay = replica.at._replace(**unpacked(theta)), rule.weight_decay * theta
+            loss, gradient = objective.loss_and_gradient(at, *batch)
             return lbfgs.Point(theta, loss + float(decay @ theta) / 2, packed(gradient) + decay)
 
         theta, left = lbfgs.iterate(evaluate, packed(replica.at), replica.states["minimiser"])
-        replica.at, replica.has_converged = unpacked(theta), left <= rule.tolerance
+        replica.has_converged = left <= rule.tolerance
+        for name, values in unpacked(theta).items():
+            arrays[name][:] = values
 
     def _train_readout_and_bias(
         self, replica: Replica, gradient: tuple[Reals, ...], step: int
@@ -339,8 +342,12 @@ class NumPyEngine(Engine):
             needs_sets |= is_look
         is_due |= needs_sets
         is_due[-1] |= is_last
-        places = np.flatnonzero(is_due)
-        rows = np.tile(tracker.current[number], (len(places), 1))
+        if not len(places := np.flatnonzero(is_due)):
+            tracker.steps_done[number] = steps[-1]
+            return
+        # A pause alone needs only the columns that a result keeps.
+        columns = None if needs_sets.any() else self.experiment.layout.kept_columns
+        rows = np.tile(tracker.current[number, :columns], (len(places), 1))
         is_whole = (needs_sets | (is_last & (steps == steps[-1])))[places] & finite[places]
         for everything in set(is_whole.tolist()):
             chosen = np.flatnonzero(is_whole == everything)
@@ -354,7 +361,7 @@ class NumPyEngine(Engine):
                 row[0] = np.nan
             elif sets and (on_table or needs_sets[place]):
                 measure_sets(self.experiment, trail.sliced(place), sets, row)
-            tracker.current[number] = row
+            tracker.current[number, :columns] = row
             note_arrival(tracker, number, first + place)
             if tracker.status[number] != LIVE:
                 if not self._outlines:  # with those it has diverged, and needs no weights
@@ -389,6 +396,15 @@ class NumPyEngine(Engine):
         chosen = slice(None) if len(places) == len(trail.weights) else places
         known = squares["weights"][chosen] if "weights" in squares else None
         measure(self.experiment, self.space, trail.sliced(chosen), rows, everything, known)
+
+
+def _at_records(record_steps: Integers, done: Integers, ends: Integers, work: int) -> Integers:
+    """Where members pause. That measures as much as a record, so it is at one if one is near."""
+    stops, furthest = stops_within(done, ends, work), stops_within(done, ends, 2 * work)
+    later = np.searchsorted(record_steps, stops, "right")
+    latest, coming = record_steps[later - 1], record_steps.take(later, mode="clip")
+    near = [stops == ends, latest > done, (stops < coming) & (coming <= furthest)]
+    return np.select(near, [stops, latest, coming], stops)
 
 
 def _can_outline(experiment: Experiment, space: Space) -> bool:

@@ -22,6 +22,7 @@ from .quadrature import density
 
 # Each is the mean of sign(x + ε), for a normal ε of this variance.
 STEPS = {"sign": 0.0, "erf": 0.5, "scaled_erf": 1.0}
+NO_ERROR = np.zeros(())  # that of a closed form, for any number of pairs
 _TINY = 1e-120  # stands in for a variance of 0
 _TILE = 128  # units on each side of a block of pairs, whose arrays stay in the processor's cache
 
@@ -62,14 +63,16 @@ def pair_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Re
     """E f(u)g(v) and a bound on its error. A series is cut off at this degree."""
     if max(covariance.shape[-2:]) <= _TILE:
         return _block_product(f, g, covariance, degree)
-    value, error = np.empty((2, *covariance.shape))
+    value = np.empty(covariance.shape)
+    error = NO_ERROR if _closed_form(f, g) else np.empty(covariance.shape)
+    wholes = [value] if error is NO_ERROR else [value, error]
     for rows, first in f.tiles:
         for columns, second in g.tiles:
             if f is g and columns.start < rows.start:
                 continue  # it is the mirror image of a block that is done
             may_stop_here()
             blocks = _block_product(first, second, covariance[..., rows, columns], degree)
-            for whole, block in zip((value, error), blocks, strict=True):
+            for whole, block in zip(wholes, blocks, strict=False):
                 whole[..., rows, columns] = block
                 if f is g:
                     whole[..., columns, rows] = block.mT
@@ -78,8 +81,7 @@ def pair_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Re
 
 def _block_product(f: Units, g: Units, covariance: Reals, degree: int) -> tuple[Reals, Reals]:
     if closed := _closed_form(f, g):
-        value = closed(f, g, covariance, slopes=False).value
-        return value, np.zeros_like(value)
+        return closed(f, g, covariance, slopes=False).value, NO_ERROR
     degree, ends = _last_term(f, g, degree)
     rho = _correlation(f, g, covariance)
     first: Expansion = f.expansion(degree)

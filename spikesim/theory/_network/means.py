@@ -20,9 +20,9 @@ from ..._spec.interruption import may_stop_here
 from ..._spec.limits import MAX_DENSE_BYTES, check_memory
 from .._answers import NoAnswerError
 from .._gaussian.hermite import Expander
-from .._gaussian.pairs import STEPS, Units, has_closed_form, pair_product, pair_slopes
+from .._gaussian.pairs import NO_ERROR, STEPS, Units, has_closed_form, pair_product, pair_slopes
 from .._gaussian.quadrature import gauss_hermite, identity, remembered
-from .._state import State, diagonal
+from .._state import FrozenState, State, diagonal, of_neurons
 from .readouts import WIDE, pivoted_root, ridge_solution
 
 _MOST_MONOMIALS = 130
@@ -122,24 +122,27 @@ class PairMeans:
         pairs = (self.f, self.f), (self.f, self.g)
         self.exact = all(has_closed_form(*pair) for pair in pairs)
 
-    def loss(self, state: State) -> tuple[Reals, Reals]:
+    def loss(self, state: State | FrozenState) -> tuple[Reals, Reals]:
         """The loss without the part that no student changes, and a bound on its error."""
         if not self.problem.distribution.teacher:
-            units, covariance = self._student(state)
-            value, error = pair_product(units, units, covariance, self.degree)
-            series, gram = units.expansion(1), state.gram
-            total = _total(gram * value) - 2 * (units.std * series.coefficients[..., 1]).sum(-1)
-            return total, _total(np.abs(gram) * error) + 2 * (units.std * series.error).sum(-1)
-        if self.output_weight:
-            value, error = self._residual_square(self._fields(state), state.readout)
-            return np.maximum(value, 0), error
-        fields = self._fields(state)
-        mixed = pair_product(*self._units(fields), fields.uv, self.degree)
-        return _weighted_sum(mixed, -state.readout, self.teacher.readout)
+            return of_neurons(state, self._reconstruction_loss)
+        if not self.output_weight:
+            mixed = of_neurons(state, self._products_with_teacher)
+            return _weighted_sum(mixed, -state.readout, self.teacher.readout)
+        products = of_neurons(state, self._all_products)
+        value, error = products.residual_square(state.readout, self.teacher.readout)
+        return np.maximum(value, 0), error
+
+    def _reconstruction_loss(self, state: State) -> tuple[Reals, Reals]:
+        units, covariance = self._student(state)
+        value, error = pair_product(units, units, covariance, self.degree)
+        series, gram = units.expansion(1), state.gram
+        total = _total(gram * value) - 2 * (units.std * series.coefficients[..., 1]).sum(-1)
+        return total, _total(np.abs(gram) * error) + 2 * (units.std * series.error).sum(-1)
 
     def best_readout_loss(self, state: State, ridge: float) -> tuple[Reals, Reals]:
         """As `loss`, if that is the square loss, at the readout that is best for this ridge."""
-        products = self._products(self._fields(state))
+        products = self._all_products(state)
         with_labels = products.mixed[0] @ self.teacher.readout
         readout = ridge_solution(products.student[0], with_labels[..., None], ridge)[..., 0]
         value, error = products.residual_square(readout, self.teacher.readout)
@@ -199,7 +202,8 @@ class PairMeans:
         u, v, joint = slice(width), slice(width, None), joint[:, None]
         covariances = joint[..., u, u], joint[..., u, v], joint[..., v, v]
         tilted = _Fields(mean[..., u], mean[..., v], *covariances)
-        square = self._residual_square(tilted, self.output_weight * state.readout)[0]
+        readouts = self.output_weight * state.readout, self.teacher.readout
+        square = self._products(tilted).residual_square(*readouts)[0]
         products = np.empty((width, width))
         noise = noise_std(self.problem.distribution) ** 2
         products[rows, columns] = (mass * (square + noise)).sum(-1)
@@ -251,13 +255,20 @@ class PairMeans:
             pair_product(teacher, teacher, fields.vv, self.degree),
         )
 
-    def _residual_square(self, fields: _Fields, readout: Reals) -> tuple[Reals, Reals]:
-        return self._products(fields).residual_square(readout, self.teacher.readout)
+    def _all_products(self, state: State) -> _Products:
+        return self._products(self._fields(state))
+
+    def _products_with_teacher(self, state: State) -> tuple[Reals, Reals]:
+        fields = self._fields(state)
+        return pair_product(*self._units(fields), fields.uv, self.degree)
 
 
 def _weighted_sum(pairs: tuple[Reals, Reals], left: Reals, right: Reals) -> tuple[Reals, Reals]:
     value, error = pairs
-    return _bilinear(left, value, right), _bilinear(np.abs(left), error, np.abs(right))
+    total = _bilinear(left, value, right)
+    if error is NO_ERROR:
+        return total, np.zeros_like(total)
+    return total, _bilinear(np.abs(left), error, np.abs(right))
 
 
 def _bilinear(left: Reals, matrices: Reals, right: Reals) -> Reals:
@@ -402,20 +413,28 @@ class SampleMeans:
             return values.mT @ readout
         return (readout[..., None, :] @ values)[..., 0, :]
 
-    def scores(self, state: State) -> tuple[Reals, Reals]:
+    def values(self, state: State) -> Reals:
+        """Each neuron's output at each point."""
+        return self.problem.student.activation(self.fields(state))
+
+    def _reconstruction_loss(self, state: State) -> Reals:
+        values = self.problem.student.activation(fields := self.fields(state))
+        return self.by_set((values * (state.gram @ values - 2 * fields)).sum(-2))
+
+    def scores(self, state: State | FrozenState) -> tuple[Reals, Reals]:
         """Each set's loss, without the part that no student changes, and its accuracy."""
-        objective, u = self.problem.objective, self.fields(state)
-        values = self.problem.student.activation(u)
+        objective = self.problem.objective
         if not objective.labelled:
-            loss = self.by_set((values * (state.gram @ values - 2 * u)).sum(-2))
+            loss = of_neurons(state, self._reconstruction_loss)
             return loss, np.nan * loss
-        losses, right = np.empty((2, *u.shape[:-2], u.shape[-1]))
+        values = of_neurons(state, self.values)
+        losses, right = np.empty((2, len(state.readout), len(self.weights)))
         size = _OUTPUTS_AT_ONCE // self.problem.student.outputs
-        for first in range(0, u.shape[-1], size):
+        for first in range(0, len(self.weights), size):
             may_stop_here()
             chunk = np.s_[..., first : first + size]
             outputs, labels = self._outputs(state.readout, values[chunk]), self.labels[chunk]
-            losses[chunk] = objective.losses(outputs, u[chunk], labels)
+            losses[chunk] = objective.losses(outputs, values[chunk], labels)
             right[chunk] = objective.right(outputs, labels)
         return self.by_set(losses), self.by_set(right)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._spec.arrays import Integers, Reals
+from ..._model.cholesky import gram_root, pivoted_cholesky
+from ..._spec.arrays import Reals
 from ..._spec.interruption import may_stop_here
 from .._state import diagonal
 
@@ -15,26 +16,9 @@ _ROWS_AT_ONCE = 1024
 
 
 def pivoted_root(matrix: Reals, variances: Reals) -> Reals:
-    """L with LLᵀ = matrix and as few columns as its rank, by Cholesky's method with pivots.
-
-    The `variances` say how large each row is, and so how much of it is only rounding.
-    """
-    deviations = np.sqrt(np.maximum(variances, 1e-300))[:, None]
-    factor, order = _pivoted_cholesky(matrix / deviations / deviations.T)
-    return deviations * np.tril(factor)[np.argsort(order)]
-
-
-def _pivoted_cholesky(matrix: Reals) -> tuple[Reals, Integers]:
-    """The factor, in a lower triangle, and the order of its rows. The matrix is overwritten."""
-    from scipy.linalg.lapack import dpstrf  # slow to import
-
+    """L with LLᵀ = matrix and as few columns as its rank, for rows of about these `variances`."""
     may_stop_here()
-    tolerance = _ROUNDING * len(matrix)
-    if not matrix.diagonal().max() > tolerance:  # LAPACK does not hold its first pivot to that
-        return matrix[:, :0], np.arange(len(matrix))
-    factor, order, rank, _ = dpstrf(matrix.T, tolerance, lower=True, overwrite_a=True)
-    may_stop_here()
-    return factor[:, :rank], order - 1
+    return gram_root(matrix, variances, _ROUNDING * len(matrix))[0].T
 
 
 def ridge_solution(products: Reals, with_labels: Reals, ridge: float) -> Reals:
@@ -48,7 +32,8 @@ def ridge_solution(products: Reals, with_labels: Reals, ridge: float) -> Reals:
     if len(same) <= WIDE:
         return scales * (np.linalg.pinv(scaled, 1e-12, hermitian=True) @ readout)
     for student in np.ndindex(scaled.shape[:-2]):
-        factor, order = _pivoted_cholesky(scaled[student])
+        may_stop_here()
+        factor, order = pivoted_cholesky(scaled[student], _ROUNDING * len(same))
         readout[student][order] = _shortest_solution(factor, readout[student][order])
     return scales * readout
 

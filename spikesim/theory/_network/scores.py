@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -16,7 +17,7 @@ from ..._spec.arrays import Integers, Reals
 from ..._spec.interruption import may_stop_here
 from .._gaussian.hermite import GRIDS, Expander
 from .._gaussian.pairs import Units, pair_product
-from .._state import State, diagonal
+from .._state import FrozenState, State, diagonal
 from .means import SampleMeans, pair_means
 from .readouts import fitted_readout, pivoted_root, ridge_solution
 
@@ -28,15 +29,16 @@ _SAMPLING_ERROR = 1e-4  # relative; sampling seldom does better
 _CHUNK = 2**16  # values at once, so that the work stays in the processor's cache
 _ROWS_AT_ONCE = 256  # drawn whole, so that a probe's samples are the first of any larger number
 _KEEP_SIGNS = ("sign", "tanh", "erf", "scaled_erf")
+_Students = TypeVar("_Students", State, FrozenState)
 
 
-def scores(problem: Problem, states: State, accuracy: bool = False) -> dict[str, Reals]:
+def scores(problem: Problem, states: _Students, accuracy: bool = False) -> dict[str, Reals]:
     """`loss` and `loss_error`; and for labels ±1, if asked, `accuracy` and `accuracy_error`.
 
     The loss is a sum over pairs if it can be, and sampled where that is more accurate. Every sum
     runs within one student, so its bits do not depend on which others are in the call.
     """
-    count, width = states.bias.shape
+    count, width = len(states.readout), problem.student.width
     table = np.full((4, count), np.nan)
     loss, error, chance, chance_error = table
     if pairs := pair_means(problem, _DEGREE):
@@ -80,7 +82,8 @@ def _is_perceptron(problem: Problem) -> bool:
     return teacher_kind == "sign" and keeps_signs
 
 
-def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]:
+def _perceptron_accuracy(problem: Problem, states: _Students) -> tuple[Reals, Reals]:
+    assert not isinstance(states, FrozenState)  # it has many neurons
     sign, covariance = Expander(SIGN), problem.distribution.covariance()
     stretched = states.inside @ covariance
     variance = (stretched * states.inside).sum(-1) + states.outside[..., 0]
@@ -92,11 +95,16 @@ def _perceptron_accuracy(problem: Problem, states: State) -> tuple[Reals, Reals]
     return chance, 0 * chance
 
 
-def _sampled(problem: Problem, states: State) -> Reals:
+@functools.lru_cache(1)  # a run asks again at each record
+def _samples_of(problem: Problem) -> SampleMeans:
     axes = problem.distribution.teacher.rank if problem.distribution.teacher else 0
-    samples = SampleMeans(problem, _POINTS, range(_SETS), axes, _MOST_POINTS)
+    return SampleMeans(problem, _POINTS, range(_SETS), axes, _MOST_POINTS)
 
-    def estimate(chunk: State) -> Iterator[Reals]:
+
+def _sampled(problem: Problem, states: _Students) -> Reals:
+    samples = _samples_of(problem)
+
+    def estimate(chunk: _Students) -> Iterator[Reals]:
         for sets in samples.scores(chunk):
             yield from _mean_and_error(sets)
 
@@ -108,7 +116,7 @@ def _mean_and_error(sets: Reals) -> tuple[Reals, Reals]:
 
 
 def _in_chunks(
-    estimate: Callable[[State], Iterable[Reals]], states: State, work: int, outputs: int
+    estimate: Callable[[_Students], Iterable[Reals]], states: _Students, work: int, outputs: int
 ) -> Reals:
     """A row for each output. A student that has blown up gets NaN."""
     rows = np.full((outputs, len(states.readout)), np.nan)
@@ -121,9 +129,10 @@ def _in_chunks(
     return rows
 
 
-def _sound(states: State) -> Integers:
+def _sound(states: State | FrozenState) -> Integers:
     """The students that have not blown up."""
-    sizes = [np.abs(part).max(tuple(range(1, part.ndim))) for part in states]
+    parts = [states.readout] if isinstance(states, FrozenState) else states
+    sizes = [np.abs(part).max(tuple(range(1, part.ndim))) for part in parts]
     return np.flatnonzero(np.max(sizes, 0) < 1e100)
 
 
@@ -152,7 +161,7 @@ def _targets(problem: Problem, labels: Reals) -> Reals:
 
 def _sampled_probe(problem: Problem, states: State, ridge: float) -> Reals:
     """The readout is fitted to other points than those that judge it."""
-    activation, teacher = problem.student.activation, problem.distribution.teacher
+    teacher = problem.distribution.teacher
     count = max(2 * _POINTS, 8 << problem.student.width.bit_length())
     fit, judge = (
         SampleMeans(problem, count, range(first, first + _SETS), teacher.rank if teacher else 0)
@@ -160,12 +169,12 @@ def _sampled_probe(problem: Problem, states: State, ridge: float) -> Reals:
     )
 
     def estimate(chunk: State) -> tuple[Reals, Reals]:
-        values = activation(fit.fields(chunk))
+        values = fit.values(chunk)
         weighted = values * (fit.weights / _SETS)
         readout = ridge_solution(
             weighted @ values.mT, weighted @ _targets(problem, fit.labels), ridge
         )
-        errors = activation(judge.fields(chunk)).mT @ readout - _targets(problem, judge.labels)
+        errors = judge.values(chunk).mT @ readout - _targets(problem, judge.labels)
         return _mean_and_error(judge.by_set((errors**2).sum(-1)))
 
     return _in_chunks(estimate, states, problem.student.width * len(fit.weights), 2)
