@@ -103,7 +103,10 @@ def chosen_number(ds: xr.Dataset, name: str) -> str:
     """The name, if it is one of those. An observer's variables appear with the first record."""
     known = recorded_numbers(ds)
     if not known or not (name in known or has_begun(ds).any()):
-        raise SettingError("this result has no records: it has not begun, or they were cut out")
+        raise SettingError(
+            f"this result has no records of the variable {name!r}: it has not begun, or they were "
+            "cut out"
+        )
     return one_of("variable", name, *known)
 
 

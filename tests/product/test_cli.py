@@ -156,7 +156,7 @@ def test_a_pretrained_network_from_flags(cli):
     expected = network(initializer=Pretrained(first), optimizer=optimizer).run(seed=0)
     xr.testing.assert_identical(load("run.nc"), expected)
     assert shown == f"run.nc\n{summary('run.nc')}\n" and "200 labelled, 300 unlabelled" in shown
-    assert f"final alignment: median {load('run.nc', stage=0).alignment_final.item():.4g}" in shown
+    assert f"final alignment: {load('run.nc', stage=0).alignment_final.item():.4g}" in shown
     assert "stage 0" in summary(expected) and repr(summary(expected)).startswith("  model")
     for number, flags in enumerate(["", "--variable overlap", "--matrix"]):
         assert cli(f"plot run.nc {flags} -o {number}.png").endswith(f"{number}.png\n")

@@ -219,7 +219,8 @@ def test_the_command_line_takes_what_a_result_calls_it(capsys):
     ds = Simulator(MODEL, Uniform(), SGD(0.05), steps=10).run(seed=0)
     flags = "--activation linear -d 40 --optimizer sgd --step-size 0.05 --steps 10 --seed 0"
     assert not main(["run", *flags.split(), "--spectrum", ds.spectrum.item()])
-    assert f"median {ds.test_loss[0, -1].item():.4g}" in capsys.readouterr().out
+    shown = " ".join(capsys.readouterr().out.split())
+    assert f"final test_loss {ds.test_loss[0, -1].item():.4g}" in shown
     text = "random_features:inputs=3,spectrum=spectrum:variances=[2,1],sizes=[1,2]"
     assert Model("linear", 5, spectrum=text).spectrum == RandomFeatures(Spectrum([2, 1], [1, 2]), 3)
 
