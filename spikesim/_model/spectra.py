@@ -112,7 +112,7 @@ class Blocks:
                 places = starts[block] + np.arange(self.sizes[block])
                 target = (places + 1.0) ** -self.beta
                 literal = _walsh_signs(np.arange(count), places[:, None]) * target[:, None]
-                triangle = np.linalg.qr(literal / np.linalg.norm(target), mode="r").T
+                triangle = np.transpose(np.linalg.qr(literal / np.linalg.norm(target), mode="r"))
                 copies[:, block] = widened(triangle * np.copysign(1, triangle.diagonal()), depth)
         copies *= np.sqrt(self.shares)[:, None]
         return copies

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._spec.arrays import Integers
+from .._spec.arrays import Integers, Reals
+from .._spec.limits import MAX_RESULT_BYTES, check_memory
 from .._training.experiment import Experiment
 from .._training.observers import Observer
 from ..theory._state import FrozenState, State, state_in_blocks
@@ -21,10 +22,11 @@ _KEPT_VALUES = 2**27  # in the kernels of all replicas. Those beyond it are comp
 class FrozenNeurons:
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble, experiment = ensemble, ensemble.experiment
-        self._is_needed = any(map(experiment.reads_frozen_neurons, experiment.observers))
+        self._is_needed = _is_needed(experiment)
         self._kept: dict[int, FrozenState] = {}
-        if "frozen_weights" not in ensemble.state:  # as in a file of format 3
-            for replica in np.flatnonzero(ensemble.state["started"]).tolist():
+        kept = ensemble.state.get("frozen_weights")
+        for replica in np.flatnonzero(ensemble.state["started"]) if self._is_needed else ():
+            if kept is None or not kept[replica].any():  # it was begun in format 3
                 self.keep(replica)
 
     def keep(self, replica: int) -> None:
@@ -39,7 +41,7 @@ class FrozenNeurons:
         self, observer: Observer, replicas: Integers, records: Any
     ) -> Mapping[str, ArrayLike]:
         """As the observer's own, for records of these replicas."""
-        experiment, answer = self._ensemble.experiment, {}
+        experiment, answer = self._ensemble.experiment, dict[str, Reals]()
         for replica in np.unique(replicas).tolist():
             chosen = np.flatnonzero(replicas == replica)
             frozen = self._kept.get(replica) or self._neurons(replica, records, chosen[:1])
@@ -59,6 +61,17 @@ class FrozenNeurons:
         arrays = {"named": named, "block_gram": block_gram, "bias": records.bias[first]}
         neurons = state_in_blocks(experiment.model, experiment.model, arrays)
         return FrozenState(neurons, neurons.readout, {})
+
+
+def _is_needed(experiment: Experiment) -> bool:
+    return any(map(experiment.reads_frozen_neurons, experiment.observers))
+
+
+def check_kernel_size(experiment: Experiment) -> None:
+    if _is_needed(experiment):
+        width, blocks = experiment.problem.student.width, len(experiment.space.edges) - 1
+        what = f"the products of {width:,} frozen neurons in {blocks:,} block(s)"
+        check_memory(what, 2 * blocks * width**2, MAX_RESULT_BYTES, "Lower `width`.")
 
 
 def _size(arrays: tuple[Any, ...]) -> int:

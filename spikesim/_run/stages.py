@@ -24,7 +24,7 @@ from .._training.held_out import without_held_out
 from .._training.initializers import PCA
 from .._training.population import OnFreshData
 from .._training.schedules import Every, Schedule, most_records, record_steps
-from . import results
+from . import frozen_neurons, results
 
 # A loss costs about width³ operations. Beyond this width, 500 of them take longer than most runs.
 _WIDE, _WIDE_INTERVALS = 100, 20
@@ -111,6 +111,7 @@ def check_sizes(stages: list[Stage], replicas: int) -> None:
         whole_row = stage.experiment.layout.columns
         results.check_size(stage.experiment, replicas, 2, whole_row, stage.simulator.steps)
         check_engine_memory(stage.experiment, stage.engine, replicas)
+        frozen_neurons.check_kernel_size(stage.experiment)
 
 
 def first_checkpoint(stages: list[Stage], seed: int, copies: int) -> Checkpoint:

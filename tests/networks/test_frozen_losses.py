@@ -17,6 +17,7 @@ from spikesim import (
     PopulationLoss,
     Simulator,
     Spectrum,
+    SpikesimError,
     TestLoss,
     Uniform,
     Weights,
@@ -98,13 +99,15 @@ def test_a_pause_changes_no_bit(monkeypatch, tmp_path, tiny_slices, compiled):
 
 @pytest.mark.parametrize("task", ["spectrum", "whole"])
 def test_a_saved_run_without_its_first_weights_goes_on(monkeypatch, tmp_path, task):
-    """As one of format 3 is."""
+    """As one of format 3 is. If other replicas have theirs, its own are 0."""
     path, restore = tmp_path / "run.nc", ensemble.Ensemble._restore
     simulator(task, steps=8).run(2, seed=0, out=path)
 
     def without_them(self, checkpoint):
         restore(self, checkpoint)
-        del self.state["frozen_weights"]
+        self.state["frozen_weights"][0] = 0
+        if task == "whole":
+            del self.state["frozen_weights"]
 
     straight = simulator(task).run(3, seed=0)
     monkeypatch.setattr(ensemble.Ensemble, "_restore", without_them)
@@ -117,3 +120,9 @@ def test_a_replica_that_blows_up_keeps_its_earlier_losses():
     ds = sim.run(seed=0).isel(replica=0)
     assert ds.status == "diverged"
     np.testing.assert_array_equal(np.isfinite(ds.test_loss), ds.step < ds.steps_done)
+
+
+def test_a_kernel_that_would_not_fit_is_refused_at_once():
+    model = Network("relu", 100, 2000, spectrum=Spectrum(range(1, 101), sizes=[1] * 100))
+    with pytest.raises(SpikesimError, match="2,000 frozen neurons in 100 block"):
+        Simulator(model, Uniform(), READOUT, steps=1).run(seed=0)
