@@ -22,7 +22,7 @@ _NEURON = 2.0  # its activation, for one sample
 _IN_LANES = 0.25  # the same in the reduced kernel: more for one replica, and less for many
 _NUMPY_STEP, _SHORT_STEP, _LAZY_STEP = 4e4, 1e5, 1.5e5  # their calls from Python
 _DENSE_SAMPLE, _NUMPY_SAMPLE, _FROZEN_SAMPLE = 20.0, 100.0, 300.0  # beside the arithmetic
-_RECORDS = 20  # the fewest that a run has by default
+_FEWEST_RECORDS, _USUAL_RECORDS = 20, 500  # that a run has by default
 _PYTHON_CALL = 300.0  # of a function that is written for one number
 _CACHED = 2**20  # numbers. A pass over more of them waits for memory
 _FEW_VECTORS, _FEW_FIELDS = 64, 128  # a smaller step is quick anywhere, and lanes make it quickest
@@ -58,10 +58,13 @@ def _compressing(experiment: Experiment, short: ShortVectors, opened: int) -> fl
 
 def _gram_without_blas(experiment: Experiment, length: float) -> float:
     """What a kernel spends on the neurons' products at its records, shared among the steps."""
-    width = experiment.problem.student.width
-    if width < _FEW_FIELDS or "gram" not in experiment.layout.offsets():
-        return 0
-    return width**2 * length * _PASS * min(_RECORDS / max(experiment.steps, 1), 1)
+    width, recorded = experiment.problem.student.width, experiment.layout.offsets()
+    steps = max(experiment.steps, 1)
+    if "block_gram" in recorded and width >= _FEW_VECTORS / 2:  # it takes one number at a time
+        return width**2 * length * 3 * _PASS * min(_USUAL_RECORDS / steps, 1)
+    if "gram" in recorded and width >= _FEW_FIELDS:
+        return width**2 * length * _PASS * min(_FEWEST_RECORDS / steps, 1)
+    return 0
 
 
 def reduced(experiment: Experiment) -> float:
@@ -101,7 +104,8 @@ def _by_blas(experiment: Experiment, length: float, products: float) -> float:
 
 def numpy_dense(experiment: Experiment) -> float:
     d, _, batch, size, _ = _Sizes.of(experiment)
-    drawing = 0 if batch == size else batch * d * (3 * _PASS + (0 if size else _NORMAL))
+    passes = 2 if batch == size else 3  # a part of a set is copied first
+    drawing = batch * d * (passes * _PASS + (0 if size else _NORMAL))
     return drawing + _by_blas(experiment, d, 2 * batch)
 
 

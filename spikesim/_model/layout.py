@@ -123,8 +123,8 @@ def block_arrays(width: int, recording: Recording) -> list[Array]:
     if "block_gram" not in recording.wanted or not (space := recording.space):
         return []
     named = {"neuron": width, "named_axis": space.named_axes}
-    grams = {"block": len(space.edges) - 1, "neuron": width, "other_neuron": width}
-    return [Array("named", "", named, kept=False), Array("block_gram", "", grams, kept=False)]
+    grams = {"block": len(space.open_blocks), "neuron": width, "other_neuron": width}
+    return [Array("block_gram", "", grams, kept=False), Array("named", "", named, kept=False)]
 
 
 @functools.singledispatch

@@ -224,7 +224,8 @@ class Overlaps:
         train_accuracy: The same for its accuracy, if the labels are −1 and +1.
         named: For the built-in observers of a loss: the weights on the axes that the data single
             out. Otherwise None.
-        block_gram: For the same observers: the neurons' dot products in each block of a spectrum.
+        block_gram: For the same observers: the neurons' dot products beyond those axes, in each
+            block of a spectrum that has further ones.
         weights: With `Weights()`, or `TestLoss()` on other entries than Gaussian ones: the weights
             themselves. Otherwise None.
     """

@@ -38,6 +38,11 @@ class Space:
         """How many coordinates mean something by themselves."""
         return self.d if self.whole else self.frame_axes
 
+    @functools.cached_property
+    def open_blocks(self) -> Integers:
+        """Those that have axes beyond the named ones."""
+        return np.zeros(1, int)
+
     @property
     def spare(self) -> Integers:
         """The axes beyond the named ones, in each block that has any. One of each is a *level*."""
@@ -62,7 +67,7 @@ class Space:
         return of_blocks[0] * (np.arange(length) < self.d)
 
     def places(self) -> tuple[Integers, Integers]:
-        """Of the named axes in a vector. For each block's others: first, end and stride."""
+        """Of the named axes in a vector. For each open block's others: first, end and stride."""
         return np.arange(self.frame_axes), np.array([[self.frame_axes, self.d, 1]])
 
     def budget(self, held: int, opened: int) -> AxisBudget:
@@ -72,7 +77,7 @@ class Space:
         return AxisBudget(*(min(length, self.longest) for length in lengths))
 
     def block_grams(self, rows: Reals) -> tuple[Reals, Reals]:
-        """The coordinates on the named axes, and each block's Gram matrix beyond those."""
+        """The coordinates on the named axes, and each open block's Gram matrix beyond those."""
         inside, outside = self.split(rows)
         return inside, (outside @ outside.mT)[..., None, :, :]
 
@@ -142,7 +147,6 @@ class BlockSpace(Space):
 
     @functools.cached_property
     def open_blocks(self) -> Integers:
-        """Those that have axes beyond the named ones."""
         return np.flatnonzero(self.sizes > self.depth)
 
     @functools.cached_property
@@ -187,13 +191,14 @@ class BlockSpace(Space):
         return np.append(np.repeat(of_blocks, self.named_in_blocks), beyond)
 
     def places(self) -> tuple[Integers, Integers]:
-        spans, stride = np.tile([0, 0, 1], (len(self.sizes), 1)), len(self.spare)
+        blocks = self.open_blocks
+        spans: tuple[Integers | int, ...]
         if self.whole:
-            spans[:, 0], spans[:, 1] = self.edges[:-1] + self.depth, self.edges[1:]
-            return self.named_places, spans
-        spans[self.open_blocks] = self.named_axes, self.longest, stride
-        spans[self.open_blocks, 0] += np.arange(stride)
-        return np.arange(self.named_axes), spans
+            spans = self.edges[blocks] + self.depth, self.edges[blocks + 1], 1
+        else:
+            spans = self.named_axes + np.arange(len(blocks)), self.longest, len(blocks)
+        named = self.named_places if self.whole else np.arange(self.named_axes)
+        return named, np.column_stack(np.broadcast_arrays(*spans))
 
     def deepened(self, named_axes: int) -> "BlockSpace":
         """The same frame, in the space that has this many named axes."""
@@ -274,8 +279,8 @@ class BlockSpace(Space):
 
     def block_grams(self, rows: Reals) -> tuple[Reals, Reals]:
         (named, others), count = self._parts(rows), rows.shape[-2]
-        grams = np.zeros((*rows.shape[:-2], len(self.sizes), count, count))
-        for block, rest in zip(self.open_blocks, others, strict=True):
+        grams = np.zeros((*rows.shape[:-2], len(others), count, count))
+        for block, rest in enumerate(others):
             packed = np.ascontiguousarray(rest)  # or NumPy would not call BLAS
             grams[..., block, :, :] = packed @ packed.mT
         return named, grams

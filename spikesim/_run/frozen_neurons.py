@@ -25,7 +25,9 @@ class FrozenNeurons:
         self._is_needed = _is_needed(experiment)
         self._kept: dict[int, FrozenState] = {}
         kept = ensemble.state.get("frozen_weights")
-        for replica in np.flatnonzero(ensemble.state["started"]) if self._is_needed else ():
+        for replica in (
+            np.flatnonzero(ensemble.state["started"]).tolist() if self._is_needed else ()
+        ):
             if kept is None or not kept[replica].any():  # it was begun in format 3
                 self.keep(replica)
 
@@ -69,9 +71,9 @@ def _is_needed(experiment: Experiment) -> bool:
 
 def check_kernel_size(experiment: Experiment) -> None:
     if _is_needed(experiment):
-        width, blocks = experiment.problem.student.width, len(experiment.space.edges) - 1
+        width, blocks = experiment.problem.student.width, len(experiment.space.open_blocks)
         what = f"the products of {width:,} frozen neurons in {blocks:,} block(s)"
-        check_memory(what, 2 * blocks * width**2, MAX_RESULT_BYTES, "Lower `width`.")
+        check_memory(what, 2 * max(blocks, 1) * width**2, MAX_RESULT_BYTES, "Lower `width`.")
 
 
 def _size(arrays: tuple[Any, ...]) -> int:

@@ -56,7 +56,9 @@ def _draw_starts(
             weights, readout, bias = draw_start(experiment, rng, as_vectors, None, None)
             space = experiment.space.as_whole if as_vectors else experiment.space
             named, grams = space.block_grams(weights)
-            drawn.append((named, grams if blocks else grams[0], readout, bias))
+            outside = np.zeros((len(space.edges) - 1, *grams.shape[1:]))
+            outside[space.open_blocks] = grams
+            drawn.append((named, outside if blocks else outside[0], readout, bias))
     return (BlockState if blocks else State)(*map(np.array, zip(*drawn, strict=True)))
 
 

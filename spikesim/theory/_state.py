@@ -12,7 +12,7 @@ from .._model.layout import Layout, Recording, layout_of
 from .._model.measures import best_cosines, counted_signs, subspace_overlap
 from .._model.problem import BaseModel, Problem, changed_law, problem_of
 from .._model.source import Trait
-from .._model.space import BlockSpace, Space
+from .._model.space import BlockSpace, Space, has_blocks
 from .._plugins.registry import as_part
 from .._spec.arrays import Flags, Integers, Reals
 from .._spec.errors import SettingError
@@ -97,14 +97,15 @@ class BlockState(State):
         deviations = np.sqrt(np.maximum(fields.variance(self.inside) + beyond.sum(-2), 0))
         return best_cosines(fields.with_goals(self.inside), deviations, signs).min(-1)
 
-    def whitened(self, law: Distribution, space: Space) -> "Whitened":
+    def whitened(self, law: Distribution, space: Space, blocks: Integers | slice) -> "Whitened":
+        """`outside` may have only some `blocks`, if it is 0 in the others."""
         assert law.blocks and space.frame is not None
         overlap = self.inside @ space.frame.T
         scaled = self.inside * law.variances(space, space.named_axes)
         spiked = overlap @ law.spikes.T * law.lam @ law.spikes
         with_frame = scaled @ space.frame.T + spiked
         fields = scaled @ self.inside.mT + spiked @ overlap.mT
-        fields += (self.outside * law.blocks.variances[:, None, None]).sum(-3)
+        fields += (self.outside * law.blocks.variances[blocks, None, None]).sum(-3)
         inside = with_frame @ np.linalg.pinv(law.covariance(), hermitian=True)
         left = fields - inside @ with_frame.mT
         return Whitened(inside, left, self.readout, self.bias, overlap, self.gram)
@@ -150,7 +151,9 @@ def of_neurons(state: State | FrozenState, compute: Callable[[State], _T]) -> _T
 def seen_by_fields(problem: Problem, state: State) -> Any:
     """The state from which the law of the neurons' fields can be read, in a spectrum too."""
     law = problem.distribution
-    return state.whitened(law, law.space(problem.d)) if isinstance(state, BlockState) else state
+    if isinstance(state, BlockState):
+        return state.whitened(law, law.space(problem.d), slice(None))
+    return state
 
 
 def diagonal(matrices: Reals) -> Reals:
@@ -207,13 +210,14 @@ def state_in_blocks(model: BaseModel, other: BaseModel, arrays: Mapping[str, Rea
         for name, given in (("readout", student.readout), ("bias", student.bias))
     ]
     space = law.space(problem_of(model).d)
-    if grams.shape[1] == 1:
+    if not has_blocks(space):
         named[..., : run_law.frame_axes] @= spike_order(run_law.rank, run_law.spikes).T
         named[..., : law.frame_axes] @= spike_order(law.rank, law.spikes)
     if isinstance(space, BlockSpace):
-        return BlockState(named, grams, *top).whitened(law, space.deepened(named.shape[-1]))
+        space = space.deepened(named.shape[-1])
+        return BlockState(named, grams, *top).whitened(law, space, space.open_blocks)
     inside, beyond = np.split(named, [law.frame_axes], axis=-1)
-    return State(inside, grams[:, 0] + beyond @ beyond.mT, *top)
+    return State(inside, grams.sum(1) + beyond @ beyond.mT, *top)
 
 
 def arrays_of(model: BaseModel, rule: UpdateRule, state: State) -> dict[str, Reals]:

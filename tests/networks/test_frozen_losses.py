@@ -123,6 +123,6 @@ def test_a_replica_that_blows_up_keeps_its_earlier_losses():
 
 
 def test_a_kernel_that_would_not_fit_is_refused_at_once():
-    model = Network("relu", 100, 2000, spectrum=Spectrum(range(1, 101), sizes=[1] * 100))
+    model = Network("relu", 500, 2000, spectrum=Spectrum(range(1, 101), sizes=[5] * 100))
     with pytest.raises(SpikesimError, match="2,000 frozen neurons in 100 block"):
         Simulator(model, Uniform(), READOUT, steps=1).run(seed=0)
