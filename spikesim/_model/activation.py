@@ -169,11 +169,12 @@ def formula_of(function: Function) -> Formula | None:
 
 
 def _hinge_slope(left: float, x: Reals) -> Reals:
-    return np.where(x > 0, 1.0, left)[()]
+    is_right = np.greater(x, 0)
+    return is_right + left * ~is_right if left else is_right + 0.0  # np.where is slower
 
 
 def _hinge(left: float, x: Reals) -> Reals:
-    return _hinge_slope(left, x) * x
+    return (np.maximum if left <= 1 else np.minimum)(x, left * x if left else 0.0)
 
 
 def _hinged(name: str, left: float, params: dict[str, float] | None = None) -> Activation:

@@ -246,9 +246,12 @@ class FixedFields:
         root = span.T if length <= len(span) else gram_root(span @ span.T)[0]
         self._of_neurons, self._of_directions = np.split(root, [len(weights)], axis=1)
         # Short vectors form a triangle, so a panel of neurons needs only the root's first rows.
-        panels = [slice(first, first + _PANEL) for first in range(0, len(weights), _PANEL)]
-        used = (np.flatnonzero(self._of_neurons[:, panel].any(1)) for panel in panels)
-        self._panels = [(p, rows.max(initial=0) + 1) for p, rows in zip(panels, used, strict=True)]
+        self._panels: list[tuple[slice, int]] = []
+        for first in range(0, len(weights), _PANEL):
+            used = self._of_neurons[:, first : first + _PANEL].any(1)
+            rows, end = np.flatnonzero(used).max(initial=0) + 1, first + _PANEL
+            joins = self._panels and self._panels[-1][1] == rows
+            self._panels.append((slice(self._panels.pop()[0].start if joins else first, end), rows))
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Reals, Reals]:
         law, width = self._law, self._of_neurons.shape[1]

@@ -89,7 +89,8 @@ class FrozenEngine(NumPyEngine):
         if not self.calls:
             return super().take_steps(replica, first, count)
         at, rule = replica.at, self.experiment.rule
-        top, trail = np.zeros((3, 2, len(at.bias))), np.empty((count, 2, len(at.bias)))
+        top = np.zeros((3, 2, len(at.bias)))
+        trail = np.empty((count, 2 if "bias" in self.trained else 1, len(at.bias)))
         places = [(top[0, 0], at.readout), (top[0, 1], at.bias)]
         for which, name in enumerate(("readout", "bias")):
             memory = replica.states.get(name, {})
@@ -111,8 +112,10 @@ class FrozenEngine(NumPyEngine):
         )
         for copy, array in places:
             array[:] = copy
-        weights = np.broadcast_to(at.weights, (count, *at.weights.shape))
-        return Parameters(weights, trail[:, 0], trail[:, 1]), None
+        weights, _, bias = (np.broadcast_to(array, (count, *array.shape)) for array in at)
+        return Parameters(
+            weights, trail[:, 0], trail[:, 1] if "bias" in self.trained else bias
+        ), None
 
     @functools.cached_property
     def _numbers(self) -> tuple[int | float, ...]:

@@ -22,6 +22,7 @@ WORK_ROWS, SPARE = 5, 4
 READOUT_SLOPES, BIAS_SLOPES, _INPUTS, _VALUES, _SLOPES = range(WORK_ROWS)
 
 Calls = tuple[int, int, Reals]  # the addresses of the activation and the loss, and their numbers
+Wanted = tuple[bool, bool, bool]  # the gradients of the weights, the readout and the bias
 
 
 @Kernel
@@ -68,6 +69,7 @@ def _backward(
     top: tuple[Pointer, Pointer],
     work: Reals,
     calls: Calls,
+    wanted: Wanted,
 ) -> None:
     """From a batch's fields to each sample's factor in each neuron's gradient of the mean loss.
 
@@ -89,19 +91,28 @@ def _backward(
         pair[0], pair[1] = _dot(readout, values, width), labels[number]
         evaluate(loss, pair, shifted(pair, 2), shifted(pair, 3), 1, loss_numbers, 1)
         outer = pair[3] / batch
-        for j in range(width):
-            out[j] = outer * readout[j] * slopes[j]
-        _add_multiple(of_readout, outer, values, width)
-        _add_multiple(of_bias, 1.0, out, width)
+        if wanted[0] or wanted[2]:
+            for j in range(width):
+                out[j] = outer * readout[j] * slopes[j]
+        if wanted[1]:
+            _add_multiple(of_readout, outer, values, width)
+        if wanted[2]:
+            _add_multiple(of_bias, 1.0, out, width)
 
 
 @Kernel
 def backward(
-    fields: Reals, labels: Reals, readout: Reals, bias: Reals, work: Reals, calls: Calls
+    fields: Reals,
+    labels: Reals,
+    readout: Reals,
+    bias: Reals,
+    work: Reals,
+    calls: Calls,
+    wanted: Wanted,
 ) -> None:
     """The factors take the place of the fields."""
     rows, top = address(fields), (address(readout), address(bias))
-    _backward(rows, rows, address(labels), len(fields), top, work, calls)
+    _backward(rows, rows, address(labels), len(fields), top, work, calls, wanted)
 
 
 @Kernel
@@ -121,7 +132,7 @@ def one_sample_gradient(
     for j in range(width):
         fields[j] = _dot(shifted(address(weights), j * length), sample, length)
     top = address(readout), address(bias)
-    _backward(fields, fields, address(labels), 1, top, work, calls)
+    _backward(fields, fields, address(labels), 1, top, work, calls, (True, True, True))
     for j in range(width):
         row, factor = shifted(address(gradient), j * length), fields[j]
         for i in range(length):
@@ -218,16 +229,17 @@ def train_top(
 ) -> None:
     """Steps of the readout and the bias alone, which follow that many `updates`.
 
-    `top` has those two, and then what the method keeps of each. `trail` gets them after each step.
+    `top` has those two, and then what the method keeps of each. After each step, `trail` gets
+    the readout and, if it has room, the bias.
     """
     method, repeats, trains_readout, trains_bias, decay, beta1, beta2, eps = rule
-    steps, batch, width = fields.shape
+    (steps, batch, width), wanted = fields.shape, (False, trains_readout, trains_bias)
     both, factors = (address(top), shifted(address(top), width)), np.empty((batch, width))
     for step in range(steps):
         given = shifted(address(fields), step * batch * width)
         targets = shifted(address(labels), step * batch)
         for _ in range(repeats):
-            _backward(given, address(factors), targets, batch, both, work, calls)
+            _backward(given, address(factors), targets, batch, both, work, calls, wanted)
             updates += 1
             for which in range(0 if trains_readout else 1, 2 if trains_bias else 1):
                 numbers = step_numbers(
@@ -236,6 +248,6 @@ def train_top(
                 theta, slope = both[which], shifted(address(work), which * work.shape[1])
                 memory = shifted(theta, 2 * width), shifted(theta, 4 * width)
                 _move(method, theta, memory, width, slope, decay, numbers)
-        row = shifted(address(trail), 2 * step * width)
-        for j in range(2 * width):
+        row = shifted(address(trail), step * trail.shape[1] * width)
+        for j in range(trail.shape[1] * width):
             row[j] = both[0][j]

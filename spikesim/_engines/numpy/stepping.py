@@ -53,6 +53,7 @@ class Replica:
     states: dict[str, Memory]  # of the model, the readout, the bias and the engine
     basis: Basis | None  # the optimizer's coordinates
     has_converged: bool = False
+    step: tuple[Gradient, Update] | None = None  # kept, since it holds large arrays to work in
 
 
 class NumPyEngine(Engine):
@@ -218,7 +219,9 @@ class NumPyEngine(Engine):
         failure: SpikesimError | None = None
         try:
             if not minimises:
-                gradient_of, move = self._gradient_and_update(replica)
+                gradient_of, move = replica.step = replica.step or self._gradient_and_update(
+                    replica
+                )
             for features, labels in self.batches(replica, first, count):
                 size = constant or size_at(rule.sizes, first + taken)
                 if minimises:
@@ -260,7 +263,8 @@ class NumPyEngine(Engine):
         gradient_of: Gradient
         if self.calls:
             is_single = rule.batch == 1 and is_array and not (waits or experiment.source.size)
-            gradient_of = updates.compiled_gradient(at, self.calls, is_single)
+            wanted = not is_frozen, "readout" in self.trained, "bias" in self.trained
+            gradient_of = updates.compiled_gradient(at, self.calls, wanted, is_single)
         elif self.has_samples and not waits:
             gradient_of = functools.partial(objective.quickest_gradient(rule.batch), at)
         else:
@@ -366,6 +370,7 @@ class NumPyEngine(Engine):
             if tracker.status[number] != LIVE:
                 if not self._outlines:  # with those it has diverged, and needs no weights
                     replica.at = Parameters(*(x.copy() for x in trail.sliced(place)))
+                    replica.step = None
                 return
         tracker.steps_done[number] = steps[-1]
 

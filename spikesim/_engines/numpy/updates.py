@@ -88,7 +88,7 @@ def prepare(rule: UpdateRule, calls: kernels.Calls | None) -> None:
     if not rule.own_code or moves(rule.readout_sizes) or moves(rule.bias_sizes):
         descend(UpdateRule([], 1), {}, rows, rows, 0.0)
     if calls:
-        kernels.backward.prepare(rows, vector, vector, vector, rows, calls)
+        kernels.backward.prepare(rows, vector, vector, vector, rows, calls, (True, True, True))
     if calls and rule.batch == 1:
         kernels.one_sample_gradient.prepare(rows, rows, rows, vector, vector, vector, rows, calls)
     if rule.own_code:
@@ -117,20 +117,25 @@ class Unsummed:
         return self
 
 
-def compiled_gradient(at: Parameters, calls: kernels.Calls, of_one_sample: bool) -> Gradient:
+def compiled_gradient(
+    at: Parameters, calls: kernels.Calls, wanted: kernels.Wanted, of_one_sample: bool
+) -> Gradient:
     """At these arrays, as they are at each call. It overwrites its last answer."""
     weights, readout, bias = at
     work = new_work(len(bias))
     top = work[kernels.READOUT_SLOPES, : len(bias)], work[kernels.BIAS_SLOPES, : len(bias)]
+    answer = (gradient := np.empty_like(weights)), *top
 
     def of_batch(features: Features, labels: Reals) -> tuple[Any, ...]:
         fields = np.ascontiguousarray(features @ weights.T)
-        kernels.backward(fields, np.array(labels, float), readout, bias, work, calls)
-        return fields.T @ features, *top
+        kernels.backward(fields, np.array(labels, float), readout, bias, work, calls, wanted)
+        if not isinstance(features, np.ndarray):
+            return fields.T @ features, *top
+        np.matmul(fields.T, features, out=gradient)
+        return answer
 
     if not (of_one_sample and weights.size <= _FEW_WEIGHTS):
         return of_batch
-    answer = (gradient := np.empty_like(weights)), *top
     compiled = kernels.one_sample_gradient.compiled
 
     def of_sample(features: Reals, labels: Reals) -> tuple[Any, ...]:
