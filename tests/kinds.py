@@ -261,8 +261,6 @@ KINDS = {
 
 # The quick suite checks these. The others take much the same paths through the views.
 QUICK = {
-    *("neuron", "no steps", "stopped", "diverged", "unfinished", "not begun", "merged"),
-    *("network", "autoencoder", "staged", "power law", "three classes", "table of two classes"),
-    *("sweep", "sweep of models", "sweep with a failure", "sweep of minima", "search"),
-    *("format 1", "format 2", "format 3, a loss", "format 3, a search"),
+    *("neuron", "diverged", "not begun", "staged", "table of two classes"),
+    *("sweep with a failure", "search", "format 3, a loss"),
 }

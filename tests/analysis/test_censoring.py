@@ -47,6 +47,7 @@ def first_lasting(beyond, steps, hold):
     return np.nan
 
 
+@pytest.mark.slow
 @large_steps
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 @pytest.mark.parametrize("hold", [1, 25])
@@ -175,6 +176,7 @@ def test_a_fall_that_lasts_is_not_taken_for_one_that_did_not():
     assert (recovery_probability(ds).estimate == 1).all()
 
 
+@pytest.mark.slow
 @large_steps
 def test_unlabelled_samples_are_a_unit():
     oja = OJA.run(21, 0)

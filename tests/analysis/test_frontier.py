@@ -228,6 +228,7 @@ def test_the_exponents_of_random_features_are_the_papers(phase, alpha, beta):
         assert measured != pytest.approx(papers_exponents(phase, 2 * alpha, beta), abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_sweep_and_its_exact_curves_go_through_every_view():
     def build(d, size):
         model = Model("linear", d, spectrum=RandomFeatures(PowerLaw(1.4, 0.7), 4 * d))

@@ -54,6 +54,7 @@ def test_intervals_cover_under_censoring_and_dropping_the_censored_would_not():
         assert_covers(passage_quantile(dropped, 0.5), median)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 25)), min_size=1), FRACTIONS)
 def test_an_interrupted_result_never_contradicts_the_finished_one(replicas, q):

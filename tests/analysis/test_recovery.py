@@ -120,6 +120,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_each_answer_is_its_definition_whatever_is_recorded(case):
     changes, name, levels, every_step = CASES[case]
@@ -153,6 +154,7 @@ def noisy_neuron(steps, d=100, **options):
     return Simulator(*parts, steps=steps, observers=[FirstPassage(0.9, **options)])
 
 
+@pytest.mark.slow
 def test_no_answer_grows_with_generous_steps():
     short, long = (noisy_neuron(steps).run(200, 0) for steps in (3000, 300_000))
     for answer, expected in (passage_quantile, 690), (samples_to_recover, 780):
@@ -173,6 +175,7 @@ def test_stopping_does_not_take_a_lucky_stretch_for_a_recovery():
     assert ds.passed.mean() > 0.8 and recovery_probability(ds).estimate < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["neuron", "dense", "plugin", "network", "jax", "loss", "weights"])
 def test_stopping_only_saves_time(case):
     changes, name, *_ = CASES[case]

@@ -118,6 +118,7 @@ def with_quantile(replicas, q=0.5, rivals=1, spread=0.3, trials=300):
     return result(times, trial=np.arange(trials), d=d, delta=2.0 ** np.arange(rivals))
 
 
+@pytest.mark.slow
 @large_steps
 @pytest.mark.parametrize(
     ("replicas", "q", "rivals", "spread"),
@@ -154,6 +155,7 @@ def test_too_few_replicas_bound_no_exponent(replicas, q, enough):
     assert (fit.low == -np.inf).all() and (fit.high == np.inf).all()
 
 
+@pytest.mark.slow
 def test_with_one_uncertain_point_the_exponent_s_interval_is_that_of_order_statistics():
     times = np.random.default_rng(5).exponential(100, 30)
     fit = scaling_exponent(result([np.ones(30), times], d=[1, np.e]), resamples=20_000)

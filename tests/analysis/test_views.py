@@ -145,6 +145,7 @@ def test_only_the_built_in_square_loss_goes_without_saying():
     assert "loss = square" in model_line(Loss("square", lambda f, y: (f - y) ** 4))
 
 
+@pytest.mark.slow
 @large_steps
 @pytest.mark.parametrize(
     ("grid", "shown"),

@@ -67,6 +67,7 @@ def sweeps(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 @large_steps
 def test_the_answer_is_that_of_a_plain_run_at_the_best_setting(saved):
     cell = saved[0].sel(d=40)
@@ -102,6 +103,7 @@ def test_a_step_size_at_which_the_overlap_only_wanders_is_not_chosen(seed):
     assert 500 < ds.low < ds.high < 3000 and ds.best_delta < 0.007
 
 
+@pytest.mark.slow
 def test_trapped_replicas_do_not_round_the_answer_to_the_records():
     def trapped(delta, steps):
         model = Model("hermite2", 10, lam=0.1, eta=1.0, teacher="relu", loss="correlation")
@@ -169,6 +171,7 @@ def test_other_calls_say_what_the_file_is(saved):
             call()
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_work_and_resuming_gives_the_same_bits(saved, sweeps, tmp_path, caplog):
     path = tmp_path / "cut.nc"
 

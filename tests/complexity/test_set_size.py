@@ -55,6 +55,7 @@ def test_noiseless_regression_needs_exactly_d_samples(tmp_path):
     assert sample_complexity(build, {}, if_exists="resume", **asked).identical(ds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width, q", [(0.01, 0.5), (0.1, 0.9), (0.5, 0.5)])
 def test_the_interval_holds_a_known_threshold(width, q):
     """The chance of recovery is a probit in log n. Nothing is trained."""
@@ -147,6 +148,7 @@ def starts():
     return sample_complexity(build, grid, tune={"delta": (0.1, 0.4)}, replicas=8, seed=0)
 
 
+@pytest.mark.slow
 def test_the_result_the_table_and_the_figures_say_what_the_start_cost(starts):
     table = analysis.table(starts)
     assert table.unlabelled_samples.tolist() == [0, 0, 1000, 2000, 0, 0]

@@ -105,6 +105,7 @@ def test_a_high_value_is_sought_where_that_is_better_also_from_a_flat_noisy_gues
     assert ds.tuned_for == "m1" and at_choice < 1.1 * gaps.min() < gaps[[0, -1]].min()
 
 
+@pytest.mark.slow
 def test_it_is_the_plain_sweep_at_the_best_settings(saved):
     ds = saved[0]
     best = ds.best_delta.to_series()
@@ -113,6 +114,7 @@ def test_it_is_the_plain_sweep_at_the_best_settings(saved):
     assert best[300] > 2 * best[3000]
 
 
+@pytest.mark.slow
 def test_the_file_resumes_without_work_and_grows(saved, tmp_path, monkeypatch):
     ds, path = saved
     xr.testing.assert_identical(load(path), ds)
@@ -128,6 +130,7 @@ def test_the_file_resumes_without_work_and_grows(saved, tmp_path, monkeypatch):
     xr.testing.assert_identical(tuned_sweep(build, GRID, **asked | {"replicas": 12}), more)
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_file_that_shows_and_resumes(saved, tmp_path, capsys):
     path, built = tmp_path / "cut.nc", []
 

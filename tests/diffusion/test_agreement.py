@@ -37,6 +37,7 @@ def test_a_quick_part(name, replicas):
     assert not disagreements(exact, leaping) and leapt > 0.75
 
 
+@pytest.mark.slow
 def test_wrong_dynamics_would_be_noticed():
     simulator = table.SETTINGS["relu"][0]
     exact = table.outcome(table.run_exact(simulator, 1000))
@@ -50,6 +51,7 @@ def test_wrong_dynamics_would_be_noticed():
     assert "spread" in differences(optimizer=attrs.evolve(simulator.optimizer, batch=2))
 
 
+@pytest.mark.slow
 def test_a_sweep_finds_the_exponents_of_transfer():
     fit = table.exponents([0.0, 0.3], 10)
     np.testing.assert_allclose(fit.estimate, 1 + 2 * fit.zeta, atol=0.05)

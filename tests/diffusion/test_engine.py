@@ -57,6 +57,7 @@ def test_threads_and_fellow_replicas_change_nothing(whole):
     assert not LONG.run(4, seed=6).m1_final.equals(whole.m1_final)
 
 
+@pytest.mark.slow
 def test_slices_and_interruptions_change_nothing(whole, tmp_path, tiny_slices):
     path = tmp_path / "run.nc"
     cut = LONG.run(3, seed=5, out=path, hooks=[StopAfter(20)])

@@ -62,6 +62,7 @@ def test_escape_times_follow_the_closed_form():
     np.testing.assert_allclose(ds.passage_step[0] * size, clock(levels) - clock(0.003), rtol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [3, 4, 30, 10**5])
 @pytest.mark.parametrize("start", [Fixed(1.0), Fixed(0.6, 0.8)], ids=["optimum", "rim"])
 def test_the_law_after_a_start_with_no_q(d, start):
@@ -123,6 +124,7 @@ def test_schedules(size):
     assert least_p_value(run(simulator, 1000), run(simulator, 1000, engine="reduced")) > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "passage"),
     [

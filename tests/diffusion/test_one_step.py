@@ -68,6 +68,7 @@ def moments_by_quadrature(model, size, batch, nodes, xi):
     return weights @ changes, np.cov(changes.T, aweights=weights, ddof=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xi", [(0.0, 0.0), (0.1, -0.2)])
 @pytest.mark.parametrize(
     ("model", "batch", "nodes", "size"),
@@ -110,6 +111,7 @@ def sampled_misfit(model, size, batch=1, claimed_size=None):
 CLIPPED = Activation("clipped", lambda x: min(max(x, -0.5), 1.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "batch"),
     [

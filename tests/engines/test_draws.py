@@ -89,6 +89,7 @@ def test_the_farthest_tails_follow_the_formula():
         assert radius == pytest.approx(np.sqrt(-2 * np.log((cell + 0.5) / 2**52)), rel=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dof", [1, 2, 3, 7, 37, 997, 10**9, 10**14])
 def test_chi_square(dof):
     values = sample(1_000_000, d=dof + 3)[3]
@@ -126,6 +127,7 @@ def test_replicas_variates_and_steps_are_independent():
     assert not uncorrelated(np.column_stack([columns[:, 0], shared_size]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 def test_whole_replicas_and_neighbouring_seeds_are_independent(engine):
     sim = small(engine=engine, steps=5, record=[])

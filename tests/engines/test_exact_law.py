@@ -71,6 +71,7 @@ def test_engines_agree(d, lam, noise, replicas):
     check_engines(sim, replicas, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [4, 5])
 def test_the_chi_square_of_one_and_two_degrees(d):
     sim = simulator(Model("tanh", d, 1.0, 0.6, 1.0), SphericalSGD(0.5))
@@ -129,6 +130,7 @@ class InPython(SphericalSGD):
         return super().update(*arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replicas", SIZES)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_variants(variant, replicas):
@@ -156,6 +158,7 @@ def test_uniform_start():
     check_engines(at_start(Uniform(), d=5), 2100, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("initializer", [Fixed(0.5), Transfer(1.0, zeta=0.5)])
 def test_a_start_that_fixes_only_m1(initializer):
     rest = literal.normalised(np.random.default_rng(3).standard_normal((40_000, 3)))
@@ -196,6 +199,7 @@ def test_pca_signs(sign):
         same_law(at_start(PCA(30, sign, sign_samples=3)).run(replicas, seed=1), literal.finals(x))
 
 
+@pytest.mark.slow
 def test_transfer_really_trains_on_the_source_task():
     rng, replicas, d = np.random.default_rng(3), 3000, 5
     x = literal.normalised(rng.standard_normal((replicas, d)))
@@ -211,6 +215,7 @@ def test_transfer_really_trains_on_the_source_task():
         same_law(at_start(Transfer(0.7), d).run(replicas, seed=1), literal.finals(x))
 
 
+@pytest.mark.slow
 def test_from_run_goes_on_with_fresh_randomness():
     first = simulator(Model("tanh", 6, 2.0, 0.6), SphericalSGD(0.3), steps=2)
     second = attrs.evolve(first, initializer=FromRun(first.run(2100, seed=1)))

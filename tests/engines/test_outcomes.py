@@ -32,6 +32,7 @@ WANDERING = small(
 )
 
 
+@pytest.mark.slow
 @large_steps
 @given(
     st.sampled_from(sorted(ENGINES)),

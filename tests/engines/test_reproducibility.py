@@ -46,6 +46,7 @@ def same(first, second, names=("m1_final", "m2_final", "q_final")):
         np.testing.assert_array_equal(first[name], second[name][: len(first[name])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_replica_count_and_threads(name):
     sim = attrs.evolve(EXPERIMENTS[name], steps=6000)
@@ -75,6 +76,7 @@ def test_how_the_work_is_sliced(name, request):
     same(sim.run(5, seed=1), whole, ["m1", "m2", "q"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["retries", "batch", "dense", "pausing", "diffusion"])
 def test_threads_that_take_turns(name, monkeypatch):
     sim = attrs.evolve(EXPERIMENTS.get(name, EXPERIMENTS["dense"]), steps=3000, record=Every(500))
@@ -133,6 +135,7 @@ def test_an_unwritable_cache_and_blas_threads_change_no_bit():
     assert script(code, env={"OPENBLAS_NUM_THREADS": "1"}).stdout.strip() == expected.hex()
 
 
+@pytest.mark.slow
 def test_a_numba_without_the_internals_that_speed_up_loading_gives_the_same_bits():
     code = """
         import sys

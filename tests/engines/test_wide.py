@@ -79,6 +79,7 @@ def columns(finals):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "d", "step_size", "options"),
     [
@@ -278,6 +279,7 @@ def test_auto_takes_the_quickest(sim, engine):
     assert stages.stages_of(sim)[-1].engine.build is engine.build
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [SGD(0.1, batch=512), SGD(0.0, **PROBE)])
 @pytest.mark.parametrize("earlier", [network.REDUCED, network.DENSE])
 def test_a_run_stays_on_the_engine_that_began_it(monkeypatch, tmp_path, optimizer, earlier):

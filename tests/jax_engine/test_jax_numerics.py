@@ -60,6 +60,7 @@ def assert_as_the_literal_loop(transformation, judged=lambda state, params: para
     np.testing.assert_allclose(ds.norm_final, np.linalg.norm(params["w"]), rtol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [

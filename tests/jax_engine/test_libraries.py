@@ -170,6 +170,7 @@ def test_a_squared_norm_in_any_spelling_shrinks_the_weights_at_any_d(penalty):
     np.testing.assert_allclose(ds.norm_final, 0.8**4, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_loss_may_hold_a_key(tmp_path):
     def build(seed):
         key = jax.random.key(seed)

@@ -181,6 +181,7 @@ LOSSES = [three_layers, scaled, cosine, attention, dropout, two_views, adapter, 
 LOSSES += [autoencoder, rows, recurrent, custom_and_spectral, float_power, flattened, solved]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_symmetric_loss_is_proved_and_replayed(loss):
     function = with_gradient(loss)
@@ -432,6 +433,7 @@ SYMMETRIC_OPTIMIZERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SYMMETRIC_OPTIMIZERS)
 def test_a_symmetric_optimizer_follows_the_literal_run(name):
     start, step, proof = training(SYMMETRIC_OPTIMIZERS[name], N)

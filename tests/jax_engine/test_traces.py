@@ -90,6 +90,7 @@ def test_an_edit_that_only_the_runs_own_batch_meets_is_another_experiment():
     assert "in model.loss, the gradient has changed" in changes(simulator(2.0), simulator(3.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -80,6 +80,7 @@ def marked(names):
     return [pytest.param(k, marks=() if k in QUICK else pytest.mark.slow) for k in names]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", marked(CASES))
 def test_it_agrees_with_the_dense_engine(name, monkeypatch):
     monkeypatch.setattr(lazy, "_DRAWING_COST", np.inf)

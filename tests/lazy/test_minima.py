@@ -84,6 +84,7 @@ def agrees(losses, expected):
     return bool((abs(losses.mean("replica") - expected) <= 5 * errors).all())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "replicas"), SIZES)
 @pytest.mark.parametrize("alpha", [0.5, 2])
 def test_ridge_regression_follows_marchenko_and_pastur_to_its_minimum(alpha, d, replicas):

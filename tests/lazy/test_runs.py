@@ -55,6 +55,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_any_cut_gives_the_same_bits(name, tmp_path):
     sim, path = RUNS[name], tmp_path / "run.nc"

@@ -33,6 +33,7 @@ def stage(model, optimizer, earlier=None, steps=6, same_set=True):
     return Simulator(model, start, optimizer, steps=steps, observers=[*observers, Weights()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spectrum", [None, PowerLaw(1.0, 0.5)])
 @pytest.mark.parametrize("same_set", [True, False])
 def test_the_training_loss_goes_on_and_the_labels_count_once(same_set, spectrum, tmp_path):

@@ -125,6 +125,7 @@ def test_a_linear_autoencoder_finds_the_subspace_of_pca():
     np.testing.assert_allclose(np.abs(start.values @ top.T), np.eye(2), atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [SGD(0.3, batch=2), Heavy(0.3, batch=2, beta=0)])
 def test_a_finite_set_has_the_law_of_one_drawn_once(optimizer):
     rng, spikes, replicas = np.random.default_rng(0), literal.spikes_in(6, [[0.6]]), 6000

@@ -73,6 +73,7 @@ TARGETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cls", "step"), [(Adam, by_adam), (SignDescent, by_signs)])
 @pytest.mark.parametrize("basis", [None, "axes"])
 def test_an_optimizer_of_coordinates_meets_a_spread_target_unless_told_otherwise(cls, step, basis):

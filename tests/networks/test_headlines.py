@@ -146,6 +146,7 @@ def test_a_wide_network_that_asked_for_no_loss_has_fewer_records_by_default():
     assert attrs.evolve(wide, observers=[TestLoss()]).run(seed=0).sizes["step"] == 41
 
 
+@pytest.mark.slow
 def test_analyze_gives_the_loss_and_counts_no_passages():
     report = theory.analyze(BY_LOSS["linear committee"][0], Uniform(), SGD(delta=0.2), steps=5000)
     assert report["headline"] == "population loss"

@@ -129,6 +129,7 @@ def test_the_compiled_engines(name, engine, replicas):
     assert_agrees(simulator(CASES[name], engine), expected, replicas)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replicas", SIZES)
 @pytest.mark.parametrize("basis", ["axes", "random"])
 def test_adam(basis, replicas):
@@ -168,6 +169,7 @@ def test_one_degree_of_freedom_too_many_would_be_seen(name):
         assert_agrees(wrong, expected, 5000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 def test_a_network_with_its_defaults_is_the_model(engine):
     settings = {"d": 6, "lam": 2.0, "eta": 0.6, "noise": 0.3}

@@ -71,6 +71,7 @@ def test_a_run_reaches_the_teacher_to_the_last_digits(engine, optimizer):
     assert abs(ds.gram_final - np.eye(2)).max() < 1e-12
 
 
+@pytest.mark.slow
 def test_the_plateau_of_saad_and_solla_is_at_rest():
     """The values are the fixed point of their equations at delta = 0.25, and at no other."""
     square, between, overlap = 0.367720, 0.325386, 0.414394
@@ -86,6 +87,7 @@ def test_the_plateau_of_saad_and_solla_is_at_rest():
     assert deviations(0.25).max() < 4.5 < deviations(0.3).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "threshold"), [(1, 2.0279), (2, 1.1534)])
 def test_perfect_learning_is_unstable_above_the_known_step(width, threshold):
     start = FixedOverlaps(np.eye(width), (1 + 1e-6) * np.eye(width))
@@ -145,6 +147,7 @@ def finals(ds):
     return ds[[name for name in ds if name.endswith("_final")]].reset_coords(drop=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_replica_has_the_same_bits_however_it_is_run(name, tmp_path, request):
     sim = network(**VARIANTS[name])

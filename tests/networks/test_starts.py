@@ -69,6 +69,7 @@ def real_pca(d, samples, lam, count=6000):
     return np.hstack([top, literal.unit(rng.standard_normal((count, 1, d)))]), spikes
 
 
+@pytest.mark.slow
 @ENGINES
 @pytest.mark.parametrize(
     ("d", "samples", "lam"), [(9, 14, (1, 3)), (12, 4, (2, 2)), (4, 30, (3, 0))]
@@ -93,6 +94,7 @@ def test_pca_at_large_d_meets_its_limit(d):
     np.testing.assert_allclose(ds.gram_final[:, 0, 1], 0, atol=1e-9)
 
 
+@pytest.mark.slow
 @ENGINES
 def test_uniform_and_fixed_overlaps(engine):
     rng, spikes = np.random.default_rng(0), literal.spikes_in(9, ETA)
@@ -111,6 +113,7 @@ def test_uniform_and_fixed_overlaps(engine):
     assert_has_law(started(two_spikes(), given, engine), weights, spikes)
 
 
+@pytest.mark.slow
 @ENGINES
 def test_transfer_relates_each_direction_to_its_own(engine):
     rng, spikes = np.random.default_rng(0), literal.spikes_in(9, ETA)

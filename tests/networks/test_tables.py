@@ -309,6 +309,7 @@ def test_an_array_that_holds_its_labels_is_refused_and_a_near_copy_is_not():
     Table(np.column_stack([X, all_but_one, np.ones(200)]), Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["table", "table-sweep", "table-child", "table-staged"])
 def test_merge_strips_the_rows_from_a_file_of_format_3(name, tmp_path):
     old, new = release3.unpacked(tmp_path) / f"{name}.nc", tmp_path / "stripped.nc"

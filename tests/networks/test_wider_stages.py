@@ -90,6 +90,7 @@ def test_it_has_the_law_of_the_literal_loop(engines):
     assert is_same_law(ours, literal(rng)) and not is_same_law(ours, literal(rng, norm=0.95))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved", [False, True])
 def test_so_has_a_start_from_a_finished_run(saved, tmp_path):
     ds = attrs.evolve(FIRST, observers=[Gram()]).run(COUNT, seed=0, out=tmp_path / "first.nc")

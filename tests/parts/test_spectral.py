@@ -90,6 +90,7 @@ def agree(ours, theirs):
     return stats.kstest(np.ravel(ours), theirs).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "n"), [("reduced", N), ("reduced", 4), ("dense", N)])
 def test_fresh_samples_give_the_literal_law(engine, n, by_lanczos):
     ds = start_of(Model("relu", D), Spectral(shifted, n), REPLICAS, engine=engine)
@@ -105,6 +106,7 @@ def test_a_spectrum_gives_the_literal_law():
     assert not agree(ds.m1_final, literal(target=model.target)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "lazy"])
 @pytest.mark.parametrize("fresh", [False, True])
 def test_training_meets_the_starts_samples_unless_they_were_fresh(engine, fresh, by_lanczos):
@@ -162,6 +164,7 @@ def test_a_subclass_gives_its_own_samples_once(data):
     assert ds.weights_final.values.ravel() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("samples", [5, N, 2 * N])
 def test_pca_and_its_signs_on_a_lazy_set(samples, by_lanczos):
     model = Model("relu", D, lam=2.0, eta=1.0, data=Finite(N))
@@ -176,6 +179,7 @@ def test_pca_and_its_signs_on_a_lazy_set(samples, by_lanczos):
     assert not agree(ds.m1_final, unsigned)
 
 
+@pytest.mark.slow
 def test_lazy_clusters_are_centred(by_lanczos):
     clusters = Clusters([[5, 1], [5, -1]], labels=[1, -1])
     model = Network("relu", D, 1, clusters=clusters, loss="logistic", data=Finite(N))

@@ -46,6 +46,7 @@ def path_of(activation, **changes):
     return small(model=Model(activation, 20, 1.0, 0.6), steps=50, **changes).run(9, seed=0).m1
 
 
+@pytest.mark.slow
 @large_steps
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 @pytest.mark.parametrize(
@@ -126,6 +127,7 @@ def test_an_exception_in_python_is_reported_and_loses_nothing(tmp_path):
     assert again.m1_final[0] == kept.m1_final[0]
 
 
+@pytest.mark.slow
 def test_a_changed_variable_never_runs_stale_code(monkeypatch):
     table = np.ones(1)
 

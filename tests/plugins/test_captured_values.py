@@ -111,6 +111,7 @@ def test_theory_takes_the_first_of_a_loop_as_it_was():
     assert own == pytest.approx(known, abs=1e-7)
 
 
+@pytest.mark.slow
 @large_steps
 def test_losses_and_teachers_keep_their_values():
     losses = [Loss("l", lambda f, y: k * (f - y) ** 2) for k in (1.0, 5.0)]  # noqa: B023
@@ -122,6 +123,7 @@ def test_losses_and_teachers_keep_their_values():
     np.testing.assert_allclose(own, known, atol=1e-7)
 
 
+@pytest.mark.slow
 @large_steps
 def test_the_cells_of_a_sweep_may_share_a_variable():
     shared = {}

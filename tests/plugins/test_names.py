@@ -41,6 +41,7 @@ def experiment(model, start=None):
     return Simulator(model, start or Uniform(), SGD(0.01), steps=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Model, Network])
 @pytest.mark.parametrize("name", ["cross_entropy", "logistic", "square"])
 def test_a_plugins_loss_runs_as_it_would_under_any_other_name(kind, name):

@@ -115,6 +115,7 @@ def test_from_run_hands_over_whole_vectors(tmp_path):
         attrs.evolve(sim, initializer=FromRun(parent)).run()
 
 
+@pytest.mark.slow
 def test_the_ready_checks_pass_sound_parts():
     testing.check_model(FiniteData("tanh", 9))
     testing.check_optimizer(Adam(0.01))
@@ -140,6 +141,7 @@ class WrongGradient(Model):
         return super().gradient(*arguments) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "part", "message"),
     [

@@ -35,6 +35,7 @@ def experiment(optimizer, engine="auto"):
     return Simulator(Network("tanh", 40, 2), Fixed(0.3), optimizer, steps=30, engine=engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("base", [SGD, SphericalSGD, Adam])
 def test_its_own_state_leaves_the_inherited_update_as_it_is(base):
     options = {"step_size": 0.02} | ({} if base is Adam else {"momentum": 0.8})

@@ -140,6 +140,7 @@ def test_any_path_can_be_started_from(cli, name):
     assert load("second.nc").m1[0, 0] == load(name).m1_final[0]
 
 
+@pytest.mark.slow
 def test_a_pretrained_network_from_flags(cli):
     shown = cli(
         "run --activation tanh -d 40 --width 3 --rank 2 --lam [2,1] --eta [[0.6,0],[0,0.5]] "
@@ -174,6 +175,7 @@ def test_a_table_from_flags(cli):
     assert "20 epochs" in cli("resume run.nc --steps 100")
 
 
+@pytest.mark.slow
 def test_show_into_a_pipe_without_greek_letters(cli):
     cli(SIZED + "-o σ.nc")
     shown = python("-m", "spikesim", "show", "σ.nc", env={"PYTHONIOENCODING": "cp1252"}).stdout
@@ -264,6 +266,7 @@ def spikesim_activations():
 """
 
 
+@pytest.mark.slow
 def test_a_plugin_file_with_awkward_text_and_an_edit(cli, tmp_path, fresh_registry):
     (tmp_path / "mine.py").write_text(PLUGIN.replace("SCALE", "1"))
     assert "[red]$x_{" in cli(SIZED + "--plugin mine.py --activation '[red]$x_{' -o '$a_{ [b]$.nc'")

@@ -64,6 +64,7 @@ def matches(ds, fraction, figure):
     return figure is None or abs(np.median(steps) - figure) < Z * error + 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "start", "fraction", "figure"), FIGURE_1)
 def test_figure_1(setting, start, fraction, figure):
     assert matches(run(setting, start, 64), fraction, figure)

@@ -94,6 +94,7 @@ def check_and_finish(sim, path, expected, at_least=0):
     return at_least
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_crash_before_each_operation(sim, tmp_path, path, busy_writer):
     expected, seen = sim.run(2, 1), []

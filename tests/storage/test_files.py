@@ -140,6 +140,7 @@ def test_a_second_writer_is_refused_in_this_process_and_in_another(path):
     assert small().run(out=path, hooks=[Intruder()]).identical(load(path))
 
 
+@pytest.mark.slow
 def test_runs_in_threads_each_save(tmp_path, eager_saves):
     def run(seed):
         sim = small(engine="dense", observers=[AverageWeights()] * (seed % 2), record=[9, 99])

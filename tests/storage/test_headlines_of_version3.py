@@ -21,6 +21,7 @@ def folder(tmp_path):
     return release3.unpacked(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHANGED)
 @pytest.mark.parametrize("file", ["{}.nc", "{}-unfinished.nc"])
 def test_it_goes_on_under_a_headline_that_every_replica_has(name, file, folder):

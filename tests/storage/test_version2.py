@@ -111,6 +111,7 @@ def test_a_finished_file_opens_whole(name):
     xr.testing.assert_identical(load(FOLDER / f"{name}.nc"), plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*RUNS, "sweep"])
 def test_an_unfinished_file_opens_with_its_increments_and_resumes(name, tmp_path):
     path = shutil.copytree(FOLDER, tmp_path / "copies") / f"{name}-unfinished.nc"

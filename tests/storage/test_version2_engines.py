@@ -194,6 +194,7 @@ def test_a_script_whose_defaults_have_changed_is_told_what_to_give(name, folder)
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["path", "script"])
 @pytest.mark.parametrize("name", RUNS)
 def test_an_unfinished_run_finishes_with_its_law(name, by, folder):

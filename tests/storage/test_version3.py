@@ -50,6 +50,7 @@ def assert_goes_on(before, after):
             np.testing.assert_array_equal(after[name].where(old.notnull()), old)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in RUNS if name not in RETIRED])
 def test_an_unfinished_run_finishes_with_its_law(name, folder):
     path, ends = folder / f"{name}-unfinished.nc", np.load(folder / "ends.npz")
@@ -64,6 +65,7 @@ def test_an_unfinished_run_finishes_with_its_law(name, folder):
     assert not same_law(ends_of(ds)[:, compared], slower[:, compared])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RETIRED)
 def test_a_run_that_means_something_else_today_is_refused_untouched(name, folder):
     path = folder / f"{name}-unfinished.nc"

@@ -100,6 +100,7 @@ def literal_weights(model, entries, adam):
     return w
 
 
+@pytest.mark.slow
 @large_steps
 @pytest.mark.parametrize(
     ("entries", "basis", "shape", "optimizer"),

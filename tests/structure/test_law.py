@@ -258,6 +258,7 @@ def test_given_overlaps_leave_the_rest_uniform(engine):
     assert_agrees(run(simulator(model, {}, engine, FixedOverlaps(overlap))), model, theta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "samples"),
     [
@@ -295,6 +296,7 @@ def test_pca_finds_clusters_at_a_dimension_that_no_matrix_could_hold():
     np.testing.assert_allclose(sim.run(4, seed=0).overlap_final ** 2, 0.7, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["reduced", "dense"])
 def test_the_bits_are_the_same_alone_resumed_and_in_a_sweep(engine):
     model = labelled(

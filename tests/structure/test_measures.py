@@ -32,6 +32,7 @@ from spikesim import (
     sweep,
     theory,
 )
+from spikesim._run.stages import stage_of
 from spikesim._spec.looks import looks_until
 
 pytestmark = large_steps
@@ -266,3 +267,16 @@ def test_runs_follow_the_flow(name):
         )
 
     assert gap() < 2 / D**0.5 < gap(finite_step=False)  # a start's own overlaps are of order 1/√d
+
+
+@pytest.mark.parametrize("sizes", [[1, 4, 1, 6], [1] * 12], ids=["some", "none"])
+@pytest.mark.parametrize("width", [3, 40])  # by the kernel, and by BLAS
+def test_a_record_holds_products_only_for_blocks_with_further_axes(sizes, width):
+    variances = 1 / np.arange(1, len(sizes) + 1)
+    model = Network("linear", 12, width, spectrum=Spectrum(variances, sizes=sizes))
+    sim = Simulator(model, Uniform(), SGD(0.05), steps=5, observers=[TestLoss(), Weights()])
+    ds = sim.run(seed=0).isel(replica=0)
+    errors = (ds.readout * ds.weights).sum("neuron").values - model.frame[0]
+    np.testing.assert_allclose(ds.test_loss, errors**2 @ np.repeat(variances, sizes))
+    (products,) = (a for a in stage_of(sim).experiment.layout.arrays if a.name == "block_gram")
+    assert products.shape == (sum(size > 1 for size in sizes), width, width)

@@ -76,6 +76,7 @@ def simulator(name, start, steps):
     return Simulator(model, start, optimizer, steps=steps, observers=[Weights()], record=[])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "basis"), [*((name, "random") for name in PARTS), ("compiled", "axes")]
 )
@@ -95,6 +96,7 @@ def first_move(ds):
     return ds.weights.diff("step").values.reshape(-1, D) / RATE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PARTS)
 def test_a_later_stage_keeps_each_replica_s_basis(name, tmp_path):
     """Vectors of ±1 in one basis have whole numbers as their dot products."""

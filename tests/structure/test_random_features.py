@@ -136,6 +136,7 @@ def test_a_run_follows_the_exact_curve(d, inputs):
     assert z_scores(model).max() < 4 < z_scores(attrs.evolve(model, noise=0.0)).max()
 
 
+@pytest.mark.slow
 def test_the_flow_is_the_curve_of_small_steps():
     start, optimizer = Uniform(norm=1e-6), SGD(1e-4)
     flow = theory.flow(MODEL, start, [1, 10, 100], optimizer)

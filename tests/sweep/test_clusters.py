@@ -160,6 +160,7 @@ def wait_until(condition, seconds=120):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 @forks
 def test_a_forked_pool_closes_after_one_of_its_workers_died(forking, tmp_path):
     (tmp_path / "fuse").touch()

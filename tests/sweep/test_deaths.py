@@ -42,6 +42,7 @@ def assert_only_the_killer_fails(executor, cells):
     np.testing.assert_array_equal(ds.m1_final.drop_sel(d=11), healthy.m1_final.drop_sel(d=11))
 
 
+@pytest.mark.slow
 def test_a_cell_that_kills_a_pool_s_worker_fails_alone(monkeypatch):
     monkeypatch.setattr(scheduler, "_TRIALS", 2)  # so that a group has to be divided again
     with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:

@@ -73,6 +73,7 @@ def test_every_replica_is_in_one_shard(count, cells, replicas):
     assert cells * replicas < count or all(any(own) for own in shares)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "grid", "count"),
     [

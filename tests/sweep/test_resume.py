@@ -45,6 +45,7 @@ def some(*values):
     return st.lists(st.sampled_from(values), min_size=1, max_size=2, unique=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(
     st.lists(

@@ -24,6 +24,7 @@ def analyze(capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_paper_s_settings_fit_one_screen(analyze):
     text = analyze(f"{PAPER} --step-size 1e-7 --steps 1.5e6")
     assert len(text.splitlines()) <= 30
@@ -40,6 +41,7 @@ def test_the_paper_s_settings_fit_one_screen(analyze):
     assert abs(int(printed.replace(",", "")) - np.median(steps)) < 3 * error + 5000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "applying"),
     [
@@ -57,6 +59,7 @@ def test_which_theorems_apply(analyze, flags, applying):
     assert [row["theorem"] for row in report["theorems"] if row["applies"]] == applying
 
 
+@pytest.mark.slow
 def test_verdicts(analyze):
     starts = "fixed:m1=0.1", "fixed:m1=0.25", "uniform", "pca:samples=10000,sign=random"
     flags = "--activation hermite3 -d 1000 --lam 0.5 --eta 1 --json --step-size 1e-7 --steps 1e5"

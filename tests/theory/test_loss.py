@@ -106,6 +106,7 @@ def test_a_growing_function_is_accurate_where_its_loss_is_small():
     assert theory.population_loss(model, m1, m2) == pytest.approx(expected, rel=1e-9, abs=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize(
     ("student", "teacher"),

@@ -44,6 +44,7 @@ def committee(activation="scaled_erf", d=10**4, width=2, **settings):
     return Network(activation, d, width, **{"teacher": teacher, "readout": 1.0} | settings)
 
 
+@pytest.mark.slow
 def test_the_symmetric_plateau():
     model, start = committee(d=10**15), FixedOverlaps(np.full((2, 2), 0.2))
     for _ in range(10):  # in stretches, since even this d's noise would break the symmetry in one
@@ -57,6 +58,7 @@ def test_the_symmetric_plateau():
     assert rest.method == "closed forms"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "critical"), [(1, 2.0279), (2, 1.1534)])
 def test_the_step_at_which_perfect_learning_turns_unstable(width, critical):
     near = FixedOverlaps(np.eye(width), gram=(1 + 1e-6) * np.eye(width))
@@ -167,6 +169,7 @@ def test_a_sampled_flow_states_its_error():
         assert exact[f"{name}_error"].max() < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "start", "optimizer", "reason"),
     [
@@ -193,6 +196,7 @@ RUN = Simulator(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["alignment", "population_loss", "overlap", "norm"])
 def test_the_drawn_flow_lies_on_the_run(variable):
     ds, ax = attrs.evolve(RUN, record=Every(10**5)).run(1, seed=0), Figure().subplots()
@@ -229,6 +233,7 @@ def test_analyze_gives_a_network_s_outcome_and_no_theorem():
     assert early["reached"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation, recovers", [("hermite:2=1,1=0.2", False), ("hermite2", True)])
 def test_a_neuron_at_minus_the_target_has_recovered_only_if_its_activation_is_even(
     activation, recovers

@@ -144,6 +144,7 @@ def test_the_search_for_a_rectangle():
         theory.check_rectangle(PAPER, 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "start", "value", "basis"),
     [

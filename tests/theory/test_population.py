@@ -95,6 +95,7 @@ def z_score(value, error, samples):
     return abs(value - samples.mean()) / math.hypot(stats.sem(samples), error / 3.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXACT | APPROXIMATE)
 def test_the_loss_is_that_of_real_samples(name):
     model = (EXACT | APPROXIMATE)[name]
@@ -213,6 +214,7 @@ class Vector(Observer):
         return {"vector": x}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["square", "absolute"])
 def test_a_model_off_the_sphere_has_the_loss_of_its_weights(loss):
     model = Model("tanh", 50, lam=0.5, eta=0.6, loss=loss)

@@ -87,6 +87,7 @@ def test_analyze_lets_alike_neurons_part():
     assert outcome["reached"] == outcome["draws"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [Uniform(), ALIKE, Fixed(0.0)])
 def test_each_neuron_ends_on_a_direction_of_its_own(start):
     path = theory.flow(committee(), start, [120], OPTIMIZER)

@@ -19,7 +19,7 @@ from ..._training.carrying import End
 from ..._training.experiment import Experiment
 from ..._training.initializers import needs_vectors
 from ..engine import Engine, Start, stops_within
-from ..numpy.stepping import measure, measure_sets
+from ..numpy.measuring import measure, measure_sets
 from ..tracker import LARGEST, LIVE, STOPPED, Tracker, arrive
 from .program import Plan, drawn_shapes, program_of
 from .sampling import SEED_WORDS, Sampler

@@ -24,7 +24,7 @@ from ..._spec.arrays import Arrays, Integers, Reals, Words
 from ..._training.experiment import Experiment
 from ..engine import Start, stops_within
 from ..lazy.engines import Replaying
-from ..numpy.stepping import measure, measure_sets
+from ..numpy.measuring import measure, measure_sets
 from ..tracker import LARGEST, LIVE, Tracker, note_arrival
 from .engine import TESTING, TRAINING, JaxEngine
 from .program import Plan, Program, plan_of
