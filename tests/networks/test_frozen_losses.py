@@ -23,7 +23,7 @@ from spikesim import (
     Weights,
     resume,
 )
-from spikesim._engines import choice, network
+from spikesim._engines import choice, network, speed
 from spikesim._run import ensemble, frozen_neurons
 from spikesim._training import experiment
 from spikesim.theory._network import means
@@ -53,6 +53,7 @@ def simulator(task, observers=(), steps=12):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_it_is_the_loss_that_each_record_gives_by_itself(monkeypatch, task):
+    monkeypatch.setattr(speed, "_gram_without_blas", lambda *_: 0)  # so both get one engine
     ours = simulator(task).run(2, seed=0)
     monkeypatch.setattr(experiment, "_MANY_NEURONS", WIDTH + 1)
     theirs = simulator(task).run(2, seed=0)
