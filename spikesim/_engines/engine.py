@@ -97,7 +97,7 @@ class Engine(abc.ABC):
     def advance(
         self, tracker: "Tracker", state: Arrays, members: Integers, ends: Integers, work: int
     ) -> int:
-        """Do up to `work` units for each member, and take none beyond its step in `ends`.
+        """Do about `work` units for each member, and take none beyond its step in `ends`.
 
         Return the most units that any member took. Threads call this at once on different members.
         """

@@ -113,9 +113,8 @@ class FrozenEngine(NumPyEngine):
         for copy, array in places:
             array[:] = copy
         weights, _, bias = (np.broadcast_to(array, (count, *array.shape)) for array in at)
-        return Parameters(
-            weights, trail[:, 0], trail[:, 1] if "bias" in self.trained else bias
-        ), None
+        bias = trail[:, 1] if "bias" in self.trained else bias
+        return Parameters(weights, trail[:, 0], bias), None
 
     @functools.cached_property
     def _numbers(self) -> tuple[int | float, ...]:

@@ -211,9 +211,8 @@ class NumPyEngine(Engine):
         failure: SpikesimError | None = None
         try:
             if not minimises:
-                gradient_of, move = replica.step = replica.step or self._gradient_and_update(
-                    replica
-                )
+                replica.step = replica.step or self._gradient_and_update(replica)
+                gradient_of, move = replica.step
             for features, labels in self.batches(replica, first, count):
                 size = constant or size_at(rule.sizes, first + taken)
                 if minimises:
