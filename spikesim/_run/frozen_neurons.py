@@ -21,14 +21,13 @@ _KEPT_VALUES = 2**27  # in the kernels of all replicas. Those beyond it are comp
 
 class FrozenNeurons:
     def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble, experiment = ensemble, ensemble.experiment
-        self._is_needed = _is_needed(experiment)
+        self._ensemble, self._is_needed = ensemble, _is_needed(ensemble.experiment)
         self._kept: dict[int, FrozenState] = {}
-        kept = ensemble.state.get("frozen_weights")
-        for replica in (
-            np.flatnonzero(ensemble.state["started"]).tolist() if self._is_needed else ()
-        ):
-            if kept is None or not kept[replica].any():  # it was begun in format 3
+        if not self._is_needed:
+            return
+        first_weights = ensemble.state.get("frozen_weights")
+        for replica in np.flatnonzero(ensemble.state["started"]).tolist():
+            if first_weights is None or not first_weights[replica].any():  # format 3 has none
                 self.keep(replica)
 
     def keep(self, replica: int) -> None:
